@@ -1,0 +1,170 @@
+"""What each tile has booked, and the first cycle at which one more transfer fits.
+
+Every rule but R7 says that two things on one tile must not coincide, so each is a set of cycles:
+
+    R2  SENDING      R3  LANDING
+    R5, R6  the cycles closed to the opening of a send, to a source control, and to a pointer control
+    R4  for each element that a tile both sends from and receives into, when it is read and when written
+
+A receive is taken to need its pointer control, so that a later booking cannot make an earlier one illegal.
+"""
+
+import heapq
+from typing import NamedTuple
+
+import numpy as np
+
+from tilewright.exchange.bitsets import first_gap, is_marked, mark
+from tilewright.native import Ints, native
+from tilewright.program import Phase
+from tilewright.target import WORD, Target, fabric
+
+SENDING, LANDING, NO_OPENING, NO_SOURCE, NO_POINTER, SETS_A_TILE = range(6)
+
+TILE, WORDS, EARLIEST, FIRST, STOP, SHARED, SHARED_STOP = range(7)
+"""A transfer: its receivers are [FIRST, STOP), and the R4 sets that it reads [SHARED, SHARED_STOP)."""
+SWITCH, LAND = 1, 2
+"""A receiver has TILE, M - S, L - S, and likewise SHARED and SHARED_STOP."""
+
+SLACK = 512
+"""Cycles: more than any delay between a transfer's start and its controls."""
+
+
+class Demands(NamedTuple):
+    """A phase as compiled code takes it."""
+
+    transfers: Ints
+    receivers: Ints
+    sets: int
+    guard: int
+    bound: int  # no schedule is shorter than its busiest sender, receiver or element
+
+
+def demands(phase: Phase, target: Target, iterations: int) -> Demands:
+    memory, size = target.memory, phase.words[phase.transfer]
+    elements = int(memory.element(np.array(memory.end))) + 1
+    spans = [
+        (tile * elements + memory.element(low), tile * elements + memory.element(high - 1) + 1)
+        for tile, low, high in (
+            (phase.src_tile, phase.src_addr, phase.source_end(iterations)),
+            (phase.dst_tile, phase.dst_addr, phase.dst_addr + WORD * size),
+        )
+    ]
+    count = target.tiles * elements + 1
+    read, written = (
+        np.cumsum(np.bincount(first, words, count) - np.bincount(stop, words, count))
+        for (first, stop), words in zip(spans, (phase.words, size), strict=True)
+    )
+    shared = (read > 0) & (written > 0)
+    first_set = SETS_A_TILE * target.tiles + 2 * (np.cumsum(shared) - shared)
+
+    switch, first = phase.switch_delays(), phase.first_receiver
+    earliest = np.maximum(np.maximum.reduceat(1 - switch, first[:-1]), 0)  # R1
+    land = switch + fabric.landing_delay(phase.dst_tile)
+    transfers = [phase.src_tile, phase.words, earliest, first[:-1], first[1:], *first_set[np.array(spans[0])]]
+    receivers = [phase.dst_tile, switch, land, size, size, *first_set[np.array(spans[1])]]
+    bound = max(phase.traffic(), int((read + written).max()))
+    return Demands(np.column_stack(transfers), np.column_stack(receivers), int(first_set[-1]), target.exchange.guard, bound)
+
+
+@native
+def _first_fit(bits: Ints, transfers: Ints, receivers: Ints, guard: int, t: int, start: int, limit: int) -> int:
+    """The first legal start from `start`, or some cycle from `limit` on if there is none before that."""
+    sender, words = transfers[t, TILE] * SETS_A_TILE, transfers[t, WORDS]
+    first, stop = transfers[t, FIRST], transfers[t, STOP]
+    r, agreed = stop, 0  # go round the receivers and the sender until all agree
+    while agreed <= stop - first and start < limit:
+        offered = start
+        if r == stop:
+            start = first_gap(bits, sender + SENDING, start, words)
+            start = first_gap(bits, sender + NO_OPENING, start, 2)
+            for element in range(transfers[t, SHARED], transfers[t, SHARED_STOP], 2):
+                start = first_gap(bits, element + 1, start, words)
+        else:
+            tile, switch, land = receivers[r, TILE] * SETS_A_TILE, receivers[r, SWITCH], receivers[r, LAND]
+            start = first_gap(bits, tile + LANDING, start + land, words) - land
+            for element in range(receivers[r, SHARED], receivers[r, SHARED_STOP], 2):
+                start = first_gap(bits, element, start + land, words + guard) - land
+            if start == offered and (
+                is_marked(bits, tile + NO_SOURCE, start + switch)
+                or is_marked(bits, tile + NO_SOURCE, start + switch + words)
+                or is_marked(bits, tile + NO_POINTER, start + land)
+            ):
+                start += 1
+        if start == offered:
+            r, agreed = r + 1 if r < stop else first, agreed + 1
+        else:
+            agreed = 0
+    return start
+
+
+@native
+def _book(bits: Ints, transfers: Ints, receivers: Ints, guard: int, t: int, start: int) -> int:
+    """Returns when the transfer's last receiver is done."""
+    sender, words, end = transfers[t, TILE] * SETS_A_TILE, transfers[t, WORDS], 0
+    mark(bits, sender + SENDING, start, words)
+    mark(bits, sender + NO_SOURCE, start, 2)
+    mark(bits, sender + NO_POINTER, start, 2)
+    for element in range(transfers[t, SHARED], transfers[t, SHARED_STOP], 2):
+        mark(bits, element, start, words)
+    for r in range(transfers[t, FIRST], transfers[t, STOP]):
+        tile, switch, land = receivers[r, TILE] * SETS_A_TILE, start + receivers[r, SWITCH], start + receivers[r, LAND]
+        mark(bits, tile + LANDING, land, words)
+        for element in range(receivers[r, SHARED], receivers[r, SHARED_STOP], 2):
+            mark(bits, element + 1, land, words + guard)
+        for control in (switch, switch + words):
+            mark(bits, tile + NO_POINTER, control, 1)
+            mark(bits, tile + NO_OPENING, control, 1)
+        mark(bits, tile + NO_SOURCE, land, 1)
+        mark(bits, tile + NO_OPENING, land, 1)
+        end = max(end, land + words + guard)
+    return end
+
+
+@native
+def book_in_order(bits: Ints, transfers: Ints, receivers: Ints, guard: int, order: Ints, starts: Ints) -> int:
+    """Give each transfer in turn its first legal start. Returns the last end, or -1 if `bits` is too short."""
+    end = 0
+    for t in order:
+        limit = 64 * bits.shape[1] - transfers[t, WORDS] - SLACK
+        starts[t] = _first_fit(bits, transfers, receivers, guard, t, transfers[t, EARLIEST], limit)
+        if starts[t] >= limit:
+            return -1
+        end = max(end, _book(bits, transfers, receivers, guard, t, starts[t]))
+    return end
+
+
+@native
+def book_by_queues(
+    bits: Ints, transfers: Ints, receivers: Ints, guard: int, order: Ints, starts: Ints, by_receiver: bool, choices: int
+) -> int:
+    """Like `book_in_order` for transfers with one receiver, sorted by sender or `by_receiver`.
+
+    Each of those tiles has a queue and a clock. The tile whose clock is earliest takes whichever of
+    its next `choices` transfers leaves it idle the least.
+    """
+    order = order.copy()
+    owners = receivers[transfers[order, FIRST], TILE] if by_receiver else transfers[order, TILE]
+    heap = [(0, head) for head in range(len(order)) if head == 0 or owners[head] != owners[head - 1]]
+    end = 0
+    while heap:
+        clock, head = heapq.heappop(heap)
+        best, best_time = -1, 64 * bits.shape[1]
+        for i in range(head, min(head + choices, len(order))):
+            if owners[i] != owners[head] or best_time <= clock:
+                break
+            t = order[i]
+            delay = receivers[transfers[t, FIRST], LAND] if by_receiver else 0
+            limit = min(64 * bits.shape[1] - transfers[t, WORDS] - SLACK, best_time - delay)
+            starts[t] = _first_fit(bits, transfers, receivers, guard, t, max(transfers[t, EARLIEST], clock - delay), limit)
+            if starts[t] < limit:
+                best, best_time = i, starts[t] + delay
+        if best < 0:
+            return -1
+        t = order[best]
+        end = max(end, _book(bits, transfers, receivers, guard, t, starts[t]))
+        for i in range(best, head, -1):
+            order[i] = order[i - 1]
+        if head + 1 < len(order) and owners[head + 1] == owners[head]:
+            heapq.heappush(heap, (best_time + transfers[t, WORDS], head + 1))
+    return end

@@ -1,0 +1,299 @@
+"""`tw.Graph`: the typed builder that users, front ends and built-in models all write models with."""
+
+import inspect
+import math
+import operator
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from tilewright.errors import InputError, UnsupportedError
+from tilewright.graph import ops
+from tilewright.graph.ir import Block, Node, Op, Origin, Value
+from tilewright.graph.ops import require
+from tilewright.layout import View
+from tilewright.layout.view import Shape, strides_of
+from tilewright.native import Array
+from tilewright.numerics import DType
+
+Operand = Value | float
+
+
+class Graph:
+    """A model, built an operation at a time. Shapes are static, and follow NumPy's broadcasting.
+
+    >>> g = Graph()
+    >>> x = g.input("x", (8, 16))
+    >>> g.output(g.map("relu", g.matmul(x, g.constant(np.ones((16, 4), np.float32)))))
+    """
+
+    def __init__(self) -> None:
+        self._inputs: list[Value] = []
+        self._outputs: dict[str, Value] = {}
+        self._nodes: list[Node] = []
+        self._visible: set[Value] = set()
+        self._names = Counter[str]()
+        self._origin: Origin | None = None
+
+    # Inputs, constants and outputs
+
+    def input(self, name: str, shape: Sequence[int], dtype: str = "f32") -> Value:
+        require(all(name != value.name for value in self._inputs), f"there is already an input named {name!r}")
+        value = Value(_shape(shape), _dtype(dtype), name)
+        self._inputs.append(value)
+        self._visible.add(value)
+        return value
+
+    def constant(self, data: ArrayLike, name: str = "", dtype: str | None = None) -> Value:
+        """A weight. It is F16 if `data` is, and otherwise F32. `data` is not copied."""
+        array = np.asarray(data)
+        require(array.dtype.kind in "fiub", f"a constant must be an array of real numbers, not of {array.dtype}")
+        if array.dtype not in (np.float16, np.float32):
+            array = array.astype(np.float32)
+        kind = _dtype(dtype or ("f16" if array.dtype == np.float16 else "f32"))
+        return Value(_shape(array.shape), kind, name, array)
+
+    def output(self, value: Value, name: str | None = None) -> None:
+        name = name or f"output{len(self._outputs)}"
+        require(name not in self._outputs, f"there is already an output named {name!r}")
+        self._check_visible(value)
+        self._outputs[name] = value
+
+    @contextmanager
+    def named(self, name: str, source: str = "") -> Iterator[None]:
+        """Give the operations made in this context a name, and a source line, for errors and profiles."""
+        outer = self._origin
+        self._origin = Origin(f"{outer.name}.{name}" if outer else name, source)
+        try:
+            yield
+        finally:
+            self._origin = outer
+
+    # Views
+
+    def reshape(self, x: Value, shape: Sequence[int]) -> Value:
+        """One size may be -1."""
+        known = math.prod(size for size in shape if size != -1)
+        full = _shape([max(x.size // (known or 1), 1) if size == -1 else size for size in shape])
+        return self._view(x, View.identity(x.size), full)
+
+    def transpose(self, x: Value, order: Sequence[int]) -> Value:
+        axes = [_axis(x, axis) for axis in order]
+        require(sorted(axes) == list(range(len(x.shape))), f"{list(order)} is not an order of the axes of {x.type}")
+        return self._view(x, View.transpose(x.shape, axes), tuple(x.shape[axis] for axis in axes))
+
+    def slice(self, x: Value, axis: int, start: int | None = None, stop: int | None = None, step: int = 1) -> Value:
+        """As Python slices; a negative step reverses."""
+        require(step != 0, "a slice's step cannot be 0")
+        axis, strides = _axis(x, axis), strides_of(x.shape)
+        taken = range(x.shape[axis])[start:stop:step]
+        shape = _shape([*x.shape[:axis], len(taken), *x.shape[axis + 1 :]])
+        offset, strides[axis] = taken.start * strides[axis], step * strides[axis]
+        return self._view(x, View.strided(shape, strides, offset, x.size), shape)
+
+    def broadcast(self, x: Value, shape: Sequence[int]) -> Value:
+        full = _shape(shape)
+        own = (1,) * (len(full) - len(x.shape)) + x.shape
+        require(
+            len(own) == len(full) and all(have in (1, want) for have, want in zip(own, full, strict=True)),
+            f"cannot broadcast {x.type} to {list(full)}",
+        )
+        strides = [stride * (size > 1) for size, stride in zip(own, strides_of(own), strict=True)]
+        return self._view(x, View.strided(full, strides, 0, x.size), full)
+
+    def pad(self, x: Value, widths: Sequence[tuple[int, int]], fill: float = 0.0) -> Value:
+        """`widths` has the elements to add before and after on each axis."""
+        require(
+            len(widths) == len(x.shape) and all(min(pair) >= 0 for pair in widths),
+            f"padding {x.type} takes a pair of widths, neither negative, for each axis",
+        )
+        shape = tuple(size + sum(pair) for size, pair in zip(x.shape, widths, strict=True))
+        return self._view(x, View.pad(x.shape, widths, float(fill)), shape)
+
+    def windows(self, x: Value, axis: int, size: int, step: int = 1, dilation: int = 1) -> Value:
+        """Sliding windows: `axis` comes to count the windows, and a new last axis runs within each."""
+        axis, strides = _axis(x, axis), strides_of(x.shape)
+        room = x.shape[axis] - dilation * (size - 1)
+        require(min(size, step, dilation, room) >= 1, f"no window of {size} fits axis {axis} of {x.type}")
+        shape = (*x.shape[:axis], (room - 1) // step + 1, *x.shape[axis + 1 :], size)
+        strides = [*strides[:axis], step * strides[axis], *strides[axis + 1 :], dilation * strides[axis]]
+        return self._view(x, View.strided(shape, strides, 0, x.size), shape)
+
+    def concat(self, values: Sequence[Value], axis: int) -> Value:
+        require(values, "there is nothing to concatenate")
+        return values[0] if len(values) == 1 else self._emit(ops.Concat(_axis(values[0], axis)), *values)
+
+    # Arithmetic
+
+    def map(self, function: str, *operands: Operand) -> Value:
+        """An elementwise function: add, sub, mul, div, max, min, relu, exp, log, tanh, sigmoid, sqrt,
+        rsqrt, erf, gelu or gelu_tanh. An operand may be a Python number."""
+        values = [operand for operand in operands if isinstance(operand, Value)]
+        require(values, f"{function} needs at least one operand that is a value of the graph")
+        shape = _broadcast([value.shape for value in values])
+        dtype = str(values[0].dtype)
+        values = [x if isinstance(x, Value) else self.constant(x, dtype=dtype) for x in operands]
+        return self._emit(ops.Map(function), *(self.broadcast(value, shape) for value in values))
+
+    def cast(self, x: Value, dtype: str) -> Value:
+        return x if x.dtype is _dtype(dtype) else self._emit(ops.Cast(_dtype(dtype)), x)
+
+    def reduce(self, function: str, x: Value, axes: int | Sequence[int] = -1, keepdims: bool = False) -> Value:
+        """The sum, mean, max or min."""
+        gone = sorted({_axis(x, axis) for axis in (axes if isinstance(axes, Sequence) else [axes])})
+        kept = [axis for axis in range(len(x.shape)) if axis not in gone]
+        rows = self.reshape(self.transpose(x, kept + gone), [*(x.shape[axis] for axis in kept), -1])
+        op = ops.Reduce("sum", 1 / rows.shape[-1]) if function == "mean" else ops.Reduce(function)
+        result = self._emit(op, rows)
+        return self.reshape(result, [1 if a in gone else n for a, n in enumerate(x.shape)]) if keepdims else result
+
+    def matmul(self, left: Value, right: Value) -> Value:
+        """As `numpy.matmul`."""
+        require(left.shape and right.shape, f"cannot multiply {left.type} by {right.type}")
+        if len(right.shape) == 1:
+            return self.reshape(self.matmul(left, self.reshape(right, (-1, 1))), left.shape[:-1])
+        if len(left.shape) == 1:
+            product = self.matmul(self.reshape(left, (1, -1)), right)
+            return self.reshape(product, right.shape[:-2] + right.shape[-1:])
+        batch = _broadcast([left.shape[:-2], right.shape[:-2]])
+        shared = math.prod(right.shape[:-2]) == 1
+        right = self.reshape(right, right.shape[-2:]) if shared else self.broadcast(right, batch + right.shape[-2:])
+        return self._emit(ops.MatMul(), self.broadcast(left, batch + left.shape[-2:]), right)
+
+    def norm(
+        self,
+        x: Value,
+        scales: Value | None = None,
+        biases: Value | None = None,
+        epsilon: float = 1e-5,
+        centred: bool = True,
+    ) -> Value:
+        """Layer norm along the last axis, or RMS norm if not `centred`."""
+        scales = scales or self.constant(np.ones(x.shape[-1:]), dtype=str(x.dtype))
+        biases = biases or self.constant(np.zeros(x.shape[-1:]), dtype=str(x.dtype))
+        return self._emit(ops.Norm(float(epsilon), centred), x, scales, biases)
+
+    def softmax(self, x: Value, axis: int = -1, scale: float = 1.0) -> Value:
+        """The softmax of `scale` times `x`."""
+        order = list(range(len(x.shape)))
+        order[-1], order[axis] = _axis(x, axis), len(order) - 1
+        return self.transpose(self._emit(ops.Softmax(float(scale)), self.transpose(x, order)), order)
+
+    # Loops
+
+    def repeat(
+        self,
+        count: int,
+        body: Callable[..., Value | Sequence[Value]],
+        carried: Sequence[Value],
+        sliced: Sequence[Value] = (),
+    ) -> list[Value]:
+        """A loop whose body is compiled and stored once.
+
+        Iteration i calls `body(i, *carried, *items)`, where i is an F32 scalar and `items` has item i
+        of each of `sliced`. The body may also use any value from outside. It returns the next carried
+        values, and then any others. The result is the last carried values, then the others stacked.
+        """
+        require(isinstance(count, int) and count >= 1, f"a loop runs a whole number of times, not {count!r}")
+        for value in sliced:
+            require(value.shape[:1] == (count,), f"cannot take {count} slices of {value.type}")
+        sliced = [self.constant(np.arange(count), "iteration"), *sliced]
+        states = [Value(*value.type, value.name) for value in carried]
+        index, *items = (Value(value.shape[1:], value.dtype, value.name) for value in sliced)
+        outer_nodes, outer = self._nodes, self._visible
+        self._nodes, self._visible = [], outer | {*states, index, *items}
+        try:
+            returned = body(index, *states, *items)
+            outputs = list(returned) if isinstance(returned, Sequence) else [returned]
+            self._check_visible(*outputs)
+            nodes = self._nodes
+        finally:
+            self._nodes, self._visible = outer_nodes, outer
+        used = [operand for node in nodes for operand in node.operands] + outputs
+        invariant = list(dict.fromkeys(value for value in used if value in outer))
+        block = Block((*states, index, *items, *invariant), tuple(nodes), tuple(outputs))
+        op = ops.Repeat(block, count, len(carried), len(sliced))
+        return list(self._node(op, [*carried, *sliced, *invariant]).results)
+
+    # The finished model
+
+    def evaluate(self, *inputs: ArrayLike) -> list[Array]:
+        """The outputs as NumPy computes them in F32: the reference for the chip's."""
+        shapes, wanted = [np.shape(x) for x in inputs], [value.shape for value in self._inputs]
+        require(shapes == wanted, f"the graph takes inputs of shapes {wanted}, not {shapes}")
+        return finish(self)[0].evaluate(*(np.asarray(x) for x in inputs))
+
+    def __str__(self) -> str:
+        return str(Block(tuple(self._inputs), tuple(self._nodes), tuple(self._outputs.values())))
+
+    def _view(self, x: Value, view: View, shape: Shape) -> Value:
+        return x if view.is_identity and shape == x.shape else self._emit(ops.Reindex(view, shape), x)
+
+    def _emit(self, op: Op, *operands: Value) -> Value:
+        return self._node(op, operands).results[0]
+
+    def _node(self, op: Op, operands: Sequence[Value]) -> Node:
+        self._check_visible(*operands)
+        name, source = self._origin or (self._fresh_name(op), "")
+        node = Node.make(op, operands, Origin(name, source or _calling_line()))
+        self._nodes.append(node)
+        self._visible.update(node.results)
+        return node
+
+    def _fresh_name(self, op: Op) -> str:
+        kind = str(op).partition("[")[0]
+        self._names[kind] += 1
+        return f"{kind}{self._names[kind]}"
+
+    def _check_visible(self, *values: Value) -> None:
+        for value in values:
+            require(isinstance(value, Value), f"expected a value of the graph, not {type(value).__name__}")
+            require(
+                value.data is not None or value in self._visible,
+                f"{value.name} belongs to another graph, or to the body of a loop that has ended",
+            )
+
+
+def finish(graph: Graph) -> tuple[Block, list[str]]:
+    """What has been built, and the names of its outputs."""
+    require(graph._outputs, "the graph has no outputs: name one with Graph.output")
+    return Block(tuple(graph._inputs), tuple(graph._nodes), tuple(graph._outputs.values())), list(graph._outputs)
+
+
+def _shape(sizes: Sequence[int]) -> Shape:
+    try:
+        shape = tuple(map(operator.index, sizes))
+    except TypeError:
+        raise InputError(f"a shape is a sequence of whole numbers, not {sizes!r}") from None
+    require(all(size >= 0 for size in shape), f"the shape {list(shape)} has a negative size")
+    if 0 in shape:
+        raise UnsupportedError(f"empty tensors are not supported, and this one has shape {list(shape)}")
+    return shape
+
+
+def _dtype(name: str) -> DType:
+    require(name in ("f32", "f16"), f"a value's type is 'f32' or 'f16', not {name!r}")
+    return DType[name.upper()]
+
+
+def _axis(x: Value, axis: int) -> int:
+    require(-len(x.shape) <= axis < len(x.shape), f"{x.type} has no axis {axis}")
+    return axis % len(x.shape)
+
+
+def _broadcast(shapes: Sequence[Shape]) -> Shape:
+    try:
+        return np.broadcast_shapes(*shapes)
+    except ValueError:
+        raise InputError(f"cannot broadcast {' with '.join(str(list(shape)) for shape in shapes)}") from None
+
+
+def _calling_line() -> str:
+    frame = inspect.currentframe()
+    while frame and frame.f_code.co_filename == __file__:
+        frame = frame.f_back
+    return f"{Path(frame.f_code.co_filename).name}:{frame.f_lineno}" if frame else ""

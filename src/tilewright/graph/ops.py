@@ -1,0 +1,271 @@
+"""The kinds of operation, each with its typing rule and its NumPy meaning.
+
+Operands of an operation have one type and matching shapes: the builder makes every broadcast and
+every change of axis an explicit view.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from tilewright.errors import InputError
+from tilewright.graph.ir import Block, Op, Type
+from tilewright.layout import View
+from tilewright.layout.view import Shape
+from tilewright.native import Array
+from tilewright.numerics import DType
+
+
+def require(condition: object, message: str) -> None:
+    if not condition:
+        raise InputError(message)
+
+
+def _common_dtype(*operands: Type) -> DType:
+    listed = " and ".join(map(str, operands))
+    require(len({operand.dtype for operand in operands}) == 1, f"operands differ in type: {listed}")
+    return operands[0].dtype
+
+
+@dataclass(frozen=True)
+class Reindex(Op):
+    """Any static index map: reshape, transpose, slice, broadcast, reverse, pad or sliding windows."""
+
+    view: View
+    shape: Shape
+
+    def infer(self, *operands: Type) -> list[Type]:
+        (source,) = operands
+        sizes = math.prod(source.shape), math.prod(self.shape)
+        require(sizes == (self.view.source_size, self.view.size), f"cannot view {source} as {list(self.shape)}")
+        return [Type(self.shape, source.dtype)]
+
+    def evaluate(self, *operands: Array) -> list[Array]:
+        return [self.view.apply(operands[0], self.shape)]
+
+    def __str__(self) -> str:
+        return "reshape" if self.view.is_identity else f"view{self.view}"
+
+
+@dataclass(frozen=True)
+class Concat(Op):
+    axis: int
+
+    def infer(self, *operands: Type) -> list[Type]:
+        others = {(len(o.shape), o.shape[: self.axis], o.shape[self.axis + 1 :]) for o in operands}
+        require(len(others) == 1, f"cannot join {' and '.join(map(str, operands))} along axis {self.axis}")
+        ((_, before, after),) = others
+        return [Type((*before, sum(o.shape[self.axis] for o in operands), *after), _common_dtype(*operands))]
+
+    def evaluate(self, *operands: Array) -> list[Array]:
+        return [np.concatenate(operands, self.axis)]
+
+    def __str__(self) -> str:
+        return f"concat[{self.axis}]"
+
+
+def _erfc(x: Array) -> Array:
+    return np.asarray(np.frompyfunc(math.erfc, 1, 1)(x), np.float64)
+
+
+UNARY: dict[str, Callable[[Array], Array]] = {
+    "relu": lambda x: np.maximum(x, 0),
+    "exp": np.exp,
+    "log": np.log,
+    "tanh": np.tanh,
+    "sigmoid": lambda x: 1 / (1 + np.exp(-x)),
+    "sqrt": np.sqrt,
+    "rsqrt": lambda x: 1 / np.sqrt(x),
+    "erf": lambda x: np.frompyfunc(math.erf, 1, 1)(x),
+    "gelu": lambda x: x * _erfc(-x / math.sqrt(2)) / 2,
+    "gelu_tanh": lambda x: x * (1 + np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x))) / 2,
+}
+BINARY: dict[str, Callable[[Array, Array], Array]] = {
+    "add": np.add,
+    "sub": np.subtract,
+    "mul": np.multiply,
+    "div": np.divide,
+    "max": np.maximum,
+    "min": np.minimum,
+}
+
+
+@dataclass(frozen=True)
+class Map(Op):
+    """A function of each element."""
+
+    function: str
+
+    def infer(self, *operands: Type) -> list[Type]:
+        known = ", ".join([*BINARY, *UNARY])
+        require(self.function in BINARY | UNARY, f"unknown function {self.function!r}; there are: {known}")
+        arity = 2 if self.function in BINARY else 1
+        require(len(operands) == arity, f"{self.function} takes {arity} operands, not {len(operands)}")
+        require(len({operand.shape for operand in operands}) == 1, "operands differ in shape")
+        return [Type(operands[0].shape, _common_dtype(*operands))]
+
+    def evaluate(self, *operands: Array) -> list[Array]:
+        function: Callable[..., Array] = BINARY.get(self.function) or UNARY[self.function]
+        return [np.asarray(function(*operands), np.float32)]
+
+    def __str__(self) -> str:
+        return self.function
+
+
+@dataclass(frozen=True)
+class Cast(Op):
+    dtype: DType
+
+    def infer(self, *operands: Type) -> list[Type]:
+        (source,) = operands
+        return [Type(source.shape, self.dtype)]
+
+    def evaluate(self, *operands: Array) -> list[Array]:
+        return [operands[0]]
+
+    def __str__(self) -> str:
+        return "cast"
+
+
+@dataclass(frozen=True)
+class Reduce(Op):
+    """The sum, max or min along the last axis, times `scale`."""
+
+    function: str
+    scale: float = 1.0
+
+    def infer(self, *operands: Type) -> list[Type]:
+        (source,) = operands
+        require(self.function in ("sum", "max", "min"), f"unknown reduction {self.function!r}")
+        require(source.shape, "a scalar has no axis to reduce")
+        return [Type(source.shape[:-1], source.dtype)]
+
+    def evaluate(self, *operands: Array) -> list[Array]:
+        return [getattr(operands[0], self.function)(axis=-1) * np.float32(self.scale)]
+
+    def __str__(self) -> str:
+        return f"reduce_{self.function}" + (f"[× {self.scale:g}]" if self.scale != 1 else "")
+
+
+@dataclass(frozen=True)
+class MatMul(Op):
+    """[..., m, k] times [k, n], or times [..., k, n]. With `scales`, the operands are rounded to FP8."""
+
+    scales: tuple[int, int] | None = None
+
+    def infer(self, *operands: Type) -> list[Type]:
+        left, right = operands
+        require(
+            len(left.shape) >= 2
+            and len(right.shape) >= 2
+            and left.shape[-1] == right.shape[-2]
+            and right.shape[:-2] in ((), left.shape[:-2]),
+            f"cannot multiply {left} by {right}",
+        )
+        return [Type((*left.shape[:-1], right.shape[-1]), _common_dtype(left, right))]
+
+    def evaluate(self, *operands: Array) -> list[Array]:
+        return [operands[0] @ operands[1]]
+
+    def __str__(self) -> str:
+        return "matmul" + (f"[fp8 at 2^{self.scales[0]}, 2^{self.scales[1]}]" if self.scales else "")
+
+
+@dataclass(frozen=True)
+class Norm(Op):
+    """Layer norm, or RMS norm if not `centred`, along the last axis. Operands: source, scales, biases."""
+
+    epsilon: float
+    centred: bool = True
+
+    def infer(self, *operands: Type) -> list[Type]:
+        source, scales, biases = operands
+        require(
+            source.shape and scales.shape == biases.shape == source.shape[-1:],
+            f"cannot normalise {source} with scales {scales} and biases {biases}",
+        )
+        return [Type(source.shape, _common_dtype(*operands))]
+
+    def evaluate(self, *operands: Array) -> list[Array]:
+        x, scales, biases = operands
+        if self.centred:
+            x = x - x.mean(axis=-1, keepdims=True)
+        return [x / np.sqrt((x * x).mean(axis=-1, keepdims=True) + self.epsilon) * scales + biases]
+
+    def __str__(self) -> str:
+        return "layer_norm" if self.centred else "rms_norm"
+
+
+@dataclass(frozen=True)
+class Softmax(Op):
+    """Of `scale` times the operand, along the last axis.
+
+    Unless it is `divided`, it gives exp(x - max x) and each row's sum in F32, as the chip does.
+    """
+
+    scale: float = 1.0
+    divided: bool = True
+
+    def infer(self, *operands: Type) -> list[Type]:
+        (source,) = operands
+        require(source.shape, "a scalar has no axis for a softmax")
+        return [source] if self.divided else [source, Type(source.shape[:-1], DType.F32)]
+
+    def evaluate(self, *operands: Array) -> list[Array]:
+        x = operands[0] * np.float32(self.scale)
+        terms = np.exp(x - x.max(axis=-1, keepdims=True))
+        sums = terms.sum(axis=-1)
+        return [terms / sums[..., None]] if self.divided else [terms, sums]
+
+    def __str__(self) -> str:
+        return ("softmax" if self.divided else "softmax_terms") + (f"[× {self.scale:g}]" if self.scale != 1 else "")
+
+
+@dataclass(frozen=True)
+class Repeat(Op):
+    """Runs `body` `count` times.
+
+    The operands, like the body's inputs, are `carried` values, then `sliced` ones, of which each
+    iteration sees one item of the first axis, and then invariant ones. The body returns the next
+    carried values, and then any others, which the results stack along a new first axis.
+    """
+
+    body: Block
+    count: int
+    carried: int
+    sliced: int
+
+    @property
+    def blocks(self) -> tuple[Block, ...]:
+        return (self.body,)
+
+    def is_sliced(self, operand: int) -> bool:
+        return self.carried <= operand < self.carried + self.sliced
+
+    def infer(self, *operands: Type) -> list[Type]:
+        wanted = [self._stacked(v.type) if self.is_sliced(i) else v.type for i, v in enumerate(self.body.inputs)]
+        require(list(operands) == wanted, f"the loop takes {', '.join(map(str, wanted))}")
+        outputs = [value.type for value in self.body.outputs]
+        require(
+            outputs[: self.carried] == wanted[: self.carried],
+            f"the body must first return its carried values ({', '.join(map(str, wanted[: self.carried]))}), "
+            f"but returns {', '.join(map(str, outputs)) or 'nothing'}",
+        )
+        return outputs[: self.carried] + [self._stacked(output) for output in outputs[self.carried :]]
+
+    def _stacked(self, item: Type) -> Type:
+        return Type((self.count, *item.shape), item.dtype)
+
+    def evaluate(self, *operands: Array) -> list[Array]:
+        carried, stacks = list(operands[: self.carried]), []
+        for iteration in range(self.count):
+            others = [x[iteration] if self.is_sliced(i) else x for i, x in enumerate(operands)][self.carried :]
+            outputs = self.body.evaluate(*carried, *others)
+            carried = outputs[: self.carried]
+            stacks.append(outputs[self.carried :])
+        return carried + [np.stack(items) for items in zip(*stacks, strict=True)]
+
+    def __str__(self) -> str:
+        return f"repeat[{self.count} times, {self.carried} carried, {self.sliced} sliced]"

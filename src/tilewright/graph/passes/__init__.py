@@ -1,0 +1,18 @@
+"""Passes from Graph to Graph, written once for every front end."""
+
+from tilewright.graph.passes.merge_products import merge_products
+from tilewright.graph.passes.precision import PRECISIONS, set_precision
+from tilewright.graph.passes.reroll import reroll
+from tilewright.graph.passes.simplify import simplify
+from tilewright.graph.passes.softmax import split_softmax
+from tilewright.graph.passes.unroll import unroll_inner_loops
+
+__all__ = [
+    "PRECISIONS",
+    "merge_products",
+    "reroll",
+    "set_precision",
+    "simplify",
+    "split_softmax",
+    "unroll_inner_loops",
+]

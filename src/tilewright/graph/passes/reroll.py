@@ -1,0 +1,136 @@
+"""Roll identical layers into a `repeat`, so that they are planned, and their code stored, once.
+
+A stretch of nodes whose operations and types recur with some period is a candidate. It becomes a
+loop if each operand is wired alike in every layer: to the same node of that layer or of the one
+before (carried), to one value outside (invariant), or to a constant of the layer's own (sliced).
+Only the last layer's values may be used afterwards.
+"""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from tilewright.graph import ops
+from tilewright.graph.ir import Block, Node, Origin, Value
+from tilewright.graph.passes.rewrite import Rewriter, distinct
+from tilewright.native import Array
+
+Layers = list[Sequence[Node]]
+
+
+def reroll(block: Block) -> Block:
+    for start, period, count in _candidates(block):
+        layers: Layers = [block.nodes[start + i * period : start + (i + 1) * period] for i in range(count)]
+        if rolled := _roll(block, layers):
+            before, after = block.nodes[:start], block.nodes[start + count * period :]
+            return reroll(replace(block, nodes=(*before, rolled, *after)))
+    return block
+
+
+def _candidates(block: Block) -> Iterator[tuple[int, int, int]]:
+    """The start, period and count of every recurring stretch with a product in it, most nodes saved first."""
+    kinds: dict[object, int] = {}
+    signatures = [(node.op, *((x.type, x.data is None) for x in node.operands)) for node in block.nodes]
+    codes = np.array([kinds.setdefault(signature, len(kinds)) for signature in signatures])
+    products = np.cumsum([0] + [isinstance(node.op, ops.MatMul) for node in block.nodes])
+    stretches = []
+    for period in range(1, len(codes) // 2 + 1):
+        edges = np.flatnonzero(np.diff(codes[period:] == codes[:-period], prepend=False, append=False))
+        starts, stops = edges[::2], edges[1::2] + period
+        worthy = (stops - starts >= 2 * period) & (products[starts + period] > products[starts])
+        stretches += [(start, stop, period) for start, stop in zip(starts[worthy], stops[worthy], strict=True)]
+    for start, stop, period in sorted(stretches, key=lambda s: (s[2] - (s[1] - s[0]) // s[2] * s[2], s[2])):
+        # The stretch may begin or end with nodes that only look like part of a layer.
+        most = (stop - start) // period
+        for count in range(most, max(most - 3, 1), -1):
+            firsts = range(start, stop - count * period + 1)
+            for first in sorted(firsts, key=lambda first: _crossing(block, first + period, period)):
+                yield first, period, count
+
+
+def _crossing(block: Block, boundary: int, period: int) -> int:
+    """The elements that one layer would hand to the next."""
+    made = {result for node in block.nodes[boundary - period : boundary] for result in node.results}
+    used = {operand for node in block.nodes[boundary : boundary + period] for operand in node.operands}
+    return sum(value.size for value in made & used)
+
+
+def _roll(block: Block, layers: Layers) -> Node | None:
+    """The layers as one loop, whose results are those values of the last layer that are carried."""
+    results = [[result for node in layer for result in node.results] for layer in layers]
+    made_at = {result: (i, j) for i, layer in enumerate(results) for j, result in enumerate(layer)}
+    carried: dict[int, Value] = {}  # which result of the layer before, and what stands for it in the first
+    uses: list[list[tuple[Value, ...]]] = []
+    for nodes in zip(*layers, strict=True):
+        uses.append(list(zip(*(node.operands for node in nodes), strict=True)))
+        for values in uses[-1]:
+            places = [made_at.get(value) for value in values]
+            j = places[-1][1] if places[-1] else None
+            if j is None:
+                wired = not any(places) and (len(set(values)) == 1 or values[0].data is not None)
+            elif places[0]:
+                wired = places == [(i, j) for i in range(len(layers))]
+            else:
+                wired = places[1:] == [(i, j) for i in range(len(layers) - 1)]
+                wired &= carried.setdefault(j, values[0]) is values[0]
+            if not wired:
+                return None
+    inside = {node for layer in layers for node in layer}
+    escaping = {value for value in made_at if not inside.issuperset(block.users[value])}
+    if not carried or not escaping <= {results[-1][j] for j in carried}:
+        return None
+
+    states = {j: Value(*first.type, results[0][j].name) for j, first in carried.items()}
+    sliced: dict[Value, Value] = {}
+    invariant: dict[Value, None] = {}
+    body = Rewriter()
+
+    def operand(values: tuple[Value, ...]) -> Value:
+        if values[-1] in made_at:
+            return body[values[0]] if values[0] in made_at else states[made_at[values[-1]][1]]
+        if values[0].data is None:
+            invariant[values[0]] = None
+        elif not _all_equal(values):
+            data = _stack([value.data for value in values if value.data is not None])
+            item = Value(*values[0].type, _generalised([value.name for value in values]))
+            sliced[item] = Value(data.shape, item.dtype, item.name, data)
+            return item
+        return values[0]
+
+    for nodes, node_uses in zip(zip(*layers, strict=True), uses, strict=True):
+        origin = Origin(_generalised([node.origin.name for node in nodes]), nodes[0].origin.source)
+        body.substitute(nodes[0].results, body.emit(nodes[0].op, [operand(use) for use in node_uses], origin))
+    outputs = tuple(body[results[0][j]] for j in carried)
+    loop = Block((*states.values(), *sliced, *invariant), tuple(body.nodes), outputs)
+    return Node(
+        ops.Repeat(loop, len(layers), len(carried), len(sliced)),
+        (*carried.values(), *sliced.values(), *invariant),
+        tuple(results[-1][j] for j in carried),
+        body.nodes[-1].origin,
+    )
+
+
+def _all_equal(constants: Sequence[Value]) -> bool:
+    first, *others = (distinct(value.data) for value in constants if value.data is not None)
+    return all(other is first or np.array_equal(other, first) for other in others)
+
+
+def _stack(arrays: list[Array]) -> Array:
+    """`np.stack` that keeps the items' broadcasts, and the order in memory of the first."""
+    shape = np.broadcast_shapes(*(distinct(array).shape for array in arrays))
+    order = sorted(range(len(shape)), key=lambda axis: -abs(arrays[0].strides[axis]))
+    stack = np.empty([len(arrays), *(shape[axis] for axis in order)], np.result_type(*arrays))
+    stack = stack.transpose(0, *(1 + order.index(axis) for axis in range(len(shape))))
+    for i, array in enumerate(arrays):
+        stack[i] = distinct(array)
+    return np.broadcast_to(stack, (len(arrays), *arrays[0].shape))
+
+
+def _generalised(names: list[str]) -> str:
+    """["layer.0.fc1", "layer.1.fc1"] gives "layer.*.fc1"."""
+    first, last = (re.split(r"(\d+)", name) for name in (names[0], names[-1]))
+    if len(first) != len(last):
+        return names[0]
+    return "".join(a if a == b else "*" for a, b in zip(first, last, strict=True))

@@ -1,0 +1,150 @@
+"""The product of an R×K left operand and a K×C right operand on one tile's matrix unit.
+
+With u = 32 (FP8), 16 (F16) or 8 (F32), K padded to a multiple of u and C to one of 16:
+
+    left   (r, k) is element  (k div u) R u + r u + k mod u
+    right  (k, c) is element  ((c div 16)(K/u) + k div u) 16 u + (c mod 16) u + k mod u
+    output (r, c) is element  (c div 16) 16 R + 16 r + c mod 16
+
+Unless it is F32, the running sum is rounded to F16, and saturates, after every u products.
+`scalar` is 2 to the sum of the operands' FP8 scales. Addresses: left, right, output.
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from tilewright.kernels.contract import Access, Calls, Evidence, Kernel, Reader, column, contiguous
+from tilewright.native import Bools, Bytes, Floats, Ints, ceil_div, native, round_up
+from tilewright.numerics import SCALE_LIMIT, DType
+from tilewright.numerics.blocks import BLOCK_ROWS, block_f16, block_f32, block_fp8, transpose_8x8
+from tilewright.numerics.formats import F16, F32, clip_f16, load, store, width
+from tilewright.numerics.lanes import from_f16, to_f16
+from tilewright.target import Memory
+
+PANEL_BYTES = 32
+"""The length of a panel along the inner axis."""
+PANEL_COLUMNS = 16
+OVERREAD = 32
+"""Bytes after the left operand that the matrix unit reads and ignores."""
+
+
+class MatMul(Kernel):
+    alignment = 32
+
+    def __init__(self, dtype: DType) -> None:
+        self.name = f"matmul_{dtype}"
+        self.evidence = Evidence.VENDOR if dtype is DType.F32 else Evidence.MEASURED
+        self.dtype = dtype
+        self.result = DType.F32 if dtype is DType.F32 else DType.F16
+        self.depth = PANEL_BYTES // dtype.bytes
+
+    def sizes(self, rows: Ints, inner: Ints, columns: Ints) -> tuple[Ints, Ints, Ints]:
+        """The bytes of the left operand, the right operand and the output."""
+        inner_bytes, columns = round_up(inner, self.depth) * self.dtype.bytes, round_up(columns, PANEL_COLUMNS)
+        return rows * inner_bytes, columns * inner_bytes, rows * columns * self.result.bytes
+
+    def price(self, rows: Ints, inner: Ints, columns: Ints) -> Ints:
+        down, across = ceil_div(inner, self.depth), ceil_div(columns, PANEL_COLUMNS)
+        if self.dtype is DType.F32:
+            waves = np.maximum(ceil_div(rows, 6), 3)
+            return down * across * (48 * waves + 235) + across * (48 * waves + 12) + 15 * down + 59
+        return 464 + ceil_div(down * across * (8 * np.maximum(rows, 10) + 311), 2)
+
+    def accesses(self, calls: Calls, image: Reader) -> list[Access]:
+        left, right, output = self.sizes(*_shape(calls))
+        return contiguous([left, right], [output])
+
+    def cycles(self, calls: Calls) -> Ints:
+        return self.price(*_shape(calls))
+
+    def placed_cycles(self, calls: Calls, memory: Memory) -> Ints:
+        _, inner, columns = _shape(calls)
+        panels = ceil_div(inner, self.depth) * ceil_div(columns, PANEL_COLUMNS)
+        return self.cycles(calls) + 32 * panels * self._loads_slowly(calls, memory)
+
+    def labels(self, calls: Calls, memory: Memory) -> list[str]:
+        return [self.name + "_region0_weights" * slow for slow in self._loads_slowly(calls, memory).tolist()]
+
+    def _loads_slowly(self, calls: Calls, memory: Memory) -> Bools:
+        """Only region 1 allows the wide loads that the measured kernels use for the right operand."""
+        slow: Bools = (calls["address"][:, 1] < memory.region1) & (self.dtype is not DType.F32)
+        return slow
+
+    def breaches(self, calls: Calls, memory: Memory) -> Iterator[tuple[str, Bools]]:
+        left_bytes, _, output_bytes = self.sizes(*_shape(calls))
+        left, output = calls["address"][:, 0], calls["address"][:, 2]
+        left_end = left + left_bytes + OVERREAD
+        yield "reads past the end of memory after its left operand", left_end > memory.end
+        yield "has its output outside region 1", output < memory.region1
+        yield (
+            "has its output in an element that its left operand touches",
+            (memory.element(left) <= memory.element(output + output_bytes - 1))
+            & (memory.element(output) <= memory.element(left_end - 1)),
+        )
+        limit = SCALE_LIMIT if self.dtype is DType.FP8 else 0
+        yield "has a scale out of range", ~np.isin(calls["scalar"], 2.0 ** np.arange(-limit, limit + 1))
+
+    def run(self, memory: Bytes, calls: Calls) -> int:
+        return _multiply(memory, calls, int(self.dtype))
+
+
+def _shape(calls: Calls) -> tuple[Ints, Ints, Ints]:
+    return column(calls, "rows"), column(calls, "inner"), column(calls, "columns")
+
+
+@native
+def _saturating_block(sums: Floats, left: Floats, row: int, rows: int, right: Floats, depth: int) -> int:
+    """The block again, a sum at a time, for the rare one in which the fast loop overflowed."""
+    clipped = 0
+    for r in range(min(BLOCK_ROWS, rows - row)):
+        for c in range(PANEL_COLUMNS):
+            total, saturated = np.float32(0), False
+            for panel in range(len(right) // (depth * PANEL_COLUMNS)):
+                for k in range(depth):
+                    factor = left[(panel * rows + row + r) * depth + k]
+                    total += factor * right[(panel * depth + k) * PANEL_COLUMNS + c]
+                total, overflows = clip_f16(total)
+                total = from_f16(to_f16(total))
+                saturated |= overflows
+            sums[r * PANEL_COLUMNS + c] = total
+            clipped += saturated
+    return clipped
+
+
+@native
+def _multiply(memory: Bytes, calls: Calls, dtype: int) -> int:
+    depth, result = PANEL_BYTES // width(dtype), F32 if dtype == F32 else F16
+    clipped = 0
+    for call in calls:
+        tile, rows, panels = memory[call.tile], call.rows, -(-call.inner // depth)
+        count = panels * rows * depth
+        left = np.empty(count + BLOCK_ROWS * depth, np.float32)  # the last block may overhang
+        left[count:] = 0
+        load(left[:count], tile, call.address[0], dtype)
+        stored = np.empty(panels * depth * PANEL_COLUMNS, np.float32)
+        right = np.empty_like(stored)
+        output = np.empty((rows + BLOCK_ROWS) * PANEL_COLUMNS, np.float32)
+        for band in range(-(-call.columns // PANEL_COLUMNS)):
+            load(stored, tile, call.address[1] + band * len(stored) * width(dtype), dtype)
+            for panel in range(0, len(stored), depth * PANEL_COLUMNS):
+                for k in range(0, depth, 8):
+                    for c in range(0, PANEL_COLUMNS, 8):
+                        at, start = panel + k * PANEL_COLUMNS + c, panel + c * depth + k
+                        transpose_8x8(right, at, stored, start, depth, call.scalar)
+            for row in range(0, rows, BLOCK_ROWS):
+                sums = output[row * PANEL_COLUMNS :]
+                if dtype == F32:
+                    block_f32(sums, left, row, rows, right, panels)
+                elif not (
+                    block_f16(sums, left, row, rows, right, panels)
+                    if dtype == F16
+                    else block_fp8(sums, left, row, rows, right, panels)
+                ):
+                    clipped += _saturating_block(sums, left, row, rows, right, depth)
+            count = rows * PANEL_COLUMNS
+            store(output[:count], tile, call.address[2] + band * count * width(result), result)
+    return clipped
+
+
+KERNELS = [MatMul(dtype) for dtype in DType]

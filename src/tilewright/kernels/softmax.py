@@ -1,0 +1,100 @@
+"""The terms of a softmax over `rows` whole rows of `columns`: exp(s x - max s x), where s is `scalar`.
+
+The division by each row's F32 sum is a later step. F16 rows are in a product's left order, whose
+padding takes no part and becomes zero; F32 rows are row-major. Addresses: source, terms, sums.
+"""
+
+import math
+
+import numpy as np
+
+from tilewright.kernels.contract import Access, Calls, Evidence, Kernel, Reader, column, contiguous
+from tilewright.native import Bytes, Floats, Ints, ceil_div, native, round_up
+from tilewright.numerics import DType
+from tilewright.numerics.formats import F32, load, store
+from tilewright.numerics.lanes import from_bits
+
+PANEL = 16
+
+
+class Softmax(Kernel):
+    def __init__(self, dtype: DType) -> None:
+        self.dtype = dtype
+        self.name = "softmax" if dtype is DType.F16 else "softmax_f32"
+        self.evidence = Evidence.MEASURED if dtype is DType.F16 else Evidence.DERIVED
+
+    def accesses(self, calls: Calls, image: Reader) -> list[Access]:
+        rows, columns = column(calls, "rows"), column(calls, "columns")
+        size = rows * round_up(columns, PANEL if self.dtype is DType.F16 else 1) * self.dtype.bytes
+        return contiguous([size], [size, rows * DType.F32.bytes])
+
+    def cycles(self, calls: Calls) -> Ints:
+        """The faster of two ways: a row for each worker, or long rows shared between workers."""
+        rows, columns = column(calls, "rows"), column(calls, "columns")
+        whole = 222 + 6 * ceil_div(rows, 6) * (49 + 41 * ceil_div(columns, 16))
+        shared = 408 + 6 * ceil_div(rows, 2) * (123 + 41 * ceil_div(round_up(columns, 64), 48))
+        shared += 126 * ceil_div(rows, 6)
+        whole *= np.where(rows == 1, 100, np.where(columns < 128, 117, 129))
+        shared *= np.where(rows == 1, 100, 117)
+        hundredths = np.where(columns < 128, whole, np.minimum(whole, shared))
+        return ceil_div(hundredths, 100) * (3 if self.dtype is DType.F32 else 1)
+
+    def run(self, memory: Bytes, calls: Calls) -> int:
+        _softmax(memory, calls, int(self.dtype))
+        return 0
+
+
+_LOG2_E, _LN2_HIGH = np.float32(math.log2(math.e)), np.float32(355 / 512)
+_LN2_LOW = np.float32(math.log(2) - 355 / 512)
+_TAYLOR = tuple(np.float32(1 / math.factorial(n)) for n in range(7, -1, -1))
+_UNDERFLOW = np.float32(-87)
+
+
+@native
+def _exponentiate(values: Floats) -> None:
+    """exp of numbers up to 0, as 2^n exp(r) with a small r. Unlike the C library's, it vectorises."""
+    for i in range(len(values)):
+        x = values[i]
+        whole = np.rint((x if x > _UNDERFLOW else _UNDERFLOW) * _LOG2_E)
+        rest = x - whole * _LN2_HIGH - whole * _LN2_LOW
+        series = np.float32(0)
+        for coefficient in _TAYLOR:
+            series = series * rest + coefficient
+        values[i] = np.float32(0) if x < _UNDERFLOW else series * from_bits((np.int32(whole) + 127) << 23)
+
+
+@native
+def _softmax(memory: Bytes, calls: Calls, dtype: int) -> None:
+    for call in calls:
+        tile, rows, columns = memory[call.tile], call.rows, call.columns
+        width = columns if dtype == F32 else PANEL
+        panels = -(-columns // width)
+        values, sums = np.empty(panels * rows * width, np.float32), np.empty(rows, np.float32)
+        load(values, tile, call.address[0], dtype)
+        grid, lanes = values.reshape(panels, rows, width), np.empty(width, np.float32)
+        for i in range(len(values)):
+            values[i] *= call.scalar
+        grid[-1, :, columns - (panels - 1) * width :] = -np.inf
+        for r in range(rows):
+            lanes[:] = -np.inf
+            for panel in range(panels):
+                for c in range(width):
+                    lanes[c] = max(lanes[c], grid[panel, r, c])
+            largest = lanes.max()
+            for panel in range(panels):
+                for c in range(width):
+                    grid[panel, r, c] -= largest
+        _exponentiate(values)
+        grid[-1, :, columns - (panels - 1) * width :] = 0
+        for r in range(rows):
+            lanes[:] = 0
+            for panel in range(panels):
+                for c in range(width):
+                    lanes[c] += grid[panel, r, c]
+            sums[r] = lanes.sum()
+        store(values, tile, call.address[1], dtype)
+        store(sums, tile, call.address[2], F32)
+
+
+SOFTMAX = {dtype: Softmax(dtype) for dtype in (DType.F16, DType.F32)}
+KERNELS = list(SOFTMAX.values())

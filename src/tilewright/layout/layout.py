@@ -1,0 +1,229 @@
+"""Which tile holds each element of a tensor, and where.
+
+A layout has four axes: layer, batch, row and column. (A view factors any value into them.) Each is
+cut into nearly equal parts, which makes a grid of *shards*. A shard is stored as a plane of rows ×
+columns for each layer and batch item, in some `Order`. It has one or more holders, which either
+each have a replica, or are *dealt* a contiguous stretch of every plane. What one tile has is a *piece*.
+
+Here 3×5 elements are cut into two parts by rows, and stored in panels of two columns:
+
+    a b c d e      tile 0:  a b  c d  e .
+    ---------
+    f g h i j      tile 1:  f g k l  h i m n  j . o .
+    k l m n o
+
+Padding (.) is always zero: whatever writes a tensor keeps it so, and products rely on it.
+
+Dealing makes three things one case. A tensor spread evenly is a single shard dealt to every tile. The
+compact form of a replicated operand is the same layout dealt to the same holders. And a product's
+partial sums are added in its output's layout, dealt to the tiles that made them.
+"""
+
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache
+from typing import NamedTuple
+
+import numpy as np
+
+from tilewright.layout import segments as s
+from tilewright.native import Ints, ceil_div, native
+from tilewright.numerics import DType
+
+PLANE_ALIGNMENT = 8
+"""Bytes. A piece's planes start on multiples of this, and nothing uses the slack between them."""
+
+
+class Cut(NamedTuple):
+    """`size` in `parts` that differ by at most a `unit`. Neighbouring parts are `tile_stride` tiles apart."""
+
+    size: int
+    parts: int = 1
+    unit: int = 1
+    tile_stride: int = 0
+
+    @property
+    def largest(self) -> int:
+        return min(self.size, ceil_div(ceil_div(self.size, self.unit), self.parts) * self.unit)
+
+    def __str__(self) -> str:
+        return f"{self.size}/{self.parts}" if self.parts > 1 else str(self.size)
+
+
+class Order(NamedTuple):
+    """Bands of `band` rows, each in panels of `panel` columns, each row by row. 0 means all of them."""
+
+    panel: int = 0
+    band: int = 0
+
+    def __str__(self) -> str:
+        if self.band:
+            return f"{self.band}×{self.panel} panels"
+        return f"panels of {self.panel}" if self.panel else "row-major"
+
+
+ROW_MAJOR = Order()
+_WHOLE = Cut(1)
+
+
+@dataclass(frozen=True)
+class Layout:
+    dtype: DType
+    layers: Cut = _WHOLE
+    batch: Cut = _WHOLE
+    rows: Cut = _WHOLE
+    columns: Cut = _WHOLE
+    order: Order = ROW_MAJOR
+    holders: int = 1
+    holder_stride: int = 1
+    dealt: bool = False
+    first_tile: int = 0
+
+    def __post_init__(self) -> None:
+        # Clear what has no effect, so that layouts that place alike compare equal.
+        for name in ("layers", "batch", "rows", "columns"):
+            if (cut := getattr(self, name)).parts == 1 and (cut.unit, cut.tile_stride) != (1, 0):
+                object.__setattr__(self, name, Cut(cut.size))
+        if self.holders == 1:
+            object.__setattr__(self, "holder_stride", 1)
+            object.__setattr__(self, "dealt", False)
+
+    @staticmethod
+    def spread(size: int, dtype: DType, tiles: int, least: int = s.GRAIN) -> "Layout":
+        """Row-major stretches of at least `least` elements on up to `tiles` tiles."""
+        stretch = ceil_div(max(ceil_div(size, tiles), least), s.GRAIN) * s.GRAIN
+        return Layout(dtype, columns=Cut(size), holders=ceil_div(size, stretch), dealt=True)
+
+    @property
+    def cuts(self) -> tuple[Cut, Cut, Cut, Cut]:
+        return self.layers, self.batch, self.rows, self.columns
+
+    @property
+    def size(self) -> int:
+        return math.prod(cut.size for cut in self.cuts)
+
+    @property
+    def replicas(self) -> int:
+        return 1 if self.dealt else self.holders
+
+    @property
+    def last_tile(self) -> int:
+        reach = sum((cut.parts - 1) * cut.tile_stride for cut in self.cuts)
+        return self.first_tile + reach + (self.holders - 1) * self.holder_stride
+
+    @property
+    def padded(self) -> bool:
+        pairs = (self.columns, self.order.panel), (self.rows, self.order.band)
+        return any(n and (cut.size % n or (cut.parts > 1 and cut.unit % n)) for cut, n in pairs)
+
+    @property
+    def compact(self) -> "Layout":
+        """One copy, dealt to the tiles that would hold the replicas."""
+        return replace(self, dealt=True)
+
+    @property
+    def pieces(self) -> Ints:
+        """A row for each tile that holds something."""
+        return _pieces_of(self)
+
+    @property
+    def piece_sizes(self) -> Ints:
+        """The elements of each piece, with padding but without slack."""
+        pieces = self.pieces
+        sizes: Ints = _planes(pieces) * (pieces[:, s.LAST] - pieces[:, s.FIRST])
+        return sizes
+
+    @property
+    def piece_bytes(self) -> Ints:
+        sizes: Ints = _planes(self.pieces) * self.pieces[:, s.PITCH] * self.dtype.bytes
+        return sizes
+
+    @cached_property
+    def largest_piece(self) -> int:
+        """In bytes."""
+        return int(self.piece_bytes.max())
+
+    @cached_property
+    def table(self) -> Ints:
+        """For compiled code."""
+        order = (*self.order, PLANE_ALIGNMENT // self.dtype.bytes, 0)
+        return np.array([*self.cuts, order, (self.holders, self.holder_stride, self.dealt, self.first_tile)], np.int64)
+
+    def __str__(self) -> str:
+        cuts = [str(cut) for cut in self.cuts if cut.size > 1] or ["1"]
+        holders = f", {'dealt to' if self.dealt else 'replicated on'} {self.holders}" * (self.holders > 1)
+        return f"{self.dtype}[{', '.join(cuts)}] {self.order}{holders}, tiles {self.first_tile}..{self.last_tile}"
+
+
+def _planes(pieces: Ints) -> Ints:
+    planes: Ints = pieces[:, s.EXTENT + s.LAYER] * pieces[:, s.EXTENT + s.BATCH]
+    return planes
+
+
+@lru_cache(maxsize=512)
+def _pieces_of(layout: Layout) -> Ints:
+    return _pieces(layout.table)
+
+
+@native
+def part_start(layout: Ints, axis: int, part: int) -> int:
+    size, parts, unit = layout[axis, s.SIZE], layout[axis, s.PARTS], layout[axis, s.UNIT]
+    return int(min(size, part * -(-size // unit) // parts * unit))
+
+
+@native
+def part_of(layout: Ints, axis: int, index: int) -> tuple[int, int, int]:
+    """The part that holds an index: how many tiles along it is, its start and its size."""
+    size, parts, unit = layout[axis, s.SIZE], layout[axis, s.PARTS], layout[axis, s.UNIT]
+    if parts == 1:
+        return 0, 0, size
+    part = ((index // unit + 1) * parts - 1) // -(-size // unit)
+    start = part_start(layout, axis, part)
+    return part * layout[axis, s.TILE_STRIDE], start, part_start(layout, axis, part + 1) - start
+
+
+@native
+def plane_shape(layout: Ints, rows: int, columns: int) -> tuple[int, int, int, int]:
+    """A plane's band height, panel width, padded columns and padded elements."""
+    band, panel = layout[s.ORDER, s.BAND] or rows, layout[s.ORDER, s.PANEL] or columns
+    padded_columns = -(-columns // panel) * panel
+    return band, panel, padded_columns, -(-rows // band) * band * padded_columns
+
+
+@native
+def stretch_length(layout: Ints, plane: int) -> int:
+    if not layout[s.HOLDING, s.DEALT]:
+        return plane
+    return int(-(-plane // (layout[s.HOLDING, s.HOLDERS] * s.GRAIN)) * s.GRAIN)
+
+
+@native
+def plane_pitch(layout: Ints, length: int) -> int:
+    return int(-(-length // layout[s.ORDER, s.ALIGNED]) * layout[s.ORDER, s.ALIGNED])
+
+
+@native
+def _pieces(layout: Ints) -> Ints:
+    holders, holder_stride, dealt, first_tile = layout[s.HOLDING]
+    shards = layout[:4, s.PARTS].prod()
+    pieces, count = np.empty((shards * holders, s.EXTENT + 4), np.int64), 0
+    box = np.empty(8, np.int64)
+    for shard in range(shards):
+        tile, rest = first_tile, shard
+        for axis in range(3, -1, -1):
+            rest, part = divmod(rest, layout[axis, s.PARTS])
+            tile += part * layout[axis, s.TILE_STRIDE]
+            box[axis] = part_start(layout, axis, part)
+            box[4 + axis] = part_start(layout, axis, part + 1) - box[axis]
+        plane = plane_shape(layout, box[4 + s.ROW], box[4 + s.COLUMN])[3]
+        stretch = stretch_length(layout, plane)
+        for holder in range(holders):
+            first = holder * stretch * dealt
+            if first < plane:
+                pieces[count, s.TILE] = tile + holder * holder_stride
+                pieces[count, s.FIRST], pieces[count, s.LAST] = first, min(first + stretch, plane)
+                pieces[count, s.PITCH] = plane_pitch(layout, min(stretch, plane - first))
+                for i in range(8):
+                    pieces[count, s.ORIGIN + i] = box[i]
+                count += 1
+    return pieces[:count]

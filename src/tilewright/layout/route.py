@@ -1,0 +1,195 @@
+"""The one way in which any move becomes transfers and local copies.
+
+Tracing gives the segments of a move. One that stays on its tile is copied there, and one of whole
+aligned words is sent as it is. The others, or on request all of them, are *staged* at the receiver:
+it takes the words that cover them into an inbox, once each, and copies the elements out. That also
+does the repeating for a broadcast and the halo for a window. On request the sender first packs what
+each receiver needs into an outbox, which makes many short transfers into one.
+
+    source --(gather)--> outbox --(exchange)--> inbox --(scatter)--> target
+"""
+
+from dataclasses import dataclass
+from enum import Enum, Flag, auto
+from typing import NamedTuple
+
+import numpy as np
+
+from tilewright.layout import segments as s
+from tilewright.layout.layout import PLANE_ALIGNMENT, Layout
+from tilewright.layout.trace import join
+from tilewright.native import Bools, Ints, native, round_up
+from tilewright.target import WORD
+
+
+class Staging(Flag):
+    NONE = 0
+    SOURCE = auto()
+    DESTINATION = auto()
+    BOTH = SOURCE | DESTINATION
+
+
+class Stop(Enum):
+    """A buffer on the way."""
+
+    SOURCE = auto()
+    OUTBOX = auto()
+    INBOX = auto()
+    TARGET = auto()
+
+
+class Way(Enum):
+    LOCAL = auto()
+    REMOTE = auto()
+    ECHO = auto()  # a sender's own share of its multicast: received if placement allows, else copied
+
+
+class Leg(NamedTuple):
+    """Segments from one stop to another, in elements."""
+
+    start: Stop
+    end: Stop
+    way: Way
+    segments: Ints
+
+
+@dataclass(frozen=True)
+class Route:
+    unsourced: Ints  # the segments of the target that are padding or fill
+    legs: list[Leg]  # in the order in which they must run
+
+
+def route(segments: Ints, target: Layout, staging: Staging, replicas: int) -> Route:
+    """The route to the first `replicas` of `target`, from the segments that `trace` found for one."""
+    per_word = WORD // target.dtype.bytes
+    aligned = PLANE_ALIGNMENT // target.dtype.bytes
+    unsourced, segments = _partition(segments, segments[:, s.SOURCE] == s.NOWHERE)
+    legs, sender = [], Stop.SOURCE
+    if Staging.SOURCE in staging:
+        if target.replicas == 1:
+            local, segments = _partition(segments, segments[:, s.SOURCE] == segments[:, s.TARGET])
+            legs.append(Leg(Stop.SOURCE, Stop.TARGET, Way.LOCAL, local))
+        gathers, segments = _pack(segments[np.argsort(segments[:, s.SOURCE], kind="stable")], aligned)
+        legs.append(Leg(Stop.SOURCE, Stop.OUTBOX, Way.LOCAL, join(gathers)))
+        segments, sender = join(segments), Stop.OUTBOX
+
+    segments = _replicate(segments, target, replicas)
+    in_words = (segments[:, s.START] | segments[:, s.AT] | segments[:, s.COUNT]) % per_word == 0
+    whole = in_words & (segments[:, s.STEP] == 1) & (Staging.DESTINATION not in staging)
+    home = segments[:, s.SOURCE] == segments[:, s.TARGET]
+    echo = home & whole & (target.replicas > 1) & ((segments[:, s.START] | segments[:, s.AT]) % aligned == 0)
+    legs += [
+        Leg(sender, Stop.TARGET, Way.LOCAL, segments[home & ~echo]),
+        Leg(sender, Stop.TARGET, Way.ECHO, segments[echo]),
+        Leg(sender, Stop.TARGET, Way.REMOTE, segments[~home & whole]),
+    ]
+    staged = segments[~home & ~whole]
+    if len(staged):
+        staged = staged[np.lexsort((staged[:, s.SOURCE], staged[:, s.TARGET]))]
+        covers, scatters = _cover(staged, per_word, aligned)
+        legs += [Leg(sender, Stop.INBOX, Way.REMOTE, covers), Leg(Stop.INBOX, Stop.TARGET, Way.LOCAL, scatters)]
+    return Route(_replicate(unsourced, target, replicas), [leg for leg in legs if len(leg.segments)])
+
+
+def _partition(segments: Ints, chosen: Bools) -> tuple[Ints, Ints]:
+    return segments[chosen], segments[~chosen]
+
+
+def _replicate(segments: Ints, target: Layout, replicas: int) -> Ints:
+    if replicas == 1:
+        return segments
+    copies = np.repeat(segments, replicas, axis=0)
+    copies[:, s.TARGET] += np.tile(np.arange(replicas) * target.holder_stride, len(segments))
+    return copies
+
+
+@native
+def _pack(segments: Ints, aligned: int) -> tuple[Ints, Ints]:
+    """Lay each sender's segments end to end by receiver. Returns those copies, and the segments after."""
+    gathers, sends = segments.copy(), segments.copy()
+    end = 0
+    for i in range(len(segments)):
+        if i == 0 or segments[i, s.SOURCE] != segments[i - 1, s.SOURCE]:
+            end = 0
+        elif segments[i, s.TARGET] != segments[i - 1, s.TARGET]:
+            end = -(-end // aligned) * aligned
+        gathers[i, s.TARGET], gathers[i, s.AT] = segments[i, s.SOURCE], end
+        sends[i, s.START], sends[i, s.STEP] = end, 1
+        end += segments[i, s.COUNT]
+    return gathers, sends
+
+
+def _cover(segments: Ints, per_word: int, aligned: int) -> tuple[Ints, Ints]:
+    """The runs of words that hold the segments, laid out in inboxes, and the copies out of those."""
+    ends = segments[:, s.START], segments[:, s.START] + (segments[:, s.COUNT] - 1) * segments[:, s.STEP]
+    low, high = np.minimum(*ends) // per_word * per_word, round_up(np.maximum(*ends) + 1, per_word)
+    order = np.lexsort((low, segments[:, s.SOURCE], segments[:, s.TARGET]))
+    return _merge_covers(segments, low, high, order, aligned)
+
+
+@native
+def _merge_covers(segments: Ints, low: Ints, high: Ints, order: Ints, aligned: int) -> tuple[Ints, Ints]:
+    covers, scatters, last = np.empty_like(segments), segments.copy(), -1
+    for i in order:
+        source, target = segments[i, s.SOURCE], segments[i, s.TARGET]
+        same_inbox = last >= 0 and covers[last, s.TARGET] == target
+        if not (
+            same_inbox
+            and covers[last, s.SOURCE] == source
+            and low[i] <= covers[last, s.START] + covers[last, s.COUNT]
+        ):
+            at = -(-(covers[last, s.AT] + covers[last, s.COUNT]) // aligned) * aligned if same_inbox else 0
+            last += 1
+            covers[last, s.SOURCE], covers[last, s.START], covers[last, s.STEP] = source, low[i], 1
+            covers[last, s.TARGET], covers[last, s.AT], covers[last, s.COUNT] = target, at, 0
+        covers[last, s.COUNT] = max(covers[last, s.COUNT], high[i] - covers[last, s.START])
+        scatters[i, s.SOURCE] = target
+        scatters[i, s.START] += covers[last, s.AT] - covers[last, s.START]
+    return covers[: last + 1], scatters
+
+
+_LONGEST_PERIOD = 8
+
+
+def loops(segments: Ints) -> Ints:
+    """Local segments as few loops, sorted by tile. Up to eight patterns may be interleaved."""
+    return _loops(segments[np.argsort(segments[:, s.TARGET], kind="stable")])
+
+
+@native
+def _repeats(segments: Ints, taken: Bools, first: int, period: int) -> int:
+    """How many segments, every `period` from `first`, have one shape and constant strides."""
+    count, i = 1, first + period
+    while i < len(segments) and not taken[i]:
+        for same in (s.TARGET, s.STEP, s.COUNT):
+            if segments[i, same] != segments[first, same]:
+                return count
+        for moving in (s.START, s.AT):
+            stride = segments[first + period, moving] - segments[first, moving]
+            if segments[i, moving] != segments[first, moving] + count * stride:
+                return count
+        count, i = count + 1, i + period
+    return count
+
+
+@native
+def _loops(segments: Ints) -> Ints:
+    found, n = np.zeros((len(segments), s.AT_STRIDE + 1), np.int64), 0
+    taken = np.zeros(len(segments), np.bool_)
+    for first in range(len(segments)):
+        if taken[first]:
+            continue
+        best, best_period = 0, 1
+        for period in range(1, _LONGEST_PERIOD + 1):
+            count = _repeats(segments, taken, first, period)
+            if count > best:
+                best, best_period = count, period
+        taken[first : first + best * best_period : best_period] = True
+        for column in range(s.COUNT + 1):
+            found[n, column] = segments[first, column]
+        found[n, s.REPEATS] = best
+        if best > 1:
+            found[n, s.START_STRIDE] = segments[first + best_period, s.START] - segments[first, s.START]
+            found[n, s.AT_STRIDE] = segments[first + best_period, s.AT] - segments[first, s.AT]
+        n += 1
+    return found[:n]

@@ -1,0 +1,122 @@
+"""F32, F16 and FP8 in memory. Kernels `load` bytes into F32, compute, and `store` the result.
+
+FP8 is 1-4-3 with bias 8: from 2^-10 to 240, one zero, no infinity, and 0x80 for NaN. A tensor has
+one scale s, and a value is its code × 2^s. F16 and FP8 both saturate, and `store` counts how often.
+"""
+
+import math
+from enum import IntEnum
+
+import numpy as np
+
+from tilewright.native import Array, Bytes, Floats, native
+from tilewright.numerics.lanes import from_f16, from_fp8, to_f16, to_fp8
+
+F16_MAX = 65504.0
+FP8_MAX = 240.0
+SCALE_LIMIT = 31
+"""An FP8 scale, and the sum of a product's two, lies within plus or minus this."""
+
+# Anything smaller rounds to a number that the format has, and is not counted as clipped.
+_F16_OVERFLOW = np.float32(65520)
+_FP8_OVERFLOW = np.float32(248)
+_INFINITY = np.float32(np.inf)
+
+
+class DType(IntEnum):
+    """A number format. Compiled code takes it as a plain integer."""
+
+    F32 = 0
+    F16 = 1
+    FP8 = 2
+
+    @property
+    def bytes(self) -> int:
+        return (4, 2, 1)[self]
+
+    @property
+    def numpy(self) -> np.dtype[np.generic]:
+        """What NumPy holds it in. FP8 stays in codes."""
+        return np.dtype(("float32", "float16", "uint8")[self])
+
+    def __str__(self) -> str:
+        return self.name.lower()
+
+
+F32, F16, FP8 = int(DType.F32), int(DType.F16), int(DType.FP8)
+
+
+@native
+def width(dtype: int) -> int:
+    """`DType.bytes` for compiled code."""
+    return 4 if dtype == F32 else 2 if dtype == F16 else 1
+
+
+@native
+def clip_f16(value: np.float32) -> tuple[np.float32, bool]:
+    """A finite value brought into the range of F16, and whether it had to be."""
+    overflows = (abs(value) >= _F16_OVERFLOW) & (abs(value) < _INFINITY)
+    return np.copysign(np.float32(F16_MAX), value) if overflows else value, bool(overflows)
+
+
+@native
+def load(values: Floats, memory: Bytes, address: int, dtype: int) -> None:
+    """Fill `values` from `memory`."""
+    stored = memory[address : address + len(values) * width(dtype)]
+    if dtype == F32:
+        singles = stored.view(np.float32)
+        for i in range(len(values)):
+            values[i] = singles[i]
+    elif dtype == F16:
+        halves = stored.view(np.uint16)
+        for i in range(len(values)):
+            values[i] = from_f16(halves[i])
+    else:
+        for i in range(len(values)):
+            values[i] = from_fp8(stored[i])
+
+
+@native
+def store(values: Floats, memory: Bytes, address: int, dtype: int) -> int:
+    """Round `values` into `memory`, and return how many were clipped."""
+    stored = memory[address : address + len(values) * width(dtype)]
+    clipped = np.int32(0)
+    if dtype == F32:
+        singles = stored.view(np.float32)
+        for i in range(len(values)):
+            singles[i] = values[i]
+    elif dtype == F16:
+        halves = stored.view(np.uint16)
+        for i in range(len(values)):
+            value, overflows = clip_f16(values[i])
+            halves[i] = to_f16(value)
+            clipped = np.int32(clipped + overflows)
+    else:
+        for i in range(len(values)):
+            stored[i] = to_fp8(values[i])
+            clipped = np.int32(clipped + ((abs(values[i]) >= _FP8_OVERFLOW) & (abs(values[i]) < _INFINITY)))
+    return int(clipped)
+
+
+def encode(values: Array, dtype: DType, scale: int = 0) -> tuple[Array, int]:
+    """`values` / 2^scale in the format, and how many of them were clipped."""
+    singles = np.ascontiguousarray(values, np.float32).reshape(-1)
+    codes = np.empty(singles.shape, dtype.numpy)
+    clipped = store(singles * np.float32(2.0**-scale) if scale else singles, codes.view(np.uint8), 0, int(dtype))
+    return codes.reshape(np.shape(values)), clipped
+
+
+def decode(codes: Array, dtype: DType) -> Floats:
+    values = np.empty(codes.size, np.float32)
+    load(values, np.ascontiguousarray(codes).reshape(-1).view(np.uint8), 0, int(dtype))
+    return values.reshape(codes.shape)
+
+
+def fp8_scale(values: Array) -> int:
+    """The smallest scale at which no finite value is clipped."""
+    largest = max(float(values.max()), -float(values.min()))
+    if not math.isfinite(largest):
+        largest = float(np.abs(values[np.isfinite(values)]).max(initial=0))
+    if largest == 0:
+        return 0
+    return max(-SCALE_LIMIT, min(SCALE_LIMIT, math.ceil(math.log2(largest / FP8_MAX))))

@@ -1,0 +1,7 @@
+"""The second form: how the whole chip computes a Graph."""
+
+from tilewright.planner.draft import Limits
+from tilewright.planner.plan import Plan
+from tilewright.planner.search import make_plan
+
+__all__ = ["Limits", "Plan", "make_plan"]

@@ -1,0 +1,113 @@
+"""The kernel calls that a step makes. The planner prices these, and lowering places the same ones.
+
+Addresses here count from the start of each operand's piece.
+"""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from tilewright.kernels import CALL, Calls, Kernel
+from tilewright.kernels.contract import ALIGNMENT
+from tilewright.kernels.copies import COPY, LONG_WORD, REARRANGE, STRIDED_COPY, TABLE_ROW_BYTES
+from tilewright.kernels.matmul import MatMul
+from tilewright.kernels.norm import Norm
+from tilewright.kernels.reductions import Reduce, SumPartials
+from tilewright.kernels.softmax import Softmax
+from tilewright.layout import Layout
+from tilewright.layout import segments as s
+from tilewright.layout.route import loops
+from tilewright.native import Array, Ints, ranks, round_up
+from tilewright.numerics import DType
+
+
+def _calls(tile: Ints, addresses: Sequence[Ints | int] = (), **columns: Array | float) -> Calls:
+    calls = np.zeros(len(tile), CALL)
+    calls["tile"] = tile
+    for slot, address in enumerate(addresses):
+        calls["address"][:, slot] = address
+    for name, values in columns.items():
+        calls[name] = values
+    return calls
+
+
+def compute_calls(kernel: Kernel, layouts: Sequence[Layout], scalar: float) -> Calls:
+    """`layouts` are the operands' and then the results'."""
+    if isinstance(kernel, MatMul):
+        return _product_calls(layouts, scalar)
+    pieces = layouts[0].pieces
+    tile, extent = pieces[:, s.TILE], pieces[:, s.EXTENT :]
+    if isinstance(kernel, Norm | Softmax | Reduce):
+        return _calls(tile, rows=extent[:, s.ROW], columns=extent[:, s.COLUMN], scalar=scalar)
+    if isinstance(kernel, SumPartials):
+        return _calls(tile, size=layouts[-1].piece_sizes, partials=extent[:, s.LAYER])
+    return _calls(tile, size=layouts[0].piece_sizes, scalar=scalar)
+
+
+def _product_calls(layouts: Sequence[Layout], scalar: float) -> Calls:
+    """A call for each batch item on each tile."""
+    left, right, output = (layout.pieces[np.argsort(layout.pieces[:, s.TILE])] for layout in layouts)
+    items = output[:, s.EXTENT + s.BATCH]
+    piece, item = np.repeat(np.arange(len(items)), items), ranks(items)
+    pairs = zip((left, right, output), layouts, strict=True)
+    return _calls(
+        output[piece, s.TILE],
+        [item * pieces[piece, s.PITCH] * layout.dtype.bytes for pieces, layout in pairs],
+        rows=left[piece, s.EXTENT + s.ROW],
+        inner=left[piece, s.EXTENT + s.COLUMN],
+        columns=right[piece, s.EXTENT + s.ROW],
+        scalar=scalar,
+    )
+
+
+def fill_calls(segments: Ints, dtype: DType, value: float) -> Calls:
+    """One call a tile that covers its segments. It must run before anything else writes the piece."""
+    tile, index = np.unique(segments[:, s.TARGET], return_inverse=True)
+    start, stop = np.full(len(tile), np.iinfo(np.int64).max), np.zeros(len(tile), np.int64)
+    np.minimum.at(start, index, segments[:, s.AT] * dtype.bytes // ALIGNMENT * ALIGNMENT)
+    np.maximum.at(stop, index, round_up((segments[:, s.AT] + segments[:, s.COUNT]) * dtype.bytes, ALIGNMENT))
+    return _calls(tile, [start], size=stop - start, columns=dtype.bytes, scalar=value)
+
+
+class Copies(NamedTuple):
+    """Calls of one kernel. A rearrangement's `table` has the rows of all its calls, in their order."""
+
+    kernel: Kernel
+    calls: Calls
+    table: Array | None = None
+
+
+def plain_copies(segments: Ints, dtype: DType) -> Calls:
+    start, at, count = (segments[:, column] * dtype.bytes for column in (s.START, s.AT, s.COUNT))
+    return _calls(segments[:, s.TARGET], [start, at], size=count)
+
+
+def copy_calls(segments: Ints, dtype: DType) -> Iterator[Copies]:
+    """Local segments as calls: a copy for each loop that is worth one, and the rest in one rearrangement."""
+    found = loops(segments)
+    tile, count, repeats = found[:, s.TARGET], found[:, s.COUNT], found[:, s.REPEATS]
+    in_bytes = found * dtype.bytes
+    start, at, run = in_bytes[:, s.START], in_bytes[:, s.AT], in_bytes[:, s.COUNT]
+    strides = in_bytes[:, [s.START_STRIDE, s.AT_STRIDE]]
+    aligned = (start | at | strides[:, 0] | strides[:, 1] | run * (repeats > 1)) % ALIGNMENT == 0
+    aligned &= (found[:, s.STEP] == 1) | (count == 1)
+    alone = np.where(repeats == 1, COPY.price(run), STRIDED_COPY.price(repeats, run // LONG_WORD))
+    in_table = REARRANGE.PER_ELEMENT * count * repeats + TABLE_ROW_BYTES
+    own_call = aligned & (alone < in_table)
+    # Where a few short copies are all that is left, they cost less than starting a rearrangement.
+    by_copies = np.bincount(tile, np.where(own_call, 0, np.where(aligned, alone, np.inf)))
+    own_call |= (by_copies <= np.bincount(tile, in_table * ~own_call) + REARRANGE.START)[tile]
+
+    if (chosen := own_call & (repeats == 1)).any():
+        yield Copies(COPY, plain_copies(found[chosen], dtype))
+    if (chosen := own_call & (repeats > 1)).any():
+        calls = _calls(tile, [start, at], rows=repeats, columns=run // LONG_WORD, steps=strides)
+        yield Copies(STRIDED_COPY, calls[chosen])
+    if (chosen := ~own_call).any():
+        table = np.column_stack([start, in_bytes[:, s.STEP], at, count, repeats, strides])[chosen]
+        tiles, firsts, rows = np.unique(tile[chosen], return_index=True, return_counts=True)
+        size = np.add.reduceat((count * repeats)[chosen], firsts)
+        yield Copies(REARRANGE, _calls(tiles, rows=rows, size=size, columns=dtype.bytes), table.astype(np.int32))
+
+

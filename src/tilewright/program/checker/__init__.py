@@ -1,0 +1,47 @@
+"""The judge of every Program. Nothing runs that it has not passed, since kernels check no bounds.
+
+It shares no logic with the planner, the placer or the scheduler. From the Program's tables and the
+target alone, it proves that:
+
+- every call obeys its kernel's contract, is aligned, and bears its kernel's price (`calls`);
+- every exchange obeys R1 to R7, and its rows decode to exactly its transfers (`exchanges`);
+- code and rows fit in region 0, and no buffer lies in them or in anything reserved (`buffers`);
+- the host writes and reads each element of an input or output in exactly one place (`buffers`);
+- live buffers do not overlap, every access stays within one, no constant is written, and nothing is
+  read before it is written or after it has died (`dataflow`).
+"""
+
+from tilewright.errors import CheckError
+from tilewright.native import in_parallel
+from tilewright.program.checker.buffers import check_buffers, check_ports
+from tilewright.program.checker.calls import check_batch, check_patches
+from tilewright.program.checker.dataflow import check_dataflow
+from tilewright.program.checker.exchanges import check_phase, check_rows
+from tilewright.program.program import Executable, Section, Superstep
+from tilewright.progress import busy
+
+__all__ = ["check", "check_phase", "check_rows"]
+
+
+def check(program: Executable) -> None:
+    """Raises CheckError, which names the rule, the place and the tile."""
+
+    def check_superstep(numbered: tuple[int, tuple[Section, Superstep]]) -> None:
+        number, (section, superstep) = numbered
+        try:
+            for batch in superstep.batches:
+                check_batch(program, batch)
+            if superstep.exchange:
+                check_phase(superstep.exchange, program.target, section.count)
+                check_rows(superstep.exchange, superstep.rows)
+                check_patches(superstep, superstep.exchange, program.target.tiles)
+        except CheckError as error:
+            raise CheckError(f"superstep {number}: {error}") from None
+
+    with busy("Checking"):
+        if any(section.count < 1 for section in program.sections):
+            raise CheckError("a section runs fewer times than once")
+        in_parallel(check_superstep, enumerate(program.supersteps()))
+        check_buffers(program)
+        check_ports(program)
+        check_dataflow(program)

@@ -1,0 +1,63 @@
+"""Where buffers may lie, and what the host may do."""
+
+import math
+
+import numpy as np
+
+from tilewright.errors import CheckError
+from tilewright.native import Array, Bools, native
+from tilewright.program.checker.refusal import refuse
+from tilewright.program.program import Executable, Role, code_size
+
+
+def check_buffers(program: Executable) -> None:
+    memory, buffers, count = program.target.memory, program.buffers, program.target.tiles
+    code_end = memory.code_end(*code_size(program.sections, count))
+    refuse(code_end > memory.region1, np.arange(count), "code and rows do not fit in region 0")
+
+    tiles, role, low = buffers["tile"], buffers["role"], buffers["address"].astype(np.int64)
+    high = low + buffers["size"]
+
+    def meets(start: int, stop: int | Array) -> Array:
+        return np.asarray((low < stop) & (high > start))
+
+    refuse((tiles < 0) | (tiles >= count), tiles, "a buffer is on no tile of the chip")
+    refuse(~np.isin(role, list(Role)), tiles, "a buffer has no role")
+    refuse((buffers["label"] < 0) | (buffers["label"] >= len(program.labels)), tiles, "a buffer has no name")
+    refuse((high <= low) | (low < memory.start) | (high > memory.loader_end), tiles, "a buffer is out of range")
+    for start, stop in memory.runtime:
+        refuse(meets(start, stop), tiles, "a buffer lies in the runtime's memory")
+    refuse(meets(memory.code_start, code_end[tiles]), tiles, "a buffer lies in an element of code or rows")
+    refuse(meets(*memory.host_window) & (role != Role.TEMPORARY), tiles, "a weight, input or output lies in the host window")
+
+    moments = sum(2 + sum(len(x.batches) + bool(x.exchange) for x in section.supersteps) for section in program.sections)
+    birth, death, constant = buffers["birth"], buffers["death"], role == Role.CONSTANT
+    refuse((birth < 0) | (birth > death) | (death >= moments), tiles, "a buffer's lifetime is out of range")
+    refuse(constant & ((birth != 0) | (death != moments - 1)), tiles, "a constant does not last for the next run")
+    outside = (buffers["image"] < 0) | (buffers["image"] > len(program.image) - buffers["size"].astype(np.int64))
+    refuse(constant & outside, tiles, "a constant is not in the image")
+
+
+def check_ports(program: Executable) -> None:
+    memory = program.target.memory
+    for port in (*program.inputs, *program.outputs):
+        runs, size = port.runs, math.prod(port.shape)
+        tiles, real = runs["tile"], runs["start"] != -1
+        refuse((tiles < 0) | (tiles >= program.target.tiles), tiles, f"{port.name} is on no tile of the chip")
+        refuse(runs["address"] % port.dtype.bytes != 0, tiles, f"{port.name} is not aligned")
+        refuse(runs["address"] < memory.host_window[1], tiles, f"{port.name} lies in the host window")
+        last = runs["start"] + (runs["count"] - 1.0) * runs["step"]
+        stray = (np.minimum(runs["start"], last) < 0) | (np.maximum(runs["start"], last) >= size)
+        refuse((runs["count"] < 1) | (real & stray), tiles, f"{port.name} has elements that its shape does not")
+        if runs["count"][real].sum(dtype=np.int64) != size or _repeats(runs[real], np.zeros(size, bool)):
+            raise CheckError(f"{port.name} does not have exactly one place for each element")
+
+
+@native
+def _repeats(runs: Array, seen: Bools) -> bool:
+    for run in runs:
+        for i in range(run["count"]):
+            if seen[run["start"] + i * run["step"]]:
+                return True
+            seen[run["start"] + i * run["step"]] = True
+    return False

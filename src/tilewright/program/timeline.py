@@ -1,0 +1,79 @@
+"""When things happen. Time does not depend on values, so it follows from the Program alone.
+
+Every tile runs its calls; the barrier releases when the last arrives; and a tile goes on after the
+barrier's own cycles and its row. The *critical path* follows the last tile to arrive at each barrier.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from tilewright.kernels import Evidence
+from tilewright.native import Ints
+from tilewright.program.program import Executable, Superstep
+
+
+class Lap(NamedTuple):
+    """One run of a superstep. Times are for each tile."""
+
+    number: int
+    begins: Ints
+    arrives: Ints  # when its calls end
+    leaves: Ints  # when its row ends; the same if there is no exchange
+
+
+@dataclass(frozen=True)
+class Timing:
+    """Simulated cycles on the critical path."""
+
+    compute_cycles: int
+    exchange_cycles: int
+    sync_cycles: int
+    evidence: dict[str, float]  # the shares of `compute_cycles` that each kind of price stands for
+
+    @property
+    def cycles(self) -> int:
+        return self.compute_cycles + self.exchange_cycles + self.sync_cycles
+
+
+def _work(superstep: Superstep, tiles: int) -> Ints:
+    """The cycles of each tile's calls, with a row for each kind of evidence."""
+    work = np.zeros((len(Evidence), tiles), np.int64)
+    for batch in superstep.batches:
+        cycles = np.bincount(batch.calls["tile"], batch.calls["cycles"], tiles)
+        work[list(Evidence).index(batch.kernel.evidence)] += cycles.astype(np.int64)
+    return work
+
+
+def laps(program: Executable) -> Iterator[Lap]:
+    target = program.target
+    steps = [superstep for _, superstep in program.supersteps()]
+    work = [_work(step, target.tiles).sum(axis=0) for step in steps]
+    rows = [step.exchange.row_ends(target) if step.exchange else None for step in steps]
+    clock = np.zeros(target.tiles, np.int64)
+    for number in program.order():
+        arrives, row = clock + work[number], rows[number]
+        lap = Lap(number, clock, arrives, arrives if row is None else arrives.max() + target.barrier + row)
+        clock = lap.leaves
+        yield lap
+
+
+def timing(program: Executable) -> Timing:
+    target = program.target
+    steps = [superstep for _, superstep in program.supersteps()]
+    work = [_work(step, target.tiles) for step in steps]
+    critical = np.zeros(len(Evidence), np.int64)
+    since_barrier = np.zeros((len(Evidence), target.tiles), np.int64)
+    clock, barriers = np.zeros(target.tiles, np.int64), 0
+    for lap in laps(program):
+        since_barrier += work[lap.number]
+        clock = lap.leaves
+        if steps[lap.number].exchange:
+            critical += since_barrier[:, lap.arrives.argmax()]
+            since_barrier[:], barriers = 0, barriers + 1
+    critical += since_barrier[:, clock.argmax()]
+    compute, sync = int(critical.sum()), barriers * target.barrier
+    shares = {str(kind): int(cycles) / max(compute, 1) for kind, cycles in zip(Evidence, critical, strict=True)}
+    return Timing(compute, int(clock.max()) - compute - sync, sync, shares)

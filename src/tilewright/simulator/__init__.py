@@ -1,0 +1,5 @@
+"""Running a Program byte for byte."""
+
+from tilewright.simulator.chip import Chip
+
+__all__ = ["Chip"]

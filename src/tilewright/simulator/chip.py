@@ -1,0 +1,110 @@
+"""A chip with a Program loaded. It knows nothing of Graphs, Plans or layouts.
+
+Tile memory is one byte array, filled with NaNs before loading. A kernel is handed only its own tile's
+bytes, and data crosses tiles only by the Program's transfers. So a right answer shows that layouts,
+addresses and transfers are right. Nothing checks bounds here: load only what the checker has passed.
+"""
+
+from collections import Counter
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+
+import numpy as np
+
+from tilewright.native import Array, Bytes, Ints, in_parallel, native, threads
+from tilewright.numerics import encode
+from tilewright.numerics.memory import move_bytes
+from tilewright.program import Executable, Phase, Port, Role, Superstep
+from tilewright.progress import busy, track
+from tilewright.target import WORD
+
+POISON = 0xFF80
+"""NaN in F16, twice over in F32, and its first byte in FP8."""
+
+SHARES_A_THREAD = 4
+"""Tiles are dealt to threads in several shares each, since some supersteps keep only some tiles busy."""
+
+
+class Chip:
+    def __init__(self, program: Executable) -> None:
+        self.program = program
+        tiles, self._base = program.target.tiles, program.target.memory.start
+        self.memory = np.empty((tiles, program.target.memory.size), np.uint8)
+        """`[tile, address - the start of memory]`."""
+        self._edges = np.unique(np.linspace(0, tiles, SHARES_A_THREAD * threads() + 1).astype(np.int64))
+        self._supersteps = [superstep for _, superstep in program.supersteps()]
+        with busy("Loading the chip"):
+            in_parallel(lambda share: share.view(np.uint16).fill(POISON), np.split(self.memory, self._edges[1:-1]))
+            _load(self.memory, program.buffers[program.buffers["role"] == Role.CONSTANT], program.image, self._base)
+            self._deliveries = in_parallel(self._deliveries_of, (step.exchange for step in self._supersteps))
+
+    def run(self, inputs: Sequence[Array]) -> tuple[list[Array], Counter[str]]:
+        """The outputs, and how many values each operation clipped."""
+        clipped = Counter[str]()
+        for port, array in zip(self.program.inputs, inputs, strict=True):
+            codes, clipped[f"the input {port.name}"] = encode(array, port.dtype)
+            self._exchange_with_host(port, codes, inward=True)
+        iterations = Counter[int]()
+        with ThreadPoolExecutor(threads()) as pool:
+            for number in track("Simulating", self.program.order()):
+                compute = partial(self._compute, self._supersteps[number], iterations[number])
+                clipped = sum(pool.map(compute, self._edges[:-1], self._edges[1:]), clipped)
+                list(pool.map(partial(_deliver, self.memory, iterations[number]), self._deliveries[number]))
+                iterations[number] += 1
+        outputs = [np.empty(port.shape, port.dtype.numpy) for port in self.program.outputs]
+        for port, array in zip(self.program.outputs, outputs, strict=True):
+            self._exchange_with_host(port, array, inward=False)
+        return outputs, +clipped
+
+    def _compute(self, superstep: Superstep, iteration: int, first_tile: int, stop_tile: int) -> Counter[str]:
+        clipped = Counter[str]()
+        for batch in superstep.batches:
+            first, stop = np.searchsorted(batch.calls["tile"], (first_tile, stop_tile))
+            if first < stop:
+                calls = batch.calls[first:stop].copy()
+                calls["address"] += iteration * calls["stride"] - self._base
+                clipped[self.program.describe(batch.label)] += batch.kernel.run(self.memory, calls)
+        return clipped
+
+    def _deliveries_of(self, phase: Phase | None) -> list[Ints]:
+        """Shares of (source, its stride, target, bytes), with offsets into the whole of `memory`."""
+        if phase is None:
+            return []
+        pitch, transfer = self.memory.shape[1], phase.transfer
+        sources = phase.src_tile.astype(np.int64) * pitch + phase.src_addr - self._base
+        targets = phase.dst_tile.astype(np.int64) * pitch + phase.dst_addr - self._base
+        table = np.column_stack([sources[transfer], phase.src_stride[transfer], targets, WORD * phase.words[transfer]])
+        by_target = table[np.argsort(targets)]
+        reached = np.searchsorted(by_target[:, 2] + by_target[:, 3], sources, "right")
+        ends = sources + WORD * phase.words
+        if (np.searchsorted(by_target[:, 2], ends) > reached).any():  # something is forwarded, so time matters
+            return [table[np.argsort(phase.start[transfer], kind="stable")]]
+        return np.array_split(by_target, threads())
+
+    def _exchange_with_host(self, port: Port, array: Array, inward: bool) -> None:
+        bits = f"u{port.dtype.bytes}"
+        _host_copy(self.memory.view(bits), array.reshape(-1).view(bits), port.runs, self._base, inward)
+
+
+@native
+def _load(memory: Bytes, constants: Array, image: Bytes, base: int) -> None:
+    for buffer in constants:
+        move_bytes(memory[buffer["tile"]], buffer["address"] - base, image, buffer["image"], buffer["size"])
+
+
+@native
+def _deliver(memory: Bytes, iteration: int, deliveries: Ints) -> None:
+    for i in range(len(deliveries)):
+        move_bytes(memory, deliveries[i, 2], memory, deliveries[i, 0] + iteration * deliveries[i, 1], deliveries[i, 3])
+
+
+@native
+def _host_copy(memory: Array, host: Array, runs: Array, base: int, inward: bool) -> None:
+    for run in runs:
+        tile, first = memory[run["tile"]], (run["address"] - base) // host.itemsize
+        for i in range(run["count"]):
+            if inward:
+                tile[first + i] = 0 if run["start"] < 0 else host[run["start"] + i * run["step"]]
+            elif run["start"] >= 0:
+                host[run["start"] + i * run["step"]] = tile[first + i]

@@ -1,0 +1,43 @@
+"""How long words take to cross the IPU21's exchange, as worked out by osmarks/ipu-stack.
+
+A transfer of n words that starts at S leaves during [S, S+n). Its receiver switches to the sender
+at M = S + `switch_delay`, and the words land during [L, L+n), where L = M + `landing_delay`.
+"""
+
+import numpy as np
+
+from tilewright.native import Array, Ints
+
+_BLOCK, _ROW_IN_BLOCK = np.arange(1472) // 46, np.arange(1472) // 2 % 23
+
+# Where each logical tile lies on the die.
+_ROW = np.where(_BLOCK % 2 == 0, _ROW_IN_BLOCK, 22 - _ROW_IN_BLOCK)
+_HALF = _BLOCK // 16
+_DEPTH = np.minimum(_BLOCK // 2, 15 - _BLOCK // 2)
+_LANE = _BLOCK % 2 + 2 * (np.arange(1472) % 2)
+
+_ENTRY = np.array([[1, 5, 2, 4], [5, 1, 4, 2]])[_HALF, _LANE]
+_EXIT = (_HALF + _LANE) % 2
+
+
+PHYSICAL_ID: Ints = 64 * _ROW + 4 * (_BLOCK // 2) + _LANE
+
+
+def crossing(source: Array, destination: Array) -> Ints:
+    """The signed distance along the fabric, which is never 0. A lone receiver is sent to by its sign."""
+    distance: Ints = 6 * (_DEPTH[destination] - _DEPTH[source] - _EXIT[source]) + _ENTRY[destination]
+    return distance
+
+
+def switch_delay(source: Array, destination: Array) -> Ints:
+    """M - S. It is negative where the receiver must switch before the sender starts."""
+    half = _HALF[destination]
+    across = np.abs(crossing(source, destination)) + (5 - 2 * half) * (_DEPTH[source] - _DEPTH[destination])
+    delay: Ints = across + 2 * (_ROW[source] - _ROW[destination]) + 16 * _HALF[source] * (1 - half) - 29
+    return delay
+
+
+def landing_delay(destination: Array) -> Ints:
+    """L - M."""
+    delay: Ints = 52 + 2 * _ROW[destination]
+    return delay

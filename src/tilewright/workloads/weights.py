@@ -1,0 +1,48 @@
+"""Seeded weights. Each depends on its name alone, and each layer of a stack on its number too."""
+
+import math
+import zlib
+
+import numpy as np
+
+from tilewright.errors import DoesNotFitError
+from tilewright.graph import Graph, Value
+from tilewright.native import in_parallel
+
+TINY = 1e-3
+"""The deviation of biases."""
+
+MOST_WEIGHTS = 2**31
+"""No chip holds this many, and drawing them would exhaust the host before the compiler could say so."""
+
+
+class Weights:
+    """Draws a model's constants. With `layers`, each is a stack with an item for every layer."""
+
+    def __init__(self, graph: Graph, prefix: str = "", layers: int | None = None) -> None:
+        self.graph, self.prefix = graph, prefix
+        self.stack = () if layers is None else (layers,)
+
+    def normal(self, name: str, shape: tuple[int, ...], deviation: float) -> Value:
+        name, count = self.prefix + name, math.prod(self.stack + shape)
+        if count > MOST_WEIGHTS:
+            raise DoesNotFitError(f"the model does not fit: {name} alone would have {count:,} weights")
+        layers = np.empty((math.prod(self.stack), *shape), np.float32)
+
+        def draw(layer: int) -> None:
+            np.random.default_rng([zlib.crc32(name.encode()), layer]).standard_normal(out=layers[layer], dtype=np.float32)
+            layers[layer] *= deviation
+
+        in_parallel(draw, range(len(layers)))
+        return self.graph.constant(layers.reshape(self.stack + shape), name)
+
+    def matrix(self, name: str, inputs: int, outputs: int, fused: int = 1) -> Value:
+        """Gaussian Xavier weights, for `fused` products side by side."""
+        return self.normal(f"{name}.weight", (inputs, fused * outputs), math.sqrt(2 / (inputs + outputs)))
+
+    def linear(self, name: str, inputs: int, outputs: int, fused: int = 1) -> list[Value]:
+        return [self.matrix(name, inputs, outputs, fused), self.normal(f"{name}.bias", (fused * outputs,), TINY)]
+
+    def norm(self, name: str, width: int) -> list[Value]:
+        scales = self.graph.constant(np.ones((*self.stack, width), np.float32), f"{self.prefix}{name}.weight")
+        return [scales, self.normal(f"{name}.bias", (width,), TINY)]
