@@ -1,0 +1,49 @@
+"""Tilewright: a compiler, simulator and profiler for tiled accelerators with distributed SRAM.
+
+The names in `__all__` are the whole public interface. Submodules may change in any release.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from tilewright.errors import (
+    CheckError,
+    DoesNotFitError,
+    Error,
+    InputError,
+    SaturationWarning,
+    UnsupportedError,
+)
+
+if TYPE_CHECKING:
+    from tilewright.api import Program, Result, compile, load
+    from tilewright.graph import Graph, Value
+
+__version__ = "0.1.0"
+__all__ = [
+    "CheckError",
+    "DoesNotFitError",
+    "Error",
+    "Graph",
+    "InputError",
+    "Program",
+    "Result",
+    "SaturationWarning",
+    "UnsupportedError",
+    "Value",
+    "compile",
+    "load",
+]
+
+
+def __getattr__(name: str) -> object:
+    """NumPy and Numba take most of a second to import, which `tilewright --help` should not wait for."""
+    if name not in __all__:
+        raise AttributeError(f"module 'tilewright' has no attribute {name!r}")
+    return getattr(
+        import_module("tilewright.graph" if name in ("Graph", "Value") else "tilewright.api"), name
+    )
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar, cast, overload
 
 import numba
 import numpy as np
@@ -29,7 +29,14 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 Count = TypeVar("Count", int, Ints)
 
-SHARED = ("native.py", "numerics/*.py", "layout/segments.py", "layout/layout.py", "exchange/bitsets.py", "program/rows/instructions.py")
+SHARED = (
+    "native.py",
+    "numerics/*.py",
+    "layout/segments.py",
+    "layout/layout.py",
+    "exchange/bitsets.py",
+    "program/rows/instructions.py",
+)
 
 
 @cache
@@ -73,7 +80,13 @@ def in_parallel(work: Callable[[Item], Result], items: Iterable[Item]) -> list[R
         pool.shutdown(cancel_futures=True)
 
 
-def ceil_div(count: Count, divisor: int | Count) -> Count:
+@overload
+def ceil_div(count: int, divisor: int) -> int: ...
+@overload
+def ceil_div(count: Array, divisor: int | Array) -> Ints: ...
+@overload
+def ceil_div(count: int, divisor: Array) -> Ints: ...
+def ceil_div(count: int | Array, divisor: int | Array) -> int | Array:
     return -(-count // divisor)
 
 

@@ -1,13 +1,22 @@
 """The compiler: every pass by name, from a Graph to a checked Program."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
-from tilewright.errors import DoesNotFitError
+from tilewright.errors import DoesNotFitError, InputError
 from tilewright.exchange import Scheduler
 from tilewright.graph import Block
-from tilewright.graph.passes import merge_products, reroll, set_precision, simplify, split_softmax, unroll_inner_loops
+from tilewright.graph.passes import (
+    PRECISIONS,
+    merge_products,
+    reroll,
+    set_precision,
+    simplify,
+    split_softmax,
+    unroll_inner_loops,
+)
 from tilewright.lowering import form_supersteps, link, lower
 from tilewright.planner import Limits, Plan, make_plan
 from tilewright.planner.capacity import working_bytes
@@ -20,6 +29,20 @@ THRIFT = ((0.8, 0.25), (0.55, 2.0), (0.3, 16.0))
 """Ever thriftier plans to try: the share of free memory that an operation may use, and a byte's price."""
 
 
+@dataclass(frozen=True)
+class Options:
+    precision: str | None
+    target: Target
+    effort: int = 1
+    scheduler: Scheduler | None = None
+
+    def __post_init__(self) -> None:
+        if self.precision not in (None, *PRECISIONS):
+            raise InputError(f"precision must be one of {', '.join(PRECISIONS)}, not {self.precision!r}")
+        if not isinstance(self.effort, int) or self.effort not in range(4):
+            raise InputError(f"effort must be 0, 1, 2 or 3, not {self.effort!r}")
+
+
 class Compiled(NamedTuple):
     graph: Block
     plan: Plan
@@ -27,7 +50,7 @@ class Compiled(NamedTuple):
 
 
 def prepare(graph: Block, precision: str) -> Block:
-    passes = [
+    passes: list[Callable[[Block], Block]] = [
         unroll_inner_loops,
         simplify,
         merge_products,
@@ -42,17 +65,15 @@ def prepare(graph: Block, precision: str) -> Block:
     return graph
 
 
-def compile_graph(
-    graph: Block, output_names: Sequence[str], precision: str, target: Target, effort: int, scheduler: Scheduler | None
-) -> Compiled:
-    graph = prepare(graph, precision)
+def compile_graph(graph: Block, output_names: Sequence[str], options: Options) -> Compiled:
+    graph, target = prepare(graph, options.precision or "model"), options.target
     free, shortages = working_bytes(graph, target), []
     for share, byte_price in THRIFT:
-        plan = make_plan(graph, Limits(target, int(share * free), byte_price, effort))
+        plan = make_plan(graph, Limits(target, int(share * free), byte_price, options.effort))
         plan.verify(target.tiles)
         agenda = form_supersteps(lower(plan, target.tiles))
         try:
-            executable = link(agenda, target, output_names, scheduler)
+            executable = link(agenda, target, output_names, options.scheduler)
         except DoesNotFitError as shortage:
             shortages.append(shortage)
             continue

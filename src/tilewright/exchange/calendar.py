@@ -15,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tilewright.exchange.bitsets import first_gap, is_marked, mark
-from tilewright.native import Ints, native
+from tilewright.native import Array, Ints, native
 from tilewright.program import Phase
 from tilewright.target import WORD, Target, fabric
 
@@ -43,7 +43,7 @@ class Demands(NamedTuple):
 def demands(phase: Phase, target: Target, iterations: int) -> Demands:
     memory, size = target.memory, phase.words[phase.transfer]
     elements = int(memory.element(np.array(memory.end))) + 1
-    spans = [
+    spans: list[tuple[Array, Array]] = [
         (tile * elements + memory.element(low), tile * elements + memory.element(high - 1) + 1)
         for tile, low, high in (
             (phase.src_tile, phase.src_addr, phase.source_end(iterations)),
@@ -56,7 +56,7 @@ def demands(phase: Phase, target: Target, iterations: int) -> Demands:
         for (first, stop), words in zip(spans, (phase.words, size), strict=True)
     )
     shared = (read > 0) & (written > 0)
-    first_set = SETS_A_TILE * target.tiles + 2 * (np.cumsum(shared) - shared)
+    first_set: Ints = 2 * (np.cumsum(shared) - shared) + SETS_A_TILE * target.tiles
 
     switch, first = phase.switch_delays(), phase.first_receiver
     earliest = np.maximum(np.maximum.reduceat(1 - switch, first[:-1]), 0)  # R1
@@ -64,11 +64,19 @@ def demands(phase: Phase, target: Target, iterations: int) -> Demands:
     transfers = [phase.src_tile, phase.words, earliest, first[:-1], first[1:], *first_set[np.array(spans[0])]]
     receivers = [phase.dst_tile, switch, land, size, size, *first_set[np.array(spans[1])]]
     bound = max(phase.traffic(), int((read + written).max()))
-    return Demands(np.column_stack(transfers), np.column_stack(receivers), int(first_set[-1]), target.exchange.guard, bound)
+    return Demands(
+        np.column_stack(transfers),
+        np.column_stack(receivers),
+        int(first_set[-1]),
+        target.exchange.guard,
+        bound,
+    )
 
 
 @native
-def _first_fit(bits: Ints, transfers: Ints, receivers: Ints, guard: int, t: int, start: int, limit: int) -> int:
+def _first_fit(
+    bits: Ints, transfers: Ints, receivers: Ints, guard: int, t: int, start: int, limit: int
+) -> int:
     """The first legal start from `start`, or some cycle from `limit` on if there is none before that."""
     sender, words = transfers[t, TILE] * SETS_A_TILE, transfers[t, WORDS]
     first, stop = transfers[t, FIRST], transfers[t, STOP]
@@ -108,7 +116,11 @@ def _book(bits: Ints, transfers: Ints, receivers: Ints, guard: int, t: int, star
     for element in range(transfers[t, SHARED], transfers[t, SHARED_STOP], 2):
         mark(bits, element, start, words)
     for r in range(transfers[t, FIRST], transfers[t, STOP]):
-        tile, switch, land = receivers[r, TILE] * SETS_A_TILE, start + receivers[r, SWITCH], start + receivers[r, LAND]
+        tile, switch, land = (
+            receivers[r, TILE] * SETS_A_TILE,
+            start + receivers[r, SWITCH],
+            start + receivers[r, LAND],
+        )
         mark(bits, tile + LANDING, land, words)
         for element in range(receivers[r, SHARED], receivers[r, SHARED_STOP], 2):
             mark(bits, element + 1, land, words + guard)
@@ -123,7 +135,7 @@ def _book(bits: Ints, transfers: Ints, receivers: Ints, guard: int, t: int, star
 
 @native
 def book_in_order(bits: Ints, transfers: Ints, receivers: Ints, guard: int, order: Ints, starts: Ints) -> int:
-    """Give each transfer in turn its first legal start. Returns the last end, or -1 if `bits` is too short."""
+    """Give each transfer its first legal start. Returns the last end, or -1 if `bits` is too short."""
     end = 0
     for t in order:
         limit = 64 * bits.shape[1] - transfers[t, WORDS] - SLACK
@@ -136,7 +148,14 @@ def book_in_order(bits: Ints, transfers: Ints, receivers: Ints, guard: int, orde
 
 @native
 def book_by_queues(
-    bits: Ints, transfers: Ints, receivers: Ints, guard: int, order: Ints, starts: Ints, by_receiver: bool, choices: int
+    bits: Ints,
+    transfers: Ints,
+    receivers: Ints,
+    guard: int,
+    order: Ints,
+    starts: Ints,
+    by_receiver: bool,
+    choices: int,
 ) -> int:
     """Like `book_in_order` for transfers with one receiver, sorted by sender or `by_receiver`.
 
@@ -156,7 +175,9 @@ def book_by_queues(
             t = order[i]
             delay = receivers[transfers[t, FIRST], LAND] if by_receiver else 0
             limit = min(64 * bits.shape[1] - transfers[t, WORDS] - SLACK, best_time - delay)
-            starts[t] = _first_fit(bits, transfers, receivers, guard, t, max(transfers[t, EARLIEST], clock - delay), limit)
+            starts[t] = _first_fit(
+                bits, transfers, receivers, guard, t, max(transfers[t, EARLIEST], clock - delay), limit
+            )
             if starts[t] < limit:
                 best, best_time = i, starts[t] + delay
         if best < 0:

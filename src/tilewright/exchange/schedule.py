@@ -61,12 +61,16 @@ def lower_bound(phase: Phase, target: Target) -> int:
 
 
 def _ask(scheduler: Scheduler, phase: Phase, iterations: int) -> Array:
-    arrays = {name: array.copy() for name, array in phase.arrays.items() if name not in ("start", "label", "src_stride")}
+    arrays = {
+        name: array.copy()
+        for name, array in phase.arrays.items()
+        if name not in ("start", "label", "src_stride")
+    }
     starts = np.asarray(scheduler(arrays | {"src_end": phase.source_end(iterations)}))
     if starts.shape != phase.words.shape or starts.dtype.kind not in "iu" or np.abs(starts).max() >= 2**30:
         raise InputError(
-            f"the exchange scheduler must return {len(phase.words)} integers below 2^30, one for each transfer, "
-            f"but returned {starts.dtype}{list(starts.shape)}"
+            f"the exchange scheduler must return {len(phase.words)} integers below 2^30, "
+            f"one for each transfer, but returned {starts.dtype}{list(starts.shape)}"
         )
     return starts
 
@@ -75,7 +79,10 @@ def _orders(phase: Phase, target: Target) -> Iterator[_Order]:
     widths = np.diff(phase.first_receiver)
     wide, single = np.flatnonzero(widths > 1), np.flatnonzero(widths == 1)
     multicasts = wide[np.argsort(-widths[wide], kind="stable")]
-    source, destination = phase.src_tile[single].astype(np.int64), phase.dst_tile[phase.first_receiver[single]].astype(np.int64)
+    source, destination = (
+        phase.src_tile[single].astype(np.int64),
+        phase.dst_tile[phase.first_receiver[single]].astype(np.int64),
+    )
     rotation = (destination - source) % target.tiles
     if not len(single):
         yield _Order(multicasts, single, "")
@@ -83,7 +90,9 @@ def _orders(phase: Phase, target: Target) -> Iterator[_Order]:
     sides = {"sender": source, "receiver": destination}
     loads = {side: np.bincount(tiles, phase.words[single]).max() for side, tiles in sides.items()}
     for side in sorted(sides, key=lambda side: -loads[side]):
-        yield _Order(multicasts, single[np.argsort(sides[side] * target.tiles + rotation, kind="stable")], side)
+        yield _Order(
+            multicasts, single[np.argsort(sides[side] * target.tiles + rotation, kind="stable")], side
+        )
     yield _Order(multicasts, single[np.argsort(rotation, kind="stable")], "")
 
 
@@ -120,7 +129,9 @@ def _book(
     for number in range(rounds.max() + 1):
         waiter, receive = (column[rounds[waits[0]] == number] for column in waits)
         delivery = phase.transfer[receive]
-        ready = starts[delivery] + needs.receivers[receive, calendar.LAND] + phase.words[delivery] + needs.guard
+        ready = (
+            starts[delivery] + needs.receivers[receive, calendar.LAND] + phase.words[delivery] + needs.guard
+        )
         np.maximum.at(transfers[:, calendar.EARLIEST], waiter, ready)
         multicasts, singles = (part[rounds[part] == number] for part in (order.multicasts, order.singles))
         ends = [book_in_order(*state, multicasts, starts)]

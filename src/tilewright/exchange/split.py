@@ -18,7 +18,9 @@ def split_illegal(phase: Phase, target: Target) -> Phase:
         # Its neutral control would fall on its own pointer control (R6), or on its own send's opening (R5).
         illegal = size == fabric.landing_delay(phase.dst_tile)
         own = np.flatnonzero(phase.dst_tile == phase.src_tile[phase.transfer])
-        illegal[own] |= np.isin(size[own] + fabric.switch_delay(phase.dst_tile[own], phase.dst_tile[own]), (0, 1))
+        illegal[own] |= np.isin(
+            size[own] + fabric.switch_delay(phase.dst_tile[own], phase.dst_tile[own]), (0, 1)
+        )
         if not illegal.any():
             return phase
         halved = np.bincount(phase.transfer[illegal], minlength=len(phase.words)) > 0

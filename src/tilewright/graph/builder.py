@@ -42,7 +42,9 @@ class Graph:
     # Inputs, constants and outputs
 
     def input(self, name: str, shape: Sequence[int], dtype: str = "f32") -> Value:
-        require(all(name != value.name for value in self._inputs), f"there is already an input named {name!r}")
+        require(
+            all(name != value.name for value in self._inputs), f"there is already an input named {name!r}"
+        )
         value = Value(_shape(shape), _dtype(dtype), name)
         self._inputs.append(value)
         self._visible.add(value)
@@ -51,7 +53,9 @@ class Graph:
     def constant(self, data: ArrayLike, name: str = "", dtype: str | None = None) -> Value:
         """A weight. It is F16 if `data` is, and otherwise F32. `data` is not copied."""
         array = np.asarray(data)
-        require(array.dtype.kind in "fiub", f"a constant must be an array of real numbers, not of {array.dtype}")
+        require(
+            array.dtype.kind in "fiub", f"a constant must be an array of real numbers, not of {array.dtype}"
+        )
         if array.dtype not in (np.float16, np.float32):
             array = array.astype(np.float32)
         kind = _dtype(dtype or ("f16" if array.dtype == np.float16 else "f32"))
@@ -83,10 +87,15 @@ class Graph:
 
     def transpose(self, x: Value, order: Sequence[int]) -> Value:
         axes = [_axis(x, axis) for axis in order]
-        require(sorted(axes) == list(range(len(x.shape))), f"{list(order)} is not an order of the axes of {x.type}")
+        require(
+            sorted(axes) == list(range(len(x.shape))),
+            f"{list(order)} is not an order of the axes of {x.type}",
+        )
         return self._view(x, View.transpose(x.shape, axes), tuple(x.shape[axis] for axis in axes))
 
-    def slice(self, x: Value, axis: int, start: int | None = None, stop: int | None = None, step: int = 1) -> Value:
+    def slice(
+        self, x: Value, axis: int, start: int | None = None, stop: int | None = None, step: int = 1
+    ) -> Value:
         """As Python slices; a negative step reverses."""
         require(step != 0, "a slice's step cannot be 0")
         axis, strides = _axis(x, axis), strides_of(x.shape)
@@ -134,7 +143,9 @@ class Graph:
         rsqrt, erf, gelu or gelu_tanh. An operand may be a Python number."""
         values = [operand for operand in operands if isinstance(operand, Value)]
         require(values, f"{function} needs at least one operand that is a value of the graph")
-        shape = _broadcast([value.shape for value in values])
+        shape = _broadcast(
+            [value.shape for value in values] + [np.shape(x) for x in operands if not isinstance(x, Value)]
+        )
         dtype = str(values[0].dtype)
         values = [x if isinstance(x, Value) else self.constant(x, dtype=dtype) for x in operands]
         return self._emit(ops.Map(function), *(self.broadcast(value, shape) for value in values))
@@ -142,17 +153,24 @@ class Graph:
     def cast(self, x: Value, dtype: str) -> Value:
         return x if x.dtype is _dtype(dtype) else self._emit(ops.Cast(_dtype(dtype)), x)
 
-    def reduce(self, function: str, x: Value, axes: int | Sequence[int] = -1, keepdims: bool = False) -> Value:
+    def reduce(
+        self, function: str, x: Value, axes: int | Sequence[int] = -1, keepdims: bool = False
+    ) -> Value:
         """The sum, mean, max or min."""
         gone = sorted({_axis(x, axis) for axis in (axes if isinstance(axes, Sequence) else [axes])})
         kept = [axis for axis in range(len(x.shape)) if axis not in gone]
         rows = self.reshape(self.transpose(x, kept + gone), [*(x.shape[axis] for axis in kept), -1])
         op = ops.Reduce("sum", 1 / rows.shape[-1]) if function == "mean" else ops.Reduce(function)
         result = self._emit(op, rows)
-        return self.reshape(result, [1 if a in gone else n for a, n in enumerate(x.shape)]) if keepdims else result
+        return (
+            self.reshape(result, [1 if a in gone else n for a, n in enumerate(x.shape)])
+            if keepdims
+            else result
+        )
 
     def matmul(self, left: Value, right: Value) -> Value:
         """As `numpy.matmul`."""
+        self._check_visible(left, right)
         require(left.shape and right.shape, f"cannot multiply {left.type} by {right.type}")
         if len(right.shape) == 1:
             return self.reshape(self.matmul(left, self.reshape(right, (-1, 1))), left.shape[:-1])
@@ -161,7 +179,11 @@ class Graph:
             return self.reshape(product, right.shape[:-2] + right.shape[-1:])
         batch = _broadcast([left.shape[:-2], right.shape[:-2]])
         shared = math.prod(right.shape[:-2]) == 1
-        right = self.reshape(right, right.shape[-2:]) if shared else self.broadcast(right, batch + right.shape[-2:])
+        right = (
+            self.reshape(right, right.shape[-2:])
+            if shared
+            else self.broadcast(right, batch + right.shape[-2:])
+        )
         return self._emit(ops.MatMul(), self.broadcast(left, batch + left.shape[-2:]), right)
 
     def norm(
@@ -261,7 +283,9 @@ class Graph:
 def finish(graph: Graph) -> tuple[Block, list[str]]:
     """What has been built, and the names of its outputs."""
     require(graph._outputs, "the graph has no outputs: name one with Graph.output")
-    return Block(tuple(graph._inputs), tuple(graph._nodes), tuple(graph._outputs.values())), list(graph._outputs)
+    return Block(tuple(graph._inputs), tuple(graph._nodes), tuple(graph._outputs.values())), list(
+        graph._outputs
+    )
 
 
 def _shape(sizes: Sequence[int]) -> Shape:

@@ -128,7 +128,9 @@ class Block:
             except InputError as error:
                 raise CheckError(f"{node.origin}: {error}") from None
             if types != [result.type for result in node.results] or defined.intersection(node.results):
-                raise CheckError(f"{node.origin} has results of the wrong type, or ones that are defined twice")
+                raise CheckError(
+                    f"{node.origin} has results of the wrong type, or ones that are defined twice"
+                )
             for block in node.op.blocks:
                 block.verify()
             defined.update(node.results)

@@ -39,7 +39,9 @@ class Reindex(Op):
     def infer(self, *operands: Type) -> list[Type]:
         (source,) = operands
         sizes = math.prod(source.shape), math.prod(self.shape)
-        require(sizes == (self.view.source_size, self.view.size), f"cannot view {source} as {list(self.shape)}")
+        require(
+            sizes == (self.view.source_size, self.view.size), f"cannot view {source} as {list(self.shape)}"
+        )
         return [Type(self.shape, source.dtype)]
 
     def evaluate(self, *operands: Array) -> list[Array]:
@@ -66,8 +68,8 @@ class Concat(Op):
         return f"concat[{self.axis}]"
 
 
-def _erfc(x: Array) -> Array:
-    return np.asarray(np.frompyfunc(math.erfc, 1, 1)(x), np.float64)
+def _each(function: Callable[[float], float], x: Array) -> Array:
+    return np.asarray(np.frompyfunc(function, 1, 1)(x), np.float64)
 
 
 UNARY: dict[str, Callable[[Array], Array]] = {
@@ -78,8 +80,8 @@ UNARY: dict[str, Callable[[Array], Array]] = {
     "sigmoid": lambda x: 1 / (1 + np.exp(-x)),
     "sqrt": np.sqrt,
     "rsqrt": lambda x: 1 / np.sqrt(x),
-    "erf": lambda x: np.frompyfunc(math.erf, 1, 1)(x),
-    "gelu": lambda x: x * _erfc(-x / math.sqrt(2)) / 2,
+    "erf": lambda x: _each(math.erf, x),
+    "gelu": lambda x: x * _each(math.erfc, -x / math.sqrt(2)) / 2,
     "gelu_tanh": lambda x: x * (1 + np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x))) / 2,
 }
 BINARY: dict[str, Callable[[Array, Array], Array]] = {
@@ -220,7 +222,9 @@ class Softmax(Op):
         return [terms / sums[..., None]] if self.divided else [terms, sums]
 
     def __str__(self) -> str:
-        return ("softmax" if self.divided else "softmax_terms") + (f"[× {self.scale:g}]" if self.scale != 1 else "")
+        return ("softmax" if self.divided else "softmax_terms") + (
+            f"[× {self.scale:g}]" if self.scale != 1 else ""
+        )
 
 
 @dataclass(frozen=True)
@@ -245,7 +249,9 @@ class Repeat(Op):
         return self.carried <= operand < self.carried + self.sliced
 
     def infer(self, *operands: Type) -> list[Type]:
-        wanted = [self._stacked(v.type) if self.is_sliced(i) else v.type for i, v in enumerate(self.body.inputs)]
+        wanted = [
+            self._stacked(v.type) if self.is_sliced(i) else v.type for i, v in enumerate(self.body.inputs)
+        ]
         require(list(operands) == wanted, f"the loop takes {', '.join(map(str, wanted))}")
         outputs = [value.type for value in self.body.outputs]
         require(
@@ -261,7 +267,9 @@ class Repeat(Op):
     def evaluate(self, *operands: Array) -> list[Array]:
         carried, stacks = list(operands[: self.carried]), []
         for iteration in range(self.count):
-            others = [x[iteration] if self.is_sliced(i) else x for i, x in enumerate(operands)][self.carried :]
+            others = [x[iteration] if self.is_sliced(i) else x for i, x in enumerate(operands)][
+                self.carried :
+            ]
             outputs = self.body.evaluate(*carried, *others)
             carried = outputs[: self.carried]
             stacks.append(outputs[self.carried :])

@@ -45,7 +45,11 @@ class StridedCopy(Kernel):
         return np.maximum(294 + 6 * ceil_div(runs, 6) * (2 * words + 6), COPY.price(runs * words * LONG_WORD))
 
     def accesses(self, calls: Calls, image: Reader) -> list[Access]:
-        runs, size, steps = column(calls, "rows"), column(calls, "columns") * LONG_WORD, column(calls, "steps")
+        runs, size, steps = (
+            column(calls, "rows"),
+            column(calls, "columns") * LONG_WORD,
+            column(calls, "steps"),
+        )
         return [Access(slot, slot == 1, size, ((runs, steps[:, slot]),)) for slot in (0, 1)]
 
     def cycles(self, calls: Calls) -> Ints:
@@ -76,7 +80,9 @@ class Rearrange(Kernel):
             table.view(np.int32).reshape(-1, TABLE_COLUMNS).astype(np.int64).T
         )
         call = np.repeat(np.arange(len(calls)), rows)
-        if (np.bincount(call, count * repeats, len(calls)) != calls["size"]).any() or calls["stride"][:, 1].any():
+        if (np.bincount(call, count * repeats, len(calls)) != calls["size"]).any() or calls["stride"][
+            :, 1
+        ].any():
             raise CheckError("a rearrange call does not move the elements that it is priced for")
         element = column(calls, "columns")[call]
         return [

@@ -49,7 +49,9 @@ class Elementwise(Kernel):
 
     def __init__(self, function: str, dtype: DType, immediate: int | None = None) -> None:
         self.function, self.dtype, self.immediate = function, dtype, immediate
-        self.name = f"elementwise_{function}_{dtype}" + {None: "", 0: "_scalar_first", 1: "_scalar"}[immediate]
+        self.name = (
+            f"elementwise_{function}_{dtype}" + {None: "", 0: "_scalar_first", 1: "_scalar"}[immediate]
+        )
         self.result = dtype
         if function == "cast":
             self.result = DType.F16 if dtype is DType.F32 else DType.F32
@@ -64,7 +66,9 @@ class Elementwise(Kernel):
 
     def cycles(self, calls: Calls) -> Ints:
         rates = BINARY | UNARY | ({} if self.immediate is None else WITH_A_SCALAR)
-        return 360 + np.ceil(column(calls, "size") * rates[self.function][self.dtype is DType.F32]).astype(np.int64)
+        return 360 + np.ceil(column(calls, "size") * rates[self.function][self.dtype is DType.F32]).astype(
+            np.int64
+        )
 
     def run(self, memory: Bytes, calls: Calls) -> int:
         if self.function in BINARY:

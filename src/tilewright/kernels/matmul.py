@@ -41,7 +41,10 @@ class MatMul(Kernel):
 
     def sizes(self, rows: Ints, inner: Ints, columns: Ints) -> tuple[Ints, Ints, Ints]:
         """The bytes of the left operand, the right operand and the output."""
-        inner_bytes, columns = round_up(inner, self.depth) * self.dtype.bytes, round_up(columns, PANEL_COLUMNS)
+        inner_bytes, columns = (
+            round_up(inner, self.depth) * self.dtype.bytes,
+            round_up(columns, PANEL_COLUMNS),
+        )
         return rows * inner_bytes, columns * inner_bytes, rows * columns * self.result.bytes
 
     def price(self, rows: Ints, inner: Ints, columns: Ints) -> Ints:

@@ -37,7 +37,11 @@ def _normalise(memory: Bytes, calls: Calls, centred: bool, dtype: int) -> int:
     clipped = 0
     for call in calls:
         tile, columns = memory[call.tile], call.columns
-        row, scales, biases = np.empty(columns, np.float32), np.empty(columns, np.float32), np.empty(columns, np.float32)
+        row, scales, biases = (
+            np.empty(columns, np.float32),
+            np.empty(columns, np.float32),
+            np.empty(columns, np.float32),
+        )
         load(scales, tile, call.address[1], dtype)
         load(biases, tile, call.address[2], dtype)
         for offset in range(0, call.rows * columns * width(dtype), columns * width(dtype)):
@@ -53,5 +57,7 @@ def _normalise(memory: Bytes, calls: Calls, centred: bool, dtype: int) -> int:
     return clipped
 
 
-NORM = {(centred, dtype): Norm(centred, dtype) for centred in (True, False) for dtype in (DType.F16, DType.F32)}
+NORM = {
+    (centred, dtype): Norm(centred, dtype) for centred in (True, False) for dtype in (DType.F16, DType.F32)
+}
 KERNELS = list(NORM.values())

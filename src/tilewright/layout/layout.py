@@ -147,12 +147,15 @@ class Layout:
     def table(self) -> Ints:
         """For compiled code."""
         order = (*self.order, PLANE_ALIGNMENT // self.dtype.bytes, 0)
-        return np.array([*self.cuts, order, (self.holders, self.holder_stride, self.dealt, self.first_tile)], np.int64)
+        return np.array(
+            [*self.cuts, order, (self.holders, self.holder_stride, self.dealt, self.first_tile)], np.int64
+        )
 
     def __str__(self) -> str:
         cuts = [str(cut) for cut in self.cuts if cut.size > 1] or ["1"]
         holders = f", {'dealt to' if self.dealt else 'replicated on'} {self.holders}" * (self.holders > 1)
-        return f"{self.dtype}[{', '.join(cuts)}] {self.order}{holders}, tiles {self.first_tile}..{self.last_tile}"
+        tiles = f"tiles {self.first_tile}..{self.last_tile}"
+        return f"{self.dtype}[{', '.join(cuts)}] {self.order}{holders}, {tiles}"
 
 
 def _planes(pieces: Ints) -> Ints:

@@ -87,7 +87,10 @@ def route(segments: Ints, target: Layout, staging: Staging, replicas: int) -> Ro
     if len(staged):
         staged = staged[np.lexsort((staged[:, s.SOURCE], staged[:, s.TARGET]))]
         covers, scatters = _cover(staged, per_word, aligned)
-        legs += [Leg(sender, Stop.INBOX, Way.REMOTE, covers), Leg(Stop.INBOX, Stop.TARGET, Way.LOCAL, scatters)]
+        legs += [
+            Leg(sender, Stop.INBOX, Way.REMOTE, covers),
+            Leg(Stop.INBOX, Stop.TARGET, Way.LOCAL, scatters),
+        ]
     return Route(_replicate(unsourced, target, replicas), [leg for leg in legs if len(leg.segments)])
 
 

@@ -71,7 +71,12 @@ def _follow(view: Ints, position: int, count: int) -> tuple[int, int, int]:
     for stage in range(len(view)):
         start, stride, inside = view[stage, 0, 1], 0, True
         for i in range(view[stage, 0, 0], 0, -1):
-            size, weight, low, high = view[stage, i, 0], view[stage, i, 1], view[stage, i, 2], view[stage, i, 3]
+            size, weight, low, high = (
+                view[stage, i, 0],
+                view[stage, i, 1],
+                view[stage, i, 2],
+                view[stage, i, 3],
+            )
             position, step, digit, move = _split(position, step, size)
             if not low <= digit < high:
                 inside = False
@@ -130,7 +135,9 @@ def _append(found: Ints, n: int, source: int, start: int, step: int, target: int
         had = found[last, s.COUNT]
         if found[last, s.AT] + had == at:
             pace = found[last, s.STEP] if had > 1 else start - found[last, s.START]
-            if source == s.NOWHERE or (start == found[last, s.START] + had * pace and (count == 1 or step == pace)):
+            if source == s.NOWHERE or (
+                start == found[last, s.START] + had * pace and (count == 1 or step == pace)
+            ):
                 found[last, s.STEP], found[last, s.COUNT] = pace, had + count
                 return n
     found[n, s.SOURCE], found[n, s.START], found[n, s.STEP] = source, start, step
@@ -156,10 +163,15 @@ def _trace(source: Ints, view: Ints, target: Ints, pieces: Ints, alike: bool, fo
                     tile, start, step, count, _ = _locate(source, corner, 0, count, place)
                 else:
                     bands, rest = divmod(place, band * padded_columns)
-                    row, column = bands * band + rest // panel % band, rest // (band * panel) * panel + rest % panel
+                    row, column = (
+                        bands * band + rest // panel % band,
+                        rest // (band * panel) * panel + rest % panel,
+                    )
                     line = count = min(count, panel - rest % panel)
                     if row < rows and column < columns:
-                        position, step, count = _follow(view, corner + row * width + column, min(line, columns - column))
+                        position, step, count = _follow(
+                            view, corner + row * width + column, min(line, columns - column)
+                        )
                         if position != s.NOWHERE:
                             tile, start, step, count, padding = _locate(source, position, step, count, -1)
                             if column + count == columns and padding >= line - count:

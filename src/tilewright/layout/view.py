@@ -91,8 +91,12 @@ class Stage(NamedTuple):
         if self.fills or inner.fills or any(digit.stride < 0 for digit in self.digits):
             return None
         places = strides_of([digit.size for digit in inner.digits])
-        reached = [self.offset // place % digit.size for digit, place in zip(inner.digits, places, strict=True)]
-        offset = inner.offset + sum(at * digit.stride for at, digit in zip(reached, inner.digits, strict=True))
+        reached = [
+            self.offset // place % digit.size for digit, place in zip(inner.digits, places, strict=True)
+        ]
+        offset = inner.offset + sum(
+            at * digit.stride for at, digit in zip(reached, inner.digits, strict=True)
+        )
         merged: list[Digit] = []
         for size, stride, _, _ in reversed(self.digits):
             while size > 1 and stride:
@@ -224,5 +228,7 @@ class View:
         def digit(d: Digit) -> str:
             return f"{d.size}*{d.stride}" + (f" in {d.low}:{d.high}" if d.bounded else "")
 
-        stages = [f"[{', '.join(map(digit, s.digits))}]" + f"{s.offset:+}" * bool(s.offset) for s in self.stages]
+        stages = [
+            f"[{', '.join(map(digit, s.digits))}]" + f"{s.offset:+}" * bool(s.offset) for s in self.stages
+        ]
         return " of ".join(stages) + (f" else {self.fill}" if self.fills else "")

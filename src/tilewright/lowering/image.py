@@ -42,7 +42,9 @@ def _pack(tensor: Tensor, contents: Contents, sizes: Ints, image: Bytes) -> None
         return clipped
 
     if clipped := sum(in_parallel(pack_layer, range(layers))):
-        message = f"{clipped:,} values of the constant {tensor.origin} are too large for {dtype}, and were clipped"
+        message = (
+            f"{clipped:,} values of the constant {tensor.origin} are too large for {dtype}, and were clipped"
+        )
         warnings.warn(message, SaturationWarning, stacklevel=2)
 
 
@@ -50,6 +52,10 @@ def _pack(tensor: Tensor, contents: Contents, sizes: Ints, image: Bytes) -> None
 def _gather(source: Array, segments: Ints, firsts: Ints, image: Array) -> None:
     for i in range(len(segments)):
         if segments[i, s.SOURCE] != s.NOWHERE:
-            at, start, step = firsts[segments[i, s.TARGET]] + segments[i, s.AT], segments[i, s.START], segments[i, s.STEP]
+            at, start, step = (
+                firsts[segments[i, s.TARGET]] + segments[i, s.AT],
+                segments[i, s.START],
+                segments[i, s.STEP],
+            )
             for k in range(segments[i, s.COUNT]):
                 image[at + k] = source[start + k * step]

@@ -32,8 +32,10 @@ GUESSED_ROW_BYTES = 5
 Labels = dict[Origin, int]
 
 
-def link(agenda: Agenda, target: Target, output_names: Sequence[str], scheduler: Scheduler | None) -> Executable:
-    tasks = [task for group in agenda.groups() for task in (*group.runs, *group.sends)]
+def link(
+    agenda: Agenda, target: Target, output_names: Sequence[str], scheduler: Scheduler | None
+) -> Executable:
+    tasks = [task for group in agenda.groups() for moment in group.moments() for task in moment]
     origins = dict.fromkeys([task.origin for task in tasks] + [buffer.origin for buffer in agenda.lifetimes])
     labels = {origin: number for number, origin in enumerate(origins)}
     code_end = _guess_code_end(agenda, target)
@@ -53,7 +55,10 @@ def link(agenda: Agenda, target: Target, output_names: Sequence[str], scheduler:
         np.concatenate([_buffer(x, agenda, addresses[x], starts.get(x), labels) for x in agenda.lifetimes]),
         image,
         tuple(_port(terminal.value.name, terminal, addresses) for terminal in agenda.inputs),
-        tuple(_port(name, terminal, addresses) for name, terminal in zip(output_names, agenda.outputs, strict=True)),
+        tuple(
+            _port(name, terminal, addresses)
+            for name, terminal in zip(output_names, agenda.outputs, strict=True)
+        ),
         tuple((name, source) for name, source in labels),
     )
 
@@ -66,23 +71,37 @@ def _guess_code_end(agenda: Agenda, target: Target) -> Ints:
             steps += 0 if run.echoes else np.bincount(run.calls["tile"], minlength=target.tiles)
         for send in group.sends:
             received = np.bincount(send.segments[:, s.TARGET], minlength=target.tiles)
-            ends += received + np.minimum(received, np.bincount(send.segments[:, s.SOURCE], minlength=target.tiles))
+            ends += received + np.minimum(
+                received, np.bincount(send.segments[:, s.SOURCE], minlength=target.tiles)
+            )
     return target.memory.code_end(steps, GUESSED_ROW_BYTES * ends)
 
 
 def _sections(agenda: Agenda, finish: "partial[Superstep]") -> tuple[Section, ...]:
     work = [(group, count) for groups, count in agenda.sections for group in groups]
     shares = [work[i : i + 4 * threads()] for i in range(0, len(work), 4 * threads())]
-    done = (step for share in track("Scheduling", shares) for step in in_parallel(lambda pair: finish(*pair), share))
+    done = (
+        step
+        for share in track("Scheduling", shares)
+        for step in in_parallel(lambda pair: finish(*pair), share)
+    )
     supersteps = iter(list(done))
     return tuple(Section(tuple(next(supersteps) for _ in groups), count) for groups, count in agenda.sections)
 
 
 def _superstep(
-    target: Target, addresses: Addresses, labels: Labels, scheduler: Scheduler | None, group: Group, count: int
+    target: Target,
+    addresses: Addresses,
+    labels: Labels,
+    scheduler: Scheduler | None,
+    group: Group,
+    count: int,
 ) -> Superstep:
     heard = {send: _hears_itself(send, target, addresses, count) for send in group.sends}
-    batches = [_batch(run, ~heard[run.echoes] if run.echoes else None, target, addresses, labels) for run in group.runs]
+    batches = [
+        _batch(run, ~heard[run.echoes] if run.echoes else None, target, addresses, labels)
+        for run in group.runs
+    ]
     if not group.sends:
         return Superstep(tuple(batches))
     phase = schedule(_phase(heard, addresses, labels), target, count, scheduler)
@@ -130,10 +149,14 @@ def _phase(sends: dict[Send, Bools], addresses: Addresses, labels: Labels) -> Ph
         buffer, strides = send.source
         stride = np.zeros_like(tile) if strides is None else strides[tile]
         label = np.full_like(tile, labels[send.origin])
-        transfers.append([tile, addresses[buffer][tile] + start, stride, size // WORD, np.zeros_like(tile), label])
+        transfers.append(
+            [tile, addresses[buffer][tile] + start, stride, size // WORD, np.zeros_like(tile), label]
+        )
         order = np.argsort(transfer, kind="stable")
         tile = segments[order, s.TARGET]
-        receivers.append([count + transfer[order], tile, addresses[send.target][tile] + segments[order, s.AT]])
+        receivers.append(
+            [count + transfer[order], tile, addresses[send.target][tile] + segments[order, s.AT]]
+        )
         count += len(first)
     return Phase(*np.concatenate(transfers, axis=1), *np.concatenate(receivers, axis=1))
 
@@ -152,8 +175,8 @@ def _leaders(words: Ints, receivers: Ints, order: Ints) -> Ints:
     leaders, firsts = np.empty_like(order), np.empty_like(order)
     wanted, times = np.full(receivers.max() + 1, -1), np.zeros(receivers.max() + 1, np.int64)
     transfers = 0
-    for place, i in enumerate(order):
-        if place == 0 or words[i] != words[order[place - 1]]:
+    for rank, i in enumerate(order):
+        if rank == 0 or words[i] != words[order[rank - 1]]:
             transfers = 0
         tile = receivers[i]
         times[tile] = times[tile] + 1 if wanted[tile] == words[i] else 0

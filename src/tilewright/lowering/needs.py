@@ -61,7 +61,10 @@ def find_needs(agenda: Agenda, tiles: int) -> Needs:
         # R4: a tile sends and receives at once only in different elements.
         sizes = [send.segments[:, s.COUNT] for send in group.sends]
         sent, received = (
-            [np.bincount(send.segments[:, end], size, tiles) for send, size in zip(group.sends, sizes, strict=True)]
+            [
+                np.bincount(send.segments[:, end], size, tiles)
+                for send, size in zip(group.sends, sizes, strict=True)
+            ]
             for end in (s.SOURCE, s.TARGET)
         )
         busiest = sum(received, np.zeros(tiles)).max()

@@ -78,7 +78,9 @@ def _block(blocked: Ints, count: int, start: int, stop: int, urge: int) -> int:
 
 
 @native
-def _first_fit(p: Problem, tile: int, sizes: Ints, taken: Ints, addresses: Ints, order: Ints, least_urge: int) -> int:
+def _first_fit(
+    p: Problem, tile: int, sizes: Ints, taken: Ints, addresses: Ints, order: Ints, least_urge: int
+) -> int:
     """Returns the place in `order` of the first buffer that finds no room, or -1."""
     region1, end, window_end, low_element, high_element = p.bounds
     blocked = np.empty((len(taken) + len(p.buffers) + len(p.apart), 3), np.int64)
@@ -97,8 +99,16 @@ def _first_fit(p: Problem, tile: int, sizes: Ints, taken: Ints, addresses: Ints,
                 above = max(pair[BLOCK], low_element if stop <= region1 else high_element)
                 count = _block(blocked, count, start // below * below, -(-stop // above) * above, pair[URGE])
         for urge in range(least_urge, MUST + 1):
-            floor = region1 if p.buffers[buffer, HIGH] >= urge else 0 if p.buffers[buffer, BORROWS] else window_end
-            addresses[buffer] = _lowest(blocked, count, floor, sizes[buffer], p.buffers[buffer, ALIGNMENT], urge)
+            floor = (
+                region1
+                if p.buffers[buffer, HIGH] >= urge
+                else 0
+                if p.buffers[buffer, BORROWS]
+                else window_end
+            )
+            addresses[buffer] = _lowest(
+                blocked, count, floor, sizes[buffer], p.buffers[buffer, ALIGNMENT], urge
+            )
             if addresses[buffer] + sizes[buffer] <= end:
                 break
         else:

@@ -75,7 +75,9 @@ def _stack(constants: list[Buffer], needs: Needs, memory: Memory, code_end: Ints
     return addresses, np.column_stack(ranges)
 
 
-def _problem(agenda: Agenda, needs: Needs, buffers: list[Buffer], movable: int, memory: Memory) -> packing.Problem:
+def _problem(
+    agenda: Agenda, needs: Needs, buffers: list[Buffer], movable: int, memory: Memory
+) -> packing.Problem:
     number = {buffer: i for i, buffer in enumerate(buffers)}
     pairs = [
         (number[one], number[other], rule.urge, rule.block, i)
@@ -90,7 +92,11 @@ def _problem(agenda: Agenda, needs: Needs, buffers: list[Buffer], movable: int, 
         borrows=[buffer.role is Role.TEMPORARY for buffer in buffers[:movable]],
         apart=pairs,
         applies=[rule.tiles for rule in needs.apart],
-        bounds=(memory.region1, memory.loader_end, memory.host_window[1], memory.region0_element, memory.region1_element),
+        bounds=(
+            memory.region1,
+            memory.loader_end,
+            memory.host_window[1],
+            memory.region0_element,
+            memory.region1_element,
+        ),
     )
-
-

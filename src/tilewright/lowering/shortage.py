@@ -31,7 +31,9 @@ def explain_shortage(agenda: Agenda, target: Target, code_end: Ints, tile: int) 
     needed, available = int(load[moment]), memory.size - memory.reserved - code
     weights = sum(int(buffer.sizes[tile]) for buffer in live if buffer.role is Role.CONSTANT)
     cause = "size" if needed > available else "packing"
-    verdict = "but has" if cause == "size" else "and no way was found to arrange them, under the chip's rules, in"
+    verdict = (
+        "but has" if cause == "size" else "and no way was found to arrange them, under the chip's rules, in"
+    )
     largest = "".join(f"\n  {buffer.sizes[tile]:>9,} bytes  {_describe(buffer)}" for buffer in live[:LISTED])
     return DoesNotFitError(
         f"the model does not fit: tile {tile} needs {needed:,} bytes at once ({weights:,} of them weights), "

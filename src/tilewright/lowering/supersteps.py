@@ -65,7 +65,9 @@ def _groups(stretch: Stretch) -> list[Group]:
         opened = floor
         for task in step:
             reads, writes = _uses(task)
-            number = max([opened, *(written[buffer] for buffer in reads), *(read[buffer] for buffer in writes)])
+            number = max(
+                [opened, *(written[buffer] for buffer in reads), *(read[buffer] for buffer in writes)]
+            )
             groups += [Group() for _ in range(number + 1 - len(groups))]
             if isinstance(task, Send):
                 groups[number].sends.append(task)
@@ -103,4 +105,6 @@ def _lifetimes(sections: list[tuple[list[Group], int]], lowered: Lowered) -> dic
             use(buffer, opening, moment)
     for terminal in lowered.outputs:
         use(terminal.buffer, moment, moment)
-    return {buffer: (0, moment) if buffer.role is Role.CONSTANT else span for buffer, span in lifetimes.items()}
+    return {
+        buffer: (0, moment) if buffer.role is Role.CONSTANT else span for buffer, span in lifetimes.items()
+    }

@@ -100,7 +100,9 @@ def lower(plan: Plan, tiles: int) -> Lowered:
         buffers[tensor] = Buffer(tensor.origin, _bytes_by_tile(tensor.layout, tiles), role, tensor)
 
     def operand(tensor: Tensor) -> Operand:
-        return Operand(buffers[tensor.storage], _bytes_by_tile(tensor.layout, tiles) if tensor.stack else None)
+        return Operand(
+            buffers[tensor.storage], _bytes_by_tile(tensor.layout, tiles) if tensor.stack else None
+        )
 
     def tasks(step: Move | Compute) -> list[Task]:
         operands = [operand(tensor) for tensor in (*step.operands, *step.results)]
@@ -167,11 +169,15 @@ def _in_bytes(segments: Ints, dtype: DType) -> Ints:
 def _reach(leg: Leg, dtype: DType, tiles: int) -> Ints:
     """The bytes that a leg needs at its end on each tile."""
     sizes = np.zeros(tiles, np.int64)
-    np.maximum.at(sizes, leg.segments[:, s.TARGET], (leg.segments[:, s.AT] + leg.segments[:, s.COUNT]) * dtype.bytes)
+    np.maximum.at(
+        sizes, leg.segments[:, s.TARGET], (leg.segments[:, s.AT] + leg.segments[:, s.COUNT]) * dtype.bytes
+    )
     return round_up(sizes, PLANE_ALIGNMENT)
 
 
-def _copies(segments: Ints, dtype: DType, ends: Sequence[Operand], origin: Origin, tiles: int) -> Iterator[Run]:
+def _copies(
+    segments: Ints, dtype: DType, ends: Sequence[Operand], origin: Origin, tiles: int
+) -> Iterator[Run]:
     for kernel, calls, table in copy_calls(segments, dtype):
         operands = list(ends)
         if table is not None:

@@ -46,7 +46,9 @@ def _block_product(depth: int, to_f16: bool) -> Callable[..., bool]:
         )
         running = [cgutils.alloca_once_value(builder, vector(None)) for _ in range(BLOCK_ROWS)]
         with cgutils.for_range(builder, panels) as panel:
-            lefts = builder.gep(left, [builder.mul(builder.add(builder.mul(panel.index, rows), row), _INDEX(depth))])
+            lefts = builder.gep(
+                left, [builder.mul(builder.add(builder.mul(panel.index, rows), row), _INDEX(depth))]
+            )
             rights = builder.gep(right, [builder.mul(panel.index, _INDEX(depth * BLOCK_COLUMNS))])
             with cgutils.for_range(builder, _INDEX(depth)) as k:
                 offset = builder.mul(k.index, _INDEX(BLOCK_COLUMNS))
@@ -79,7 +81,9 @@ block_f16 = _block_product(16, to_f16=True)
 block_fp8 = _block_product(32, to_f16=True)
 
 
-def _transpose_typer(typing: Any, target: Any, at: Any, source: Any, start: Any, pitch: Any, factor: Any) -> Any:
+def _transpose_typer(
+    typing: Any, target: Any, at: Any, source: Any, start: Any, pitch: Any, factor: Any
+) -> Any:
     def emit(context: Any, builder: Any, signature: Any, arguments: list[Any]) -> None:
         target, source = (_data(context, builder, arguments[i]) for i in (0, 2))
         at, start, pitch, factor = (arguments[i] for i in (1, 3, 4, 5))

@@ -102,7 +102,9 @@ def encode(values: Array, dtype: DType, scale: int = 0) -> tuple[Array, int]:
     """`values` / 2^scale in the format, and how many of them were clipped."""
     singles = np.ascontiguousarray(values, np.float32).reshape(-1)
     codes = np.empty(singles.shape, dtype.numpy)
-    clipped = store(singles * np.float32(2.0**-scale) if scale else singles, codes.view(np.uint8), 0, int(dtype))
+    clipped = store(
+        singles * np.float32(2.0**-scale) if scale else singles, codes.view(np.uint8), 0, int(dtype)
+    )
     return codes.reshape(np.shape(values)), clipped
 
 

@@ -61,7 +61,9 @@ class Emitter:
         b = self.builder
         wide = b.sext(codes, _like(codes, I16))
         half = b.and_(b.shl(wide, _all(wide, 7)), _all(wide, 0x8000 | 0x7F << 7))
-        values = self.from_f16(b.select(b.icmp_signed("==", wide, _all(wide, -128)), _all(wide, 0x7E00), half))
+        values = self.from_f16(
+            b.select(b.icmp_signed("==", wide, _all(wide, -128)), _all(wide, 0x7E00), half)
+        )
         return b.fmul(values, _all(values, 2.0**7))
 
     def to_fp8(self, values: Lanes) -> Lanes:

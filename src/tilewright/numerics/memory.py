@@ -11,7 +11,9 @@ from numba.extending import intrinsic
 def _typer(typing: Any, target: Any, at: Any, source: Any, start: Any, count: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, arguments: list[Any]) -> None:
         ends = [
-            builder.gep(context.make_array(signature.args[i])(context, builder, arguments[i]).data, [arguments[i + 1]])
+            builder.gep(
+                context.make_array(signature.args[i])(context, builder, arguments[i]).data, [arguments[i + 1]]
+            )
             for i in (0, 2)
         ]
         cgutils.raw_memmove(builder, *ends, arguments[4], 1)

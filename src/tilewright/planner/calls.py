@@ -108,6 +108,6 @@ def copy_calls(segments: Ints, dtype: DType) -> Iterator[Copies]:
         table = np.column_stack([start, in_bytes[:, s.STEP], at, count, repeats, strides])[chosen]
         tiles, firsts, rows = np.unique(tile[chosen], return_index=True, return_counts=True)
         size = np.add.reduceat((count * repeats)[chosen], firsts)
-        yield Copies(REARRANGE, _calls(tiles, rows=rows, size=size, columns=dtype.bytes), table.astype(np.int32))
-
-
+        yield Copies(
+            REARRANGE, _calls(tiles, rows=rows, size=size, columns=dtype.bytes), table.astype(np.int32)
+        )

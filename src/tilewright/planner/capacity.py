@@ -20,7 +20,9 @@ def working_bytes(block: Block, target: Target) -> int:
     tensors = [(f"the input {value.name}", value) for value in block.inputs]
     tensors += [(f"the output {value.name}", value) for value in block.outputs if value.data is None]
     computed = [node for node in block.walk() if not isinstance(node.op, ops.Reindex)]
-    tensors = [(f"the result of {node.origin}", value) for node in computed for value in node.results] + tensors
+    tensors = [
+        (f"the result of {node.origin}", value) for node in computed for value in node.results
+    ] + tensors
     for name, value in tensors:
         if (needed := value.size * value.dtype.bytes) > capacity - weights:
             raise DoesNotFitError(
@@ -37,7 +39,10 @@ def _weight_bytes(block: Block) -> int:
         for position, x in enumerate(node.operands):
             if x.data is not None and block.users[x][0] is node:
                 inner = node.op.body if isinstance(node.op, ops.Repeat) else block
-                total += distinct(x.data).size * _stored_as(inner, x if inner is block else inner.inputs[position]).bytes
+                total += (
+                    distinct(x.data).size
+                    * _stored_as(inner, x if inner is block else inner.inputs[position]).bytes
+                )
         total += sum(map(_weight_bytes, node.op.blocks))
     return total
 

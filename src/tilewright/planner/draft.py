@@ -47,7 +47,10 @@ class Held(NamedTuple):
 
 
 def hold_constant(name: str, data: Array, sliced: bool = False) -> Held:
-    layers = [View.of_array(layer[...]) for layer in ([data[i, ...] for i in range(len(data))] if sliced else [data])]
+    layers = [
+        View.of_array(layer[...])
+        for layer in ([data[i, ...] for i in range(len(data))] if sliced else [data])
+    ]
     return Held(Weights(name or "constant", [layer for layer, _ in layers], sliced), layers[0][1])
 
 
@@ -74,7 +77,12 @@ class Draft:
     def fork(self, origin: Origin) -> "Draft":
         """A copy on which to try one way of doing an operation."""
         other = copy.copy(self)
-        other.origin, other.held, other.inputs, other._fetched = origin, dict(self.held), dict(self.inputs), {}
+        other.origin, other.held, other.inputs, other._fetched = (
+            origin,
+            dict(self.held),
+            dict(self.inputs),
+            {},
+        )
         other._working = self.live_bytes
         return other
 
@@ -142,7 +150,9 @@ class Draft:
     def move(self, source: Tensor, view: View, target: Tensor, partial: bool = False) -> Tensor:
         """Add a move, with its cheapest staging."""
         staging, cost = self._cheapest(source.layout, view, target.layout, partial, bool(source.stack))
-        self._add(Move(source, view, target, staging, self.origin, partial), cost, bool(source.storage.contents))
+        self._add(
+            Move(source, view, target, staging, self.origin, partial), cost, bool(source.storage.contents)
+        )
         return target
 
     def place(self, value: Value) -> Place:
@@ -203,10 +213,14 @@ class Draft:
         if layout.replicas == 1:
             return layout
         planes = layout.batch.largest
-        holders = min(layout.holders, ceil_div(first_replica(layout).largest_piece // planes, SHORTEST_STRETCH))
+        holders = min(
+            layout.holders, ceil_div(first_replica(layout).largest_piece // planes, SHORTEST_STRETCH)
+        )
         apart = layout.holders // holders
         first_tile = layout.first_tile + self._salt(len(self._fetched)) % apart * layout.holder_stride
-        return replace(layout.compact, holders=holders, holder_stride=apart * layout.holder_stride, first_tile=first_tile)
+        return replace(
+            layout.compact, holders=holders, holder_stride=apart * layout.holder_stride, first_tile=first_tile
+        )
 
     def _salt(self, what: object) -> int:
         """A number that differs between small tensors, so that they do not all rest on the same tiles."""
@@ -221,21 +235,29 @@ class Draft:
         return packing + spreading < self._price(self._cheapest(source, view, layout)[1])
 
     def _bring(self, tensor: Tensor, view: View, layout: Layout) -> Tensor:
-        return tensor if view.is_identity and tensor.layout == layout else self.move(tensor, view, self.tensor(layout))
+        return (
+            tensor
+            if view.is_identity and tensor.layout == layout
+            else self.move(tensor, view, self.tensor(layout))
+        )
 
     def _cheapest(
         self, source: Layout, view: View, target: Layout, partial: bool = False, moving: bool = False
     ) -> tuple[Staging, Cost]:
         costs = move_costs(source, view, target, partial, moving, self.limits.target)
         room = max(self.limits.working_bytes - self._working, 0)
-        return min(costs.items(), key=lambda item: self._price(item[1]) + OVERDRAFT * max(item[1].scratch - room, 0))
+        return min(
+            costs.items(), key=lambda item: self._price(item[1]) + OVERDRAFT * max(item[1].scratch - room, 0)
+        )
 
     def _price(self, cost: Cost) -> float:
         barrier = self.limits.target.barrier * bool(cost.exchange)
         return cost.compute + cost.exchange + barrier + self.limits.byte_price * cost.code
 
     def _add(self, step: Step, cost: Cost, shares_barrier: bool = False) -> None:
-        cycles = cost.compute + cost.exchange + self.limits.target.barrier * (cost.exchange and not shares_barrier)
+        cycles = (
+            cost.compute + cost.exchange + self.limits.target.barrier * (cost.exchange and not shares_barrier)
+        )
         self._trail = _Trail(step, self._trail)
         self.cycles += cycles
         self.score += cycles + self.limits.byte_price * cost.code

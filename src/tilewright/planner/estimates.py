@@ -70,7 +70,9 @@ def move_costs(
     costs = {Staging.NONE: move.cost(Staging.NONE, target)}
     fragments = _largest(segments[:, s.TARGET])
     if costs[Staging.NONE].exchange and (fragments > 64 or view.repeats or costs[Staging.NONE].code > 2048):
-        costs |= {mode: move.cost(mode, target) for mode in (Staging.DESTINATION, Staging.SOURCE, Staging.BOTH)}
+        costs |= {
+            mode: move.cost(mode, target) for mode in (Staging.DESTINATION, Staging.SOURCE, Staging.BOTH)
+        }
     elif costs[Staging.NONE].scratch:
         costs[Staging.SOURCE] = move.cost(Staging.SOURCE, target)
     return costs
@@ -93,9 +95,13 @@ class _SampledMove(NamedTuple):
             parts.append(_calls_cost(FILL, fill_calls(found.unsourced, dtype, 0), target))
         for leg in found.legs:
             if leg.way is Way.LOCAL and leg.end is not Stop.OUTBOX:
-                parts += [_calls_cost(kernel, calls, target) for kernel, calls, _ in copy_calls(leg.segments, dtype)]
+                parts += [
+                    _calls_cost(kernel, calls, target) for kernel, calls, _ in copy_calls(leg.segments, dtype)
+                ]
             if leg.end is Stop.INBOX:
-                parts.append(Cost(scratch=(leg.segments[:, s.AT] + leg.segments[:, s.COUNT]).max() * dtype.bytes))
+                parts.append(
+                    Cost(scratch=(leg.segments[:, s.AT] + leg.segments[:, s.COUNT]).max() * dtype.bytes)
+                )
         if remote := [leg.segments for leg in found.legs if leg.way is not Way.LOCAL]:
             parts += self._exchange(np.concatenate(remote), Staging.SOURCE in staging, target)
         return Cost(*map(sum, zip(*parts, strict=True)))
@@ -119,7 +125,9 @@ class _SampledMove(NamedTuple):
         costs = [Cost(exchange=cycles + LATENCY, code=code)]
         if packed:
             cycles = REARRANGE.START + REARRANGE.PER_ELEMENT * sent * WORD / width
-            costs.append(Cost(cycles, code=sends * TABLE_ROW_BYTES + target.memory.code_per_step, scratch=sent * WORD))
+            costs.append(
+                Cost(cycles, code=sends * TABLE_ROW_BYTES + target.memory.code_per_step, scratch=sent * WORD)
+            )
         elif self.moving:
             costs.append(Cost(PATCH.price(np.array([sends]))[0], code=target.memory.code_per_step))
         return costs

@@ -120,7 +120,10 @@ class Plan:
                 raise CheckError(f"{step.origin} uses more tiles than there are")
             if isinstance(step, Move):
                 sizes = step.source.layout.size, step.target.layout.size
-                if sizes != (step.view.source_size, step.view.size) or len({x.layout.dtype for x in tensors}) > 1:
+                if (
+                    sizes != (step.view.source_size, step.view.size)
+                    or len({x.layout.dtype for x in tensors}) > 1
+                ):
                     raise CheckError(f"{step.origin} moves between tensors that do not match")
             elif len({frozenset(x.layout.pieces[:, s.TILE].tolist()) for x in tensors}) > 1:
                 raise CheckError(f"{step.origin} has operands on different tiles")
@@ -147,4 +150,6 @@ class Plan:
 
         inputs = [f"{use(place.tensor)}: {place.tensor.layout} = input {x.name}" for x, place in self.inputs]
         steps = list(lines(self.steps))
-        return "\n".join([*inputs, *steps, f"return {', '.join(use(place.tensor) for _, place in self.outputs)}"])
+        return "\n".join(
+            [*inputs, *steps, f"return {', '.join(use(place.tensor) for _, place in self.outputs)}"]
+        )

@@ -64,7 +64,9 @@ def product(node: Node, op: ops.MatMul, start: Draft) -> Iterator[Draft]:
             tensors = {i: draft.fetch(operands[i][0], layouts[i], *operands[i][1:]) for i in order}
             (result,) = draft.compute(kernel, [tensors[0], tensors[1]], [output], 2.0 ** sum(scales))
             if grid.inner > 1:
-                summed = replace(output, layers=Cut(1), holders=grid.inner, holder_stride=grid.columns, dealt=True)
+                summed = replace(
+                    output, layers=Cut(1), holders=grid.inner, holder_stride=grid.columns, dealt=True
+                )
                 partials = draft.tensor(replace(summed, layers=Cut(grid.inner)))
                 draft.move(result, View.identity(output.size), partials)
                 (result,) = draft.compute(SUM_PARTIALS[kernel.result], [partials], [summed])
@@ -85,8 +87,24 @@ def _layouts(kernel: MatMul, sizes: Grid, grid: Grid) -> tuple[Layout, Layout, L
     columns = Cut(sizes.columns, grid.columns, PANEL_COLUMNS, 1)
     return (
         Layout(kernel.dtype, Cut(1), batch, rows, inner, Order(kernel.depth), grid.columns),
-        Layout(kernel.dtype, Cut(1), batch, columns, inner, Order(kernel.depth, PANEL_COLUMNS), grid.rows, row_stride),
-        Layout(kernel.result, Cut(grid.inner, grid.inner, 1, grid.columns), batch, rows, columns, Order(PANEL_COLUMNS)),
+        Layout(
+            kernel.dtype,
+            Cut(1),
+            batch,
+            columns,
+            inner,
+            Order(kernel.depth, PANEL_COLUMNS),
+            grid.rows,
+            row_stride,
+        ),
+        Layout(
+            kernel.result,
+            Cut(grid.inner, grid.inner, 1, grid.columns),
+            batch,
+            rows,
+            columns,
+            Order(PANEL_COLUMNS),
+        ),
     )
 
 
@@ -107,7 +125,9 @@ def _rank_grids(
     kernel: MatMul, sizes: Grid, resident: tuple[bool, bool], room: int, byte_price: float, target: Target
 ) -> list[Grid]:
     """The most promising grids, best first. `resident` says which operands are weights."""
-    units = Grid(sizes.batch, sizes.rows, ceil_div(sizes.inner, kernel.depth), ceil_div(sizes.columns, PANEL_COLUMNS))
+    units = Grid(
+        sizes.batch, sizes.rows, ceil_div(sizes.inner, kernel.depth), ceil_div(sizes.columns, PANEL_COLUMNS)
+    )
     grids = _all_grids(units, target.tiles)
     _, row_parts, partials, column_parts = grids
     items, rows, panels, bands = ceil_div(np.array(units)[:, None], grids)

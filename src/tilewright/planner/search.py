@@ -52,7 +52,9 @@ def _search(block: Block, start: Draft, stage: str) -> list[Draft]:
             drafts: Iterable[Draft] = _loop(node, node.op, beam[0])
         else:
             drafts = (new for draft in beam for new in STRATEGIES[type(node.op)](node, node.op, draft))
-        dead = [x for x in node.operands if block.users[x][-1] is node] + [x for x in node.results if not block.users[x]]
+        dead = [x for x in node.operands if block.users[x][-1] is node] + [
+            x for x in node.results if not block.users[x]
+        ]
         cheapest: dict[object, Draft] = {}
         for draft in sorted(drafts, key=lambda draft: draft.score):
             for value in dead:
@@ -76,7 +78,9 @@ def _first_guess(draft: Draft, value: Value) -> Layout:
     return rows if rows.largest_piece <= max(4 * even.largest_piece, 4096) else even
 
 
-def _loop_carrying(node: Node, op: ops.Repeat, start: Draft, forms: Sequence[Form]) -> tuple[Draft, list[Form]]:
+def _loop_carrying(
+    node: Node, op: ops.Repeat, start: Draft, forms: Sequence[Form]
+) -> tuple[Draft, list[Form]]:
     """The loop with its carried values in `forms`, and the forms that its body would leave them in."""
     outer = start.fork(node.origin)
     carried = []
@@ -84,7 +88,9 @@ def _loop_carrying(node: Node, op: ops.Repeat, start: Draft, forms: Sequence[For
         tensor, held = outer.place(value)
         carried.append(Place(outer.move(tensor, held.then(view.inverse), outer.tensor(layout)), view))
     arguments = [Held(*place) for place in carried]
-    arguments += [_argument(outer, x, op.is_sliced(i)) for i, x in enumerate(node.operands) if i >= op.carried]
+    arguments += [
+        _argument(outer, x, op.is_sliced(i)) for i, x in enumerate(node.operands) if i >= op.carried
+    ]
     stacks = [outer.tensor(_stacked(outer, x)) for x in node.results[op.carried :]]
     for result, place in zip(node.results, carried, strict=False):
         outer.define(result, *place)
@@ -102,7 +108,12 @@ def _loop_carrying(node: Node, op: ops.Repeat, start: Draft, forms: Sequence[For
     natural = []
     for output, form in zip(op.body.outputs, forms, strict=False):
         source, view = ends[0].find(output)
-        usable = isinstance(source, Tensor) and view.permutes and is_dense(source.layout) and not source.layout.padded
+        usable = (
+            isinstance(source, Tensor)
+            and view.permutes
+            and is_dense(source.layout)
+            and not source.layout.padded
+        )
         natural.append((source.layout, view) if usable and isinstance(source, Tensor) else form)
     return outer, natural
 
@@ -127,7 +138,9 @@ def _argument(draft: Draft, value: Value, sliced: bool) -> Held:
     return Held(layer, View.identity(layer.layout.size))
 
 
-def _close(body: Draft, outputs: Sequence[Value], carried: Sequence[Place], stacks: Sequence[Tensor]) -> Draft:
+def _close(
+    body: Draft, outputs: Sequence[Value], carried: Sequence[Place], stacks: Sequence[Tensor]
+) -> Draft:
     """End an iteration: stack its results, and hand the carried values to the next."""
     for output, stack in zip(outputs[len(carried) :], stacks, strict=True):
         layer = _layer_of(stack)  # receives cannot advance, so the layer is written by a local copy
@@ -139,7 +152,10 @@ def _close(body: Draft, outputs: Sequence[Value], carried: Sequence[Place], stac
             continue
         tensor, view = place.tensor, place.view.then(home.view.inverse)
         if any(tensor is other.tensor for other in carried):  # about to be overwritten
-            tensor, view = body.move(tensor, view, body.tensor(home.tensor.layout)), View.identity(output.size)
+            tensor, view = (
+                body.move(tensor, view, body.tensor(home.tensor.layout)),
+                View.identity(output.size),
+            )
         handed.append((tensor, view, home.tensor))
     for tensor, view, target in handed:
         body.move(tensor, view, target)

@@ -50,7 +50,9 @@ def concat(node: Node, op: ops.Concat, start: Draft) -> Iterator[Draft]:
 
 def _immediate(value: Value) -> float | None:
     """The number that every element of a constant is, as the chip would hold it."""
-    if value.data is None or any(stride for stride, size in zip(value.data.strides, value.shape, strict=True) if size > 1):
+    if value.data is None or any(
+        stride for stride, size in zip(value.data.strides, value.shape, strict=True) if size > 1
+    ):
         return None
     code, clipped = encode(value.data.flat[0], value.dtype)
     return None if clipped else float(decode(code, value.dtype))  # as a weight, it is warned of
@@ -63,7 +65,10 @@ def element_by_element(node: Node, op: ops.Map | ops.Cast, start: Draft) -> Iter
     position = next((i for i, number in enumerate(immediates) if number is not None), None)
     scalar = 0.0 if position is None else immediates[position] or 0.0
     with np.errstate(all="ignore"):
-        keeps_padding = op.evaluate(*(np.array(scalar * 1.0 if i == position else 0.0) for i in range(len(operands))))[0] == 0
+        keeps_padding = (
+            op.evaluate(*(np.array(scalar * 1.0 if i == position else 0.0) for i in range(len(operands))))[0]
+            == 0
+        )
     kernel = elementwise(op.function if isinstance(op, ops.Map) else "cast", operands[0].dtype, position)
     operands = [operand for i, operand in enumerate(operands) if i != position]
 
@@ -77,7 +82,8 @@ def element_by_element(node: Node, op: ops.Map | ops.Cast, start: Draft) -> Iter
     for layout, view in dict.fromkeys(choices):
         draft = start.fork(node.origin)
         tensors = [draft.fetch(operand, layout, view.inverse) for operand in operands]
-        draft.define(result, *draft.compute(kernel, tensors, [replace(layout, dtype=result.dtype)], scalar), view)
+        (tensor,) = draft.compute(kernel, tensors, [replace(layout, dtype=result.dtype)], scalar)
+        draft.define(result, tensor, view)
         yield draft
 
 
@@ -99,7 +105,8 @@ def norm(node: Node, op: ops.Norm, start: Draft) -> Iterator[Draft]:
     layout = whole_rows(x, draft.tiles)
     beside = Layout(x.dtype, columns=layout.columns, holders=layout.rows.parts)
     operands = [draft.fetch(x, layout), *(draft.fetch(parameter, beside) for parameter in parameters)]
-    draft.define(node.results[0], *draft.compute(NORM[op.centred, x.dtype], operands, [layout], op.epsilon))
+    (tensor,) = draft.compute(NORM[op.centred, x.dtype], operands, [layout], op.epsilon)
+    draft.define(node.results[0], tensor)
     yield draft
 
 

@@ -40,4 +40,6 @@ def fullest_tile(program: Executable) -> Occupancy:
     code = memory.code_end(*code_size(program.sections, tiles)) - memory.code_start
     live = live_bytes(program.buffers[~constant], tiles)
     moment, tile = map(int, np.unravel_index((live + constants + code).argmax(), live.shape))
-    return Occupancy(tile, moment, memory.reserved, int(code[tile]), int(constants[tile]), int(live[moment, tile]))
+    return Occupancy(
+        tile, moment, memory.reserved, int(code[tile]), int(constants[tile]), int(live[moment, tile])
+    )

@@ -36,12 +36,12 @@ class Phase:
     dst_addr: Array
 
     def __post_init__(self) -> None:
-        for field in fields(self):
-            object.__setattr__(self, field.name, np.ascontiguousarray(getattr(self, field.name), np.int32))
+        for name, array in self.arrays.items():
+            object.__setattr__(self, name, np.ascontiguousarray(array, np.int32))
 
     @property
     def arrays(self) -> dict[str, Array]:
-        return {field.name: getattr(self, field.name) for field in fields(self)}
+        return {name: getattr(self, name) for name in PHASE_ARRAYS}
 
     @cached_property
     def first_receiver(self) -> Ints:
@@ -72,3 +72,6 @@ class Phase:
         """The words of the busiest sender or receiver."""
         ends = np.bincount(self.src_tile, self.words), np.bincount(self.dst_tile, self.words[self.transfer])
         return int(max(words.max(initial=0) for words in ends))
+
+
+PHASE_ARRAYS = [field.name for field in fields(Phase)]

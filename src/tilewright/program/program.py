@@ -37,7 +37,9 @@ BUFFER = np.dtype(
     + [("image", np.int64)]  # where a constant's bytes are
 )
 
-RUN = np.dtype([("tile", np.int32), ("address", np.int32), ("count", np.int32), ("start", np.int64), ("step", np.int64)])
+RUN = np.dtype(
+    [("tile", np.int32), ("address", np.int32), ("count", np.int32), ("start", np.int64), ("step", np.int64)]
+)
 """`count` elements at `address` are those `step` apart from `start` in the host's array; -1 is padding."""
 
 

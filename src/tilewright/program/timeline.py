@@ -75,5 +75,7 @@ def timing(program: Executable) -> Timing:
             since_barrier[:], barriers = 0, barriers + 1
     critical += since_barrier[:, clock.argmax()]
     compute, sync = int(critical.sum()), barriers * target.barrier
-    shares = {str(kind): int(cycles) / max(compute, 1) for kind, cycles in zip(Evidence, critical, strict=True)}
+    shares = {
+        str(kind): int(cycles) / max(compute, 1) for kind, cycles in zip(Evidence, critical, strict=True)
+    }
     return Timing(compute, int(clock.max()) - compute - sync, sync, shares)

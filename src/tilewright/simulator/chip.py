@@ -35,8 +35,15 @@ class Chip:
         self._edges = np.unique(np.linspace(0, tiles, SHARES_A_THREAD * threads() + 1).astype(np.int64))
         self._supersteps = [superstep for _, superstep in program.supersteps()]
         with busy("Loading the chip"):
-            in_parallel(lambda share: share.view(np.uint16).fill(POISON), np.split(self.memory, self._edges[1:-1]))
-            _load(self.memory, program.buffers[program.buffers["role"] == Role.CONSTANT], program.image, self._base)
+            in_parallel(
+                lambda share: share.view(np.uint16).fill(POISON), np.split(self.memory, self._edges[1:-1])
+            )
+            _load(
+                self.memory,
+                program.buffers[program.buffers["role"] == Role.CONSTANT],
+                program.image,
+                self._base,
+            )
             self._deliveries = in_parallel(self._deliveries_of, (step.exchange for step in self._supersteps))
 
     def run(self, inputs: Sequence[Array]) -> tuple[list[Array], Counter[str]]:
@@ -74,11 +81,15 @@ class Chip:
         pitch, transfer = self.memory.shape[1], phase.transfer
         sources = phase.src_tile.astype(np.int64) * pitch + phase.src_addr - self._base
         targets = phase.dst_tile.astype(np.int64) * pitch + phase.dst_addr - self._base
-        table = np.column_stack([sources[transfer], phase.src_stride[transfer], targets, WORD * phase.words[transfer]])
+        table = np.column_stack(
+            [sources[transfer], phase.src_stride[transfer], targets, WORD * phase.words[transfer]]
+        )
         by_target = table[np.argsort(targets)]
         reached = np.searchsorted(by_target[:, 2] + by_target[:, 3], sources, "right")
         ends = sources + WORD * phase.words
-        if (np.searchsorted(by_target[:, 2], ends) > reached).any():  # something is forwarded, so time matters
+        if (
+            np.searchsorted(by_target[:, 2], ends) > reached
+        ).any():  # something is forwarded, so time matters
             return [table[np.argsort(phase.start[transfer], kind="stable")]]
         return np.array_split(by_target, threads())
 
@@ -96,7 +107,13 @@ def _load(memory: Bytes, constants: Array, image: Bytes, base: int) -> None:
 @native
 def _deliver(memory: Bytes, iteration: int, deliveries: Ints) -> None:
     for i in range(len(deliveries)):
-        move_bytes(memory, deliveries[i, 2], memory, deliveries[i, 0] + iteration * deliveries[i, 1], deliveries[i, 3])
+        move_bytes(
+            memory,
+            deliveries[i, 2],
+            memory,
+            deliveries[i, 0] + iteration * deliveries[i, 1],
+            deliveries[i, 3],
+        )
 
 
 @native

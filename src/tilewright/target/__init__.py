@@ -7,6 +7,7 @@ import numpy as np
 
 from tilewright.errors import InputError
 from tilewright.native import Array, Ints, round_up
+from tilewright.target import fabric
 
 WORD = 4
 """Bytes that the exchange moves in a cycle."""
@@ -63,6 +64,26 @@ class Target(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     barrier: int
     memory: Memory
     exchange: Exchange
+
+    def __post_init__(self) -> None:
+        """A target also arrives in saved programs, and sizes the simulator's memory."""
+        m = self.memory
+        edges = [0, m.start, *m.host_window, m.code_start, m.region1, m.loader_end, m.end, 2**20]
+        counts = [
+            self.clock_hz,
+            m.region0_element // 1024,
+            m.region1_element // 1024,
+            self.exchange.longest_message,
+        ]
+        prices = [self.barrier, self.exchange.guard, m.code_base, m.code_per_step]
+        if not (
+            1 <= self.tiles <= len(fabric.PHYSICAL_ID)
+            and edges == sorted(edges)
+            and m.start % 32 == m.end % 32 == 0
+            and min(counts) >= 1
+            and 0 <= min(prices) <= max(prices) < 2**20
+        ):
+            raise ValueError("the target's tiles, memory map or timing is impossible")
 
 
 def load_target(name: str = "c600", tiles: int | None = None) -> Target:

@@ -25,7 +25,12 @@ def siglip_mlp(batch: int = 1) -> Graph:
 
 
 def siglip(
-    batch: int = 1, layers: int = 27, tokens: int = 729, width: int = 1152, heads: int = 16, hidden: int = 4304
+    batch: int = 1,
+    layers: int = 27,
+    tokens: int = 729,
+    width: int = 1152,
+    heads: int = 16,
+    hidden: int = 4304,
 ) -> Graph:
     """The vision tower of SigLIP So400m/14, from patches to the pooled embedding."""
     if width % heads:
@@ -61,7 +66,12 @@ def siglip(
         x = _attention(g, g.broadcast(q, (batch, 1, width)), k, v, heads)
         x = _linear(g, "out", x, pool.linear("out", width, width))
         normed = _norm(g, "norm", x, pool.norm("norm", width))
-        x = _residual(g, "residual", x, _mlp(g, normed, pool.linear("up", width, hidden), pool.linear("down", hidden, width)))
+        x = _residual(
+            g,
+            "residual",
+            x,
+            _mlp(g, normed, pool.linear("up", width, hidden), pool.linear("down", hidden, width)),
+        )
     g.output(g.reshape(x, (batch, width)), "pooled")
     return g
 

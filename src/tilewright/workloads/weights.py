@@ -30,7 +30,9 @@ class Weights:
         layers = np.empty((math.prod(self.stack), *shape), np.float32)
 
         def draw(layer: int) -> None:
-            np.random.default_rng([zlib.crc32(name.encode()), layer]).standard_normal(out=layers[layer], dtype=np.float32)
+            np.random.default_rng([zlib.crc32(name.encode()), layer]).standard_normal(
+                out=layers[layer], dtype=np.float32
+            )
             layers[layer] *= deviation
 
         in_parallel(draw, range(len(layers)))
@@ -41,7 +43,10 @@ class Weights:
         return self.normal(f"{name}.weight", (inputs, fused * outputs), math.sqrt(2 / (inputs + outputs)))
 
     def linear(self, name: str, inputs: int, outputs: int, fused: int = 1) -> list[Value]:
-        return [self.matrix(name, inputs, outputs, fused), self.normal(f"{name}.bias", (fused * outputs,), TINY)]
+        return [
+            self.matrix(name, inputs, outputs, fused),
+            self.normal(f"{name}.bias", (fused * outputs,), TINY),
+        ]
 
     def norm(self, name: str, width: int) -> list[Value]:
         scales = self.graph.constant(np.ones((*self.stack, width), np.float32), f"{self.prefix}{name}.weight")

@@ -34,12 +34,18 @@ def _has_weights(node: Node) -> bool:
 def _bias(block: Block, product: Node) -> Node | None:
     """The addition of a constant that is a product's only use."""
     user = block.sole_user(product.results[0])
-    return user if user and user.op == ops.Map("add") and any(x.data is not None for x in user.operands) else None
+    return (
+        user
+        if user and user.op == ops.Map("add") and any(x.data is not None for x in user.operands)
+        else None
+    )
 
 
 def _merge(block: Block, rewriter: Rewriter, products: list[Node]) -> None:
     origin = Origin(_joined([product.origin.name for product in products]), products[0].origin.source)
-    (wide,) = rewriter.emit(ops.MatMul(), [rewriter[products[0].operands[0]], _side_by_side(products)], origin)
+    (wide,) = rewriter.emit(
+        ops.MatMul(), [rewriter[products[0].operands[0]], _side_by_side(products)], origin
+    )
     stages = [(products, wide)]
     biases = [bias for product in products if (bias := _bias(block, product))]
     if len(biases) == len(products):
@@ -48,7 +54,9 @@ def _merge(block: Block, rewriter: Rewriter, products: list[Node]) -> None:
         start = 0
         for node in nodes:
             stop = start + node.results[0].shape[-1]
-            rewriter.substitute(node.results, [rewriter.slice(merged, len(merged.shape) - 1, start, stop, node.origin)])
+            rewriter.substitute(
+                node.results, [rewriter.slice(merged, len(merged.shape) - 1, start, stop, node.origin)]
+            )
             start = stop
 
 

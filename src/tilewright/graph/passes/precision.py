@@ -7,7 +7,6 @@ which suits activations when there are no samples to measure.
 
 from dataclasses import replace
 
-from tilewright.errors import InputError
 from tilewright.graph import ops
 from tilewright.graph.ir import Block, Op, Value
 from tilewright.graph.passes.rewrite import Rewriter, distinct
@@ -18,8 +17,6 @@ PRECISIONS = ("model", "f16", "fp8")
 
 
 def set_precision(block: Block, precision: str) -> Block:
-    if precision not in PRECISIONS:
-        raise InputError(f"precision must be one of {', '.join(PRECISIONS)}, not {precision!r}")
     return block if precision == "model" else _narrow(block, precision == "fp8", {})
 
 
@@ -33,7 +30,9 @@ def weights_of(block: Block, known: dict[Value, Array]) -> dict[Value, Array]:
     return weights
 
 
-def weights_in_body(loop: ops.Repeat, operands: tuple[Value, ...], weights: dict[Value, Array]) -> dict[Value, Array]:
+def weights_in_body(
+    loop: ops.Repeat, operands: tuple[Value, ...], weights: dict[Value, Array]
+) -> dict[Value, Array]:
     pairs = list(zip(loop.body.inputs, operands, strict=True))[loop.carried :]
     return {inner: weights[outer] for inner, outer in pairs if outer in weights}
 

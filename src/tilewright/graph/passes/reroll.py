@@ -40,7 +40,9 @@ def _candidates(block: Block) -> Iterator[tuple[int, int, int]]:
         edges = np.flatnonzero(np.diff(codes[period:] == codes[:-period], prepend=False, append=False))
         starts, stops = edges[::2], edges[1::2] + period
         worthy = (stops - starts >= 2 * period) & (products[starts + period] > products[starts])
-        stretches += [(start, stop, period) for start, stop in zip(starts[worthy], stops[worthy], strict=True)]
+        stretches += [
+            (start, stop, period) for start, stop in zip(starts[worthy], stops[worthy], strict=True)
+        ]
     for start, stop, period in sorted(stretches, key=lambda s: (s[2] - (s[1] - s[0]) // s[2] * s[2], s[2])):
         # The stretch may begin or end with nodes that only look like part of a layer.
         most = (stop - start) // period

@@ -67,7 +67,9 @@ def in_loops_too(local: Pass) -> Pass:
     @wraps(local)
     def everywhere(block: Block) -> Block:
         nodes = [
-            replace(node, op=replace(node.op, body=everywhere(node.op.body))) if isinstance(node.op, ops.Repeat) else node
+            replace(node, op=replace(node.op, body=everywhere(node.op.body)))
+            if isinstance(node.op, ops.Repeat)
+            else node
             for node in block.nodes
         ]
         return local(replace(block, nodes=tuple(nodes)))
@@ -81,7 +83,7 @@ def distinct(array: Array) -> Array:
 
 
 def concatenate(arrays: Sequence[Array], axis: int) -> Array:
-    """`np.concatenate` that stays broadcast along every other axis that all the arrays are broadcast along."""
+    """`np.concatenate` that stays broadcast along the other axes where all the arrays are."""
     shape = list(arrays[0].shape)
     shape[axis] = sum(array.shape[axis] for array in arrays)
     varies = [a == axis or any(array.strides[a] for array in arrays) for a in range(len(shape))]

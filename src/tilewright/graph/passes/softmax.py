@@ -3,13 +3,13 @@
 In attention the division is put off until after the product with V, whose rows are much shorter.
 """
 
+import numpy as np
+
 from tilewright.graph import ops
 from tilewright.graph.ir import Block, Origin, Value
 from tilewright.graph.passes.rewrite import Rewriter, in_loops_too
 from tilewright.layout import View
 from tilewright.numerics import DType
-
-import numpy as np
 
 
 @in_loops_too

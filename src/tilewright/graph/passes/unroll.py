@@ -30,7 +30,9 @@ def _write_out(rewriter: Rewriter, node: Node, loop: ops.Repeat) -> list[Value]:
     carried, stacked = operands[: loop.carried], []
     for i in range(loop.count):
         others = [
-            rewriter.reshape(rewriter.slice(x, 0, i, i + 1, origin), x.shape[1:], origin) if loop.is_sliced(n) else x
+            rewriter.reshape(rewriter.slice(x, 0, i, i + 1, origin), x.shape[1:], origin)
+            if loop.is_sliced(n)
+            else x
             for n, x in enumerate(operands)
         ]
         iteration = Rewriter()

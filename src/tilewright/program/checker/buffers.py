@@ -24,17 +24,29 @@ def check_buffers(program: Executable) -> None:
     refuse((tiles < 0) | (tiles >= count), tiles, "a buffer is on no tile of the chip")
     refuse(~np.isin(role, list(Role)), tiles, "a buffer has no role")
     refuse((buffers["label"] < 0) | (buffers["label"] >= len(program.labels)), tiles, "a buffer has no name")
-    refuse((high <= low) | (low < memory.start) | (high > memory.loader_end), tiles, "a buffer is out of range")
+    refuse(
+        (high <= low) | (low < memory.start) | (high > memory.loader_end), tiles, "a buffer is out of range"
+    )
     for start, stop in memory.runtime:
         refuse(meets(start, stop), tiles, "a buffer lies in the runtime's memory")
     refuse(meets(memory.code_start, code_end[tiles]), tiles, "a buffer lies in an element of code or rows")
-    refuse(meets(*memory.host_window) & (role != Role.TEMPORARY), tiles, "a weight, input or output lies in the host window")
+    refuse(
+        meets(*memory.host_window) & (role != Role.TEMPORARY),
+        tiles,
+        "a weight, input or output lies in the host window",
+    )
 
-    moments = sum(2 + sum(len(x.batches) + bool(x.exchange) for x in section.supersteps) for section in program.sections)
+    moments = sum(
+        2 + sum(len(x.batches) + bool(x.exchange) for x in section.supersteps) for section in program.sections
+    )
     birth, death, constant = buffers["birth"], buffers["death"], role == Role.CONSTANT
     refuse((birth < 0) | (birth > death) | (death >= moments), tiles, "a buffer's lifetime is out of range")
-    refuse(constant & ((birth != 0) | (death != moments - 1)), tiles, "a constant does not last for the next run")
-    outside = (buffers["image"] < 0) | (buffers["image"] > len(program.image) - buffers["size"].astype(np.int64))
+    refuse(
+        constant & ((birth != 0) | (death != moments - 1)), tiles, "a constant does not last for the next run"
+    )
+    outside = (buffers["image"] < 0) | (
+        buffers["image"] > len(program.image) - buffers["size"].astype(np.int64)
+    )
     refuse(constant & outside, tiles, "a constant is not in the image")
 
 
@@ -48,7 +60,9 @@ def check_ports(program: Executable) -> None:
         refuse(runs["address"] < memory.host_window[1], tiles, f"{port.name} lies in the host window")
         last = runs["start"] + (runs["count"] - 1.0) * runs["step"]
         stray = (np.minimum(runs["start"], last) < 0) | (np.maximum(runs["start"], last) >= size)
-        refuse((runs["count"] < 1) | (real & stray), tiles, f"{port.name} has elements that its shape does not")
+        refuse(
+            (runs["count"] < 1) | (real & stray), tiles, f"{port.name} has elements that its shape does not"
+        )
         if runs["count"][real].sum(dtype=np.int64) != size or _repeats(runs[real], np.zeros(size, bool)):
             raise CheckError(f"{port.name} does not have exactly one place for each element")
 

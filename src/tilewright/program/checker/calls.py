@@ -13,17 +13,33 @@ SIZES = ("rows", "inner", "columns", "size", "partials")
 def check_batch(program: Executable, batch: Batch) -> None:
     kernel, calls, memory = batch.kernel, batch.calls, program.target.memory
     tiles = calls["tile"]
-    refuse((tiles < 0) | (tiles >= program.target.tiles), tiles, f"a {kernel.name} call is for no tile of the chip")
+    refuse(
+        (tiles < 0) | (tiles >= program.target.tiles),
+        tiles,
+        f"a {kernel.name} call is for no tile of the chip",
+    )
     refuse(np.diff(tiles) < 0, tiles, f"{kernel.name} calls are not sorted by tile")
     refuse(np.full(len(calls), not 0 <= batch.label < len(program.labels)), tiles, "a call has no operation")
     for name in SIZES:
-        refuse((calls[name] < 0) | (calls[name] > 2**20), tiles, f"a {kernel.name} call's {name} is out of range")
+        refuse(
+            (calls[name] < 0) | (calls[name] > 2**20), tiles, f"a {kernel.name} call's {name} is out of range"
+        )
     for rule, broken in kernel.breaches(calls, memory):
         refuse(broken, tiles, f"a {kernel.name} call {rule}")
     offsets = np.column_stack([calls["address"], calls["stride"], calls["steps"]])
-    refuse((offsets % kernel.alignment).any(axis=1), tiles, f"a {kernel.name} call is not {kernel.alignment}-byte aligned")
-    refuse((calls["stride"] < 0).any(axis=1), tiles, f"a {kernel.name} call has an address that moves backwards")
-    refuse(calls["cycles"] != kernel.placed_cycles(calls, memory), tiles, f"a {kernel.name} call has the wrong price")
+    refuse(
+        (offsets % kernel.alignment).any(axis=1),
+        tiles,
+        f"a {kernel.name} call is not {kernel.alignment}-byte aligned",
+    )
+    refuse(
+        (calls["stride"] < 0).any(axis=1), tiles, f"a {kernel.name} call has an address that moves backwards"
+    )
+    refuse(
+        calls["cycles"] != kernel.placed_cycles(calls, memory),
+        tiles,
+        f"a {kernel.name} call has the wrong price",
+    )
 
 
 def check_patches(superstep: Superstep, phase: Phase, tiles: int) -> None:

@@ -7,6 +7,7 @@ the next needs. Later iterations differ only in the addresses that advance, so o
 """
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
@@ -66,7 +67,10 @@ class _Shadow:
     def _events(self, section: Section) -> Iterator[tuple[Ints | Phase, str]]:
         for superstep in section.supersteps:
             for batch in superstep.batches:
-                yield self._accesses(batch), f"a {batch.kernel.name} call for {self.program.describe(batch.label)}"
+                yield (
+                    self._accesses(batch),
+                    f"a {batch.kernel.name} call for {self.program.describe(batch.label)}",
+                )
             if superstep.exchange:
                 yield superstep.exchange, "a transfer"
 
@@ -78,7 +82,14 @@ class _Shadow:
         self._live(moment)
         if isinstance(event, Phase):
             sources = event.src_addr + iteration * event.src_stride.astype(np.int64) - self.base
-            arrays = event.src_tile, sources, event.words, event.first_receiver, event.dst_tile, event.dst_addr - self.base
+            arrays = (
+                event.src_tile,
+                sources,
+                event.words,
+                event.first_receiver,
+                event.dst_tile,
+                event.dst_addr - self.base,
+            )
             _report(*_transfer(self.states, np.argsort(event.start, kind="stable"), *arrays), what)
         else:
             self._touch(event, what, iteration)
@@ -86,7 +97,9 @@ class _Shadow:
 
     def _live(self, moment: int) -> None:
         if moment in self.births:
-            for fault, tile in in_parallel(lambda x: _bear(self.states, x, self.base), _by_tiles(self.births[moment])):
+            for fault, tile in in_parallel(
+                lambda x: _bear(self.states, x, self.base), _by_tiles(self.births[moment])
+            ):
                 _report(fault, tile, "a buffer")
 
     def _die(self, moment: int) -> None:
@@ -104,7 +117,15 @@ class _Shadow:
             address = batch.calls["address"][call, access.slot].astype(np.int64) + access.offset - self.base
             loops = [x for loop in (*access.loops, (1, 0), (1, 0))[:2] for x in loop]
             stride = batch.calls["stride"][call, access.slot]
-            columns = batch.calls["tile"][call], address, access.run, access.writes, stride, call, *loops
+            columns: tuple[Any, ...] = (
+                batch.calls["tile"][call],
+                address,
+                access.run,
+                access.writes,
+                stride,
+                call,
+                *loops,
+            )
             tables.append(np.column_stack(np.broadcast_arrays(*columns)))
         table = np.concatenate(tables)
         return table[np.argsort(2 * table[:, CALL] + table[:, WRITES], kind="stable")]
@@ -115,13 +136,17 @@ class _Shadow:
 
     def _port(self, port: Port, writes: bool) -> Ints:
         runs = port.runs if writes else port.runs[port.runs["start"] >= 0]
-        return self._spans(runs["tile"], runs["address"], runs["count"].astype(np.int64) * port.dtype.bytes, writes)
+        return self._spans(
+            runs["tile"], runs["address"], runs["count"].astype(np.int64) * port.dtype.bytes, writes
+        )
 
     def _moving_sends(self, phase: Phase) -> Ints:
         """Without their first and last words' other bytes, which may be slack."""
         moving = np.flatnonzero(phase.src_stride)
         size = WORD * phase.words[moving] - (WORD - 1)
-        return self._spans(phase.src_tile[moving], phase.src_addr[moving], size, False, phase.src_stride[moving])
+        return self._spans(
+            phase.src_tile[moving], phase.src_addr[moving], size, False, phase.src_stride[moving]
+        )
 
 
 def _by_moment(buffers: Array, end: str) -> dict[int, Array]:
@@ -164,7 +189,9 @@ def _bear(states: Bytes, buffers: Array, base: int) -> tuple[int, int]:
 @native
 def _bury(states: Bytes, buffers: Array, base: int) -> None:
     for buffer in buffers:
-        states[buffer["tile"], buffer["address"] - base : buffer["address"] - base + buffer["size"]].fill(FREE)
+        states[buffer["tile"], buffer["address"] - base : buffer["address"] - base + buffer["size"]].fill(
+            FREE
+        )
 
 
 @native
@@ -206,7 +233,14 @@ def _access(states: Bytes, accesses: Ints, iteration: int) -> tuple[int, int]:
 
 @native
 def _transfer(
-    states: Bytes, order: Ints, src_tile: Array, sources: Ints, words: Array, first: Ints, dst_tile: Array, targets: Array
+    states: Bytes,
+    order: Ints,
+    src_tile: Array,
+    sources: Ints,
+    words: Array,
+    first: Ints,
+    dst_tile: Array,
+    targets: Array,
 ) -> tuple[int, int]:
     for t in order:
         size = WORD * words[t]

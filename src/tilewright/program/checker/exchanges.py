@@ -34,7 +34,7 @@ def _overlapping(begin: Ints, length: Array) -> Bools:
 
 
 def _meeting(begin: Ints, length: Array | int, others: Ints, other_length: Array | int) -> Bools:
-    """The intervals that meet one of the others: more of those have begun by its end than ended by its start."""
+    """The intervals that meet one of the others: more have begun by its end than ended by its start."""
     begun = np.searchsorted(np.sort(others), begin + length)
     meets: Bools = begun > np.searchsorted(np.sort(others + other_length), begin, "right")
     return meets
@@ -44,31 +44,55 @@ def check_transfers(phase: Phase, target: Target, iterations: int = 1, longest: 
     """The rules that hold whatever the starts. `longest` replaces the target's longest message."""
     memory, count = target.memory, len(phase.words)
     sends = phase.src_tile, phase.src_addr, phase.src_stride, phase.start, phase.label
-    if {x.shape for x in sends} != {(count,)} or not phase.transfer.shape == phase.dst_tile.shape == phase.dst_addr.shape:
+    if {x.shape for x in sends} != {
+        (count,)
+    } or not phase.transfer.shape == phase.dst_tile.shape == phase.dst_addr.shape:
         raise CheckError("an exchange's arrays differ in length")
     if ((phase.transfer < 0) | (phase.transfer >= count)).any() or (np.diff(phase.transfer) < 0).any():
         raise CheckError("a receiver names a transfer that does not exist, or is out of order")
     longest = longest or target.exchange.longest_message
-    refuse((phase.words < 1) | (phase.words > longest), phase.src_tile, f"a transfer is not 1 to {longest} words long")
-    refuse((phase.src_stride < 0) | (phase.src_stride % WORD != 0), phase.src_tile, "a send's stride is not whole words")
+    refuse(
+        (phase.words < 1) | (phase.words > longest),
+        phase.src_tile,
+        f"a transfer is not 1 to {longest} words long",
+    )
+    refuse(
+        (phase.src_stride < 0) | (phase.src_stride % WORD != 0),
+        phase.src_tile,
+        "a send's stride is not whole words",
+    )
     size = WORD * phase.words[phase.transfer].astype(np.int64)
     for end, tile, low, high in (
         ("source", phase.src_tile, phase.src_addr, phase.source_end(iterations)),
         ("destination", phase.dst_tile, phase.dst_addr, phase.dst_addr + size),
     ):
-        refuse((tile < 0) | (tile >= target.tiles), tile, f"a transfer's {end} is none of the {target.tiles} tiles")
+        refuse(
+            (tile < 0) | (tile >= target.tiles),
+            tile,
+            f"a transfer's {end} is none of the {target.tiles} tiles",
+        )
         refuse((low < memory.start) | (high > memory.end), tile, f"a transfer's {end} is outside tile memory")
         refuse(low % WORD != 0, tile, f"a transfer's {end} is not word-aligned")
     own = phase.dst_tile == phase.src_tile[phase.transfer]
-    refuse(np.bincount(phase.transfer, ~own, count) == 0, phase.src_tile, "a transfer has no receiver but its sender")
+    refuse(
+        np.bincount(phase.transfer, ~own, count) == 0,
+        phase.src_tile,
+        "a transfer has no receiver but its sender",
+    )
     twice = _overlapping(_keyed(phase.transfer, phase.dst_tile), np.ones(len(own), np.int64))
     refuse(twice, phase.dst_tile, "a transfer has the same receiver twice")
     first, last = memory.element(phase.src_addr), memory.element(phase.source_end(iterations) - 1)
     shares = (first[phase.transfer] <= memory.element(phase.dst_addr + size - 1)) & (
         memory.element(phase.dst_addr) <= last[phase.transfer]
     )
-    refuse(own & shares, phase.dst_tile, "a sender receives its own multicast in an element that it sends from")
-    refuse(_overlapping(_keyed(phase.dst_tile, phase.dst_addr), size), phase.dst_tile, "R7: a byte is written twice")
+    refuse(
+        own & shares, phase.dst_tile, "a sender receives its own multicast in an element that it sends from"
+    )
+    refuse(
+        _overlapping(_keyed(phase.dst_tile, phase.dst_addr), size),
+        phase.dst_tile,
+        "R7: a byte is written twice",
+    )
 
 
 def check_phase(phase: Phase, target: Target, iterations: int = 1) -> None:
@@ -84,7 +108,12 @@ def check_phase(phase: Phase, target: Target, iterations: int = 1) -> None:
 
     sender, read = _elements(target, src, phase.src_addr, phase.source_end(iterations))
     receiver, written = _elements(target, dst, phase.dst_addr, phase.dst_addr + WORD * size)
-    clash = _meeting(_keyed(read, start[sender]), phase.words[sender], _keyed(written, land[receiver]), size[receiver] + guard)
+    clash = _meeting(
+        _keyed(read, start[sender]),
+        phase.words[sender],
+        _keyed(written, land[receiver]),
+        size[receiver] + guard,
+    )
     refuse(clash, src[sender], "R4: an element is sent from while it is being received into")
 
     order = np.argsort(_keyed(dst, land))
@@ -94,7 +123,11 @@ def check_phase(phase: Phase, target: Target, iterations: int = 1) -> None:
     sources = np.concatenate([_keyed(dst, switch), _keyed(dst, switch + size)])
     opening = _meeting(_keyed(src, start), 2, np.concatenate([sources, pointers]), 1)
     refuse(opening, src, "R5: a control falls on the opening of a send")
-    refuse(_meeting(pointers, 1, sources, 1), dst[order[~in_place]], "R6: a pointer and a source are set in one cycle")
+    refuse(
+        _meeting(pointers, 1, sources, 1),
+        dst[order[~in_place]],
+        "R6: a pointer and a source are set in one cycle",
+    )
 
     by_address = np.argsort(place)
     low, ready = place[by_address], (land + size + guard)[order][by_address]
@@ -107,7 +140,7 @@ def check_phase(phase: Phase, target: Target, iterations: int = 1) -> None:
 
 
 def _elements(target: Target, tile: Array, low: Array, high: Array) -> tuple[Ints, Ints]:
-    """An entry for each span and each element that it touches: the span, and the element's number on the chip."""
+    """For each element that each span touches: the span, and the element's number on the chip."""
     first, last = target.memory.element(low), target.memory.element(high - 1)
     span = np.repeat(np.arange(len(tile)), last - first + 1)
     return span, (tile[span].astype(np.int64) << 12) + first[span] + ranks(last - first + 1)
@@ -126,4 +159,6 @@ def check_rows(phase: Phase, code: Rows | None) -> None:
 def _listed(phase: Phase) -> Array:
     """A column for each receiver, in an order that does not depend on the transfers'."""
     sends = [x[phase.transfer] for x in (phase.src_tile, phase.src_addr, phase.words, phase.start)]
-    return np.array([phase.dst_tile, phase.dst_addr, *sends])[:, np.argsort(_keyed(phase.dst_tile, phase.dst_addr))]
+    return np.array([phase.dst_tile, phase.dst_addr, *sends])[
+        :, np.argsort(_keyed(phase.dst_tile, phase.dst_addr))
+    ]

@@ -32,11 +32,19 @@ def decode(rows: Rows) -> Phase:
     tile, offset, length = (np.asarray(column, np.int64) for column in rows[:3])
     if not len(tile) == len(offset) == len(length) == len(np.unique(tile)):
         raise CheckError("the rows' tiles, offsets and lengths do not match")
-    if ((tile < 0) | (tile >= len(_LOGICAL_ID)) | (offset < 0) | (length < 1) | (offset + length > len(rows.words))).any():
+    if (
+        (tile < 0)
+        | (tile >= len(_LOGICAL_ID))
+        | (offset < 0)
+        | (length < 1)
+        | (offset + length > len(rows.words))
+    ).any():
         raise CheckError("a row lies outside the words, or is for a tile that does not exist")
     sends, receives = np.empty((length.sum(), 5), np.int64), np.empty((length.sum(), 5), np.int64)
-    words = np.asarray(rows.words).astype(np.uint32)
-    fault, where, sent, received = _run(tile, offset, length, words, fabric.landing_delay(tile), sends, receives)
+    words = np.asarray(rows.words).astype(np.uint32).astype(np.int64)
+    fault, where, sent, received = _run(
+        tile, offset, length, words, fabric.landing_delay(tile), sends, receives
+    )
     if fault:
         raise CheckError(f"the row of tile {where} {FAULTS[fault]}")
 
@@ -53,7 +61,17 @@ def decode(rows: Rows) -> Phase:
     if (unheard := np.bincount(transfer, minlength=sent) == 0).any():
         raise CheckError(f"the row of tile {src_tile[unheard][0]} sends a message that no tile receives")
     order, zeros = np.argsort((transfer << 16) + dst_tile), np.zeros(sent, np.int64)
-    phase = Phase(src_tile, address * WORD, zeros, size, start, zeros, transfer[order], dst_tile[order], pointer[order] * WORD)
+    phase = Phase(
+        src_tile,
+        address * WORD,
+        zeros,
+        size,
+        start,
+        zeros,
+        transfer[order],
+        dst_tile[order],
+        pointer[order] * WORD,
+    )
     if (wrong := directions(phase) != direction).any():
         raise CheckError(f"the row of tile {src_tile[wrong][0]} sends a message in the wrong direction")
     return phase
@@ -79,8 +97,13 @@ def _run(
         pointers, set_count = np.empty((len(code), 2), np.int64), 0
         first_receive, now, at, sending, listening = received, 0, 0, False, False
         while at < len(code) - 1:
-            word, source, pointer = np.int64(code[at]), -1, -1
-            cycles, direction, goes_on, when = (word >> i.SEND_CYCLES & 63) + 1, word & i.DIRECTION_BITS, False, now + 1
+            word, source, pointer = int(code[at]), -1, -1
+            cycles, direction, goes_on, when = (
+                (word >> i.SEND_CYCLES & 63) + 1,
+                word & i.DIRECTION_BITS,
+                False,
+                now + 1,
+            )
             address, used = word >> i.SEND_ADDRESS & i.ADDRESS_BITS, 0
             sending_fields = 63 << i.SEND_CYCLES | i.DIRECTION_BITS
             if word == i.RETURN:
@@ -110,7 +133,7 @@ def _run(
                 if at % 2:
                     return MISALIGNED, tile, 0, 0
                 at, goes_on, sending = at + 1, direction != 0, sending and direction != 0
-                source, pointer = np.int64(code[at]) >> i.SENDPICP_SOURCE, np.int64(code[at]) & i.ADDRESS_BITS
+                source, pointer = int(code[at]) >> i.SENDPICP_SOURCE, int(code[at]) & i.ADDRESS_BITS
                 used = i.SENDPICP_MASK | sending_fields | i.ADDRESS_BITS << i.SEND_ADDRESS
                 if address != (sends[sent - 1, 3] + sends[sent - 1, 2] if sending else 0):
                     return NO_MESSAGE, tile, 0, 0
@@ -141,7 +164,7 @@ def _run(
 
 @native
 def _point(receives: Ints, pointers: Ints, landing_delay: int) -> bool:
-    """Give each receive the pointer that is set as its first word lands, or else where the last one stopped."""
+    """Give each receive the pointer that is set as its first word lands, or else the one left over."""
     pointer, used = -1, 0
     for r in range(len(receives)):
         if used < len(pointers) and pointers[used, 0] == receives[r, 1] + landing_delay:

@@ -27,7 +27,9 @@ def encode(phase: Phase, target: Target) -> Rows:
     sends = np.column_stack([phase.start, phase.words, phase.src_addr // WORD, directions(phase)])
     source = fabric.PHYSICAL_ID[phase.src_tile]
     switch = phase.start[phase.transfer] + delays
-    receives = np.column_stack([switch, phase.words[phase.transfer], phase.dst_addr // WORD, source[phase.transfer]])
+    receives = np.column_stack(
+        [switch, phase.words[phase.transfer], phase.dst_addr // WORD, source[phase.transfer]]
+    )
     tiles = np.arange(target.tiles)
     capacity = 8 * len(receives) + 4 * len(sends) + int((2 + ends // i.DELAY_MOST).sum())
     words = np.empty(capacity, np.uint32)
@@ -102,7 +104,13 @@ def _piece(words: Array, n: int, opener: int, cycles: int, direction: int) -> in
 
 @native
 def _rows(
-    sends: Ints, first_send: Ints, receives: Ints, first_receive: Ints, landing_delay: Ints, ends: Ints, words: Array
+    sends: Ints,
+    first_send: Ints,
+    receives: Ints,
+    first_receive: Ints,
+    landing_delay: Ints,
+    ends: Ints,
+    words: Array,
 ) -> Ints:
     lengths, n, field_bits = np.zeros(len(ends), np.int64), 0, (1 << 20) - 1
     for tile in np.flatnonzero(ends):

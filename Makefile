@@ -1,0 +1,30 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test bench
+
+demo: .venv/core
+	$(BIN)/tilewright run siglip-so400m
+
+test: .venv/dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	$(BIN)/pytest
+
+bench: .venv/dev
+	$(BIN)/python -m benchmarks
+
+$(BIN)/pip:
+	$(PYTHON) -m venv .venv
+
+.venv/core: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --editable .
+	touch $@
+
+# The pinned torch goes in first, so that no range makes pip fetch another build.
+.venv/dev: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet $(shell grep -o 'torch==[0-9.]*' pyproject.toml)
+	$(BIN)/pip install --quiet --editable '.[torch,dev]'
+	touch $@ .venv/core

@@ -1,0 +1,134 @@
+"""One command's work on one model, timed. What can be refused quickly is refused before compiling."""
+
+import time
+import zipfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tilewright import api
+from tilewright.errors import InputError
+from tilewright.files import replacing
+from tilewright.frontends import import_model
+from tilewright.frontends.inputs import checked_input, random_inputs, read_array
+from tilewright.frontends.model import bind
+from tilewright.graph import Value
+from tilewright.native import Array
+from tilewright.pipeline import Options
+from tilewright.program import Port
+from tilewright.progress import busy
+from tilewright.reports.agreement import agreement, top_labels
+from tilewright.reports.tables import export_tables
+from tilewright.target import load_target
+
+
+class Job:
+    def __init__(
+        self,
+        model: str,
+        dims: Sequence[str] | None,
+        precision: str | None,
+        target: str,
+        tiles: int | None,
+        effort: int,
+        images: Sequence[Path] | None,
+    ) -> None:
+        self.seconds = {"import_seconds": 0.0, "compile_seconds": 0.0}
+        self.options = Options(precision, load_target(target, tiles), effort)
+        sizes = {
+            name: _whole_number(name, size) for name, size in _pairs("--dim", "NAME=N", dims or []).items()
+        }
+        with self._timed("import_seconds"):
+            saved = api.is_saved(model) and not images
+            self.model = None if saved else import_model(model, None, sizes, images or ())
+            if saved:
+                self.program = api.compile(model, None, precision, target, tiles, dims=sizes, effort=effort)
+
+    @contextmanager
+    def _timed(self, key: str) -> Iterator[None]:
+        start = time.perf_counter()
+        yield
+        self.seconds[key] = time.perf_counter() - start
+
+    @cached_property
+    def program(self) -> api.Program:
+        assert self.model
+        with self._timed("compile_seconds"):
+            return api.compile_model(self.model, self.options)
+
+    def figures(self) -> dict[str, Any]:
+        return dict(self.program.report("summary"), **self.seconds)
+
+    def export_tables(self, folder: Path) -> None:
+        export_tables(self.program._executable, folder)
+
+    def run(self, files: Sequence[str], seed: int, output: Path | None) -> dict[str, Any]:
+        given = self._given_inputs(files)
+        program = self.program
+        inputs = given or random_inputs([port.shape for port in program._executable.inputs], seed)
+        with self._timed("simulate_seconds"):
+            result = program._run(inputs)
+        names, classes = [port.name for port in program._executable.outputs], program._provenance.classes
+        if output:
+            _save_outputs(output, names, result.outputs)
+        figures = self.figures() | {"saturated": result.saturated, "random_inputs": not given}
+        figures |= {"reference": None, "cosine": None, "max_abs_error": None, "output_cosines": None}
+        if self.model:
+            with busy("Computing the reference"):
+                wanted = self.model.reference(*inputs)
+            cosines, errors = zip(*map(agreement, result.outputs, wanted), strict=True)
+            figures |= {
+                "reference": self.model.reference_name,
+                "cosine": min(cosines),
+                "max_abs_error": max(errors),
+            }
+            figures["output_cosines"] = dict(zip(names, cosines, strict=True))
+        if classes and result.outputs[0].shape[-1:] == (len(classes),):
+            figures["top_labels"] = top_labels(result.outputs[0], classes)
+        return figures
+
+    def _given_inputs(self, files: Sequence[str]) -> Sequence[Array]:
+        preprocessed = (self.model and self.model.inputs) or []
+        if not files:
+            return preprocessed
+        if preprocessed:
+            raise InputError("give either --image or --input, not both")
+        ports: Sequence[Value | Port] = (
+            self.model.graph.inputs if self.model else self.program._executable.inputs
+        )
+        paths = bind([port.name for port in ports], (), _pairs("--input", "NAME=FILE", files))
+        arrays = [read_array(Path(path).expanduser()) for path in paths]
+        return [
+            checked_input(array, port.name, port.shape) for array, port in zip(arrays, ports, strict=True)
+        ]
+
+
+def _pairs(option: str, form: str, texts: Sequence[str]) -> dict[str, str]:
+    pairs = {}
+    for text in texts:
+        name, equals, value = (part.strip() for part in text.partition("="))
+        if not (name and equals and value):
+            raise InputError(f"{option} takes {form}, not {text!r}")
+        if name in pairs:
+            raise InputError(f"{option} gives {name} twice")
+        pairs[name] = value
+    return pairs
+
+
+def _whole_number(name: str, text: str) -> int:
+    try:
+        return int(text)
+    except ValueError:
+        raise InputError(f"the size {name} must be a whole number, not {text!r}") from None
+
+
+def _save_outputs(path: Path, names: Sequence[str], arrays: Sequence[Array]) -> None:
+    """As `numpy.savez` would, but that cannot take every name."""
+    with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
+        for name, array in zip(names, arrays, strict=True):
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                np.lib.format.write_array(member, array)

@@ -1,0 +1,86 @@
+"""A Program's figures, for a person to read."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from tilewright.cli.terminal import plain
+
+Figures = Mapping[str, Any]
+
+
+def print_summary(figures: Figures) -> None:
+    console = Console(highlight=False)
+    if not console.is_terminal:
+        console.width = 200
+    precision = "its own types" if figures["precision"] == "model" else figures["precision"].upper()
+    chip = f"{figures['tiles']:,} simulated {figures['target'].upper()} tile{'s' * (figures['tiles'] > 1)}"
+    console.print(Text(plain(f"{figures['model']} in {precision}, on {chip}"), "bold"), end="\n\n")
+    table = Table.grid(padding=(0, 2))
+    table.add_column(style="bold", no_wrap=True)
+    for heading, *lines in _rows(figures):
+        table.add_row(
+            heading,
+            Text("\n").join(
+                Text(plain(line), "dim" if i and heading in _DETAILED else "") for i, line in enumerate(lines)
+            ),
+        )
+    for line in console.render_lines(table, pad=False):
+        text = Text.assemble(*((segment.text, segment.style or "") for segment in line))
+        text.rstrip()
+        console.print(text)
+
+
+_DETAILED = ("Time on the chip", "Fullest tile", "Agreement")
+
+
+def _kib(size: int) -> str:
+    return f"{size / 1024:,.0f}" if size >= 10240 else f"{size / 1024:.1f}"
+
+
+def _rows(f: Figures) -> Iterator[list[str]]:
+    cycles, tile = max(f["cycles"], 1), f["fullest_tile"]
+    parts = {"compute": f["compute_cycles"], "exchange": f["exchange_cycles"], "barriers": f["sync_cycles"]}
+    priced = ", ".join(f"{share:.0%} {kind}" for kind, share in f["evidence"].items() if share >= 0.005)
+    yield [
+        "Time on the chip",
+        f"{f['milliseconds']:.3g} ms, {f['cycles']:,} simulated cycles",
+        *(
+            f"{name:<8} {part:>11,} {part / cycles:>4.0%}"
+            + f"  prices: {priced}" * (name == "compute" and part > 0)
+            for name, part in parts.items()
+        ),
+    ]
+    peak, room = f["peak_tile_bytes"], f["tile_bytes"]
+    uses = {"weights": "constants", "live tensors": "live", "code and rows": "code", "reserved": "reserved"}
+    yield [
+        "Fullest tile",
+        f"{_kib(peak)} of {_kib(room)} KiB ({peak / room:.0%}), on tile {tile['tile']}",
+        ", ".join(f"{use} {_kib(tile[key])}" for use, key in uses.items()),
+    ]
+    if f["fp8_share"]:
+        yield ["FP8", f"{f['fp8_share']:.0%} of the arithmetic in products with weights"]
+    if "cosine" in f:
+        inputs = "seeded random inputs" if f["random_inputs"] else "your inputs"
+        if f["reference"] is None:
+            yield ["Agreement", f"not measured: a saved program has no reference. It ran on {inputs}"]
+        else:
+            each = ", ".join(f"{name} {cosine:.6f}" for name, cosine in f["output_cosines"].items())
+            yield [
+                "Agreement",
+                f"cosine {f['cosine']:.6f} with {f['reference']}, on {inputs}",
+                f"largest error {f['max_abs_error']:.3g}, {f['saturated']:,} values clipped",
+                *[each] * (len(f["output_cosines"]) > 1),
+            ]
+    for item, labels in enumerate(f.get("top_labels", [])):
+        heading = "Top labels" + f" {item}" * (len(f["top_labels"]) > 1)
+        yield [heading, *(f"{entry['probability']:>6.1%}  {entry['label']}" for entry in labels)]
+    if f["notes"]:
+        yield ["Notes", *f["notes"]]
+    stages = [
+        (key.removesuffix("_seconds"), seconds) for key, seconds in f.items() if key.endswith("_seconds")
+    ]
+    yield ["Time here", ", ".join(f"{stage} {seconds:.1f} s" for stage, seconds in stages if seconds)]

@@ -1,0 +1,84 @@
+"""From a model in any form to a Graph. Front ends only translate: what is clever is a Graph pass."""
+
+import os
+import sys
+from collections.abc import Mapping, Sequence
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from tilewright.errors import InputError, UnsupportedError
+from tilewright.frontends.model import Convention, Model
+from tilewright.graph import Graph
+from tilewright.graph.builder import finish
+from tilewright.progress import busy
+from tilewright.workloads import WORKLOADS
+
+__all__ = ["Convention", "Model", "import_model"]
+
+
+def import_model(
+    model: Any, example_inputs: Any = None, dims: Mapping[str, int] | None = None, images: Sequence[Path] = ()
+) -> Model:
+    dims = dict(dims or {})
+    for name, size in dims.items():
+        if not isinstance(size, int) or size < 1:
+            raise InputError(f"the size {name} must be a whole number of at least 1, not {size!r}")
+    name = os.fspath(model) if isinstance(model, str | os.PathLike) else ""
+    if images and not name.startswith("hf:"):
+        raise InputError(
+            "an image needs an hf: model's own preprocessing; give other models arrays with --input"
+        )
+    if dims and not name:
+        raise InputError(
+            "only a built-in or an hf: model has sizes to set; this one takes them from its inputs"
+        )
+
+    with busy("Importing"):
+        if name in WORKLOADS:
+            return _of_graph(name, WORKLOADS[name].graph(dims), WORKLOADS[name].precision)
+        if name.startswith("hf:"):
+            _require("torch", "transformers", "PIL", extra="torch")
+            from tilewright.frontends.hugging_face import import_pretrained
+
+            return import_pretrained(name.removeprefix("hf:"), example_inputs, dims, images)
+        if isinstance(model, Graph):
+            return _of_graph("graph", model, "model")
+        if (torch := sys.modules.get("torch")) and isinstance(
+            model, torch.nn.Module | torch.export.ExportedProgram
+        ):
+            from tilewright.frontends.pytorch import import_module
+
+            return import_module(model, example_inputs)
+    raise _not_a_model(model, name)
+
+
+def _of_graph(name: str, graph: Graph, precision: str) -> Model:
+    block, output_names = finish(graph)
+    convention = Convention([value.name for value in block.inputs])
+    return Model(name, block, output_names, convention, block.evaluate, precision=precision)
+
+
+def _require(*modules: str, extra: str) -> None:
+    if missing := [module for module in modules if find_spec(module) is None]:
+        raise InputError(
+            f"this model needs {missing[0]}: in Tilewright's checkout, run  pip install '.[{extra}]'"
+        )
+
+
+def _not_a_model(model: object, name: str) -> Exception:
+    named = f"{', '.join(WORKLOADS)}, hf:ID, hf:FOLDER or a saved .twp program"
+    if isinstance(model, Mapping):
+        return InputError(
+            "this is a state dict, which has no operations: load it into its module, and pass that"
+        )
+    if not name:
+        return InputError(
+            "a model is a torch.nn.Module, an ExportedProgram, a tw.Graph or a name, "
+            f"not {type(model).__name__}"
+        )
+    if os.path.isfile(name):  # noqa: PTH113 (Path.is_file raises on a name that is too long)
+        return UnsupportedError(
+            f"cannot import {name}: there is no front end for such files. A model is {named}"
+        )
+    return InputError(f"there is no model or file named {name!r}. A model is {named}")

@@ -1,0 +1,49 @@
+"""What every front end gives: a Graph, and how its framework passes values in and out."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from tilewright.errors import InputError
+from tilewright.graph import Block
+from tilewright.native import Array
+
+
+class Convention:
+    """Inputs by position or by name; one output as itself, and several as a tuple."""
+
+    def __init__(self, names: Sequence[str]) -> None:
+        self.names = list(names)
+
+    def flatten(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
+        """A call's arguments in the order of the Graph's inputs."""
+        return bind(self.names, args, kwargs)
+
+    def rebuild(self, outputs: Sequence[Array]) -> Any:
+        return outputs[0] if len(outputs) == 1 else tuple(outputs)
+
+
+def bind(names: Sequence[str], args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
+    takes = f"the model takes {len(names)} input{'s' * (len(names) != 1)} ({', '.join(names)})"
+    if unknown := [name for name in kwargs if name not in names]:
+        raise InputError(f"{takes}, and none is named {unknown[0]!r}")
+    if len(args) > len(names):
+        raise InputError(f"{takes}, but was given {len(args)}")
+    if twice := [name for name in names[: len(args)] if name in kwargs]:
+        raise InputError(f"{takes}, and {twice[0]} was given twice")
+    if missing := [name for name in names[len(args) :] if name not in kwargs]:
+        raise InputError(f"{takes}, but {missing[0]} is missing")
+    return [*args, *(kwargs[name] for name in names[len(args) :])]
+
+
+@dataclass(frozen=True)
+class Model:
+    name: str
+    graph: Block
+    output_names: Sequence[str]
+    convention: Convention
+    reference: Callable[..., Sequence[Array]]  # takes and gives flat NumPy arrays
+    reference_name: str = "the Graph in F32"
+    precision: str = "model"  # when the user names none
+    classes: Sequence[str] = ()  # what a classifier's first output means
+    inputs: Sequence[Array] | None = None  # real ones, if the front end was given any

@@ -1,0 +1,1 @@
+"""What Tilewright tells its users about a Program, as data and as files."""

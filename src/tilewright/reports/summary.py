@@ -1,0 +1,30 @@
+"""A Program's headline figures."""
+
+from dataclasses import asdict
+from typing import Any
+
+from tilewright.program import Executable
+from tilewright.program.file import Provenance
+from tilewright.program.occupancy import fullest_tile
+from tilewright.program.program import code_size
+from tilewright.program.timeline import timing
+
+
+def summarise(program: Executable, provenance: Provenance) -> dict[str, Any]:
+    time, fullest, target = timing(program), fullest_tile(program), program.target
+    return {
+        "model": provenance.model,
+        "precision": provenance.precision,
+        "target": target.name,
+        "tiles": target.tiles,
+        "cycles": time.cycles,
+        "milliseconds": 1000 * time.cycles / target.clock_hz,
+        **asdict(time),
+        "estimated_cycles": provenance.estimated_cycles,
+        "peak_tile_bytes": fullest.total,
+        "tile_bytes": target.memory.size,
+        "fullest_tile": asdict(fullest),
+        "row_bytes": int(code_size(program.sections, target.tiles)[1].max()),
+        "fp8_share": provenance.fp8_share,
+        "notes": list(provenance.notes),
+    }

@@ -1,0 +1,35 @@
+"""The arrays that the simulator executes, as files for other tools."""
+
+import re
+from pathlib import Path
+
+from tilewright.errors import InputError
+from tilewright.files import replacing
+from tilewright.program import Executable
+from tilewright.program.phase_file import write_phase
+from tilewright.progress import track
+
+COLUMNS = ("rows", "inner", "columns", "size", "partials", "cycles")
+
+
+def export_tables(program: Executable, folder: Path) -> None:
+    """Writes `order.txt`, `calls.csv` and an `exchange-N.npz` for each superstep that has an exchange."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(f"cannot make the folder {folder}: {error.strerror}") from error
+    lines, written = [",".join(["superstep", "tile", "kernel", *COLUMNS])], set()
+    for number, (_, superstep) in enumerate(track("Exporting", list(program.supersteps()))):
+        for batch in superstep.batches:
+            labels = batch.kernel.labels(batch.calls, program.target.memory)
+            for label, (tile, *sizes) in zip(labels, batch.calls[["tile", *COLUMNS]].tolist(), strict=True):
+                lines.append(",".join(map(str, (number, tile, label, *sizes))))
+        if superstep.exchange:
+            written.add(f"exchange-{number}.npz")
+            write_phase(superstep.exchange, superstep.rows, folder / f"exchange-{number}.npz")
+    for name, content in (("calls.csv", lines), ("order.txt", program.order())):
+        with replacing(folder / name) as file:
+            file.write("".join(f"{line}\n" for line in content).encode())
+    for path in folder.iterdir():  # an earlier export's exchange would pass for one of this Program's
+        if re.fullmatch(r"exchange-\d+\.npz", path.name) and path.name not in written:
+            path.unlink()

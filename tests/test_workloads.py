@@ -1,0 +1,27 @@
+"""The built-in models at full size. Cycle counts are exact, so these hold them to the published records."""
+
+import pytest
+from support import normal
+
+import tilewright as tw
+from tilewright.reports.agreement import agreement
+from tilewright.workloads import WORKLOADS
+
+
+def test_siglip_fits_and_is_right_for_two_inputs_on_one_loaded_chip():
+    graph = WORKLOADS["siglip-so400m"].graph({})
+    program = tw.compile(graph, precision="fp8")
+    assert program.cycles <= 10_088_124
+    for seed in (1, 2):
+        patches = normal(1, 729, 588, seed=seed)
+        assert agreement(program(patches), graph.evaluate(patches)[0]).cosine >= 0.99
+
+
+@pytest.mark.parametrize("precision", ["model", "f16"])
+def test_a_small_batched_siglip_matches_its_reference_closely(precision):
+    graph = WORKLOADS["siglip-so400m"].graph(
+        {"batch": 3, "layers": 2, "tokens": 29, "width": 36, "heads": 3, "hidden": 53}
+    )
+    patches = normal(3, 29, 588)
+    got = tw.compile(graph, precision=precision, tiles=23)(patches)
+    assert agreement(got, graph.evaluate(patches)[0]).cosine > 0.99999
