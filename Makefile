@@ -14,7 +14,7 @@ test: .venv/dev
 	$(BIN)/pytest
 
 bench: .venv/dev
-	$(BIN)/python -m benchmarks
+	PYTHONPATH=tests $(BIN)/python -m benchmarks
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

@@ -23,6 +23,7 @@ from tilewright.pipeline import Options, compile_graph
 from tilewright.program import Executable, file
 from tilewright.program.checker import check
 from tilewright.progress import busy
+from tilewright.reports.staging import staging_report
 from tilewright.reports.summary import summarise
 from tilewright.simulator import Chip
 from tilewright.target import load_target
@@ -77,10 +78,12 @@ class Program:
         return Result(typed, clipped.total())
 
     def report(self, name: str) -> Any:
-        """A report as plain data: "summary" has the figures of `tilewright compile --json`."""
-        if name != "summary":
-            raise InputError(f"there is no report named {name!r}; there is: summary")
-        return copy.deepcopy(self._summary)
+        """A report as plain data: "summary", or one of those of `tilewright report`."""
+        if name == "summary":
+            return copy.deepcopy(self._summary)
+        if name == "staging":
+            return staging_report(self._executable)
+        raise InputError(f"there is no report named {name!r}; there are: summary, staging")
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a `.twp` file. An earlier file stays whole until the new one is."""

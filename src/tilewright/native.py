@@ -56,14 +56,20 @@ def _cache_folder() -> str:
     return str(folder)
 
 
-def native(function: Function) -> Function:
+def native(function: Function, **options: bool) -> Function:
     """Compile on first use. The code releases the GIL, and divides by zero as IEEE 754 does."""
     folder, users_folder = _cache_folder(), numba.config.CACHE_DIR
     numba.config.CACHE_DIR = folder
     try:
-        return cast(Function, numba.njit(nogil=True, cache=bool(folder), error_model="numpy")(function))
+        compiler = numba.njit(nogil=True, cache=bool(folder), error_model="numpy", **options)
+        return cast(Function, compiler(function))
     finally:
         numba.config.CACHE_DIR = users_folder
+
+
+def leaf(function: Function) -> Function:
+    """`native` for hot code that allocates nothing, and so need not count references to its arrays."""
+    return native(function, _nrt=False)
 
 
 def threads() -> int:

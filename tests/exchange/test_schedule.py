@@ -1,10 +1,13 @@
+import csv
+
 import numpy as np
 import pytest
-from support import make_phase, random_phase, shared_tool
+from support import make_phase, normal, random_phase, shared, shared_tool, small_network
 
 import tilewright as tw
-from tilewright.exchange import schedule
+from tilewright.exchange import lower_bound, schedule
 from tilewright.program.checker import check_phase
+from tilewright.program.phase_file import read_phase
 from tilewright.target import load_target
 
 TARGET = load_target()
@@ -69,3 +72,40 @@ def test_forwarding_in_a_circle_is_refused():
     phase = make_phase((0, 0x80000, 8, 0, [(1, 0x80000)]), (1, 0x80000, 8, 0, [(0, 0x80000)]))
     with pytest.raises(tw.InputError, match="circle"):
         schedule(phase, TARGET)
+
+
+def test_real_phases_are_scheduled_as_well_as_the_best_known():
+    judge, ratios = shared_tool("check_exchange").judge, []
+    with shared("data/exchanges/index.csv").open() as index:
+        for row in csv.DictReader(index):
+            phase = schedule(read_phase(shared(f"data/exchanges/{row['name']}.npz"), timed=False)[0], TARGET)
+            verdict, best = (
+                judge(phase.arrays),
+                min(int(row[x]) for x in ("ipu_stack_cycles", "greedy_cycles") if row[x]),
+            )
+            assert (verdict.broken, verdict.bound) == ([], lower_bound(phase, TARGET))
+            assert verdict.cycles <= max(1.02 * best, best + 25), row["name"]
+            ratios.append(verdict.cycles / (verdict.bound + 170))
+    assert np.exp(np.log(ratios).mean()) <= 1.06
+
+
+def one_at_a_time(phase):
+    return np.cumsum(phase["words"] + 300) - phase["words"]
+
+
+def test_a_researchers_scheduler_changes_the_cycles_and_not_the_answer(small_program):
+    theirs = tw.compile(small_network(), precision="fp8", tiles=12, exchange_scheduler=one_at_a_time)
+    assert theirs.cycles > 2 * small_program.cycles
+    np.testing.assert_array_equal(theirs(normal(37, 48)), small_program(normal(37, 48)))
+
+
+@pytest.mark.parametrize(
+    ("scheduler", "error", "cause"),
+    [
+        (lambda phase: np.full(len(phase["words"]), 200), tw.CheckError, "R[23]"),
+        (lambda phase: [0.5], tw.InputError, "one for each transfer"),
+    ],
+)
+def test_a_researchers_scheduler_is_judged_like_ours(scheduler, error, cause):
+    with pytest.raises(error, match=cause):
+        tw.compile(small_network(), tiles=12, exchange_scheduler=scheduler)

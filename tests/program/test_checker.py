@@ -109,6 +109,14 @@ def with_long_code(program):
     return replace(program, sections=(replace(first, supersteps=(*first.supersteps, step)), *rest))
 
 
+def with_a_buffer_in_two(program):
+    first = buffer_of(program, "softmax", 1)
+    second = first.copy()
+    put(second, address=first["address"] + 8, size=first["size"] - 8)
+    put(first, size=8)
+    return replace(program, buffers=np.concatenate([program.buffers, second]))
+
+
 def carried_dies_in_the_loop(program):
     opening = 2 + sum(len(step.batches) + bool(step.exchange) for step in program.sections[0].supersteps)
     close = (
@@ -164,7 +172,8 @@ BREAKAGES = {
         buffer_of(p, "softmax", 1), birth=buffer_of(p, "softmax", 1)["birth"] + 1
     ),
     "no live buffer has": carried_dies_in_the_loop,
-    "transfer runs from one buffer into another": lambda p: looping(p, 4),
+    "a transfer (runs from|touches)": lambda p: looping(p, 4),
+    "runs from one buffer into another": with_a_buffer_in_two,
     "transfer reads bytes that nothing has written": lambda p: without(p, "cast_fp8"),
     "call .* reads bytes that nothing has written": lambda p: without(p, "fill"),
     "writes to a constant": lambda p: point(calls(p, "softmax"), 2, constant_on(p, calls(p, "softmax"))),

@@ -8,7 +8,7 @@ from typer import Option
 
 import tilewright
 from tilewright.cli import options
-from tilewright.cli.terminal import show, supervised
+from tilewright.cli.terminal import as_json, print_json, save_text, show, supervised
 
 app = typer.Typer(
     no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None
@@ -104,3 +104,61 @@ def export(
         job.export_tables(tables)
         figures = job.figures()
     show(figures, json)
+
+
+@app.command()
+def check(
+    file: Annotated[Path, typer.Argument(metavar="PROGRAM.twp|PHASE.npz", show_default=False)],
+    json: options.Json = False,
+) -> None:
+    """Judge a saved program, or a scheduled phase, by the chip's rules."""
+    with supervised():
+        from tilewright.cli import phases, tables
+
+        figures = phases.check_file(file)
+    (print_json if json else tables.print_phase)(figures)
+
+
+@app.command()
+def schedule(
+    phase: Annotated[Path, typer.Argument(metavar="PHASE.npz", show_default=False)],
+    output: Annotated[
+        Path | None, Option("-o", "--output", metavar="OUT.npz", help="Save it, with its rows, here.")
+    ] = None,
+    json: options.Json = False,
+) -> None:
+    """Give each transfer of a phase file a legal start, and encode the rows."""
+    with supervised(output):
+        from tilewright.cli import phases, tables
+
+        figures = phases.schedule_file(phase, output)
+    (print_json if json else tables.print_phase)(figures)
+
+
+@app.command()
+def report(
+    kind: Annotated[options.Report, typer.Argument(show_default=False)],
+    model: options.Model,
+    dim: options.Dims = None,
+    precision: options.Precision = None,
+    target: options.Target = "c600",
+    tiles: options.Tiles = None,
+    effort: options.Effort = 1,
+    images: options.Images = None,
+    output: Annotated[
+        Path | None, Option("-o", "--output", metavar="FILE", help="Save the report here.")
+    ] = None,
+    json: options.Json = False,
+) -> None:
+    """Explain a model. `staging` says whether packing each exchange would pay, and also takes a PHASE.npz."""
+    with supervised(output):
+        from tilewright.cli import phases, tables
+        from tilewright.cli.job import Job
+
+        if kind == "staging" and phases.is_phase_file(model):
+            data = phases.staging_of_file(Path(model))
+        else:
+            data = Job(model, dim, precision, target, tiles, effort, images).program.report(kind)
+        if output:
+            save_text(output, as_json(data))
+    (print_json if json else tables.PRINTERS[kind])(data)

@@ -1,9 +1,15 @@
 """The arguments and options that commands share."""
 
+from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
+
+
+class Report(StrEnum):
+    STAGING = "staging"
+
 
 Model = Annotated[
     str,

@@ -3,22 +3,18 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from tilewright.cli.terminal import plain
+from tilewright.cli.terminal import plain, print_rendered
 
 Figures = Mapping[str, Any]
 
 
 def print_summary(figures: Figures) -> None:
-    console = Console(highlight=False)
-    if not console.is_terminal:
-        console.width = 200
     precision = "its own types" if figures["precision"] == "model" else figures["precision"].upper()
     chip = f"{figures['tiles']:,} simulated {figures['target'].upper()} tile{'s' * (figures['tiles'] > 1)}"
-    console.print(Text(plain(f"{figures['model']} in {precision}, on {chip}"), "bold"), end="\n\n")
+    print_rendered(Text(plain(f"{figures['model']} in {precision}, on {chip}\n"), "bold"))
     table = Table.grid(padding=(0, 2))
     table.add_column(style="bold", no_wrap=True)
     for heading, *lines in _rows(figures):
@@ -28,10 +24,7 @@ def print_summary(figures: Figures) -> None:
                 Text(plain(line), "dim" if i and heading in _DETAILED else "") for i, line in enumerate(lines)
             ),
         )
-    for line in console.render_lines(table, pad=False):
-        text = Text.assemble(*((segment.text, segment.style or "") for segment in line))
-        text.rstrip()
-        console.print(text)
+    print_rendered(table)
 
 
 _DETAILED = ("Time on the chip", "Fullest tile", "Agreement")

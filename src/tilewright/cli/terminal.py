@@ -12,6 +12,7 @@ from typing import Any
 import typer
 
 from tilewright.errors import Error, InputError, SaturationWarning
+from tilewright.files import replacing
 from tilewright.progress import watching
 
 
@@ -73,17 +74,36 @@ def _progress_bars() -> Iterator[None]:
             yield
 
 
-def show(figures: Mapping[str, Any], as_json: bool) -> None:
-    if as_json:
-        print_json(figures)
-    else:
-        from tilewright.cli.summary import print_summary
+def show(figures: Mapping[str, Any], in_json: bool) -> None:
+    from tilewright.cli.summary import print_summary
 
-        print_summary(figures)
+    (print_json if in_json else print_summary)(figures)
+
+
+def print_rendered(renderable: Any) -> None:
+    """Without spaces at the ends of lines; and into a file or a pipe, without wrapping them."""
+    from rich.console import Console
+    from rich.text import Text
+
+    console = Console(highlight=False)
+    console.width = console.width if console.is_terminal else 1000
+    for line in console.render_lines(renderable, pad=False):
+        text = Text.assemble(*((segment.text, segment.style or "") for segment in line))
+        text.rstrip()
+        console.print(text)
+
+
+def as_json(data: object) -> str:
+    return json.dumps(_finite(data), indent=1)
 
 
 def print_json(data: object) -> None:
-    print(json.dumps(_finite(data), indent=1))
+    print(as_json(data))
+
+
+def save_text(path: Path, text: str) -> None:
+    with replacing(path) as file:
+        file.write(f"{text}\n".encode())
 
 
 def _finite(data: object) -> object:

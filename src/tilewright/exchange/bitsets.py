@@ -3,15 +3,15 @@
 import numpy as np
 from numba.cpython.unsafe.numbers import trailing_zeros
 
-from tilewright.native import Ints, native
+from tilewright.native import Ints, leaf
 
 
-@native
+@leaf
 def is_marked(bits: Ints, row: int, cycle: int) -> bool:
     return bool(bits[row, cycle >> 6] >> (cycle & 63) & 1)
 
 
-@native
+@leaf
 def mark(bits: Ints, row: int, start: int, length: int) -> None:
     first, last = start >> 6, (start + length - 1) >> 6
     head, tail = np.int64(-1) << (start & 63), ~(np.int64(-2) << ((start + length - 1) & 63))
@@ -24,7 +24,7 @@ def mark(bits: Ints, row: int, start: int, length: int) -> None:
     bits[row, last] |= tail
 
 
-@native
+@leaf
 def first_gap(bits: Ints, row: int, start: int, length: int) -> int:
     """The first cycle from `start` that begins `length` unmarked ones."""
     words = bits.shape[1]

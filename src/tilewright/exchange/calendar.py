@@ -15,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tilewright.exchange.bitsets import first_gap, is_marked, mark
-from tilewright.native import Array, Ints, native
+from tilewright.native import Array, Ints, leaf, native
 from tilewright.program import Phase
 from tilewright.target import WORD, Target, fabric
 
@@ -55,8 +55,8 @@ def demands(phase: Phase, target: Target, iterations: int) -> Demands:
         np.cumsum(np.bincount(first, words, count) - np.bincount(stop, words, count))
         for (first, stop), words in zip(spans, (phase.words, size), strict=True)
     )
-    shared = (read > 0) & (written > 0)
-    first_set: Ints = 2 * (np.cumsum(shared) - shared) + SETS_A_TILE * target.tiles
+    shared: Array = (read > 0) & (written > 0)
+    first_set = 2 * (np.cumsum(shared, dtype=np.int64) - shared) + SETS_A_TILE * target.tiles
 
     switch, first = phase.switch_delays(), phase.first_receiver
     earliest = np.maximum(np.maximum.reduceat(1 - switch, first[:-1]), 0)  # R1
@@ -73,7 +73,7 @@ def demands(phase: Phase, target: Target, iterations: int) -> Demands:
     )
 
 
-@native
+@leaf
 def _first_fit(
     bits: Ints, transfers: Ints, receivers: Ints, guard: int, t: int, start: int, limit: int
 ) -> int:
@@ -106,7 +106,7 @@ def _first_fit(
     return start
 
 
-@native
+@leaf
 def _book(bits: Ints, transfers: Ints, receivers: Ints, guard: int, t: int, start: int) -> int:
     """Returns when the transfer's last receiver is done."""
     sender, words, end = transfers[t, TILE] * SETS_A_TILE, transfers[t, WORDS], 0
@@ -133,7 +133,7 @@ def _book(bits: Ints, transfers: Ints, receivers: Ints, guard: int, t: int, star
     return end
 
 
-@native
+@leaf
 def book_in_order(bits: Ints, transfers: Ints, receivers: Ints, guard: int, order: Ints, starts: Ints) -> int:
     """Give each transfer its first legal start. Returns the last end, or -1 if `bits` is too short."""
     end = 0

@@ -1,12 +1,11 @@
 """The scheduler: first fit, in the best of a few orders.
 
-Multicasts go first, widest first, since they need many tiles free at once. Transfers to one receiver
-fill in around them, rotated by destination - source so that senders start on different receivers.
-A transfer that forwards what another delivers (R7) waits for a later round.
+Multicasts are booked first, and transfers to one receiver fill in around them. A transfer that forwards
+what another delivers (R7) waits for a later round. The search is counted in bookings, not in seconds,
+so the same phase always gets the same schedule.
 """
 
-from collections.abc import Callable, Iterator, Mapping
-from typing import NamedTuple
+from collections.abc import Callable, Mapping
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -14,6 +13,7 @@ from numpy.typing import ArrayLike
 from tilewright.errors import InputError
 from tilewright.exchange import calendar
 from tilewright.exchange.calendar import Demands, book_by_queues, book_in_order, demands
+from tilewright.exchange.orders import Order, latest_first, multicast_orders, single_orders
 from tilewright.exchange.split import split_illegal
 from tilewright.native import Array, Ints, ranks
 from tilewright.program import Phase
@@ -22,16 +22,12 @@ from tilewright.target import WORD, Target
 Scheduler = Callable[[Mapping[str, Array]], ArrayLike]
 """Takes a phase's arrays, and gives each transfer's start."""
 
-LONGEST_LATENCY = 170
-GOOD_ENOUGH = 1.02
-"""No other order is tried once one is this close to the bound plus the longest latency."""
+GOOD_ENOUGH = 1.015, 20
+"""No other order is tried once one is within this factor, or these cycles, of what none can beat."""
 CHOICES = 24
-
-
-class _Order(NamedTuple):
-    multicasts: Ints
-    singles: Ints
-    queues: str  # "sender" or "receiver" for a queue on each such tile, or "" to keep to the order
+"""How far into its queue a tile looks."""
+BOOKINGS = 250_000
+"""Orders are tried while they all come to no more bookings than this; a second one, four times this."""
 
 
 def schedule(phase: Phase, target: Target, iterations: int = 1, scheduler: Scheduler | None = None) -> Phase:
@@ -41,18 +37,80 @@ def schedule(phase: Phase, target: Target, iterations: int = 1, scheduler: Sched
     phase = split_illegal(phase, target)
     if scheduler:
         return phase.starting(_ask(scheduler, phase, iterations))
-    needs, waits = demands(phase, target, iterations), _forwards(phase, target)
-    rounds = _rounds(len(phase.words), waits[0], phase.transfer[waits[1]])
-    best, best_end = phase.start, 0
-    for order in _orders(phase, target):
-        horizon = best_end or 2 * needs.bound + 2 * LONGEST_LATENCY
-        while (attempt := _book(phase, needs, order, rounds, waits, horizon)) is None and not best_end:
+    search = _Search(phase, target, iterations)
+    multicasts = multicast_orders(phase)
+    singles = single_orders(phase, target.tiles, half_duplex=search.needs.bound > 1.2 * phase.traffic())
+    search.attempt(next(multicasts), next(singles))
+    size = phase.words[phase.transfer]
+    mostly_single = size[np.diff(phase.first_receiver)[phase.transfer] == 1].sum() > 0.75 * size.sum()
+    while not mostly_single and search.goes_on() and (wide := next(multicasts, None)) is not None:
+        search.attempt(wide, search.singles)
+    while search.goes_on() and (order := next(singles, None)):
+        if search.attempt(search.multicasts, order) and search.goes_on():
+            search.attempt(search.multicasts, latest_first(order, phase, search.starts))
+    return phase.starting(search.starts)
+
+
+class _Search:
+    """The best schedule so far, and the orders that gave it."""
+
+    def __init__(self, phase: Phase, target: Target, iterations: int) -> None:
+        self.phase, self.needs = phase, demands(phase, target, iterations)
+        self.waiters, self.awaited = forwards(phase, target)
+        self.rounds = _rounds(len(phase.words), self.waiters, phase.transfer[self.awaited])
+        self.shortest = _shortest(phase, self.needs, target.tiles)
+        self.starts, self.end, self.attempts = phase.start, 0, 0
+
+    def goes_on(self) -> bool:
+        affordable = (self.attempts + 1) * len(self.starts) <= BOOKINGS * (4 if self.attempts == 1 else 1)
+        return affordable and self.end > max(GOOD_ENOUGH[0] * self.shortest, GOOD_ENOUGH[1] + self.shortest)
+
+    def attempt(self, multicasts: Ints, singles: Order) -> bool:
+        """Whether these orders are the best so far."""
+        self.attempts += 1
+        horizon = self.end or 2 * self.shortest
+        while (booked := self._book(multicasts, singles, horizon)) is None and not self.end:
             horizon *= 2
-        if attempt and (not best_end or attempt[1] < best_end):
-            best, best_end = attempt
-        if best_end <= GOOD_ENOUGH * (needs.bound + LONGEST_LATENCY):
-            break
-    return phase.starting(best)
+        if booked is None or 0 < self.end <= booked[1]:
+            return False
+        (self.starts, self.end), self.multicasts, self.singles = booked, multicasts, singles
+        return True
+
+    def _book(self, multicasts: Ints, singles: Order, horizon: int) -> tuple[Ints, int] | None:
+        """Each transfer's start and the phase's length, or None if that is well over `horizon`."""
+        phase, needs = self.phase, self.needs
+        bits = np.zeros((needs.sets, (horizon + calendar.SLACK) // 64 + 2), np.int64)
+        transfers, starts, end = needs.transfers.copy(), np.zeros(len(phase.words), np.int64), 0
+        state = bits, transfers, needs.receivers, needs.guard
+        for number in range(self.rounds.max() + 1):
+            now = self.rounds == number
+            waiter, receive = self.waiters[now[self.waiters]], self.awaited[now[self.waiters]]
+            landed = (starts + phase.words)[phase.transfer[receive]] + needs.receivers[receive, calendar.LAND]
+            np.maximum.at(transfers[:, calendar.EARLIEST], waiter, landed + needs.guard)
+            wide, single = (order[now[order]] for order in (multicasts, singles.transfers))
+            ends = [book_in_order(*state, wide, starts)]
+            if singles.queues:
+                ends.append(book_by_queues(*state, single, starts, singles.queues == "receiver", CHOICES))
+            else:
+                ends.append(book_in_order(*state, single, starts))
+            if min(ends) < 0:
+                return None
+            end = max(end, *ends)
+        return starts, end
+
+
+def _shortest(phase: Phase, needs: Demands, tiles: int) -> int:
+    """No schedule is shorter than a tile's traffic, after the least latency that any of it has."""
+    earliest, land = needs.transfers[phase.transfer, calendar.EARLIEST], needs.receivers[:, calendar.LAND]
+    shortest = needs.bound
+    for tile, load, latency in (
+        (phase.dst_tile, np.bincount(phase.dst_tile, phase.words[phase.transfer], tiles), earliest + land),
+        (phase.src_tile[phase.transfer], np.bincount(phase.src_tile, phase.words, tiles), land),
+    ):
+        least = np.full(tiles, latency.max())
+        np.minimum.at(least, tile, latency)
+        shortest = max(shortest, int((load + least)[load > 0].max()) + needs.guard)
+    return shortest
 
 
 def lower_bound(phase: Phase, target: Target) -> int:
@@ -75,28 +133,7 @@ def _ask(scheduler: Scheduler, phase: Phase, iterations: int) -> Array:
     return starts
 
 
-def _orders(phase: Phase, target: Target) -> Iterator[_Order]:
-    widths = np.diff(phase.first_receiver)
-    wide, single = np.flatnonzero(widths > 1), np.flatnonzero(widths == 1)
-    multicasts = wide[np.argsort(-widths[wide], kind="stable")]
-    source, destination = (
-        phase.src_tile[single].astype(np.int64),
-        phase.dst_tile[phase.first_receiver[single]].astype(np.int64),
-    )
-    rotation = (destination - source) % target.tiles
-    if not len(single):
-        yield _Order(multicasts, single, "")
-        return
-    sides = {"sender": source, "receiver": destination}
-    loads = {side: np.bincount(tiles, phase.words[single]).max() for side, tiles in sides.items()}
-    for side in sorted(sides, key=lambda side: -loads[side]):
-        yield _Order(
-            multicasts, single[np.argsort(sides[side] * target.tiles + rotation, kind="stable")], side
-        )
-    yield _Order(multicasts, single[np.argsort(rotation, kind="stable")], "")
-
-
-def _forwards(phase: Phase, target: Target) -> tuple[Ints, Ints]:
+def forwards(phase: Phase, target: Target) -> tuple[Ints, Ints]:
     """Pairs of a transfer and a receive that it reads from."""
     written = phase.dst_tile.astype(np.int64) * target.memory.end + phase.dst_addr
     read = phase.src_tile.astype(np.int64) * target.memory.end + phase.src_addr
@@ -117,29 +154,3 @@ def _rounds(count: int, later: Ints, earlier: Array) -> Ints:
         rounds, reached = rounds + waiting, waiting
         later, earlier = later[waiting[earlier]], earlier[waiting[earlier]]
     return rounds
-
-
-def _book(
-    phase: Phase, needs: Demands, order: _Order, rounds: Ints, waits: tuple[Ints, Ints], horizon: int
-) -> tuple[Ints, int] | None:
-    """Each transfer's start and the phase's length, or None if that is well over `horizon`."""
-    bits = np.zeros((needs.sets, (horizon + calendar.SLACK) // 64 + 2), np.int64)
-    transfers, starts, end = needs.transfers.copy(), np.zeros(len(phase.words), np.int64), 0
-    state = bits, transfers, needs.receivers, needs.guard
-    for number in range(rounds.max() + 1):
-        waiter, receive = (column[rounds[waits[0]] == number] for column in waits)
-        delivery = phase.transfer[receive]
-        ready = (
-            starts[delivery] + needs.receivers[receive, calendar.LAND] + phase.words[delivery] + needs.guard
-        )
-        np.maximum.at(transfers[:, calendar.EARLIEST], waiter, ready)
-        multicasts, singles = (part[rounds[part] == number] for part in (order.multicasts, order.singles))
-        ends = [book_in_order(*state, multicasts, starts)]
-        if order.queues:
-            ends.append(book_by_queues(*state, singles, starts, order.queues == "receiver", CHOICES))
-        else:
-            ends.append(book_in_order(*state, singles, starts))
-        if min(ends) < 0:
-            return None
-        end = max(end, *ends)
-    return starts, end

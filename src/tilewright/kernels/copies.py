@@ -4,7 +4,7 @@ import numpy as np
 
 from tilewright.errors import CheckError
 from tilewright.kernels.contract import Access, Calls, Evidence, Kernel, Reader, column, contiguous
-from tilewright.native import Bytes, Ints, ceil_div, native
+from tilewright.native import Bytes, Ints, ceil_div, leaf, native
 from tilewright.numerics import DType, encode
 from tilewright.numerics.memory import move_bytes
 
@@ -140,13 +140,13 @@ class Patch(Kernel):
         return 0
 
 
-@native
+@leaf
 def _copy(memory: Bytes, calls: Calls) -> None:
     for call in calls:
         move_bytes(memory[call.tile], call.address[1], memory[call.tile], call.address[0], call.size)
 
 
-@native
+@leaf
 def _strided_copy(memory: Bytes, calls: Calls) -> None:
     for call in calls:
         tile = memory[call.tile]

@@ -27,7 +27,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tilewright.layout import segments as s
-from tilewright.native import Ints, ceil_div, native
+from tilewright.native import Ints, ceil_div, leaf, native
 from tilewright.numerics import DType
 
 PLANE_ALIGNMENT = 8
@@ -168,13 +168,13 @@ def _pieces_of(layout: Layout) -> Ints:
     return _pieces(layout.table)
 
 
-@native
+@leaf
 def part_start(layout: Ints, axis: int, part: int) -> int:
     size, parts, unit = layout[axis, s.SIZE], layout[axis, s.PARTS], layout[axis, s.UNIT]
     return int(min(size, part * -(-size // unit) // parts * unit))
 
 
-@native
+@leaf
 def part_of(layout: Ints, axis: int, index: int) -> tuple[int, int, int]:
     """The part that holds an index: how many tiles along it is, its start and its size."""
     size, parts, unit = layout[axis, s.SIZE], layout[axis, s.PARTS], layout[axis, s.UNIT]
@@ -185,7 +185,7 @@ def part_of(layout: Ints, axis: int, index: int) -> tuple[int, int, int]:
     return part * layout[axis, s.TILE_STRIDE], start, part_start(layout, axis, part + 1) - start
 
 
-@native
+@leaf
 def plane_shape(layout: Ints, rows: int, columns: int) -> tuple[int, int, int, int]:
     """A plane's band height, panel width, padded columns and padded elements."""
     band, panel = layout[s.ORDER, s.BAND] or rows, layout[s.ORDER, s.PANEL] or columns
@@ -193,14 +193,14 @@ def plane_shape(layout: Ints, rows: int, columns: int) -> tuple[int, int, int, i
     return band, panel, padded_columns, -(-rows // band) * band * padded_columns
 
 
-@native
+@leaf
 def stretch_length(layout: Ints, plane: int) -> int:
     if not layout[s.HOLDING, s.DEALT]:
         return plane
     return int(-(-plane // (layout[s.HOLDING, s.HOLDERS] * s.GRAIN)) * s.GRAIN)
 
 
-@native
+@leaf
 def plane_pitch(layout: Ints, length: int) -> int:
     return int(-(-length // layout[s.ORDER, s.ALIGNED]) * layout[s.ORDER, s.ALIGNED])
 

@@ -18,7 +18,7 @@ import numpy as np
 from tilewright.layout import segments as s
 from tilewright.layout.layout import PLANE_ALIGNMENT, Layout
 from tilewright.layout.trace import join
-from tilewright.native import Bools, Ints, native, round_up
+from tilewright.native import Bools, Ints, leaf, native, round_up
 from tilewright.target import WORD
 
 
@@ -159,7 +159,7 @@ def loops(segments: Ints) -> Ints:
     return _loops(segments[np.argsort(segments[:, s.TARGET], kind="stable")])
 
 
-@native
+@leaf
 def _repeats(segments: Ints, taken: Bools, first: int, period: int) -> int:
     """How many segments, every `period` from `first`, have one shape and constant strides."""
     count, i = 1, first + period

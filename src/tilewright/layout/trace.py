@@ -13,7 +13,7 @@ import numpy as np
 from tilewright.layout import segments as s
 from tilewright.layout.layout import Cut, Layout, part_of, plane_pitch, plane_shape, stretch_length
 from tilewright.layout.view import View
-from tilewright.native import Ints, native
+from tilewright.native import Ints, leaf, native
 from tilewright.numerics import DType
 
 
@@ -64,7 +64,7 @@ def _split(position: int, step: int, size: int) -> tuple[int, int, int, int]:
     return rest, sign * (abs(step) // size), digit, sign * (abs(step) % size)
 
 
-@native
+@leaf
 def _follow(view: Ints, position: int, count: int) -> tuple[int, int, int]:
     """The start, step and count of a line in the view's source. It starts NOWHERE if it is fill."""
     step = 1
@@ -89,7 +89,7 @@ def _follow(view: Ints, position: int, count: int) -> tuple[int, int, int]:
     return position, step, count
 
 
-@native
+@leaf
 def _locate(layout: Ints, position: int, step: int, count: int, place: int) -> tuple[int, int, int, int, int]:
     """The tile, start, step and count of a line in a layout, and the padding that follows it there.
 
@@ -127,7 +127,7 @@ def _locate(layout: Ints, position: int, step: int, count: int, place: int) -> t
     return layout[s.HOLDING, s.FIRST_TILE] + tile, start, step, count, min(padding, last - place - count)
 
 
-@native
+@leaf
 def _append(found: Ints, n: int, source: int, start: int, step: int, target: int, at: int, count: int) -> int:
     """Add a segment to the first `n`, or lengthen the last if this continues it. Returns the new `n`."""
     last = n - 1
@@ -145,7 +145,7 @@ def _append(found: Ints, n: int, source: int, start: int, step: int, target: int
     return n + 1
 
 
-@native
+@leaf
 def _trace(source: Ints, view: Ints, target: Ints, pieces: Ints, alike: bool, found: Ints) -> int:
     """Returns the number of segments, which is `len(found)` if there was no room for them all."""
     n, width = 0, target[s.COLUMN, s.SIZE]

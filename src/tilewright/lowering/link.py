@@ -1,8 +1,8 @@
 """Tasks and addresses together: the Program.
 
 Rows and buffers compete for memory, and each depends on the other: a schedule needs addresses, and
-addresses need the size of the rows. So the rows' size is guessed, and linking is done again with their
-real size until what is reserved is enough.
+addresses need the size of the rows. Where memory allows, buffers keep clear of a generous guess. Where
+it does not, a low guess is raised to the rows' exact size, and linking repeats until that is enough.
 """
 
 from collections.abc import Sequence
@@ -10,6 +10,7 @@ from functools import partial
 
 import numpy as np
 
+from tilewright.errors import DoesNotFitError
 from tilewright.exchange import Scheduler, schedule
 from tilewright.graph import Origin
 from tilewright.kernels import CALL
@@ -26,8 +27,8 @@ from tilewright.program.program import RUN, code_size
 from tilewright.progress import busy, track
 from tilewright.target import WORD, Target
 
-GUESSED_ROW_BYTES = 5
-"""For each end of a segment. It is low, since too much would keep an element that no row needs."""
+GENEROUS, LOW = 10, 4
+"""Guesses at the bytes of row for each end of a transfer."""
 
 Labels = dict[Origin, int]
 
@@ -38,16 +39,10 @@ def link(
     tasks = [task for group in agenda.groups() for moment in group.moments() for task in moment]
     origins = dict.fromkeys([task.origin for task in tasks] + [buffer.origin for buffer in agenda.lifetimes])
     labels = {origin: number for number, origin in enumerate(origins)}
-    code_end = _guess_code_end(agenda, target)
-    while True:
-        with busy("Placing"):
-            addresses = place(agenda, target, code_end)
-        sections = _sections(agenda, partial(_superstep, target, addresses, labels, scheduler))
-        needed = target.memory.code_end(*code_size(sections, target.tiles))
-        if (needed <= code_end).all():
-            break
-        code_end = np.maximum(code_end, needed)
-
+    try:
+        addresses, sections = _settle(agenda, target, labels, scheduler, GENEROUS)
+    except DoesNotFitError:
+        addresses, sections = _settle(agenda, target, labels, scheduler, LOW)
     image, starts = build_image([buffer for buffer in agenda.lifetimes if buffer.role is Role.CONSTANT])
     return Executable(
         target,
@@ -63,18 +58,32 @@ def link(
     )
 
 
-def _guess_code_end(agenda: Agenda, target: Target) -> Ints:
+def _settle(
+    agenda: Agenda, target: Target, labels: Labels, scheduler: Scheduler | None, guess: int
+) -> tuple[Addresses, tuple[Section, ...]]:
+    code_end = _guess_code_end(agenda, target, guess)
+    while True:
+        with busy("Placing"):
+            addresses = place(agenda, target, code_end)
+        sections = _sections(agenda, partial(_superstep, target, addresses, labels, scheduler))
+        needed = target.memory.code_end(*code_size(sections, target.tiles))
+        if (needed <= code_end).all():
+            return addresses, sections
+        code_end = np.maximum(code_end, needed)
+
+
+def _guess_code_end(agenda: Agenda, target: Target, guess: int) -> Ints:
     steps, ends = np.zeros(target.tiles, np.int64), np.zeros(target.tiles, np.int64)
     for group in agenda.groups():
-        steps += bool(group.sends)
+        steps += bool(group.sends) + (group.patches and guess > LOW)
         for run in group.runs:
-            steps += 0 if run.echoes else np.bincount(run.calls["tile"], minlength=target.tiles)
+            steps += np.bincount(run.calls["tile"], minlength=target.tiles) * (guess > LOW or not run.echoes)
         for send in group.sends:
             received = np.bincount(send.segments[:, s.TARGET], minlength=target.tiles)
             ends += received + np.minimum(
                 received, np.bincount(send.segments[:, s.SOURCE], minlength=target.tiles)
             )
-    return target.memory.code_end(steps, GUESSED_ROW_BYTES * ends)
+    return target.memory.code_end(steps, guess * ends)
 
 
 def _sections(agenda: Agenda, finish: "partial[Superstep]") -> tuple[Section, ...]:

@@ -2,26 +2,32 @@
 
 Each buffer in turn takes the lowest address that is clear of those placed before it and live with
 it. It honours every wish that it can, and drops the least urgent first. If one finds no room even so,
-it moves up the order and packing starts again, with fewer wishes for all as the attempts go by.
+it moves up the order and packing starts again; then all buffers drop their wishes; and last, the
+order is taken from a search for the tightest packing (`skyline`).
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from tilewright.native import Bools, Ints, native
+from tilewright.lowering.skyline import tightest
+from tilewright.native import Bools, Ints, leaf, native
 
 NICE, FAST, MUST = 1, 2, 3
 """The urges of `needs.Urge`."""
 ALIGNMENT, HIGH, BORROWS = range(3)
 OTHER, URGE, BLOCK, RULE = range(1, 5)
 
+PROMOTIONS, SKYLINES, SKYLINE_ROUNDS = 12, 8, 2000
+"""The search's budget on a tile, in steps, so that its result does not depend on the computer."""
+
 
 class Problem(NamedTuple):
     """What all tiles have in common. Buffers beyond those that it describes already have addresses."""
 
     buffers: Ints  # ALIGNMENT, the urge to be HIGH (in region 1), and whether it BORROWS the host window
+    lifetimes: Ints
     first_rival: Ints
     rivals: Ints  # for each buffer, those that are live with it
     first_apart: Ints
@@ -45,6 +51,7 @@ def problem(
     pairs = np.array(sorted(apart), np.int64).reshape(-1, 5)
     return Problem(
         np.column_stack([alignment, high, borrows]).astype(np.int64),
+        lifetimes,
         np.cumsum([0, *map(len, rivals)]),
         np.concatenate([np.zeros(0, np.int64), *rivals]),
         np.searchsorted(pairs[:, 0], np.arange(len(lifetimes) + 1)),
@@ -54,7 +61,7 @@ def problem(
     )
 
 
-@native
+@leaf
 def _lowest(blocked: Ints, count: int, floor: int, size: int, alignment: int, least_urge: int) -> int:
     """The lowest address from `floor` that is clear of the sorted ranges that matter at least so much."""
     address = -(-floor // alignment) * alignment
@@ -66,7 +73,7 @@ def _lowest(blocked: Ints, count: int, floor: int, size: int, alignment: int, le
     return address
 
 
-@native
+@leaf
 def _block(blocked: Ints, count: int, start: int, stop: int, urge: int) -> int:
     """Insert a range among the first `count`, which are sorted."""
     i = count
@@ -117,11 +124,12 @@ def _first_fit(
 
 
 @native
-def pack(p: Problem, tile: int, sizes: Ints, taken: Ints, addresses: Ints, attempts: int) -> bool:
-    """Fill in `addresses` around the `taken` ranges, and say whether everything found room."""
-    order = np.flatnonzero(sizes[: len(p.buffers)])
-    for attempt in range(attempts):
-        stuck = _first_fit(p, tile, sizes, taken, addresses, order, min(NICE + attempt // 8, MUST))
+def _promote(
+    p: Problem, tile: int, sizes: Ints, taken: Ints, addresses: Ints, order: Ints, least_urge: int
+) -> bool:
+    """First fit, again and again, each time moving up in `order` the buffer that found no room."""
+    for attempt in range(PROMOTIONS):
+        stuck = _first_fit(p, tile, sizes, taken, addresses, order, least_urge)
         if stuck < 0:
             return True
         buffer, earlier = order[stuck], stuck * (attempt % 3) // 3
@@ -129,3 +137,40 @@ def pack(p: Problem, tile: int, sizes: Ints, taken: Ints, addresses: Ints, attem
             order[i] = order[i - 1]
         order[earlier] = buffer
     return False
+
+
+class Packer:
+    """Packs one tile after another. An order that took a search to find is tried early on the next."""
+
+    def __init__(self, problem: Problem, rounds: int = SKYLINE_ROUNDS) -> None:
+        self._problem, self._rounds = problem, rounds
+        self._found: Ints | None = None
+
+    def pack(self, tile: int, sizes: Ints, taken: Ints, addresses: Ints) -> bool:
+        """Fill in `addresses` around the `taken` ranges, and say whether everything found room."""
+        p = self._problem
+        present = np.flatnonzero(sizes[: len(p.buffers)])
+        for order, least_urge in self._orders(present, sizes, taken):
+            if _promote(p, tile, sizes, taken, addresses, order, least_urge):
+                if least_urge > NICE:
+                    self._found = np.concatenate([order, np.setdiff1d(np.arange(len(p.buffers)), order)])
+                return True
+        return False
+
+    def _orders(self, present: Ints, sizes: Ints, taken: Ints) -> Iterator[tuple[Ints, int]]:
+        p = self._problem
+        for urge in (NICE, FAST, MUST):
+            yield present.copy(), urge
+            if self._found is not None:
+                yield self._found[sizes[self._found] > 0], urge
+        lifetimes, capacity = p.lifetimes[present], int(p.bounds[1] - np.ptp(taken, axis=1).sum())
+        load = np.bincount(
+            lifetimes.ravel() + [0, 1] * len(present), np.outer(sizes[present], [1, -1]).ravel()
+        ).cumsum()
+        for seed in range(SKYLINES if load.max() <= capacity else 0):
+            # Ever tighter, to leave room for the rules that a skyline does not know. Upside down, it
+            # is as good a packing, and may suit them better.
+            aim = capacity - (capacity - int(load.max())) * seed // (SKYLINES - 1)
+            lowest = tightest(lifetimes, sizes[present], aim, self._rounds, seed)
+            yield present[np.argsort(lowest, kind="stable")], MUST
+            yield present[np.argsort(-lowest - sizes[present], kind="stable")], MUST

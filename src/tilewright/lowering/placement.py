@@ -11,14 +11,14 @@ from tilewright.lowering.needs import Needs, Urge, find_needs
 from tilewright.lowering.shortage import explain_shortage
 from tilewright.lowering.supersteps import Agenda
 from tilewright.lowering.tasks import Buffer
-from tilewright.native import Ints, in_parallel, round_up, threads
+from tilewright.native import Ints, in_parallel, round_up
 from tilewright.program import Role
 from tilewright.target import Memory, Target
 
 Addresses = dict[Buffer, Ints]
 
-ATTEMPTS = 200
-"""Orders to try on a tile whose live bytes would fit, before giving up on it."""
+SHARES = 8
+"""Runs of tiles that are packed side by side. It is fixed, since a packer learns from tile to tile."""
 
 
 def place(agenda: Agenda, target: Target, code_end: Ints) -> Addresses:
@@ -40,16 +40,17 @@ def place(agenda: Agenda, target: Target, code_end: Ints) -> Addresses:
     sizes = np.zeros_like(table)
     for column, buffer in enumerate(buffers):
         sizes[:, column] = np.where(buffer.sizes > 0, buffer.sizes + needs.overread[buffer], 0)
-    fixed = np.array([(0, memory.start), *memory.runtime, (memory.code_start, memory.code_start)]).reshape(-1)
+    fixed = np.array([(0, memory.start), *memory.runtime]).reshape(-1)
 
     def pack(tiles: Ints) -> int | None:
+        packer = packing.Packer(problem)
         for tile in tiles.tolist():
             taken = np.concatenate([fixed, occupied[tile]]).reshape(-1, 2)
-            if not packing.pack(problem, tile, sizes[tile], taken, table[tile], ATTEMPTS):
+            if not packer.pack(tile, sizes[tile], taken, table[tile]):
                 return int(tile)
         return None
 
-    for failed in in_parallel(pack, np.array_split(np.arange(target.tiles), threads())):
+    for failed in in_parallel(pack, np.array_split(np.arange(target.tiles), SHARES)):
         if failed is not None:
             raise explain_shortage(agenda, target, code_end, failed)
     return dict(zip(buffers, np.ascontiguousarray(table.T), strict=True))

@@ -9,7 +9,7 @@ from enum import IntEnum
 
 import numpy as np
 
-from tilewright.native import Array, Bytes, Floats, native
+from tilewright.native import Array, Bytes, Floats, leaf, native
 from tilewright.numerics.lanes import from_f16, from_fp8, to_f16, to_fp8
 
 F16_MAX = 65504.0
@@ -59,7 +59,7 @@ def clip_f16(value: np.float32) -> tuple[np.float32, bool]:
     return np.copysign(np.float32(F16_MAX), value) if overflows else value, bool(overflows)
 
 
-@native
+@leaf
 def load(values: Floats, memory: Bytes, address: int, dtype: int) -> None:
     """Fill `values` from `memory`."""
     stored = memory[address : address + len(values) * width(dtype)]
@@ -76,7 +76,7 @@ def load(values: Floats, memory: Bytes, address: int, dtype: int) -> None:
             values[i] = from_fp8(stored[i])
 
 
-@native
+@leaf
 def store(values: Floats, memory: Bytes, address: int, dtype: int) -> int:
     """Round `values` into `memory`, and return how many were clipped."""
     stored = memory[address : address + len(values) * width(dtype)]

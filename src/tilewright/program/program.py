@@ -100,6 +100,17 @@ class Executable:
             first += len(section.supersteps)
         return order
 
+    def moments(self) -> Iterator[range]:
+        """For each superstep, the moments of its batches and then of its exchange."""
+        moment = 0
+        for section in self.sections:
+            moment += 1
+            for superstep in section.supersteps:
+                count = len(superstep.batches) + bool(superstep.exchange)
+                yield range(moment, moment + count)
+                moment += count
+            moment += 1
+
     def describe(self, label: int) -> str:
         name, source = self.labels[label]
         return f"{name} ({source})" if source else name

@@ -8,14 +8,15 @@ addresses and transfers are right. Nothing checks bounds here: load only what th
 from collections import Counter
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
-from tilewright.native import Array, Bytes, Ints, in_parallel, native, threads
+from tilewright.native import Array, Bytes, Ints, in_parallel, leaf, native, threads
 from tilewright.numerics import encode
 from tilewright.numerics.memory import move_bytes
-from tilewright.program import Executable, Phase, Port, Role, Superstep
+from tilewright.program import Batch, Executable, Phase, Port, Role, Superstep
 from tilewright.progress import busy, track
 from tilewright.target import WORD
 
@@ -32,19 +33,14 @@ class Chip:
         tiles, self._base = program.target.tiles, program.target.memory.start
         self.memory = np.empty((tiles, program.target.memory.size), np.uint8)
         """`[tile, address - the start of memory]`."""
-        self._edges = np.unique(np.linspace(0, tiles, SHARES_A_THREAD * threads() + 1).astype(np.int64))
-        self._supersteps = [superstep for _, superstep in program.supersteps()]
+        edges = np.unique(np.linspace(0, tiles, SHARES_A_THREAD * threads() + 1).astype(np.int64))
+        supersteps = [superstep for _, superstep in program.supersteps()]
         with busy("Loading the chip"):
-            in_parallel(
-                lambda share: share.view(np.uint16).fill(POISON), np.split(self.memory, self._edges[1:-1])
-            )
-            _load(
-                self.memory,
-                program.buffers[program.buffers["role"] == Role.CONSTANT],
-                program.image,
-                self._base,
-            )
-            self._deliveries = in_parallel(self._deliveries_of, (step.exchange for step in self._supersteps))
+            in_parallel(lambda share: share.view(np.uint16).fill(POISON), np.split(self.memory, edges[1:-1]))
+            constants = program.buffers[program.buffers["role"] == Role.CONSTANT]
+            _load(self.memory, constants, program.image, self._base)
+            self._shares = [self._shares_of(superstep, edges) for superstep in supersteps]
+            self._deliveries = in_parallel(self._deliveries_of, (step.exchange for step in supersteps))
 
     def run(self, inputs: Sequence[Array]) -> tuple[list[Array], Counter[str]]:
         """The outputs, and how many values each operation clipped."""
@@ -55,8 +51,8 @@ class Chip:
         iterations = Counter[int]()
         with ThreadPoolExecutor(threads()) as pool:
             for number in track("Simulating", self.program.order()):
-                compute = partial(self._compute, self._supersteps[number], iterations[number])
-                clipped = sum(pool.map(compute, self._edges[:-1], self._edges[1:]), clipped)
+                compute = partial(self._compute, iterations[number])
+                clipped = sum(pool.map(compute, self._shares[number]), clipped)
                 list(pool.map(partial(_deliver, self.memory, iterations[number]), self._deliveries[number]))
                 iterations[number] += 1
         outputs = [np.empty(port.shape, port.dtype.numpy) for port in self.program.outputs]
@@ -64,15 +60,28 @@ class Chip:
             self._exchange_with_host(port, array, inward=False)
         return outputs, +clipped
 
-    def _compute(self, superstep: Superstep, iteration: int, first_tile: int, stop_tile: int) -> Counter[str]:
+    def _compute(self, iteration: int, share: Sequence[Batch]) -> Counter[str]:
         clipped = Counter[str]()
-        for batch in superstep.batches:
-            first, stop = np.searchsorted(batch.calls["tile"], (first_tile, stop_tile))
-            if first < stop:
-                calls = batch.calls[first:stop].copy()
-                calls["address"] += iteration * calls["stride"] - self._base
-                clipped[self.program.describe(batch.label)] += batch.kernel.run(self.memory, calls)
+        for batch in share:
+            calls = batch.calls
+            if iteration and calls["stride"].any():
+                calls = calls.copy()
+                calls["address"] += iteration * calls["stride"]
+            if count := batch.kernel.run(self.memory, calls):
+                clipped[self.program.describe(batch.label)] += count
         return clipped
+
+    def _shares_of(self, superstep: Superstep, edges: Ints) -> list[list[Batch]]:
+        """The calls of each range of tiles that has any, with addresses that count from `memory[tile]`."""
+        shares: list[list[Batch]] = [[] for _ in edges[1:]]
+        for batch in superstep.batches:
+            calls = batch.calls.copy()
+            calls["address"] -= self._base
+            for share, part in zip(
+                shares, np.split(calls, calls["tile"].searchsorted(edges[1:-1])), strict=True
+            ):
+                share += [replace(batch, calls=part)] * bool(len(part))
+        return [share for share in shares if share]
 
     def _deliveries_of(self, phase: Phase | None) -> list[Ints]:
         """Shares of (source, its stride, target, bytes), with offsets into the whole of `memory`."""
@@ -104,7 +113,7 @@ def _load(memory: Bytes, constants: Array, image: Bytes, base: int) -> None:
         move_bytes(memory[buffer["tile"]], buffer["address"] - base, image, buffer["image"], buffer["size"])
 
 
-@native
+@leaf
 def _deliver(memory: Bytes, iteration: int, deliveries: Ints) -> None:
     for i in range(len(deliveries)):
         move_bytes(

@@ -1,14 +1,7 @@
 """The judge of every Program. Nothing runs that it has not passed, since kernels check no bounds.
 
-It shares no logic with the planner, the placer or the scheduler. From the Program's tables and the
-target alone, it proves that:
-
-- every call obeys its kernel's contract, is aligned, and bears its kernel's price (`calls`);
-- every exchange obeys R1 to R7, and its rows decode to exactly its transfers (`exchanges`);
-- code and rows fit in region 0, and no buffer lies in them or in anything reserved (`buffers`);
-- the host writes and reads each element of an input or output in exactly one place (`buffers`);
-- live buffers do not overlap, every access stays within one, no constant is written, and nothing is
-  read before it is written or after it has died (`dataflow`).
+It shares no logic with the planner, the placer or the scheduler, and works from the Program's tables
+and the target alone. `PROVED` lists what it shows.
 """
 
 from tilewright.errors import CheckError
@@ -16,11 +9,20 @@ from tilewright.native import in_parallel
 from tilewright.program.checker.buffers import check_buffers, check_ports
 from tilewright.program.checker.calls import check_batch, check_patches
 from tilewright.program.checker.dataflow import check_dataflow
-from tilewright.program.checker.exchanges import check_phase, check_rows
+from tilewright.program.checker.exchanges import check_phase, check_rows, check_transfers
 from tilewright.program.program import Executable, Section, Superstep
 from tilewright.progress import busy
 
-__all__ = ["check", "check_phase", "check_rows"]
+__all__ = ["PROVED", "check", "check_phase", "check_rows", "check_transfers"]
+
+PROVED = (
+    "every call obeys its kernel's contract, is aligned, and bears its kernel's price",
+    "every exchange obeys R1 to R7, and its rows decode to exactly its transfers",
+    "code and rows fit in region 0, and no buffer lies in them or in anything reserved",
+    "the host writes or reads each element of an input or output in exactly one place",
+    "live buffers do not overlap, every access stays within one, and no constant is written",
+    "nothing is read before it is written or after it has died",
+)
 
 
 def check(program: Executable) -> None:

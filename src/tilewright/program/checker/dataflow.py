@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from tilewright.errors import CheckError
-from tilewright.native import Array, Bytes, Ints, in_parallel, native, threads
+from tilewright.native import Array, Bytes, Ints, in_parallel, leaf, threads
 from tilewright.program.phase import Phase
 from tilewright.program.program import Batch, Executable, Port, Role, Section
 from tilewright.target import WORD
@@ -166,7 +166,7 @@ def _report(fault: int, tile: int, what: str) -> None:
         raise CheckError(f"{what} {FAULTS[fault]}, on tile {tile}")
 
 
-@native
+@leaf
 def _survey(states: Bytes) -> tuple[int, int]:
     """The bits that all the states have, and those that any has."""
     common, any_ = np.uint8(255), np.uint8(0)
@@ -175,7 +175,7 @@ def _survey(states: Bytes) -> tuple[int, int]:
     return int(common), int(any_)
 
 
-@native
+@leaf
 def _bear(states: Bytes, buffers: Array, base: int) -> tuple[int, int]:
     for buffer in buffers:
         span = states[buffer["tile"], buffer["address"] - base : buffer["address"] - base + buffer["size"]]
@@ -186,7 +186,7 @@ def _bear(states: Bytes, buffers: Array, base: int) -> tuple[int, int]:
     return 0, 0
 
 
-@native
+@leaf
 def _bury(states: Bytes, buffers: Array, base: int) -> None:
     for buffer in buffers:
         states[buffer["tile"], buffer["address"] - base : buffer["address"] - base + buffer["size"]].fill(
@@ -194,7 +194,7 @@ def _bury(states: Bytes, buffers: Array, base: int) -> None:
         )
 
 
-@native
+@leaf
 def _within_one_buffer(tile: Bytes, low: int, high: int, writes: bool) -> int:
     if low < 0 or high > len(tile):
         return OUTSIDE
@@ -206,7 +206,7 @@ def _within_one_buffer(tile: Bytes, low: int, high: int, writes: bool) -> int:
     return WRITES_CONSTANT if writes and tile[low] & CONSTANT == CONSTANT else 0
 
 
-@native
+@leaf
 def _access(states: Bytes, accesses: Ints, iteration: int) -> tuple[int, int]:
     for a in range(len(accesses)):
         number, address, run, writes, stride, _, outer, outer_stride, inner, inner_stride = accesses[a]
@@ -231,7 +231,7 @@ def _access(states: Bytes, accesses: Ints, iteration: int) -> tuple[int, int]:
     return 0, 0
 
 
-@native
+@leaf
 def _transfer(
     states: Bytes,
     order: Ints,

@@ -40,8 +40,8 @@ def _meeting(begin: Ints, length: Array | int, others: Ints, other_length: Array
     return meets
 
 
-def check_transfers(phase: Phase, target: Target, iterations: int = 1, longest: int | None = None) -> None:
-    """The rules that hold whatever the starts. `longest` replaces the target's longest message."""
+def check_transfers(phase: Phase, target: Target, iterations: int = 1, any_length: bool = False) -> None:
+    """The rules that hold whatever the starts. With `any_length`, a transfer may still have to be split."""
     memory, count = target.memory, len(phase.words)
     sends = phase.src_tile, phase.src_addr, phase.src_stride, phase.start, phase.label
     if {x.shape for x in sends} != {
@@ -50,7 +50,7 @@ def check_transfers(phase: Phase, target: Target, iterations: int = 1, longest: 
         raise CheckError("an exchange's arrays differ in length")
     if ((phase.transfer < 0) | (phase.transfer >= count)).any() or (np.diff(phase.transfer) < 0).any():
         raise CheckError("a receiver names a transfer that does not exist, or is out of order")
-    longest = longest or target.exchange.longest_message
+    longest = memory.size // WORD if any_length else target.exchange.longest_message
     refuse(
         (phase.words < 1) | (phase.words > longest),
         phase.src_tile,
@@ -71,8 +71,14 @@ def check_transfers(phase: Phase, target: Target, iterations: int = 1, longest: 
             tile,
             f"a transfer's {end} is none of the {target.tiles} tiles",
         )
-        refuse((low < memory.start) | (high > memory.end), tile, f"a transfer's {end} is outside tile memory")
-        refuse(low % WORD != 0, tile, f"a transfer's {end} is not word-aligned")
+        outside = (low < memory.start) | (high > memory.end)
+        refuse(
+            outside,
+            tile,
+            f"a transfer's {end} is outside tile memory ({memory.start:#x} to {memory.end:#x})",
+            low,
+        )
+        refuse(low % WORD != 0, tile, f"a transfer's {end} is not word-aligned", low)
     own = phase.dst_tile == phase.src_tile[phase.transfer]
     refuse(
         np.bincount(phase.transfer, ~own, count) == 0,
@@ -92,6 +98,7 @@ def check_transfers(phase: Phase, target: Target, iterations: int = 1, longest: 
         _overlapping(_keyed(phase.dst_tile, phase.dst_addr), size),
         phase.dst_tile,
         "R7: a byte is written twice",
+        phase.dst_addr,
     )
 
 

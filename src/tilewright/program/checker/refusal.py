@@ -6,7 +6,9 @@ from tilewright.errors import CheckError
 from tilewright.native import Array
 
 
-def refuse(broken: Array | np.bool_, tiles: Array, fault: str) -> None:
-    """Raise if any entry is broken, naming the first one's tile."""
+def refuse(broken: Array | np.bool_, tiles: Array, fault: str, addresses: Array | None = None) -> None:
+    """Raise if any entry is broken, naming the first one's place."""
     if np.any(broken):
-        raise CheckError(f"{fault}, on tile {tiles[np.argmax(broken)]}")
+        first = np.argmax(broken)
+        at = "" if addresses is None else f" in the span from {addresses[first]:#x}"
+        raise CheckError(f"{fault}, on tile {tiles[first]}{at}")

@@ -7,7 +7,7 @@ It belongs to the message that the named tile starts at the one time from which 
 import numpy as np
 
 from tilewright.errors import CheckError
-from tilewright.native import Array, Ints, native
+from tilewright.native import Array, Ints, leaf, native
 from tilewright.program.phase import Phase, Rows
 from tilewright.program.rows import instructions as i
 from tilewright.program.rows.encode import directions
@@ -77,7 +77,7 @@ def decode(rows: Rows) -> Phase:
     return phase
 
 
-@native
+@leaf
 def _put(table: Ints, n: int, a: int, b: int, c: int, d: int, e: int) -> int:
     table[n, 0], table[n, 1], table[n, 2], table[n, 3], table[n, 4] = a, b, c, d, e
     return n + 1
@@ -162,7 +162,7 @@ def _run(
     return 0, 0, sent, received
 
 
-@native
+@leaf
 def _point(receives: Ints, pointers: Ints, landing_delay: int) -> bool:
     """Give each receive the pointer that is set as its first word lands, or else the one left over."""
     pointer, used = -1, 0

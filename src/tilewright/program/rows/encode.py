@@ -7,7 +7,7 @@ A control between messages is a delay that ends on it; one during a message cuts
 
 import numpy as np
 
-from tilewright.native import Array, Ints, native
+from tilewright.native import Array, Ints, leaf, native
 from tilewright.program.phase import Phase, Rows
 from tilewright.program.rows import instructions as i
 from tilewright.target import WORD, Target, fabric
@@ -73,7 +73,7 @@ def _controls(receives: Ints, landing_delay: int) -> Ints:
     return controls[:count]
 
 
-@native
+@leaf
 def _wait(words: Array, n: int, cycles: int) -> int:
     while cycles > 0:
         words[n] = i.DELAY | min(cycles, i.DELAY_MOST) - 1
@@ -81,7 +81,7 @@ def _wait(words: Array, n: int, cycles: int) -> int:
     return n
 
 
-@native
+@leaf
 def _lone_control(words: Array, n: int, cycles: int, field: int) -> int:
     if field & i.SETS_POINTER:
         words[n] = i.DELAYPIC | (cycles - 1) << i.DELAYPIC_CYCLES | field & i.ADDRESS_BITS
@@ -91,7 +91,7 @@ def _lone_control(words: Array, n: int, cycles: int, field: int) -> int:
     return n + 1
 
 
-@native
+@leaf
 def _piece(words: Array, n: int, opener: int, cycles: int, direction: int) -> int:
     """Part of a message: its opening instruction, and a sendoff for what that cannot take."""
     words[n] = opener | (min(cycles, i.SEND_MOST) - 1) << i.SEND_CYCLES

@@ -1,0 +1,57 @@
+"""Compile all of SigLIP, and simulate it beside PyTorch running the same 27 layers on the same weights."""
+
+import resource
+import sys
+
+import numpy as np
+import torch
+from torch.nn import functional as f
+
+import tilewright as tw
+from benchmarks.measure import line, timed
+from tilewright.graph import ops
+from tilewright.graph.builder import finish
+from tilewright.reports.agreement import agreement
+from tilewright.workloads import WORKLOADS
+
+RECORD = 10_088_124
+"""Cycles, measured on a C600 and published by osmarks/ipu-stack."""
+
+
+@torch.inference_mode()
+def pytorch_layers(x, stacks, heads=16):
+    for scale1, shift1, qkv, qkv_bias, out, out_bias, scale2, shift2, up, up_bias, down, down_bias in zip(
+        *stacks, strict=True
+    ):
+        fused = torch.addmm(qkv_bias, f.layer_norm(x, x.shape[1:], scale1, shift1, 1e-6), qkv)
+        q, k, v = fused.view(len(x), 3, 1, heads, -1).permute(1, 2, 3, 0, 4)
+        x = x + torch.addmm(
+            out_bias, f.scaled_dot_product_attention(q, k, v)[0].transpose(0, 1).flatten(1), out
+        )
+        hidden = torch.addmm(up_bias, f.layer_norm(x, x.shape[1:], scale2, shift2, 1e-6), up)
+        x = x + torch.addmm(down_bias, f.gelu(hidden, approximate="tanh"), down)
+    return x
+
+
+def run():
+    rng = np.random.default_rng(0)
+    small = {"layers": 3, "tokens": 99, "width": 72, "heads": 3, "hidden": 200}
+    tw.compile("siglip-so400m", dims=small, tiles=64).run(rng.standard_normal((1, 99, 588)))  # warms Numba
+
+    graph = WORKLOADS["siglip-so400m"].graph({})
+    program, compiling = timed(lambda: tw.compile(graph, precision="fp8"))
+    line("cycles on the chip", f"{program.cycles:,}", f"the record, measured on hardware, is {RECORD:,}")
+    line("compile and check", f"{compiling:.1f} s")
+
+    (loop,) = (node for node in finish(graph)[0].nodes if isinstance(node.op, ops.Repeat))
+    stacks = [torch.from_numpy(value.data) for value in loop.operands[2:]]
+    tokens = torch.from_numpy(rng.standard_normal(loop.results[0].shape[1:], np.float32))
+    for which in ("first input, loading the chip too", "second input on the same chip"):
+        patches = rng.standard_normal((1, 729, 588), np.float32)
+        baseline = timed(lambda: pytorch_layers(tokens, stacks))[1]
+        pooled, simulating = timed(lambda x=patches: program(x))
+        cosine = agreement(pooled, graph.evaluate(patches)[0]).cosine
+        beside = f"{simulating / baseline:.2f} × PyTorch eager F32 ({baseline:.1f} s); cosine {cosine:.4f}"
+        line(f"simulate: {which}", f"{simulating:.1f} s", beside)
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    line("peak memory of all this, PyTorch included", f"{peak / 1e9:.2f} GB")

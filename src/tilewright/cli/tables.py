@@ -1,0 +1,77 @@
+"""Reports and verdicts, for a person to read."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+from rich import box
+from rich.table import Table
+from rich.text import Text
+
+from tilewright.cli.terminal import plain, print_rendered
+
+
+def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]], title: str = "") -> None:
+    """Numbers are grouped in thousands and set to the right."""
+    listed = list(rows)
+    table = Table(
+        title=Text(plain(title), "bold"),
+        title_justify="left",
+        box=box.SIMPLE_HEAD,
+        pad_edge=False,
+        show_edge=False,
+    )
+    for i, heading in enumerate(headings):
+        numeric = any(isinstance(row[i], int) for row in listed)
+        table.add_column(Text(plain(heading)), justify="right" if numeric else "left", overflow="fold")
+    for row in listed:
+        table.add_row(
+            *(
+                Text(f"{cell:,}" if isinstance(cell, int) else plain("-" if cell is None else cell))
+                for cell in row
+            )
+        )
+    print_rendered(table)
+
+
+def print_phase(figures: Mapping[str, Any]) -> None:
+    if "bound" in figures:
+        print(
+            f"{figures['transfers']:,} transfers in {figures['cycles']:,} simulated cycles. "
+            f"No schedule takes fewer than {figures['bound']:,}. "
+            f"The longest row has {figures['row_bytes']:,} bytes."
+        )
+    else:
+        print(f"The program takes {figures['cycles']:,} simulated cycles.")
+    if "proved" in figures:
+        print("It is legal:", *(f"  - {fact}" for fact in figures["proved"]), sep="\n")
+
+
+def _print_staging(records: Sequence[Mapping[str, Any]]) -> None:
+    fields = {
+        "Transfers": "transfers",
+        "Most on a tile": "maximum_endpoint_fragments",
+        "Row bytes": "scheduled_row_max_bytes",
+        "Scratch": "combined_staging_max_bytes",
+        "Exchange": "scheduled_horizon_cycles",
+        "Copies": "copy_cycles",
+        "Cycles": "total_cycles",
+    }
+    print(
+        "Exchanges, the most fragmented first. Cycles are simulated."
+        if records
+        else "There are no exchanges."
+    )
+    for first in range(0, len(records), 4):
+        modes = records[first : first + 4]
+        print(plain(f"\nPhase {modes[0]['phase']}: {modes[0]['label']}\n{modes[0]['verdict']}"))
+        names = [
+            record["mode"] + " (no room)" * (not record["replay_address_ranges_valid"]) for record in modes
+        ]
+        rows = [
+            [name, *(record[key] for key in fields.values())]
+            for name, record in zip(names, modes, strict=True)
+        ]
+        print_table(["Mode", *fields], rows)
+
+
+PRINTERS: dict[str, Callable[[Any], None]] = {"staging": _print_staging}

@@ -1,0 +1,86 @@
+"""Orders in which to book a phase's transfers. No one order suits every kind of traffic.
+
+rotated     by destination - source, which is perfect for an all-to-all
+halved      one half of the tiles to the other, then back, and so on within each half: few turns
+            between sending and receiving, for tiles that cannot do both at once (R4)
+shuffled    longest first, and otherwise at random: best for many short fragments
+queued      each tile takes what it can start soonest: best for irregular long transfers
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from tilewright.native import Array, Ints
+from tilewright.program import Phase
+
+SHORT = 24
+"""Words. Below this mean length, first fit fills gaps well enough without choosing between transfers."""
+
+
+class Order(NamedTuple):
+    transfers: Ints
+    queues: str = ""  # "sender" or "receiver" for a queue on each such tile, or "" to keep to the order
+
+
+def _sorted(transfers: Ints, *keys: Array) -> Ints:
+    """By the first key, then by the next."""
+    return transfers[np.lexsort(keys[::-1])]
+
+
+def _lots(count: int) -> Ints:
+    return np.random.default_rng(0).integers(2**16, size=count)
+
+
+def multicast_orders(phase: Phase) -> Iterator[Ints]:
+    """Widest first, since they need many tiles free at once; and one operand after another."""
+    widths = np.diff(phase.first_receiver)
+    wide = np.flatnonzero(widths > 1)
+    yield _sorted(wide, -widths[wide])
+    if len(wide):
+        landing = np.minimum.reduceat(phase.dst_addr, phase.first_receiver[:-1])[wide]
+        span = np.maximum.reduceat(phase.dst_tile, phase.first_receiver[:-1])
+        span -= np.minimum.reduceat(phase.dst_tile, phase.first_receiver[:-1])
+        yield _sorted(wide, -widths[wide], landing, phase.src_tile[wide])
+        yield _sorted(wide, -np.log2(span[wide]).astype(np.int64), phase.src_tile[wide])
+        yield _sorted(wide, -phase.words[wide] * widths[wide], _lots(len(wide)))
+
+
+def single_orders(phase: Phase, tiles: int, half_duplex: bool) -> Iterator[Order]:
+    """For the transfers with one receiver, the likeliest first."""
+    single = np.flatnonzero(np.diff(phase.first_receiver) == 1)
+    if not len(single):
+        yield Order(single)
+        return
+    ends = {"sender": phase.src_tile[single], "receiver": phase.dst_tile[phase.first_receiver[single]]}
+    source, destination, words = ends["sender"], ends["receiver"], phase.words[single]
+    rotation, lots = (destination - source) % tiles, _lots(len(single))
+    busier, idler = sorted(ends, key=lambda side: -np.bincount(ends[side], words).max())
+
+    def halved() -> Order:
+        differing = source ^ destination
+        return Order(_sorted(single, -np.log2(differing).astype(np.int64), source > destination, differing))
+
+    def shuffled() -> Order:
+        return Order(_sorted(single, lots - (np.log2(words).astype(np.int64) << 16)))
+
+    def rotated() -> Order:
+        return Order(_sorted(single, rotation))
+
+    def queued(side: str, key: Array) -> Order:
+        return Order(_sorted(single, (ends[side].astype(np.int64) << 16) + key), side)
+
+    first, *others = (shuffled, rotated) if words.mean() < SHORT else (rotated, shuffled)
+    first, *others = (halved, first, *others) if half_duplex else (first, halved, *others)
+    yield first()
+    yield queued("receiver", lots)
+    yield queued("sender", lots)
+    yield from (order() for order in others)
+    yield queued(busier, rotation)
+    yield queued(idler, rotation)
+
+
+def latest_first(order: Order, phase: Phase, starts: Array) -> Order:
+    """What ended last in a schedule is booked first in the next, which squeezes out many gaps."""
+    return Order(_sorted(order.transfers, -(starts + phase.words)[order.transfers]))
