@@ -42,3 +42,29 @@ def first_gap(bits: Ints, row: int, start: int, length: int) -> int:
             free = ~bits[row, word]
         start = (word << 6) + trailing_zeros(free)
     return start
+
+
+@leaf
+def _window(bits: Ints, row: int, start: int) -> int:
+    """The 64 cycles from `start`."""
+    word, shift = start >> 6, start & 63
+    low = bits[row, word] >> shift & ~(np.int64(-2) << (63 - shift))
+    return int(low | bits[row, word + 1] << 1 << (63 - shift))
+
+
+@leaf
+def first_common_gap(bits: Ints, row: int, other: int, lag: int, start: int, length: int, limit: int) -> int:
+    """The first cycle from which `row`, and `other` `lag` cycles later, both have a gap, or about `limit`.
+
+    It looks at 64 cycles at once, and at no more than the first 32 of the gap.
+    """
+    length = min(length, 32)
+    while start < limit:
+        free, run = ~(_window(bits, row, start) | _window(bits, other, start + lag)), 1
+        while run < length:  # keep the cycles that begin ever longer runs
+            step = min(run, length - run)
+            free, run = free & free >> step & ~(np.int64(-1) << (64 - step)), run + step
+        if free:
+            return int(start + trailing_zeros(free))
+        start += 65 - length
+    return start

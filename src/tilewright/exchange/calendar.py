@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tilewright.exchange.bitsets import first_gap, is_marked, mark
+from tilewright.exchange.bitsets import first_common_gap, first_gap, is_marked, mark
 from tilewright.native import Array, Ints, leaf, native
 from tilewright.program import Phase
 from tilewright.target import WORD, Target, fabric
@@ -84,6 +84,8 @@ def _first_fit(
     while agreed <= stop - first and start < limit:
         offered = start
         if r == stop:
+            landing, land = receivers[first, TILE] * SETS_A_TILE + LANDING, receivers[first, LAND]
+            start = first_common_gap(bits, sender + SENDING, landing, land, start, words, limit)
             start = first_gap(bits, sender + SENDING, start, words)
             start = first_gap(bits, sender + NO_OPENING, start, 2)
             for element in range(transfers[t, SHARED], transfers[t, SHARED_STOP], 2):
