@@ -63,7 +63,7 @@ def first_common_gap(bits: Ints, row: int, other: int, lag: int, start: int, len
         free, run = ~(_window(bits, row, start) | _window(bits, other, start + lag)), 1
         while run < length:  # keep the cycles that begin ever longer runs
             step = min(run, length - run)
-            free, run = free & free >> step & ~(np.int64(-1) << (64 - step)), run + step
+            free, run = int(free & free >> step & ~(np.int64(-1) << (64 - step))), run + step
         if free:
             return int(start + trailing_zeros(free))
         start += 65 - length
