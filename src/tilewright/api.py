@@ -10,8 +10,6 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from tilewright.errors import InputError, SaturationWarning
 from tilewright.exchange import Scheduler
 from tilewright.frontends import Convention, Model, import_model
@@ -23,7 +21,7 @@ from tilewright.pipeline import Options, compile_graph
 from tilewright.program import Executable, file
 from tilewright.program.checker import check
 from tilewright.progress import busy
-from tilewright.reports.staging import staging_report
+from tilewright.reports.catalogue import REPORTS
 from tilewright.reports.summary import summarise
 from tilewright.simulator import Chip
 from tilewright.target import load_target
@@ -67,7 +65,7 @@ class Program:
 
     def _run(self, inputs: Sequence[Any]) -> Result:
         ports = self._executable.inputs
-        arrays = [checked_input(x, port.name, port.shape) for x, port in zip(inputs, ports, strict=True)]
+        arrays = [checked_input(x, port) for x, port in zip(inputs, ports, strict=True)]
         with self._chip_lock:
             self._chip = self._chip or Chip(self._executable)
             outputs, clipped = self._chip.run(arrays)
@@ -81,9 +79,9 @@ class Program:
         """A report as plain data: "summary", or one of those of `tilewright report`."""
         if name == "summary":
             return copy.deepcopy(self._summary)
-        if name == "staging":
-            return staging_report(self._executable)
-        raise InputError(f"there is no report named {name!r}; there are: summary, staging")
+        if name in REPORTS:
+            return REPORTS[name](self._executable, self._provenance)
+        raise InputError(f"there is no report named {name!r}; there are: summary, {', '.join(REPORTS)}")
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a `.twp` file. An earlier file stays whole until the new one is."""
@@ -122,17 +120,13 @@ def compile(
     """
     options = Options(precision, load_target(target, tiles), effort, exchange_scheduler)
     if is_saved(model):
-        if options != Options(None, load_target()) or dims:
-            raise InputError(
-                f"{model} is already compiled, so its sizes, precision and chip cannot be changed"
-            )
-        return load(model)
+        return load_unchanged(model, options, dims)
     imported = import_model(model, example_inputs, dims)
     if example_inputs is not None and type(imported.convention) is Convention:  # shapes that must agree
         given = example_inputs if isinstance(example_inputs, tuple | list | Mapping) else (example_inputs,)
         args, kwargs = ((), given) if isinstance(given, Mapping) else (given, {})
         for x, value in zip(imported.convention.flatten(args, kwargs), imported.graph.inputs, strict=True):
-            checked_input(x, value.name, value.shape)
+            checked_input(x, value)
     return compile_model(imported, options)
 
 
@@ -142,6 +136,14 @@ def load(path: str | os.PathLike[str]) -> Program:
         executable, provenance = file.load(Path(path))
     check(executable)
     return Program(executable, provenance)
+
+
+def load_unchanged(path: str | os.PathLike[str], options: Options, dims: Mapping[str, int] | None) -> Program:
+    if options != Options(None, load_target()) or dims:
+        raise InputError(
+            f"{path} is already compiled, so its sizes, precision, plan and chip cannot be changed"
+        )
+    return load(path)
 
 
 def is_saved(model: object) -> bool:
@@ -156,7 +158,7 @@ def compile_model(model: Model, options: Options) -> Program:
     provenance = file.Provenance(
         model.name,
         precision,
-        tuple(np.dtype(value.dtype.numpy).name for value in model.graph.outputs),
+        tuple(model.output_types or (value.dtype.numpy.name for value in model.graph.outputs)),
         tuple(model.classes),
         tuple(_notes(model.graph, graph)),
         fp8_share(graph),

@@ -1,5 +1,6 @@
 """The commands. Each imports the compiler only when it runs, so that `--help` is quick."""
 
+from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
@@ -13,6 +14,10 @@ from tilewright.cli.terminal import as_json, print_json, save_text, show, superv
 app = typer.Typer(
     no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None
 )
+
+
+class Report(StrEnum):
+    STAGING = "staging"
 
 
 def _print_version(asked: bool) -> None:
@@ -31,15 +36,10 @@ def _tilewright(
 
 
 @app.command()
+@options.takes_a_model
 def run(
-    model: options.Model,
-    dim: options.Dims = None,
-    precision: options.Precision = None,
-    target: options.Target = "c600",
-    tiles: options.Tiles = None,
-    effort: options.Effort = 1,
+    request: options.Request,
     inputs: options.Inputs = None,
-    images: options.Images = None,
     seed: Annotated[
         int, Option(metavar="N", min=0, help="For the random inputs that are used when none are given.")
     ] = 0,
@@ -52,20 +52,15 @@ def run(
     with supervised(output):
         from tilewright.cli.job import Job
 
-        job = Job(model, dim, precision, target, tiles, effort, images)
+        job = Job(request)
         figures = job.run(inputs or [], seed, output)
     show(figures, json)
 
 
 @app.command("compile")
+@options.takes_a_model
 def compile_(
-    model: options.Model,
-    dim: options.Dims = None,
-    precision: options.Precision = None,
-    target: options.Target = "c600",
-    tiles: options.Tiles = None,
-    effort: options.Effort = 1,
-    images: options.Images = None,
+    request: options.Request,
     output: Annotated[
         Path | None, Option("-o", "--output", metavar="PROGRAM.twp", help="Save the program here.")
     ] = None,
@@ -75,7 +70,7 @@ def compile_(
     with supervised(output):
         from tilewright.cli.job import Job
 
-        job = Job(model, dim, precision, target, tiles, effort, images)
+        job = Job(request)
         figures = job.figures()
         if output:
             job.program.save(output)
@@ -83,24 +78,19 @@ def compile_(
 
 
 @app.command()
+@options.takes_a_model
 def export(
-    model: options.Model,
+    request: options.Request,
     tables: Annotated[
         Path, Option(metavar="DIR", help="Write the calls and exchanges that the simulator executes.")
     ],
-    dim: options.Dims = None,
-    precision: options.Precision = None,
-    target: options.Target = "c600",
-    tiles: options.Tiles = None,
-    effort: options.Effort = 1,
-    images: options.Images = None,
     json: options.Json = False,
 ) -> None:
     """Compile a model, and write it out for other tools."""
     with supervised():
         from tilewright.cli.job import Job
 
-        job = Job(model, dim, precision, target, tiles, effort, images)
+        job = Job(request)
         job.export_tables(tables)
         figures = job.figures()
     show(figures, json)
@@ -136,15 +126,10 @@ def schedule(
 
 
 @app.command()
+@options.takes_a_model
 def report(
-    kind: Annotated[options.Report, typer.Argument(show_default=False)],
-    model: options.Model,
-    dim: options.Dims = None,
-    precision: options.Precision = None,
-    target: options.Target = "c600",
-    tiles: options.Tiles = None,
-    effort: options.Effort = 1,
-    images: options.Images = None,
+    kind: Annotated[Report, typer.Argument(show_default=False)],
+    request: options.Request,
     output: Annotated[
         Path | None, Option("-o", "--output", metavar="FILE", help="Save the report here.")
     ] = None,
@@ -155,10 +140,10 @@ def report(
         from tilewright.cli import phases, tables
         from tilewright.cli.job import Job
 
-        if kind == "staging" and phases.is_phase_file(model):
-            data = phases.staging_of_file(Path(model))
+        if kind == "staging" and phases.is_phase_file(request.model):
+            data = phases.staging_of_file(Path(request.model))
         else:
-            data = Job(model, dim, precision, target, tiles, effort, images).program.report(kind)
+            data = Job(request).program.report(kind)
         if output:
             save_text(output, as_json(data))
     (print_json if json else tables.PRINTERS[kind])(data)

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from tilewright import api
+from tilewright.cli.options import Request
 from tilewright.errors import InputError
 from tilewright.files import replacing
 from tilewright.frontends import import_model
@@ -27,26 +28,16 @@ from tilewright.target import load_target
 
 
 class Job:
-    def __init__(
-        self,
-        model: str,
-        dims: Sequence[str] | None,
-        precision: str | None,
-        target: str,
-        tiles: int | None,
-        effort: int,
-        images: Sequence[Path] | None,
-    ) -> None:
+    def __init__(self, request: Request) -> None:
         self.seconds = {"import_seconds": 0.0, "compile_seconds": 0.0}
-        self.options = Options(precision, load_target(target, tiles), effort)
-        sizes = {
-            name: _whole_number(name, size) for name, size in _pairs("--dim", "NAME=N", dims or []).items()
-        }
+        self.options = Options(request.precision, load_target(request.target, request.tiles), request.effort)
+        sizes = _pairs("--dim", "NAME=N", request.dims or [])
+        dims = {name: _whole_number(name, size) for name, size in sizes.items()}
         with self._timed("import_seconds"):
-            saved = api.is_saved(model) and not images
-            self.model = None if saved else import_model(model, None, sizes, images or ())
+            saved = api.is_saved(request.model) and not request.images
+            self.model = None if saved else import_model(request.model, None, dims, request.images or ())
             if saved:
-                self.program = api.compile(model, None, precision, target, tiles, dims=sizes, effort=effort)
+                self.program = api.load_unchanged(request.model, self.options, dims)
 
     @contextmanager
     def _timed(self, key: str) -> Iterator[None]:
@@ -69,7 +60,7 @@ class Job:
     def run(self, files: Sequence[str], seed: int, output: Path | None) -> dict[str, Any]:
         given = self._given_inputs(files)
         program = self.program
-        inputs = given or random_inputs([port.shape for port in program._executable.inputs], seed)
+        inputs = given or random_inputs(program._executable.inputs, seed)
         with self._timed("simulate_seconds"):
             result = program._run(inputs)
         names, classes = [port.name for port in program._executable.outputs], program._provenance.classes
@@ -102,9 +93,7 @@ class Job:
         )
         paths = bind([port.name for port in ports], (), _pairs("--input", "NAME=FILE", files))
         arrays = [read_array(Path(path).expanduser()) for path in paths]
-        return [
-            checked_input(array, port.name, port.shape) for array, port in zip(arrays, ports, strict=True)
-        ]
+        return [checked_input(array, port) for array, port in zip(arrays, ports, strict=True)]
 
 
 def _pairs(option: str, form: str, texts: Sequence[str]) -> dict[str, str]:

@@ -1,15 +1,13 @@
 """The arguments and options that commands share."""
 
-from enum import StrEnum
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import wraps
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
-
-
-class Report(StrEnum):
-    STAGING = "staging"
-
 
 Model = Annotated[
     str,
@@ -40,3 +38,35 @@ Images = Annotated[
     Option("--image", metavar="FILE", help="A picture for an hf: model. Several make a batch."),
 ]
 Json = Annotated[bool, Option("--json", help="Print the result as one JSON object.")]
+
+
+@dataclass(frozen=True)
+class Request:
+    """What every command that compiles a model takes."""
+
+    model: Model
+    dims: Dims = None
+    precision: Precision = None
+    target: Target = "c600"
+    tiles: Tiles = None
+    effort: Effort = 1
+    images: Images = None
+
+
+def takes_a_model(command: Callable[..., None]) -> Callable[..., None]:
+    """Show Typer the fields of a Request in place of the command's parameter `request`."""
+    shared = inspect.signature(Request).parameters
+    listed: list[inspect.Parameter] = []
+    for own in inspect.signature(command).parameters.values():
+        listed += shared.values() if own.name == "request" else [own]
+
+    @wraps(command)
+    def gathering(**given: Any) -> None:
+        command(request=Request(**{name: given.pop(name) for name in shared}), **given)
+
+    signature = inspect.Signature([x.replace(kind=x.KEYWORD_ONLY) for x in listed])
+    vars(gathering)["__signature__"], gathering.__annotations__ = (
+        signature,
+        {x.name: x.annotation for x in listed},
+    )
+    return gathering

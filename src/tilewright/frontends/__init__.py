@@ -20,6 +20,8 @@ __all__ = ["Convention", "Model", "import_model"]
 def import_model(
     model: Any, example_inputs: Any = None, dims: Mapping[str, int] | None = None, images: Sequence[Path] = ()
 ) -> Model:
+    if isinstance(model, Model):
+        return model
     dims = dict(dims or {})
     for name, size in dims.items():
         if not isinstance(size, int) or size < 1:

@@ -7,11 +7,14 @@ from typing import Any
 import numpy as np
 
 from tilewright.errors import InputError
+from tilewright.graph import Value
 from tilewright.native import Array
+from tilewright.program import Port
 
 
-def checked_input(given: Any, name: str, shape: tuple[int, ...]) -> Array:
+def checked_input(given: Any, port: Value | Port) -> Array:
     """Any floating-point array of the right shape will do."""
+    name, shape = port.name, port.shape
     try:
         array = np.asarray(given.detach().cpu() if hasattr(given, "detach") else given)
     except (TypeError, ValueError) as error:
@@ -40,7 +43,7 @@ def read_array(path: Path) -> Array:
     return array
 
 
-def random_inputs(shapes: Sequence[tuple[int, ...]], seed: int) -> list[Array]:
+def random_inputs(ports: Sequence[Value | Port], seed: int) -> list[Array]:
     """From the standard normal distribution."""
     generator = np.random.default_rng(seed)
-    return [generator.standard_normal(shape, np.float32) for shape in shapes]
+    return [generator.standard_normal(port.shape, np.float32) for port in ports]

@@ -45,5 +45,6 @@ class Model:
     reference: Callable[..., Sequence[Array]]  # takes and gives flat NumPy arrays
     reference_name: str = "the Graph in F32"
     precision: str = "model"  # when the user names none
+    output_types: Sequence[str] = ()  # NumPy's names, where the model's differ from the Graph's
     classes: Sequence[str] = ()  # what a classifier's first output means
     inputs: Sequence[Array] | None = None  # real ones, if the front end was given any

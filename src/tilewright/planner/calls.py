@@ -4,6 +4,7 @@ Addresses here count from the start of each operand's piece.
 """
 
 from collections.abc import Iterator, Sequence
+from functools import singledispatch
 from typing import NamedTuple
 
 import numpy as np
@@ -22,7 +23,7 @@ from tilewright.native import Array, Ints, ranks, round_up
 from tilewright.numerics import DType
 
 
-def _calls(tile: Ints, addresses: Sequence[Ints | int] = (), **columns: Array | float) -> Calls:
+def call_table(tile: Ints, addresses: Sequence[Ints | int] = (), **columns: Array | float) -> Calls:
     calls = np.zeros(len(tile), CALL)
     calls["tile"] = tile
     for slot, address in enumerate(addresses):
@@ -32,26 +33,34 @@ def _calls(tile: Ints, addresses: Sequence[Ints | int] = (), **columns: Array | 
     return calls
 
 
+@singledispatch
 def compute_calls(kernel: Kernel, layouts: Sequence[Layout], scalar: float) -> Calls:
-    """`layouts` are the operands' and then the results'."""
-    if isinstance(kernel, MatMul):
-        return _product_calls(layouts, scalar)
+    """`layouts` are the operands' and then the results'. By default a call takes a whole piece as it lies."""
+    return call_table(layouts[0].pieces[:, s.TILE], size=layouts[0].piece_sizes, scalar=scalar)
+
+
+@compute_calls.register(Norm)
+@compute_calls.register(Softmax)
+@compute_calls.register(Reduce)
+def row_calls(kernel: Kernel, layouts: Sequence[Layout], scalar: float) -> Calls:
+    tile, extent = layouts[0].pieces[:, s.TILE], layouts[0].pieces[:, s.EXTENT :]
+    return call_table(tile, rows=extent[:, s.ROW], columns=extent[:, s.COLUMN], scalar=scalar)
+
+
+@compute_calls.register
+def _sum_calls(kernel: SumPartials, layouts: Sequence[Layout], scalar: float) -> Calls:
     pieces = layouts[0].pieces
-    tile, extent = pieces[:, s.TILE], pieces[:, s.EXTENT :]
-    if isinstance(kernel, Norm | Softmax | Reduce):
-        return _calls(tile, rows=extent[:, s.ROW], columns=extent[:, s.COLUMN], scalar=scalar)
-    if isinstance(kernel, SumPartials):
-        return _calls(tile, size=layouts[-1].piece_sizes, partials=extent[:, s.LAYER])
-    return _calls(tile, size=layouts[0].piece_sizes, scalar=scalar)
+    return call_table(pieces[:, s.TILE], size=layouts[-1].piece_sizes, partials=pieces[:, s.EXTENT + s.LAYER])
 
 
-def _product_calls(layouts: Sequence[Layout], scalar: float) -> Calls:
+@compute_calls.register
+def _product_calls(kernel: MatMul, layouts: Sequence[Layout], scalar: float) -> Calls:
     """A call for each batch item on each tile."""
     left, right, output = (layout.pieces[np.argsort(layout.pieces[:, s.TILE])] for layout in layouts)
     items = output[:, s.EXTENT + s.BATCH]
     piece, item = np.repeat(np.arange(len(items)), items), ranks(items)
     pairs = zip((left, right, output), layouts, strict=True)
-    return _calls(
+    return call_table(
         output[piece, s.TILE],
         [item * pieces[piece, s.PITCH] * layout.dtype.bytes for pieces, layout in pairs],
         rows=left[piece, s.EXTENT + s.ROW],
@@ -67,7 +76,7 @@ def fill_calls(segments: Ints, dtype: DType, value: float) -> Calls:
     start, stop = np.full(len(tile), np.iinfo(np.int64).max), np.zeros(len(tile), np.int64)
     np.minimum.at(start, index, segments[:, s.AT] * dtype.bytes // ALIGNMENT * ALIGNMENT)
     np.maximum.at(stop, index, round_up((segments[:, s.AT] + segments[:, s.COUNT]) * dtype.bytes, ALIGNMENT))
-    return _calls(tile, [start], size=stop - start, columns=dtype.bytes, scalar=value)
+    return call_table(tile, [start], size=stop - start, columns=dtype.bytes, scalar=value)
 
 
 class Copies(NamedTuple):
@@ -80,7 +89,7 @@ class Copies(NamedTuple):
 
 def plain_copies(segments: Ints, dtype: DType) -> Calls:
     start, at, count = (segments[:, column] * dtype.bytes for column in (s.START, s.AT, s.COUNT))
-    return _calls(segments[:, s.TARGET], [start, at], size=count)
+    return call_table(segments[:, s.TARGET], [start, at], size=count)
 
 
 def copy_calls(segments: Ints, dtype: DType) -> Iterator[Copies]:
@@ -102,12 +111,12 @@ def copy_calls(segments: Ints, dtype: DType) -> Iterator[Copies]:
     if (chosen := own_call & (repeats == 1)).any():
         yield Copies(COPY, plain_copies(found[chosen], dtype))
     if (chosen := own_call & (repeats > 1)).any():
-        calls = _calls(tile, [start, at], rows=repeats, columns=run // LONG_WORD, steps=strides)
+        calls = call_table(tile, [start, at], rows=repeats, columns=run // LONG_WORD, steps=strides)
         yield Copies(STRIDED_COPY, calls[chosen])
     if (chosen := ~own_call).any():
         table = np.column_stack([start, in_bytes[:, s.STEP], at, count, repeats, strides])[chosen]
         tiles, firsts, rows = np.unique(tile[chosen], return_index=True, return_counts=True)
         size = np.add.reduceat((count * repeats)[chosen], firsts)
         yield Copies(
-            REARRANGE, _calls(tiles, rows=rows, size=size, columns=dtype.bytes), table.astype(np.int32)
+            REARRANGE, call_table(tiles, rows=rows, size=size, columns=dtype.bytes), table.astype(np.int32)
         )

@@ -11,8 +11,9 @@ from dataclasses import replace
 from tilewright.graph import Block, Node, Origin, Value, ops
 from tilewright.layout import Cut, Layout, View
 from tilewright.planner.draft import Draft, Held, Limits, hold_constant
+from tilewright.planner.forms import is_dense, whole_rows
 from tilewright.planner.plan import Place, Plan, Tensor
-from tilewright.planner.strategies import STRATEGIES, is_dense, whole_rows
+from tilewright.planner.strategies import STRATEGIES
 from tilewright.progress import track
 
 BEAM_WIDTHS = (1, 6, 16, 48)

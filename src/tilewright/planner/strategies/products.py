@@ -155,3 +155,6 @@ def _rank_grids(
     kept += 2 * RECEIVE_BYTES * items * partials
     score = cycles + byte_price * kept + OVERDRAFT * np.maximum(working - room, 0)
     return [Grid(*grids[:, i].tolist()) for i in np.argsort(score, kind="stable")[:16]]
+
+
+STRATEGIES = {ops.MatMul: product}

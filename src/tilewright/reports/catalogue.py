@@ -1,0 +1,12 @@
+"""The reports that any Program can give, a saved one too, by name."""
+
+from collections.abc import Callable
+from typing import Any
+
+from tilewright.program import Executable
+from tilewright.program.file import Provenance
+from tilewright.reports.staging import staging_report
+
+REPORTS: dict[str, Callable[[Executable, Provenance], Any]] = {
+    "staging": lambda program, _: staging_report(program),
+}
