@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test bench
+.PHONY: demo test test-models bench
 
 demo: .venv/core
 	$(BIN)/tilewright run siglip-so400m
@@ -12,6 +12,9 @@ test: .venv/dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	$(BIN)/pytest
+
+test-models: .venv/dev
+	$(BIN)/pytest tests/models
 
 bench: .venv/dev
 	PYTHONPATH=tests $(BIN)/python -m benchmarks
@@ -26,5 +29,5 @@ $(BIN)/pip:
 # The pinned torch goes in first, so that no range makes pip fetch another build.
 .venv/dev: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --quiet $(shell grep -o 'torch==[0-9.]*' pyproject.toml)
-	$(BIN)/pip install --quiet --editable '.[torch,dev]'
+	$(BIN)/pip install --quiet --editable '.[torch,onnx,jax,dev]'
 	touch $@ .venv/core
