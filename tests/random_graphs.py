@@ -50,8 +50,12 @@ class RandomGraph:
             self.unary,
             self.along_axis,
             self.join,
+            self.choose,
+            self.indexed,
         ]
-        y = self.pick(kinds + [self.loop] * (self.depth < 2))(x if x.shape else self.g.reshape(x, (1,)))
+        y = self.pick(kinds + [self.loop] * (self.depth < 2 and x.size < LARGEST / 3))(
+            x if x.shape else self.g.reshape(x, (1,))
+        )
         if y.size <= LARGEST and len(y.shape) <= 5:
             self.values.append(y)
 
@@ -93,7 +97,23 @@ class RandomGraph:
 
     def unary(self, x):
         function = self.pick(
-            ["relu", "tanh", "sigmoid", "erf", "gelu", "gelu_tanh", "exp", "log", "sqrt", "rsqrt"]
+            [
+                "relu",
+                "tanh",
+                "sigmoid",
+                "erf",
+                "gelu",
+                "gelu_tanh",
+                "exp",
+                "log",
+                "sqrt",
+                "rsqrt",
+                "abs",
+                "neg",
+                "sin",
+                "cos",
+                "atan",
+            ]
         )
         if function in ("exp", "log", "sqrt", "rsqrt"):
             x = self.g.map("add", self.g.map("sigmoid", x), 0.25)
@@ -117,6 +137,45 @@ class RandomGraph:
         shape[axis] = self.pick(SIZES[:8])
         return self.g.concat([x, self.operand(shape), *[x] * int(self.rng.integers(2))], axis)
 
+    def integers(self, shape, stop):
+        """From 0 up to `stop`. They never come from floats, whose rounding would change them."""
+        data = self.rng.integers(stop, size=shape)
+        if self.depth or self.rng.random() < 0.2:
+            return self.g.constant(data)
+        self.inputs.append(data)
+        return self.g.input(f"x{len(self.inputs)}", shape, "i32")
+
+    def choose(self, x):
+        """Integer and boolean arithmetic, which moves about on its way to a selection."""
+        g, order = self.g, self.rng.permutation(len(x.shape)).tolist()
+        numbers = g.transpose(self.integers([x.shape[order.index(a)] for a in range(len(order))], 9), order)
+        function = self.pick(["add", "sub", "mul", "div", "rem", "max", "and", "xor", "shift_left"])
+        numbers = g.map(function, numbers, self.pick([lambda: 3, lambda: self.integers(x.shape[-1:], 3)])())
+        truths = g.map(self.pick(["eq", "ne", "lt", "le", "gt", "ge"]), numbers, 2)
+        axis = self.axis(x)
+        other = self.pick(
+            [
+                lambda: g.slice(truths, axis, step=-1),
+                lambda: g.slice(g.pad(truths, [(1, 0)] + [(0, 0)] * (len(order) - 1), True), 0, 0, -1),
+                lambda: g.reduce(self.pick(["any", "all"]), truths, axis, True),
+                lambda: g.gather(truths, self.integers(x.shape[axis : axis + 1], x.shape[axis]), axis),
+                lambda: g.map("gt", g.reduce(self.pick(["sum", "argmax", "min"]), numbers, axis, True), 1),
+            ]
+        )()
+        truths = g.map(self.pick(["and", "or", "xor"]), g.map("not", truths), other)
+        if not self.depth and self.rng.random() < 0.5:
+            g.output(self.pick([numbers, truths]))
+        return g.map("select", truths, x, self.pick([0.5, g.map("sin", g.cast(numbers, "f32"))]))
+
+    def indexed(self, x):
+        axis, shape = self.axis(x), list(x.shape)
+        size = x.shape[axis]
+        if self.rng.random() < 0.5:
+            return self.g.gather(x, self.integers(self.pick([(), (self.pick(SIZES),), (2, 3)]), size), axis)
+        shape[axis] = count = int(self.rng.integers(size)) + 1
+        positions = self.integers(*self.pick([((count,), size), ((), size - count + 1)]))
+        return self.g.update(x, positions, self.operand(shape), axis)
+
     def loop(self, x):
         g, count, width = self.g, self.pick([1, 2, 3, 5]), x.shape[-1]
         sliced = [self.operand((count, width, width), width**-0.5), self.operand((count, *x.shape))]
@@ -127,7 +186,12 @@ class RandomGraph:
                 self.grow()
             extra, self.values, self.depth = self.values[-1], outer, self.depth - 1
             mixed = g.map(
-                "tanh", g.map("add", g.matmul(first, weights), g.map("add", item, g.map("mul", index, 0.1)))
+                "tanh",
+                g.map(
+                    "add",
+                    g.matmul(first, weights),
+                    g.map("add", item, g.map("mul", g.cast(index, "f32"), 0.1)),
+                ),
             )
             return *self.pick([(mixed, first), (second, mixed), (mixed, second), (mixed, mixed)]), extra
 

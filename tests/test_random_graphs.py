@@ -1,7 +1,9 @@
 import numpy as np
 import pytest
 from random_graphs import RandomGraph
-from support import run_and_compare
+from support import assert_close
+
+import tilewright as tw
 
 
 @pytest.mark.parametrize("precision", ["model", "f16", "fp8"])
@@ -13,4 +15,9 @@ def test_a_random_graph_matches_its_reference(seed, precision):
             [1, 2, 3, 5, 7, 16, 23, 47, 64]
         )
     )
-    run_and_compare(model.g, model.inputs, precision, tiles, effort=seed % 2)
+    program = tw.compile(model.g, precision=precision, tiles=tiles, effort=seed % 2)
+    for got, wanted in zip(program.run(*model.inputs).outputs, model.g.evaluate(*model.inputs), strict=True):
+        if wanted.dtype.kind == "f":
+            assert_close(got, wanted, precision)
+        else:
+            np.testing.assert_array_equal(got, wanted, strict=True)

@@ -33,6 +33,18 @@ X = normal(3, 4, 5)
         (lambda g, x: g.matmul(x, g.constant(X[0, 0])), X @ X[0, 0]),
         (lambda g, x: g.matmul(g.constant(X[0, :, 0]), x), X[0, :, 0] @ X),
         (lambda g, x: g.matmul(g.constant(X[0].T), x), X[0].T @ X),
+        (lambda g, x: g.reduce("argmax", g.map("floor", x), 1), np.floor(X).argmax(1)),
+        (lambda g, x: g.reduce("argmin", g.map("sqrt", x)), np.where(X < 0, np.nan, X).argmin(-1)),
+        (lambda g, x: g.reduce("all", g.map("gt", x, -1), 0), (X > -1).all(0)),
+        (
+            lambda g, x: g.pad(g.cast(x, "i32"), [(1, 0)] * 3, -7),
+            np.pad(X.astype(int), (1, 0), constant_values=-7),
+        ),
+        (lambda g, x: g.matmul(g.cast(x, "i32"), g.constant(np.arange(5))), X.astype(int) @ np.arange(5)),
+        (lambda g, x: g.gather(x, g.constant([[3, 0], [1, 1]]), 1), X.take([[3, 0], [1, 1]], 1)),
+        (lambda g, x: g.update(x, g.constant(3), g.slice(x, 2, 0, 2), 2), X[..., [0, 1, 2, 0, 1]]),
+        (lambda g, x: g.update(x, g.constant([3, 0, 3]), g.slice(x, 1, 0, 3), 1), X[:, [1, 1, 2, 2]]),
+        (lambda g, x: g.reduce("prod", g.slice(x, 1, 0, 0), 1), np.ones((3, 5))),
         (lambda g, x: g.softmax(x, 0, 2), np.exp(2 * X) / np.exp(2 * X).sum(0)),
         (lambda g, x: g.norm(x, epsilon=0), (X - X.mean(-1, keepdims=True)) / X.std(-1, keepdims=True)),
     ],
@@ -48,7 +60,7 @@ def test_a_loop_carries_slices_counts_and_stacks():
     rows, outside = g.input("rows", (4, 5)), g.input("outside", (5,))
 
     def body(index, total, row):
-        total = g.map("add", total, g.map("mul", row, index))
+        total = g.map("add", total, g.map("mul", row, g.cast(index, "f32")))
         return total, g.map("add", total, outside)
 
     for result in g.repeat(4, body, [g.constant(np.zeros(5))], [rows]):
@@ -65,11 +77,17 @@ def test_a_loop_carries_slices_counts_and_stacks():
         (lambda g, x: g.matmul(x, x), r"cannot multiply f32\[3, 4\] by f32\[3, 4\]"),
         (lambda g, x: g.map("add", x, g.constant(np.ones(3))), r"cannot broadcast \[3, 4\] with \[3\]"),
         (lambda g, x: g.map("add", x, g.cast(x, "f16")), "differ in type"),
-        (lambda g, x: g.map("cosh", x), "unknown function 'cosh'"),
+        (lambda g, x: g.map("zeta", x), "unknown function 'zeta'"),
         (lambda g, x: g.reshape(x, (5, -1)), "cannot view"),
         (lambda g, x: g.softmax(x, 2), "has no axis 2"),
         (lambda g, x: g.input("x", (1,)), "already an input"),
-        (lambda g, x: g.input("y", (1,), "int8"), "'f32' or 'f16'"),
+        (lambda g, x: g.input("y", (1,), "int8"), "'i32' or 'bool'"),
+        (lambda g, x: g.map("exp", g.cast(x, "i32")), "exp does not take i32"),
+        (lambda g, x: g.map("add", g.cast(x, "i32"), 0.5), "0.5, which is not a 32-bit integer"),
+        (lambda g, x: g.constant([1, 2**31], "ids"), "ids holds 2147483648"),
+        (lambda g, x: g.map("select", x, x, x), "a condition is boolean"),
+        (lambda g, x: g.gather(x, x), "positions are integers"),
+        (lambda g, x: g.update(x, g.constant([0, 1]), x), "cannot write"),
         (lambda g, x: g.matmul(x, np.ones((4, 4))), "not ndarray"),
         (lambda g, x: g.map("add", x, tw.Graph().input("y", (3, 4))), "another graph"),
         (

@@ -18,7 +18,11 @@ __all__ = ["Convention", "Model", "import_model"]
 
 
 def import_model(
-    model: Any, example_inputs: Any = None, dims: Mapping[str, int] | None = None, images: Sequence[Path] = ()
+    model: Any,
+    example_inputs: Any = None,
+    dims: Mapping[str, int] | None = None,
+    images: Sequence[Path] = (),
+    texts: Sequence[str] = (),
 ) -> Model:
     if isinstance(model, Model):
         return model
@@ -27,9 +31,10 @@ def import_model(
         if not isinstance(size, int) or size < 1:
             raise InputError(f"the size {name} must be a whole number of at least 1, not {size!r}")
     name = os.fspath(model) if isinstance(model, str | os.PathLike) else ""
-    if images and not name.startswith("hf:"):
+    if (images or texts) and not name.startswith("hf:"):
         raise InputError(
-            "an image needs an hf: model's own preprocessing; give other models arrays with --input"
+            f"{'an image' if images else 'text'} needs an hf: model's own preprocessing; "
+            "give other models arrays with --input"
         )
     if dims and not name:
         raise InputError(

@@ -3,6 +3,7 @@
 import inspect
 import math
 import operator
+import os
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -13,18 +14,25 @@ from numpy.typing import ArrayLike
 
 from tilewright.errors import InputError, UnsupportedError
 from tilewright.graph import ops
+from tilewright.graph.constants import fold, make_constant, neutral
 from tilewright.graph.ir import Block, Node, Op, Origin, Value
 from tilewright.graph.ops import require
 from tilewright.layout import View
 from tilewright.layout.view import Shape, strides_of
 from tilewright.native import Array
-from tilewright.numerics import DType
+from tilewright.numerics import VALUE_TYPES, DType
 
 Operand = Value | float
+
+_PACKAGE = f"{Path(__file__).parent}{os.sep}"
 
 
 class Graph:
     """A model, built an operation at a time. Shapes are static, and follow NumPy's broadcasting.
+
+    A value's type is "f32", "f16", "i32" (which carries every integer type) or "bool". Nothing is
+    promoted: operands must agree, and `cast` makes them. An operation on constants is computed at once,
+    so its result has `data`; so has every result that is empty.
 
     >>> g = Graph()
     >>> x = g.input("x", (8, 16))
@@ -48,18 +56,14 @@ class Graph:
         value = Value(_shape(shape), _dtype(dtype), name)
         self._inputs.append(value)
         self._visible.add(value)
-        return value
+        return value if value.size else self._full(value.shape, 0, value.dtype)
 
     def constant(self, data: ArrayLike, name: str = "", dtype: str | None = None) -> Value:
-        """A weight. It is F16 if `data` is, and otherwise F32. `data` is not copied."""
-        array = np.asarray(data)
-        require(
-            array.dtype.kind in "fiub", f"a constant must be an array of real numbers, not of {array.dtype}"
-        )
-        if array.dtype not in (np.float16, np.float32):
-            array = array.astype(np.float32)
-        kind = _dtype(dtype or ("f16" if array.dtype == np.float16 else "f32"))
-        return Value(_shape(array.shape), kind, name, array)
+        """A weight, by default of the type nearest to that of `data`, which is not copied needlessly.
+
+        An integer that 32 bits cannot hold is refused.
+        """
+        return make_constant(data, name, _dtype(dtype) if dtype else None)
 
     def output(self, value: Value, name: str | None = None) -> None:
         name = name or f"output{len(self._outputs)}"
@@ -82,7 +86,8 @@ class Graph:
     def reshape(self, x: Value, shape: Sequence[int]) -> Value:
         """One size may be -1."""
         known = math.prod(size for size in shape if size != -1)
-        full = _shape([max(x.size // (known or 1), 1) if size == -1 else size for size in shape])
+        full = _shape([x.size // (known or 1) if size == -1 else size for size in shape])
+        require(math.prod(full) == x.size, f"cannot view {x.type} as {list(shape)}")
         return self._view(x, View.identity(x.size), full)
 
     def transpose(self, x: Value, order: Sequence[int]) -> Value:
@@ -121,6 +126,10 @@ class Graph:
             f"padding {x.type} takes a pair of widths, neither negative, for each axis",
         )
         shape = tuple(size + sum(pair) for size, pair in zip(x.shape, widths, strict=True))
+        if not x.size:
+            return self._full(shape, fill, x.dtype)
+        if fill and not x.dtype.is_float and shape != x.shape:  # the chip fills only with floats, or zeros
+            return self.map("xor", self.pad(self.map("xor", x, fill), widths), fill)
         return self._view(x, View.pad(x.shape, widths, float(fill)), shape)
 
     def windows(self, x: Value, axis: int, size: int, step: int = 1, dilation: int = 1) -> Value:
@@ -134,50 +143,124 @@ class Graph:
 
     def concat(self, values: Sequence[Value], axis: int) -> Value:
         require(values, "there is nothing to concatenate")
-        return values[0] if len(values) == 1 else self._emit(ops.Concat(_axis(values[0], axis)), *values)
+        op = ops.Concat(_axis(values[0], axis))
+        op.infer(*(value.type for value in values))
+        values = [value for value in values if value.size] or values
+        return values[0] if len(values) == 1 else self._emit(op, *values)
+
+    # Positions that are data
+
+    def gather(self, x: Value, positions: Value, axis: int = 0) -> Value:
+        """As `numpy.take`: the axes of `positions` take the place of `axis`.
+
+        A position outside [0, size), even a negative one, gives zeros and a `SaturationWarning`.
+        """
+        self._check_visible(x, positions)
+        axis, rank = _axis(x, axis), len(positions.shape)
+        before, after = x.shape[:axis], x.shape[axis + 1 :]
+        if not x.size:
+            return self._full(before + positions.shape + after, 0, x.dtype)
+        rows = self._emit(ops.Gather(), self._as_table(x, axis), self.reshape(positions, (-1,)))
+        order = [*range(rank, rank + axis), *range(rank), *range(rank + axis, rank + len(x.shape) - 1)]
+        return self.transpose(self.reshape(rows, positions.shape + before + after), order)
+
+    def update(self, x: Value, positions: Value, values: Value, axis: int = 0) -> Value:
+        """A copy of `x` with `values`, which differs from it only in the length of `axis`, written in.
+
+        `positions` is a vector that says where each item of `values` goes, and the last one to name a
+        place wins; or a scalar, from which they go end to end. What falls outside `x` is dropped, with a
+        `SaturationWarning`.
+        """
+        self._check_visible(x, positions, values)
+        axis = _axis(x, axis)
+        others, length = x.shape[:axis] + x.shape[axis + 1 :], values.shape[axis : axis + 1]
+        require(
+            values.shape == x.shape[:axis] + length + x.shape[axis + 1 :] and positions.shape in ((), length),
+            f"cannot write {values.type} into axis {axis} of {x.type} at {positions.type}",
+        )
+        if not (x.size and values.size):
+            return x
+        windows = self.reshape(self._as_table(values, axis), (positions.size, -1, math.prod(others)))
+        table = self._emit(ops.Update(), self._as_table(x, axis), self.reshape(positions, (-1,)), windows)
+        order = [*range(1, axis + 1), 0, *range(axis + 1, len(x.shape))]
+        return self.transpose(self.reshape(table, (x.shape[axis], *others)), order)
+
+    def _as_table(self, x: Value, axis: int) -> Value:
+        order = [axis, *(other for other in range(len(x.shape)) if other != axis)]
+        return self.reshape(self.transpose(x, order), (x.shape[axis], -1))
 
     # Arithmetic
 
     def map(self, function: str, *operands: Operand) -> Value:
-        """An elementwise function: add, sub, mul, div, max, min, relu, exp, log, tanh, sigmoid, sqrt,
-        rsqrt, erf, gelu or gelu_tanh. An operand may be a Python number."""
-        values = [operand for operand in operands if isinstance(operand, Value)]
-        require(values, f"{function} needs at least one operand that is a value of the graph")
-        shape = _broadcast(
-            [value.shape for value in values] + [np.shape(x) for x in operands if not isinstance(x, Value)]
-        )
-        dtype = str(values[0].dtype)
-        values = [x if isinstance(x, Value) else self.constant(x, dtype=dtype) for x in operands]
+        """An elementwise function. An operand may be a Python number, which takes the others' type.
+
+        Of any type: max, min; eq, ne, lt, le, gt, ge, which give booleans; select(condition, x, y).
+        Of floats and integers: add, sub, mul, div and rem (both towards zero), pow, neg, abs, sign, relu.
+        Of integers and booleans: and, or, xor, not.
+        Of integers: shift_left, shift_right, shift_right_logical.
+        Of floats: floor, ceil, round (halves to even), round_away, exp, expm1, log, log1p, sqrt, rsqrt,
+        cbrt, sigmoid, erf, erfc, gelu, gelu_tanh, sin, cos, tan, asin, acos, atan, atan2, sinh, cosh,
+        tanh, asinh, acosh, atanh.
+
+        An integer that overflows wraps around, with a `SaturationWarning`.
+        """
+        typed = [x for x in operands[function == "select" :] if isinstance(x, Value)]
+        require(typed, f"{function} needs at least one operand that is a value of the graph, for its type")
+        values = [x if isinstance(x, Value) else make_constant(x, "", typed[0].dtype) for x in operands]
+        shape = _broadcast([value.shape for value in values])
         return self._emit(ops.Map(function), *(self.broadcast(value, shape) for value in values))
 
     def cast(self, x: Value, dtype: str) -> Value:
+        """To "i32": towards zero and saturating, with 0 for NaN. To "bool": whether it is not zero."""
         return x if x.dtype is _dtype(dtype) else self._emit(ops.Cast(_dtype(dtype)), x)
 
     def reduce(
         self, function: str, x: Value, axes: int | Sequence[int] = -1, keepdims: bool = False
     ) -> Value:
-        """The sum, mean, max or min."""
+        """The sum, prod, mean, max, min, any, all, argmax or argmin.
+
+        The last two count in row-major order, and give the first of equals, or the first NaN.
+        """
         gone = sorted({_axis(x, axis) for axis in (axes if isinstance(axes, Sequence) else [axes])})
         kept = [axis for axis in range(len(x.shape)) if axis not in gone]
-        rows = self.reshape(self.transpose(x, kept + gone), [*(x.shape[axis] for axis in kept), -1])
-        op = ops.Reduce("sum", 1 / rows.shape[-1]) if function == "mean" else ops.Reduce(function)
-        result = self._emit(op, rows)
-        return (
-            self.reshape(result, [1 if a in gone else n for a, n in enumerate(x.shape)])
-            if keepdims
-            else result
+        shape, length = tuple(x.shape[axis] for axis in kept), math.prod(x.shape[axis] for axis in gone)
+        result = self._reduce_rows(function, self.reshape(self.transpose(x, kept + gone), (*shape, length)))
+        return self.reshape(
+            result, [1 if a in gone else n for a, n in enumerate(x.shape)] if keepdims else shape
         )
 
+    def _reduce_rows(self, function: str, rows: Value) -> Value:
+        shape, length = rows.shape[:-1], rows.shape[-1]
+        if function in ("any", "all"):
+            return self._reduce_rows("max" if function == "any" else "min", self.cast(rows, "bool"))
+        if function in ("argmax", "argmin"):
+            require(length, f"an empty axis has no {function}")
+            best = self.map("eq", rows, self.reshape(self._reduce_rows(function[3:], rows), (*shape, 1)))
+            if rows.dtype.is_float:
+                best = self.map("or", best, self.map("ne", rows, rows))
+            return self._reduce_rows(
+                "min", self.map("select", best, self.constant(np.arange(length)), length)
+            )
+        if not length:
+            return self._full(
+                shape, math.nan if function == "mean" else neutral(function, rows.dtype), rows.dtype
+            )
+        return self._emit(ops.Reduce("sum", 1 / length) if function == "mean" else ops.Reduce(function), rows)
+
     def matmul(self, left: Value, right: Value) -> Value:
-        """As `numpy.matmul`."""
+        """As `numpy.matmul`. The matrix unit takes no integers, so those are multiplied and then summed."""
         self._check_visible(left, right)
         require(left.shape and right.shape, f"cannot multiply {left.type} by {right.type}")
         if len(right.shape) == 1:
-            return self.reshape(self.matmul(left, self.reshape(right, (-1, 1))), left.shape[:-1])
+            return self.reshape(self.matmul(left, self.reshape(right, (*right.shape, 1))), left.shape[:-1])
         if len(left.shape) == 1:
-            product = self.matmul(self.reshape(left, (1, -1)), right)
+            product = self.matmul(self.reshape(left, (1, *left.shape)), right)
             return self.reshape(product, right.shape[:-2] + right.shape[-1:])
         batch = _broadcast([left.shape[:-2], right.shape[:-2]])
+        if not (left.dtype.is_float and left.shape[-1]):
+            require(left.shape[-1] == right.shape[-2], f"cannot multiply {left.type} by {right.type}")
+            columns = self.reshape(right, (*right.shape[:-2], 1, *right.shape[-2:]))
+            return self.reduce("sum", self.map("mul", self.reshape(left, (*left.shape, 1)), columns), -2)
         shared = math.prod(right.shape[:-2]) == 1
         right = (
             self.reshape(right, right.shape[-2:])
@@ -216,13 +299,15 @@ class Graph:
     ) -> list[Value]:
         """A loop whose body is compiled and stored once.
 
-        Iteration i calls `body(i, *carried, *items)`, where i is an F32 scalar and `items` has item i
+        Iteration i calls `body(i, *carried, *items)`, where i is an i32 scalar and `items` has item i
         of each of `sliced`. The body may also use any value from outside. It returns the next carried
         values, and then any others. The result is the last carried values, then the others stacked.
         """
         require(isinstance(count, int) and count >= 1, f"a loop runs a whole number of times, not {count!r}")
         for value in sliced:
             require(value.shape[:1] == (count,), f"cannot take {count} slices of {value.type}")
+        if not all(value.size for value in (*carried, *sliced)):
+            raise UnsupportedError("a loop cannot carry or slice an empty value")
         sliced = [self.constant(np.arange(count), "iteration"), *sliced]
         states = [Value(*value.type, value.name) for value in carried]
         index, *items = (Value(value.shape[1:], value.dtype, value.name) for value in sliced)
@@ -232,6 +317,8 @@ class Graph:
             returned = body(index, *states, *items)
             outputs = list(returned) if isinstance(returned, Sequence) else [returned]
             self._check_visible(*outputs)
+            if not all(value.size for value in outputs):
+                raise UnsupportedError("a loop cannot return an empty value")
             nodes = self._nodes
         finally:
             self._nodes, self._visible = outer_nodes, outer
@@ -244,7 +331,7 @@ class Graph:
     # The finished model
 
     def evaluate(self, *inputs: ArrayLike) -> list[Array]:
-        """The outputs as NumPy computes them in F32: the reference for the chip's."""
+        """The outputs as NumPy computes them, with floats in F32: the reference for the chip's."""
         shapes, wanted = [np.shape(x) for x in inputs], [value.shape for value in self._inputs]
         require(shapes == wanted, f"the graph takes inputs of shapes {wanted}, not {shapes}")
         return finish(self)[0].evaluate(*(np.asarray(x) for x in inputs))
@@ -253,9 +340,20 @@ class Graph:
         return str(Block(tuple(self._inputs), tuple(self._nodes), tuple(self._outputs.values())))
 
     def _view(self, x: Value, view: View, shape: Shape) -> Value:
+        if 0 in shape:
+            return self._full(shape, 0, x.dtype)
         return x if view.is_identity and shape == x.shape else self._emit(ops.Reindex(view, shape), x)
 
+    def _full(self, shape: Shape, number: float, dtype: DType) -> Value:
+        return make_constant(np.broadcast_to(number, shape), "", dtype)
+
     def _emit(self, op: Op, *operands: Value) -> Value:
+        self._check_visible(*operands)
+        (result,) = op.infer(*(operand.type for operand in operands))
+        if 0 in result.shape:
+            return self._full(result.shape, 0, result.dtype)
+        if all(operand.data is not None for operand in operands):
+            return fold(op, operands)[0]
         return self._node(op, operands).results[0]
 
     def _node(self, op: Op, operands: Sequence[Value]) -> Node:
@@ -294,13 +392,11 @@ def _shape(sizes: Sequence[int]) -> Shape:
     except TypeError:
         raise InputError(f"a shape is a sequence of whole numbers, not {sizes!r}") from None
     require(all(size >= 0 for size in shape), f"the shape {list(shape)} has a negative size")
-    if 0 in shape:
-        raise UnsupportedError(f"empty tensors are not supported, and this one has shape {list(shape)}")
     return shape
 
 
 def _dtype(name: str) -> DType:
-    require(name in ("f32", "f16"), f"a value's type is 'f32' or 'f16', not {name!r}")
+    require(name in map(str, VALUE_TYPES), f"a value's type is 'f32', 'f16', 'i32' or 'bool', not {name!r}")
     return DType[name.upper()]
 
 
@@ -318,6 +414,6 @@ def _broadcast(shapes: Sequence[Shape]) -> Shape:
 
 def _calling_line() -> str:
     frame = inspect.currentframe()
-    while frame and frame.f_code.co_filename == __file__:
+    while frame and frame.f_code.co_filename.startswith(_PACKAGE):
         frame = frame.f_back
     return f"{Path(frame.f_code.co_filename).name}:{frame.f_lineno}" if frame else ""

@@ -66,7 +66,7 @@ class Op(ABC):
 
     @abstractmethod
     def evaluate(self, *operands: Array) -> list[Array]:
-        """What the operation means, in F32."""
+        """What the operation means. Floating-point values are F32, whatever their type."""
 
     @property
     def blocks(self) -> "tuple[Block, ...]":
@@ -138,11 +138,11 @@ class Block:
             raise CheckError("an output is never defined")
 
     def evaluate(self, *inputs: Array) -> list[Array]:
-        """The reference: every operation in F32, whatever its type."""
+        """The reference: integers exactly, and floating-point operations in F32 whatever their type."""
         known = dict(zip(self.inputs, inputs, strict=True))
 
         def read(value: Value) -> Array:
-            return np.asarray(known[value] if value.data is None else value.data, np.float32)
+            return np.asarray(known[value] if value.data is None else value.data, value.dtype.wide)
 
         with np.errstate(all="ignore"):
             for node in self.nodes:

@@ -5,17 +5,17 @@ every change of axis an explicit view.
 """
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
 from tilewright.errors import InputError
 from tilewright.graph.ir import Block, Op, Type
+from tilewright.kernels.functions import FLOATS, FUNCTIONS, REDUCTIONS
 from tilewright.layout import View
 from tilewright.layout.view import Shape
 from tilewright.native import Array
-from tilewright.numerics import DType
+from tilewright.numerics import DType, encode
 
 
 def require(condition: object, message: str) -> None:
@@ -27,6 +27,10 @@ def _common_dtype(*operands: Type) -> DType:
     listed = " and ".join(map(str, operands))
     require(len({operand.dtype for operand in operands}) == 1, f"operands differ in type: {listed}")
     return operands[0].dtype
+
+
+def _require_kind(what: str, dtype: DType, kinds: str) -> None:
+    require(dtype.kind in kinds, f"{what} does not take {dtype} operands: cast them first")
 
 
 @dataclass(frozen=True)
@@ -42,6 +46,7 @@ class Reindex(Op):
         require(
             sizes == (self.view.source_size, self.view.size), f"cannot view {source} as {list(self.shape)}"
         )
+        require(source.dtype.is_float or self.view.fill == 0, f"a view of {source} can only fill with 0")
         return [Type(self.shape, source.dtype)]
 
     def evaluate(self, *operands: Array) -> list[Array]:
@@ -68,49 +73,28 @@ class Concat(Op):
         return f"concat[{self.axis}]"
 
 
-def _each(function: Callable[[float], float], x: Array) -> Array:
-    return np.asarray(np.frompyfunc(function, 1, 1)(x), np.float64)
-
-
-UNARY: dict[str, Callable[[Array], Array]] = {
-    "relu": lambda x: np.maximum(x, 0),
-    "exp": np.exp,
-    "log": np.log,
-    "tanh": np.tanh,
-    "sigmoid": lambda x: 1 / (1 + np.exp(-x)),
-    "sqrt": np.sqrt,
-    "rsqrt": lambda x: 1 / np.sqrt(x),
-    "erf": lambda x: _each(math.erf, x),
-    "gelu": lambda x: x * _each(math.erfc, -x / math.sqrt(2)) / 2,
-    "gelu_tanh": lambda x: x * (1 + np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x))) / 2,
-}
-BINARY: dict[str, Callable[[Array, Array], Array]] = {
-    "add": np.add,
-    "sub": np.subtract,
-    "mul": np.multiply,
-    "div": np.divide,
-    "max": np.maximum,
-    "min": np.minimum,
-}
-
-
 @dataclass(frozen=True)
 class Map(Op):
-    """A function of each element."""
+    """A function of each element: one of `FUNCTIONS`. The condition of a `select` is boolean."""
 
     function: str
 
     def infer(self, *operands: Type) -> list[Type]:
-        known = ", ".join([*BINARY, *UNARY])
-        require(self.function in BINARY | UNARY, f"unknown function {self.function!r}; there are: {known}")
-        arity = 2 if self.function in BINARY else 1
-        require(len(operands) == arity, f"{self.function} takes {arity} operands, not {len(operands)}")
+        name = self.function
+        require(name in FUNCTIONS, f"unknown function {name!r}; there are: {', '.join(FUNCTIONS)}")
+        function = FUNCTIONS[name]
+        require(
+            len(operands) == function.arity, f"{name} takes {function.arity} operands, not {len(operands)}"
+        )
         require(len({operand.shape for operand in operands}) == 1, "operands differ in shape")
-        return [Type(operands[0].shape, _common_dtype(*operands))]
+        if name == "select":
+            require(operands[0].dtype is DType.BOOL, f"a condition is boolean, not {operands[0]}")
+        dtype = _common_dtype(*operands[name == "select" :])
+        _require_kind(name, dtype, function.kinds)
+        return [Type(operands[0].shape, DType.BOOL if function.tests else dtype)]
 
     def evaluate(self, *operands: Array) -> list[Array]:
-        function: Callable[..., Array] = BINARY.get(self.function) or UNARY[self.function]
-        return [np.asarray(function(*operands), np.float32)]
+        return [FUNCTIONS[self.function](*operands)]
 
     def __str__(self) -> str:
         return self.function
@@ -118,6 +102,8 @@ class Map(Op):
 
 @dataclass(frozen=True)
 class Cast(Op):
+    """To an integer: towards zero and saturating, with 0 for NaN. To a boolean: whether it is not 0."""
+
     dtype: DType
 
     def infer(self, *operands: Type) -> list[Type]:
@@ -125,7 +111,8 @@ class Cast(Op):
         return [Type(source.shape, self.dtype)]
 
     def evaluate(self, *operands: Array) -> list[Array]:
-        return [operands[0]]
+        (source,) = operands
+        return [np.asarray(source, np.float32) if self.dtype.is_float else encode(source, self.dtype)[0]]
 
     def __str__(self) -> str:
         return "cast"
@@ -133,22 +120,76 @@ class Cast(Op):
 
 @dataclass(frozen=True)
 class Reduce(Op):
-    """The sum, max or min along the last axis, times `scale`."""
+    """The sum, prod, max or min along the last axis; if it is floating-point, times `scale`."""
 
     function: str
     scale: float = 1.0
 
     def infer(self, *operands: Type) -> list[Type]:
         (source,) = operands
-        require(self.function in ("sum", "max", "min"), f"unknown reduction {self.function!r}")
+        require(self.function in REDUCTIONS, f"unknown reduction {self.function!r}")
         require(source.shape, "a scalar has no axis to reduce")
+        kinds = FUNCTIONS[REDUCTIONS[self.function]].kinds
+        _require_kind(
+            *((self.function, source.dtype, kinds) if self.scale == 1 else ("mean", source.dtype, FLOATS))
+        )
         return [Type(source.shape[:-1], source.dtype)]
 
     def evaluate(self, *operands: Array) -> list[Array]:
-        return [getattr(operands[0], self.function)(axis=-1) * np.float32(self.scale)]
+        (source,) = operands
+        result = np.asarray(getattr(source, self.function)(axis=-1)).astype(source.dtype)
+        return [result if self.scale == 1 else result * np.float32(self.scale)]
 
     def __str__(self) -> str:
         return f"reduce_{self.function}" + (f"[× {self.scale:g}]" if self.scale != 1 else "")
+
+
+@dataclass(frozen=True)
+class Gather(Op):
+    """The rows of a table [n, e] at positions [m]. A position outside the table gives zeros."""
+
+    def infer(self, *operands: Type) -> list[Type]:
+        table, positions = operands
+        _require_table(table, positions)
+        return [Type((*positions.shape, table.shape[1]), table.dtype)]
+
+    def evaluate(self, *operands: Array) -> list[Array]:
+        table, positions = operands
+        rows = table.take(positions, 0, mode="clip")
+        rows[(positions < 0) | (positions >= len(table))] = 0
+        return [rows]
+
+    def __str__(self) -> str:
+        return "gather"
+
+
+@dataclass(frozen=True)
+class Update(Op):
+    """A table [n, e] with windows [m, w, e] written in turn from positions [m]. What misses it is dropped."""
+
+    def infer(self, *operands: Type) -> list[Type]:
+        table, positions, windows = operands
+        _require_table(table, positions)
+        require(
+            len(windows.shape) == 3 and windows.shape[::2] == (*positions.shape, table.shape[1]),
+            f"cannot write {windows} into {table} at {positions}",
+        )
+        return [Type(table.shape, _common_dtype(table, windows))]
+
+    def evaluate(self, *operands: Array) -> list[Array]:
+        table, positions, windows = operands
+        rows, result = positions[:, None] + np.arange(windows.shape[1]), table.copy()
+        inside = (rows >= 0) & (rows < len(table))
+        result[rows[inside]] = windows[inside]
+        return [result]
+
+    def __str__(self) -> str:
+        return "update"
+
+
+def _require_table(table: Type, positions: Type) -> None:
+    require(positions.dtype is DType.I32, f"positions are integers, not {positions}")
+    require((len(table.shape), len(positions.shape)) == (2, 1), f"cannot index {table} with {positions}")
 
 
 @dataclass(frozen=True)
@@ -166,6 +207,7 @@ class MatMul(Op):
             and right.shape[:-2] in ((), left.shape[:-2]),
             f"cannot multiply {left} by {right}",
         )
+        _require_kind("the matrix unit", left.dtype, FLOATS)
         return [Type((*left.shape[:-1], right.shape[-1]), _common_dtype(left, right))]
 
     def evaluate(self, *operands: Array) -> list[Array]:
@@ -188,6 +230,7 @@ class Norm(Op):
             source.shape and scales.shape == biases.shape == source.shape[-1:],
             f"cannot normalise {source} with scales {scales} and biases {biases}",
         )
+        _require_kind("a norm", source.dtype, FLOATS)
         return [Type(source.shape, _common_dtype(*operands))]
 
     def evaluate(self, *operands: Array) -> list[Array]:
@@ -213,6 +256,7 @@ class Softmax(Op):
     def infer(self, *operands: Type) -> list[Type]:
         (source,) = operands
         require(source.shape, "a scalar has no axis for a softmax")
+        _require_kind("a softmax", source.dtype, FLOATS)
         return [source] if self.divided else [source, Type(source.shape[:-1], DType.F32)]
 
     def evaluate(self, *operands: Array) -> list[Array]:

@@ -1,12 +1,15 @@
 """Kernels that move bytes within a tile, and the upkeep of exchange rows."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from tilewright.errors import CheckError
 from tilewright.kernels.contract import Access, Calls, Evidence, Kernel, Reader, column, contiguous
-from tilewright.native import Bytes, Ints, ceil_div, leaf, native
+from tilewright.native import Bools, Bytes, Ints, ceil_div, leaf, native
 from tilewright.numerics import DType, encode
 from tilewright.numerics.memory import move_bytes
+from tilewright.target import Memory
 
 LONG_WORD = 8
 """Bytes that a strided copy moves at once."""
@@ -55,6 +58,9 @@ class StridedCopy(Kernel):
     def cycles(self, calls: Calls) -> Ints:
         return self.price(column(calls, "rows"), column(calls, "columns"))
 
+    def breaches(self, calls: Calls, memory: Memory) -> Iterator[tuple[str, Bools]]:
+        yield f"is not {LONG_WORD}-byte aligned", (calls["steps"] % LONG_WORD).any(axis=1)
+
     def run(self, memory: Bytes, calls: Calls) -> int:
         _strided_copy(memory, calls)
         return 0
@@ -100,7 +106,10 @@ class Rearrange(Kernel):
 
 
 class Fill(Kernel):
-    """`size` bytes of elements that are `columns` bytes wide and all `scalar`. Address: target."""
+    """`size` bytes of elements that are `columns` bytes wide and all `scalar`. Address: target.
+
+    The elements are floating-point. Zero is also the integer 0 and false, which is all that those need.
+    """
 
     name = "fill"
     evidence = Evidence.MEASURED
@@ -113,7 +122,7 @@ class Fill(Kernel):
 
     def run(self, memory: Bytes, calls: Calls) -> int:
         patterns = np.empty((len(calls), 4), np.uint8)
-        for dtype in DType:
+        for dtype in (DType.F32, DType.F16, DType.FP8):
             chosen = calls["columns"] == dtype.bytes
             codes = encode(calls["scalar"][chosen], dtype)[0]
             patterns[chosen] = np.repeat(codes, 4 // dtype.bytes).view(np.uint8).reshape(-1, 4)

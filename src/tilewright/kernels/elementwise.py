@@ -1,82 +1,119 @@
 """Functions of `size` elements, in any order that all the operands share.
 
-A function of two operands may take either of them as the call's `scalar`.
+A function of several operands may take one of them as the call's `scalar`.
 Addresses: each operand in memory, then the result.
 """
 
-import math
-from functools import cache
+from functools import cache, cached_property
 
 import numpy as np
 
 from tilewright.kernels.contract import Access, Calls, Evidence, Kernel, Reader, column, contiguous
-from tilewright.native import Bytes, Floats, Ints, ceil_div, native
-from tilewright.numerics import DType, decode
-from tilewright.numerics.formats import load, store
+from tilewright.kernels.functions import FUNCTIONS, UNLISTED
+from tilewright.kernels.operands import overflows, read, write
+from tilewright.native import Array, Bytes, Ints, ceil_div
+from tilewright.numerics import F16_MAX, VALUE_TYPES, DType, decode, encode
 
-# Cycles an element in F16 and F32, from PopLibs, which has no tanh GELU: in F32 that costs as erf.
-BINARY = {
-    "add": (0.75, 1.5),
-    "sub": (0.75, 1.5),
-    "mul": (0.75, 1.5),
-    "div": (5.25, 5),
+RATES = {
+    "add": (0.75, 1.5),  # also sub, mul and relu
+    "scalar": (0.5, 1),  # those with a scalar
     "max": (1, 1.5),
-    "min": (1, 1.5),
-}
-UNARY = {
-    "cast": (0.5, 0.5),
-    "relu": (0.75, 1.5),
+    "div": (5.25, 5),
+    "compare": (2.25, 3.5),
+    "select": (5, 5),
     "exp": (1, 3),
-    "log": (1, 6),
-    "tanh": (1, 6),
+    "log": (1, 6),  # also tanh
     "sigmoid": (1.5, 6),
     "sqrt": (5.75, 5),
     "rsqrt": (4.75, 4),
     "erf": (13, 41),
     "gelu": (16, 22),
-    "gelu_tanh": (math.nan, 41),
+    "cast": (0.5, 0.5),
+    UNLISTED: (41, 41),
 }
-WITH_A_SCALAR = {"add": (0.5, 1), "sub": (0.5, 1), "mul": (0.5, 1)}
+"""Cycles an element in F16 and F32, from PopLibs. Integers and booleans cost as F32."""
 
-ADD, SUB, MUL, DIV, MAX, MIN = range(len(BINARY))
-CAST, RELU, EXP, LOG, TANH, SIGMOID, SQRT, RSQRT, ERF, GELU, GELU_TANH = range(len(UNARY))
+START, SAVED_BY_FUSING = 360, 200
+"""Cycles for each step, and what a step saves by sharing a call."""
+
+_LOGIC = {"and": ("max",), "or": ("max",), "xor": ("compare",)}
+"""What these are on booleans."""
 
 
-class Elementwise(Kernel):
-    """`immediate` is the position of the operand that is the call's scalar, if one is."""
+class _Stepwise(Kernel):
+    """A kernel whose price is the sum of its steps'."""
 
-    evidence = Evidence.VENDOR
-
-    def __init__(self, function: str, dtype: DType, immediate: int | None = None) -> None:
-        self.function, self.dtype, self.immediate = function, dtype, immediate
-        self.name = (
-            f"elementwise_{function}_{dtype}" + {None: "", 0: "_scalar_first", 1: "_scalar"}[immediate]
-        )
-        self.result = dtype
-        if function == "cast":
-            self.result = DType.F16 if dtype is DType.F32 else DType.F32
-            self.name += f"_to_{self.result}"
-        if function == "gelu_tanh":
-            self.evidence = Evidence.DERIVED
+    def __init__(self, name: str, operands: list[DType], result: DType, steps: tuple[str, ...]) -> None:
+        self.name, self.operands, self.result, self.steps = name, operands, result, steps
+        self.half = DType.F16 in operands
+        listed = len(steps) == 1 and UNLISTED not in steps and any(x.is_float for x in operands)
+        self.evidence = Evidence.VENDOR if listed else Evidence.DERIVED
 
     def accesses(self, calls: Calls, image: Reader) -> list[Access]:
         size = column(calls, "size")
-        operands = 2 if self.function in BINARY and self.immediate is None else 1
-        return contiguous([size * self.dtype.bytes] * operands, [size * self.result.bytes])
+        return contiguous([size * dtype.bytes for dtype in self.operands], [size * self.result.bytes])
 
     def cycles(self, calls: Calls) -> Ints:
-        rates = BINARY | UNARY | ({} if self.immediate is None else WITH_A_SCALAR)
-        return 360 + np.ceil(column(calls, "size") * rates[self.function][self.dtype is DType.F32]).astype(
-            np.int64
-        )
+        rate = sum(RATES[step][not self.half] for step in self.steps)
+        start = SAVED_BY_FUSING + (START - SAVED_BY_FUSING) * len(self.steps)
+        return start + np.ceil(column(calls, "size") * rate).astype(np.int64)
 
     def run(self, memory: Bytes, calls: Calls) -> int:
-        if self.function in BINARY:
-            immediate = -1 if self.immediate is None else self.immediate
-            return _binary(memory, calls, list(BINARY).index(self.function), int(self.dtype), immediate)
-        code = list(UNARY).index(self.function)
-        table = _every_f16(code) if self.dtype is DType.F16 else np.empty(0, np.float32)
-        return _unary(memory, calls, code, int(self.dtype), int(self.result), table)
+        sizes = column(calls, "size")
+        stored = [read(memory, calls, slot, sizes, dtype) for slot, dtype in enumerate(self.operands)]
+        codes, clipped = self.compute(stored, calls)
+        write(memory, calls, len(stored), sizes, codes)
+        return clipped
+
+    def compute(self, stored: list[Array], calls: Calls) -> tuple[Array, int]:
+        """The results as they are to be stored, and how many were too large. This one only converts."""
+        return encode(decode(stored[0], self.operands[0]), self.result)
+
+
+class Elementwise(_Stepwise):
+    """`immediate` is the position of the operand that is the call's scalar, if one is."""
+
+    def __init__(self, name: str, dtype: DType, immediate: int | None = None) -> None:
+        self.function, self.dtype, self.immediate = name, dtype, immediate
+        function = FUNCTIONS[name]
+        types = [DType.BOOL, dtype, dtype] if name == "select" else [dtype] * function.arity
+        steps = _LOGIC.get(name, function.steps) if dtype is DType.BOOL else function.steps
+        super().__init__(
+            f"elementwise_{name}_{dtype}" + ("" if immediate is None else f"_scalar{immediate}"),
+            [x for position, x in enumerate(types) if position != immediate],
+            DType.BOOL if function.tests else dtype,
+            ("scalar",) if steps == ("add",) and immediate is not None else steps,
+        )
+
+    def compute(self, stored: list[Array], calls: Calls) -> tuple[Array, int]:
+        function = FUNCTIONS[self.function]
+        if function.arity == 1 and self.dtype is DType.F16:
+            return encode(self._at_every_f16.take(stored[0].view(np.uint16)), self.result)
+        operands = [decode(codes, dtype) for codes, dtype in zip(stored, self.operands, strict=True)]
+        if self.immediate is not None:
+            operands.insert(self.immediate, calls["scalar"].astype(self.dtype.wide).repeat(calls["size"]))
+        results = function(*operands)
+        codes, clipped = encode(results, self.result)
+        if self.dtype is DType.I32 and function.grows:
+            clipped = overflows(function(*(x.astype(np.float64) for x in operands)))
+        if clipped and self.dtype is DType.F16 and self.function in ("add", "sub"):
+            # The least F16 is how a mask says "never", and it loses nothing by staying there.
+            masks = (operands[0] == -F16_MAX) | (
+                operands[1] == F16_MAX * (-1 if self.function == "add" else 1)
+            )
+            clipped -= encode(results[masks], self.result)[1]
+        return codes, clipped
+
+    @cached_property
+    def _at_every_f16(self) -> Array:
+        """Looking a function up is several times as fast as computing it."""
+        function, largest = FUNCTIONS[self.function], np.finfo(np.float32).max
+        with np.errstate(all="ignore"):
+            arguments = np.arange(2**16, dtype=np.uint16).view(np.float16).astype(np.float64)
+            table = function(arguments)
+            if function.grows:  # what overflows even F32 must still saturate
+                table = np.where(np.isfinite(arguments), table.clip(-largest, largest), table)
+            return table.astype(np.float32)
 
 
 class Add(Elementwise):
@@ -100,99 +137,40 @@ class Gelu(Elementwise):
 
 
 @cache
-def elementwise(function: str, dtype: DType, immediate: int | None = None) -> Elementwise:
-    """The kernel for a function: the measured one where there is one."""
+def _elementwise(function: str, dtype: DType, immediate: int | None) -> Elementwise:
     measured = {"add": Add, "gelu_tanh": Gelu}.get(function)
     if measured and dtype is DType.F16 and immediate is None:
         return measured()
     return Elementwise(function, dtype, immediate)
 
 
+def elementwise(function: str, dtype: DType, immediate: int | None = None) -> Elementwise:
+    """The kernel for a function: the measured one where there is one."""
+    return _elementwise(function, dtype, immediate)
+
+
+def immediates(function: str) -> range:
+    """The positions of the operands that may be a call's scalar."""
+    arity = FUNCTIONS[function].arity
+    return range(max(arity - 2, 0), arity if arity > 1 else 0)
+
+
 @cache
-def _every_f16(function: int) -> Floats:
-    """The function at every F16 code: looking it up is twenty times as fast as computing it."""
-    arguments = decode(np.arange(2**16, dtype=np.uint16), DType.F16)
-    table = arguments.copy()
-    _apply(table, function)
-    if function == EXP:  # what overflows even F32 must still saturate
-        table[np.isinf(table) & np.isfinite(arguments)] = np.finfo(np.float32).max
-    return table
+def conversion(source: DType, result: DType) -> Kernel:
+    if DType.BOOL in (source, result):
+        step = "select" if source is DType.BOOL else "compare"
+    else:
+        step = "cast" if source.is_float and result.is_float else UNLISTED
+    return _Stepwise(f"elementwise_cast_{source}_to_{result}", [source], result, (step,))
 
 
-@native
-def _apply(values: Floats, function: int) -> None:
-    for i in range(len(values)):
-        x = y = np.float64(values[i])
-        if function == RELU:
-            y = np.maximum(x, 0.0)
-        elif function == EXP:
-            y = np.exp(x)
-        elif function == LOG:
-            y = np.log(x)
-        elif function == TANH:
-            y = np.tanh(x)
-        elif function == SIGMOID:
-            y = 1 / (1 + np.exp(-x))
-        elif function == SQRT:
-            y = np.sqrt(x)
-        elif function == RSQRT:
-            y = 1 / np.sqrt(x)
-        elif function == ERF:
-            y = np.float64(math.erf(x))
-        elif function == GELU:
-            y = x * math.erfc(-x / math.sqrt(2)) / 2
-        elif function == GELU_TANH:
-            inner = np.minimum(np.maximum(x, -8.0), 8.0)
-            y = x * (1 + np.tanh(math.sqrt(2 / math.pi) * (inner + 0.044715 * inner**3))) / 2
-        values[i] = y
-
-
-@native
-def _unary(memory: Bytes, calls: Calls, function: int, dtype: int, result: int, table: Floats) -> int:
-    clipped = 0
-    for call in calls:
-        tile, values = memory[call.tile], np.empty(call.size, np.float32)
-        if len(table):
-            codes = tile[call.address[0] : call.address[0] + 2 * call.size].view(np.uint16)
-            for i in range(call.size):
-                values[i] = table[codes[i]]
-        else:
-            load(values, tile, call.address[0], dtype)
-            _apply(values, function)
-        clipped += store(values, tile, call.address[1], result)
-    return clipped
-
-
-@native
-def _binary(memory: Bytes, calls: Calls, function: int, dtype: int, immediate: int) -> int:
-    clipped = 0
-    for call in calls:
-        tile, operands, slot = memory[call.tile], np.empty((2, call.size), np.float32), 0
-        for position in range(2):
-            if position == immediate:
-                operands[position].fill(call.scalar)
-            else:
-                load(operands[position], tile, call.address[slot], dtype)
-                slot += 1
-        x, y = operands[0], operands[1]
-        for i in range(call.size):
-            if function == ADD:
-                x[i] += y[i]
-            elif function == SUB:
-                x[i] -= y[i]
-            elif function == MUL:
-                x[i] *= y[i]
-            elif function == DIV:
-                x[i] /= y[i]
-            else:
-                x[i] = np.maximum(x[i], y[i]) if function == MAX else np.minimum(x[i], y[i])
-        clipped += store(x, tile, call.address[slot], dtype)
-    return clipped
-
-
-KERNELS = [
-    elementwise(function, dtype, immediate)
-    for function in BINARY | UNARY
-    for dtype in (DType.F16, DType.F32)
-    for immediate in ((None, 0, 1) if function in BINARY else (None,))
+KERNELS: list[Kernel] = [
+    elementwise(name, dtype, immediate)
+    for name, function in FUNCTIONS.items()
+    for dtype in VALUE_TYPES
+    if dtype.kind in function.kinds
+    for immediate in (None, *immediates(name))
+]
+KERNELS += [
+    conversion(source, result) for source in VALUE_TYPES for result in VALUE_TYPES if source != result
 ]

@@ -1,4 +1,4 @@
-"""F32, F16 and FP8 in memory. Kernels `load` bytes into F32, compute, and `store` the result.
+"""Numbers in memory. Floating-point kernels `load` bytes into F32, compute, and `store` the result.
 
 FP8 is 1-4-3 with bias 8: from 2^-10 to 240, one zero, no infinity, and 0x80 for NaN. A tensor has
 one scale s, and a value is its code × 2^s. F16 and FP8 both saturate, and `store` counts how often.
@@ -29,15 +29,31 @@ class DType(IntEnum):
     F32 = 0
     F16 = 1
     FP8 = 2
+    I32 = 3  # carries every integer type
+    BOOL = 4
 
     @property
     def bytes(self) -> int:
-        return (4, 2, 1)[self]
+        return (4, 2, 1, 4, 1)[self]
 
     @property
     def numpy(self) -> np.dtype[np.generic]:
         """What NumPy holds it in. FP8 stays in codes."""
-        return np.dtype(("float32", "float16", "uint8")[self])
+        return np.dtype(("float32", "float16", "uint8", "int32", "bool")[self])
+
+    @property
+    def is_float(self) -> bool:
+        return self < DType.I32
+
+    @property
+    def wide(self) -> np.dtype[np.generic]:
+        """What it is computed in."""
+        return np.dtype("float32") if self.is_float else self.numpy
+
+    @property
+    def kind(self) -> str:
+        """NumPy's letter: f, i or b."""
+        return self.wide.kind
 
     def __str__(self) -> str:
         return self.name.lower()
@@ -45,10 +61,13 @@ class DType(IntEnum):
 
 F32, F16, FP8 = int(DType.F32), int(DType.F16), int(DType.FP8)
 
+VALUE_TYPES = (DType.F32, DType.F16, DType.I32, DType.BOOL)
+"""What a Graph's values may be. FP8 exists only within a product."""
+
 
 @native
 def width(dtype: int) -> int:
-    """`DType.bytes` for compiled code."""
+    """`DType.bytes` of a floating-point format, for compiled code."""
     return 4 if dtype == F32 else 2 if dtype == F16 else 1
 
 
@@ -100,6 +119,8 @@ def store(values: Floats, memory: Bytes, address: int, dtype: int) -> int:
 
 def encode(values: Array, dtype: DType, scale: int = 0) -> tuple[Array, int]:
     """`values` / 2^scale in the format, and how many of them were clipped."""
+    if not dtype.is_float:
+        return _encode_whole(np.asarray(values), dtype)
     singles = np.ascontiguousarray(values, np.float32).reshape(-1)
     codes = np.empty(singles.shape, dtype.numpy)
     clipped = store(
@@ -108,7 +129,26 @@ def encode(values: Array, dtype: DType, scale: int = 0) -> tuple[Array, int]:
     return codes.reshape(np.shape(values)), clipped
 
 
-def decode(codes: Array, dtype: DType) -> Floats:
+def _encode_whole(values: Array, dtype: DType) -> tuple[Array, int]:
+    """Fractions are cut towards zero, and NaN becomes the integer 0."""
+    if dtype is DType.BOOL or values.dtype.kind != "f":
+        return np.array(values, dtype.numpy, order="C"), 0
+    whole = np.trunc(np.nan_to_num(values.astype(np.float64)))
+    held = whole.clip(-(2**31), 2**31 - 1)
+    return np.array(held, np.int32, order="C"), int(np.count_nonzero(held != whole))
+
+
+def beyond_i32(values: Array) -> float | None:
+    """The first value that an I32 cannot hold exactly, if there is one."""
+    exact = values.astype(np.float64)
+    strays = values[(exact < -(2**31)) | (exact >= 2**31) | (exact != np.trunc(exact))]
+    return strays[0].item() if strays.size else None
+
+
+def decode(codes: Array, dtype: DType) -> Array:
+    """In the type that the format is computed in."""
+    if not dtype.is_float:
+        return codes
     values = np.empty(codes.size, np.float32)
     load(values, np.ascontiguousarray(codes).reshape(-1).view(np.uint8), 0, int(dtype))
     return values.reshape(codes.shape)

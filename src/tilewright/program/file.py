@@ -17,13 +17,14 @@ from tilewright.errors import InputError
 from tilewright.files import replacing
 from tilewright.kernels import CALL, KERNELS
 from tilewright.native import Array
-from tilewright.numerics import DType
+from tilewright.numerics import VALUE_TYPES, DType
 from tilewright.program.phase import PHASE_ARRAYS, Phase, Rows
 from tilewright.program.program import BUFFER, RUN, Batch, Executable, Port, Section, Superstep
 from tilewright.target import Target
 
 FORMAT, VERSION = "tilewright-program", 1
 MANIFEST = "manifest.json"
+OUTPUT_TYPES = {np.dtype(letter).name for letter in "efd?" + np.typecodes["AllInteger"]}
 
 
 class Provenance(msgspec.Struct, frozen=True):
@@ -137,7 +138,7 @@ def _assemble(archive: zipfile.ZipFile, manifest: _Manifest) -> Executable:
         return np.frombuffer(bytearray(data), stored)
 
     def ports(side: str, listed: list[_Port]) -> tuple[Port, ...]:
-        if any(port.dtype not in ("f32", "f16") or min(port.shape, default=1) < 1 for port in listed):
+        if any(port.dtype not in map(str, VALUE_TYPES) or min(port.shape, default=0) < 0 for port in listed):
             raise ValueError(f"one of its {side} has an impossible type or shape")
         return tuple(
             Port(x.name, x.shape, DType[x.dtype.upper()], array(f"{side}/{i}", RUN))
@@ -161,7 +162,7 @@ def _assemble(archive: zipfile.ZipFile, manifest: _Manifest) -> Executable:
         return Superstep(batches, phase, Rows(*code))
 
     types = manifest.provenance.output_types
-    if len(types) != len(manifest.outputs) or not {"float32", "float16"}.issuperset(types):
+    if len(types) != len(manifest.outputs) or not OUTPUT_TYPES.issuperset(types):
         raise ValueError("its outputs' types are impossible")
     sections, first = [], 0
     for section in manifest.sections:

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from tilewright.errors import UnsupportedError
-from tilewright.graph import Graph, Value
+from tilewright.graph import Graph, Value, composites
 from tilewright.graph.builder import Operand
 from tilewright.layout.view import Shape
 
@@ -313,25 +313,12 @@ def _convolution(
     dilation: Sequence[int] = (1,),
     groups: int = 1,
 ) -> Value:
-    """Windows of the input, times the weights."""
-    channels, _, *sizes = weight.shape
-    rank = len(sizes)
+    rank = len(weight.shape) - 2
     steps, spacings = (list(values) * (rank // len(values)) for values in (stride, dilation))
     if isinstance(padding, str):
-        totals = [
-            spacing * (size - 1) * (padding == "same") for size, spacing in zip(sizes, spacings, strict=True)
-        ]
+        totals = [d * (n - 1) * (padding == "same") for n, d in zip(weight.shape[2:], spacings, strict=True)]
     else:
         totals = [2 * width for width in padding] * (rank // len(padding))
-    x = g.reshape(x, (-1, groups, weight.shape[1], *x.shape[-rank:]))
-    x = g.pad(x, [(0, 0)] * 3 + [(total // 2, total - total // 2) for total in totals])
-    for axis, window in enumerate(zip(sizes, steps, spacings, strict=True), 3):
-        x = g.windows(x, axis, *window)
-    patches = g.transpose(x, (1, 0, *range(3, 3 + rank), 2, *range(3 + rank, 3 + 2 * rank)))
-    filters = g.transpose(g.reshape(weight, (groups, channels // groups, -1)), (0, 2, 1))
-    product = g.matmul(g.reshape(patches, (groups, -1, filters.shape[1])), filters)
-    if bias:
-        product = g.map("add", product, g.reshape(bias, (groups, 1, -1)))
-    return g.reshape(
-        g.transpose(g.reshape(product, (groups, x.shape[0], -1, channels // groups)), (1, 0, 3, 2)), shape
-    )
+    widths = [(total // 2, total - total // 2) for total in totals]
+    x = g.reshape(x, (-1, *x.shape[-rank - 1 :]))
+    return g.reshape(composites.convolution(g, x, weight, bias, steps, widths, spacings, (), groups), shape)

@@ -3,12 +3,17 @@
 from tilewright.graph.passes.merge_products import merge_products
 from tilewright.graph.passes.precision import PRECISIONS, set_precision
 from tilewright.graph.passes.reroll import reroll
+from tilewright.graph.passes.rewrite import Pass
 from tilewright.graph.passes.simplify import simplify
 from tilewright.graph.passes.softmax import split_softmax
 from tilewright.graph.passes.unroll import unroll_inner_loops
 
+SIMPLIFICATIONS: list[Pass] = [unroll_inner_loops, simplify, merge_products, simplify, reroll]
+"""What runs, in order, before the precision is set."""
+
 __all__ = [
     "PRECISIONS",
+    "SIMPLIFICATIONS",
     "merge_products",
     "reroll",
     "set_precision",

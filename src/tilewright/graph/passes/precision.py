@@ -1,15 +1,21 @@
 """Give a Graph the precision that the user asked for.
 
-`model` keeps its types. `f16` makes every value F16. `fp8` also rounds both operands of each product
-with weights to FP8: the weights at the scale that just holds them, and the other operand at 2^0,
+`model` keeps its types. `f16` makes floating-point values F16. `fp8` also rounds both operands of each
+product with weights to FP8: the weights at the scale that just holds them, and the other operand at 2^0,
 which suits activations when there are no samples to measure.
+
+Integers and booleans stay as they are. So does arithmetic on integers that have just become F32, such
+as positions on their way to a rotary table, until something else needs it. A mask's fill, which is
+often far beyond F16, becomes the least F16 instead.
 """
 
 from dataclasses import replace
 
 from tilewright.graph import ops
-from tilewright.graph.ir import Block, Op, Value
-from tilewright.graph.passes.rewrite import Rewriter, distinct
+from tilewright.graph.constants import distinct
+from tilewright.graph.ir import Block, Node, Op, Value
+from tilewright.graph.passes.masks import logits_of, mask_inputs, narrowed_on_chip, within_f16
+from tilewright.graph.passes.rewrite import Rewriter
 from tilewright.native import Array
 from tilewright.numerics import SCALE_LIMIT, DType, fp8_scale
 
@@ -17,7 +23,7 @@ PRECISIONS = ("model", "f16", "fp8")
 
 
 def set_precision(block: Block, precision: str) -> Block:
-    return block if precision == "model" else _narrow(block, precision == "fp8", {})
+    return block if precision == "model" else _narrow(block, precision == "fp8", {}, top=True)
 
 
 def weights_of(block: Block, known: dict[Value, Array]) -> dict[Value, Array]:
@@ -37,23 +43,54 @@ def weights_in_body(
     return {inner: weights[outer] for inner, outer in pairs if outer in weights}
 
 
-def _narrow(block: Block, fp8: bool, known: dict[Value, Array]) -> Block:
-    weights = weights_of(block, known)
+def _narrow(block: Block, fp8: bool, known: dict[Value, Array], top: bool) -> Block:
+    weights, logits = weights_of(block, known), logits_of(block)
     rewriter = Rewriter()
-    constants = [x for x in block.users if x.data is not None]
-    sources = [*block.inputs, *constants]
-    rewriter.substitute(sources, [replace(value, dtype=DType.F16) for value in sources])
+    wide: dict[Value, Value] = {}  # the F32 twins of values that come from integers and constants alone
+    for x in (*block.inputs, *(x for x in block.users if x.data is not None)):
+        if x.dtype.is_float:
+            rewriter.substitute([x], [replace(within_f16(x) if x in logits else x, dtype=DType.F16)])
+    inputs = [rewriter[x] for x in block.inputs]
+    for x in mask_inputs(block, logits) if top else ():  # the host would clip these, and warn
+        rewriter.substitute([x], [narrowed_on_chip(rewriter, x)])
+        inputs[block.inputs.index(x)] = x
+
     for node in block.nodes:
         op: Op = node.op
-        if isinstance(op, ops.Cast):
-            rewriter.substitute(node.results, rewriter.operands(node))
-            continue
-        if isinstance(op, ops.Repeat):
-            op = replace(op, body=_narrow(op.body, fp8, weights_in_body(op, node.operands, weights)))
+        if node.results[0] not in logits and _comes_from_integers(node, wide):
+            operands = [wide.get(x, x) if x.dtype.is_float else rewriter[x] for x in node.operands]
+            (result,) = rewriter.emit(op, operands, node.origin)
+            if not result.dtype.is_float:
+                rewriter.substitute(node.results, [result])
+                continue
+            wide[node.results[0]] = result
+            if not isinstance(op, ops.Reindex | ops.Cast):  # those are cheaper to do again in F16
+                rewriter.substitute(node.results, rewriter.emit(ops.Cast(DType.F16), [result], node.origin))
+                continue
+        if isinstance(op, ops.Cast) and op.dtype.is_float:
+            if node.operands[0].dtype.is_float:
+                rewriter.substitute(node.results, rewriter.operands(node))
+                continue
+            op = ops.Cast(DType.F16)
+        elif isinstance(op, ops.Repeat):
+            op = replace(
+                op, body=_narrow(op.body, fp8, weights_in_body(op, node.operands, weights), top=False)
+            )
         elif op == ops.Map("gelu"):
             op = ops.Map("gelu_tanh")  # within 0.0005 of it, at under a third of the cycles
         elif isinstance(op, ops.MatMul) and fp8 and any(x in weights for x in node.operands):
             left, right = (fp8_scale(distinct(weights[x])) if x in weights else 0 for x in node.operands)
             op = ops.MatMul((min(max(left, -SCALE_LIMIT - right), SCALE_LIMIT - right), right))
         rewriter.copy(node, op)
-    return rewriter.finish(block)
+    return replace(rewriter.finish(block), inputs=tuple(inputs))
+
+
+def _comes_from_integers(node: Node, wide: dict[Value, Value]) -> bool:
+    """Whether this is light arithmetic whose floating-point operands are all constant or `wide`."""
+    op, floats = node.op, [x for x in node.operands if x.dtype.is_float]
+    outer_product = isinstance(op, ops.MatMul) and node.operands[0].shape[-1] == 1
+    return (
+        (outer_product or isinstance(op, ops.Map | ops.Cast | ops.Reduce | ops.Reindex | ops.Concat))
+        and all(x in wide or x.data is not None for x in floats)
+        and any(x.dtype is DType.F32 for x in (*floats, *node.results))
+    )

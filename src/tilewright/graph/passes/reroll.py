@@ -13,8 +13,9 @@ from dataclasses import replace
 import numpy as np
 
 from tilewright.graph import ops
+from tilewright.graph.constants import distinct
 from tilewright.graph.ir import Block, Node, Origin, Value
-from tilewright.graph.passes.rewrite import Rewriter, distinct
+from tilewright.graph.passes.rewrite import Rewriter
 from tilewright.native import Array
 
 Layers = list[Sequence[Node]]

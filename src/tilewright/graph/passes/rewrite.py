@@ -8,6 +8,7 @@ from functools import wraps
 import numpy as np
 
 from tilewright.graph import ops
+from tilewright.graph.constants import distinct as distinct
 from tilewright.graph.ir import Block, Node, Op, Origin, Value
 from tilewright.layout import View
 from tilewright.layout.view import strides_of
@@ -75,11 +76,6 @@ def in_loops_too(local: Pass) -> Pass:
         return local(replace(block, nodes=tuple(nodes)))
 
     return everywhere
-
-
-def distinct(array: Array) -> Array:
-    """The array with each axis that it is broadcast along cut to length 1."""
-    return array[(..., *(slice(None) if stride else slice(1) for stride in array.strides))]
 
 
 def concatenate(arrays: Sequence[Array], axis: int) -> Array:

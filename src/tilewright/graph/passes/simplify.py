@@ -2,13 +2,11 @@
 
 from dataclasses import replace
 
-import numpy as np
-
 from tilewright.graph import ops
-from tilewright.graph.ir import Block, Node, Op, Value
-from tilewright.graph.passes.rewrite import Rewriter, distinct, in_loops_too
+from tilewright.graph.constants import fold
+from tilewright.graph.ir import Block, Op, Value
+from tilewright.graph.passes.rewrite import Rewriter, in_loops_too
 from tilewright.layout import View
-from tilewright.native import Array
 
 
 @in_loops_too
@@ -28,7 +26,7 @@ def simplify(block: Block) -> Block:
         if _changes_nothing(op, operands):
             results = tuple(operands)
         elif all(operand.data is not None for operand in operands):
-            results = _fold(op, operands, node)
+            results = fold(op, operands)
         elif (key := (op, tuple(operands))) in made:
             results = made[key]
         else:
@@ -43,24 +41,6 @@ def _changes_nothing(op: Op, operands: list[Value]) -> bool:
     if isinstance(op, ops.Reindex):
         return op.view.is_identity and op.shape == operands[0].shape
     return isinstance(op, ops.Cast) and op.dtype is operands[0].dtype
-
-
-def _fold(op: Op, operands: list[Value], node: Node) -> tuple[Value, ...]:
-    """Evaluate a node of constants. Views share their source's memory, and broadcasts stay unexpanded."""
-    arrays: list[Array] = [operand.data for operand in operands if operand.data is not None]
-    if isinstance(op, ops.Reindex):
-        source, view = View.of_array(arrays[0])
-        folded = [view.then(op.view).apply(source, op.shape)]
-    else:
-        if isinstance(op, ops.Map | ops.Cast):
-            arrays = [distinct(array) for array in arrays]
-        with np.errstate(all="ignore"):
-            folded = op.evaluate(*(np.asarray(array, np.float32) for array in arrays))
-    name = next((operand.name for operand in operands if operand.name), "")
-    return tuple(
-        Value(*result.type, name, np.broadcast_to(array, result.shape))
-        for result, array in zip(node.results, folded, strict=True)
-    )
 
 
 def _without_unused_operands(op: ops.Repeat, operands: list[Value]) -> tuple[ops.Repeat, list[Value]]:

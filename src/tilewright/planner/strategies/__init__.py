@@ -5,10 +5,10 @@ from typing import Any
 
 from tilewright.graph import Node, Op
 from tilewright.planner.draft import Draft
-from tilewright.planner.strategies import elementwise, products, reductions, rows, views
+from tilewright.planner.strategies import elementwise, indexing, products, reductions, rows, views
 
 STRATEGIES: dict[type[Op], Callable[[Node, Any, Draft], Iterator[Draft]]] = {
     kind: strategy
-    for family in (elementwise, products, reductions, rows, views)
+    for family in (elementwise, indexing, products, reductions, rows, views)
     for kind, strategy in family.STRATEGIES.items()
 }

@@ -26,7 +26,7 @@ def check_batch(program: Executable, batch: Batch) -> None:
         )
     for rule, broken in kernel.breaches(calls, memory):
         refuse(broken, tiles, f"a {kernel.name} call {rule}")
-    offsets = np.column_stack([calls["address"], calls["stride"], calls["steps"]])
+    offsets = np.column_stack([calls["address"], calls["stride"]])
     refuse(
         (offsets % kernel.alignment).any(axis=1),
         tiles,

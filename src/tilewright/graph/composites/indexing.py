@@ -1,0 +1,114 @@
+"""Indexing with values, in the ways that frameworks spell it. All come down to `gather` and `update`."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from tilewright.graph.builder import Graph
+from tilewright.graph.composites.arrays import even_runs, full, iota, strided
+from tilewright.graph.ir import Value
+from tilewright.graph.ops import require
+from tilewright.layout.view import strides_of
+
+MOST_SLICES = 8
+"""Constant positions that make no more runs than this are taken as slices, which need no look-up."""
+
+
+def from_the_end(g: Graph, positions: Value, size: int) -> Value:
+    """Positions in which -1 is the last, as plain ones."""
+    return g.map("select", g.map("lt", positions, 0), g.map("add", positions, size), positions)
+
+
+def take(g: Graph, x: Value, positions: Value, axis: int = 0) -> Value:
+    """`Graph.gather`, in which negative positions count from the end."""
+    require(-len(x.shape) <= axis < len(x.shape), f"{x.type} has no axis {axis}")
+    axis, size = axis % len(x.shape), x.shape[axis]
+    positions = from_the_end(g, positions, size)
+    if positions.data is not None and positions.size:
+        inside = positions.data.min() >= 0 and positions.data.max() < size
+        require(inside, f"a constant position is outside axis {axis} of {x.type}")
+        runs = even_runs(positions.data.reshape(-1).tolist())
+        if len(runs) <= MOST_SLICES:
+            items = g.concat([strided(g, x, axis, run) for run in runs], axis)
+            return g.reshape(items, x.shape[:axis] + positions.shape + x.shape[axis + 1 :])
+    return g.gather(x, positions, axis)
+
+
+def index(g: Graph, x: Value, positions: Sequence[Value]) -> Value:
+    """`x[positions]` as NumPy has it: they broadcast together, and stand for the leading axes."""
+    sizes = x.shape[: len(positions)]
+    if len(positions) == 1:
+        return take(g, x, positions[0])
+    flat = full(g, (), 0, "i32")
+    for position, size, stride in zip(positions, sizes, strides_of(sizes), strict=True):
+        position = from_the_end(g, position, size)
+        inside = g.map("and", g.map("ge", position, 0), g.map("lt", position, size))
+        # A position beyond its own axis must not land in the next row, but beyond them all.
+        flat = g.map(
+            "add", flat, g.map("select", inside, g.map("mul", position, stride), 2 * math.prod(sizes))
+        )
+    return take(g, g.reshape(x, (math.prod(sizes), *x.shape[len(sizes) :])), flat)
+
+
+def take_along_axis(g: Graph, x: Value, positions: Value, axis: int) -> Value:
+    """As `torch.gather` and ONNX's GatherElements: the result has the shape of `positions`."""
+    require(len(x.shape) == len(positions.shape), f"cannot index {x.type} with {positions.type}")
+    axes = range(len(x.shape))
+    return index(g, x, [positions if a == axes[axis] else iota(g, positions.shape, a) for a in axes])
+
+
+def _clamped(g: Graph, start: Value, last: int) -> Value:
+    return g.map("min", g.map("max", start, 0), last)
+
+
+def gather_slices(g: Graph, x: Value, starts: Sequence[Value | None], sizes: Sequence[int]) -> Value:
+    """A slice of `sizes` for each element of `starts`, as XLA's gather: the shape is theirs + `sizes`.
+
+    There is one of `starts` for each axis, or None for 0. They broadcast together, and are moved as
+    far as it takes for the slice to fit.
+    """
+    batch = np.broadcast_shapes(*(start.shape for start in starts if start))
+    moving = {axis: start for axis, start in enumerate(starts) if start and sizes[axis] < x.shape[axis]}
+    still = [axis for axis in range(len(sizes)) if axis not in moving]
+    for axis in still:
+        x = g.slice(x, axis, 0, sizes[axis])
+    if not moving:
+        return g.broadcast(x, (*batch, *sizes))
+    lengths, window = [x.shape[axis] for axis in moving], [sizes[axis] for axis in moving]
+    flat = full(g, (), 0, "i32")
+    for i, (start, stride) in enumerate(zip(moving.values(), strides_of(lengths), strict=True)):
+        start = g.reshape(_clamped(g, start, lengths[i] - window[i]), start.shape + (1,) * len(window))
+        flat = g.map("add", flat, g.map("mul", g.map("add", start, iota(g, window, i)), stride))
+    table = g.reshape(g.transpose(x, [*moving, *still]), (math.prod(lengths), *(sizes[a] for a in still)))
+    slices = g.gather(table, g.broadcast(flat, (*batch, *window)))
+    return g.transpose(slices, [*range(len(batch)), *(len(batch) + np.argsort([*moving, *still])).tolist()])
+
+
+def dynamic_slice(g: Graph, x: Value, starts: Sequence[Value], sizes: Sequence[int]) -> Value:
+    """As XLA's: a scalar start for each axis, moved as far as it takes for the slice to fit."""
+    for axis, (start, size) in enumerate(zip(starts, sizes, strict=True)):
+        if size < x.shape[axis]:
+            start = _clamped(g, g.reshape(start, ()), x.shape[axis] - size)
+            if start.data is None:
+                x = g.gather(x, g.map("add", start, iota(g, (size,), 0)), axis)
+            else:
+                x = g.slice(x, axis, int(start.data), int(start.data) + size)
+    return x
+
+
+def dynamic_update_slice(g: Graph, x: Value, window: Value, starts: Sequence[Value]) -> Value:
+    """As XLA's: `x` with `window` written from `starts`, which are moved as far as it takes to fit."""
+    partial = [axis for axis, size in enumerate(window.shape) if size < x.shape[axis]]
+    if not partial:
+        return window
+    axis, size = partial[0], window.shape[partial[0]]
+    if len(partial) > 1:  # first complete the window along the other axes, with what is there now
+        slab = dynamic_slice(g, x, starts, (*x.shape[:axis], size, *x.shape[axis + 1 :]))
+        window = dynamic_update_slice(g, slab, window, starts)
+    start = _clamped(g, g.reshape(starts[axis], ()), x.shape[axis] - size)
+    if start.data is None:
+        return g.update(x, start, window, axis)
+    return g.concat(
+        [g.slice(x, axis, 0, int(start.data)), window, g.slice(x, axis, int(start.data) + size)], axis
+    )

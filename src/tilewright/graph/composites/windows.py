@@ -1,0 +1,145 @@
+"""Convolution and pooling: a view of sliding windows, and then a product or a reduction.
+
+`strides`, `padding`, `dilations` and `input_dilations` mean what they do in XLA. They are given for the
+last axes, as many as the window has, and an empty one means none. Padding may be negative.
+"""
+
+import math
+from collections.abc import Sequence
+
+from tilewright.graph.builder import Graph, Operand
+from tilewright.graph.composites.arrays import full, pad
+from tilewright.graph.constants import neutral, uniform
+from tilewright.graph.ir import Value
+from tilewright.graph.ops import require
+
+Padding = Sequence[tuple[int, int]]
+
+
+def window_view(
+    g: Graph,
+    x: Value,
+    sizes: Sequence[int],
+    strides: Sequence[int] = (),
+    padding: Padding = (),
+    dilations: Sequence[int] = (),
+    input_dilations: Sequence[int] = (),
+    fill: Operand = 0,
+) -> Value:
+    """The last axes of `x` come to count the windows, and new ones of `sizes` run within each."""
+    first, ones = len(x.shape) - len(sizes), [1] * len(sizes)
+    gaps = [0] * first + [dilation - 1 for dilation in input_dilations]
+    x = pad(g, x, [(0, 0)] * first + list(padding or [(0, 0)] * len(sizes)), fill, gaps)
+    for axis, (size, stride, dilation) in enumerate(
+        zip(sizes, strides or ones, dilations or ones, strict=True), first
+    ):
+        if x.shape[axis] > dilation * (size - 1):
+            x = g.windows(x, axis, size, stride, dilation)
+        else:
+            x = full(g, (*x.shape[:axis], 0, *x.shape[axis + 1 :], size), 0, str(x.dtype))
+    return x
+
+
+def reduce_window(
+    g: Graph,
+    reduction: str,
+    x: Value,
+    sizes: Sequence[int],
+    strides: Sequence[int] = (),
+    padding: Padding = (),
+    dilations: Sequence[int] = (),
+    input_dilations: Sequence[int] = (),
+) -> Value:
+    """The sum, prod, max or min of each window. Padding takes no part."""
+    windows = window_view(
+        g, x, sizes, strides, padding, dilations, input_dilations, neutral(reduction, x.dtype)
+    )
+    return g.reduce(reduction, windows, range(len(x.shape), len(windows.shape)))
+
+
+def average_pool(
+    g: Graph,
+    x: Value,
+    sizes: Sequence[int],
+    strides: Sequence[int] = (),
+    padding: Padding = (),
+    dilations: Sequence[int] = (),
+    counted: Padding = (),
+) -> Value:
+    """The mean of each window. Only the `counted` part of the padding takes part, as zeros."""
+    none = [(0, 0)] * len(sizes)
+    rest = [(a - c, b - d) for (a, b), (c, d) in zip(padding or none, counted or none, strict=True)]
+    ones = g.pad(full(g, x.shape[-len(sizes) :], 1, "f32"), counted or none, 1)
+    counts = reduce_window(g, "sum", ones, sizes, strides, rest, dilations)
+    windows = window_view(g, x, sizes, strides, padding, dilations)
+    means = g.reduce("mean", windows, range(-len(sizes), 0))
+    factors = g.map("div", math.prod(sizes), counts)
+    whole = uniform(g.reduce("max", factors, range(len(sizes)))) == 1
+    return means if whole else g.map("mul", means, g.cast(factors, str(x.dtype)))
+
+
+def convolution(
+    g: Graph,
+    x: Value,
+    weights: Value,
+    bias: Value | None = None,
+    strides: Sequence[int] = (),
+    padding: Padding = (),
+    dilations: Sequence[int] = (),
+    input_dilations: Sequence[int] = (),
+    groups: int = 1,
+) -> Value:
+    """[batch, inputs, *space] with weights [outputs, inputs / groups, *window] and a bias [outputs].
+
+    The result is [batch, outputs, *space]. The product is made with channels last, and a window's
+    elements in that order too, so that one convolution reads long runs of what the one before it left.
+    """
+    require(
+        len(x.shape) == len(weights.shape) >= 2
+        and x.shape[1] == groups * weights.shape[1]
+        and weights.shape[0] % groups == 0,
+        f"cannot convolve {x.type} with {weights.type} in {groups} group{'s' * (groups != 1)}",
+    )
+    outputs, inputs, *sizes = weights.shape
+    batch, rank, inner = x.shape[0], len(sizes), inputs * math.prod(sizes)
+    space, within = range(3, 3 + rank), range(3 + rank, 3 + 2 * rank)
+    x = g.reshape(x, (batch, groups, inputs, *x.shape[2:]))
+    x = window_view(g, x, sizes, strides, padding, dilations, input_dilations)
+    places = [x.shape[axis] for axis in space]
+    # Where there are few channels, as in a picture, the window's own rows are the longer runs.
+    order = (2, *within) if inputs <= max(sizes, default=0) else (*within, 2)
+    patches = g.reshape(g.transpose(x, (1, 0, *space, *order)), (groups, batch * math.prod(places), inner))
+    filters = g.reshape(weights, (groups, outputs // groups, inputs, *sizes))
+    filters = g.transpose(filters, (0, *(axis if axis == 2 else axis - rank for axis in order), 1))
+    product = g.matmul(patches, g.reshape(filters, (groups, inner, outputs // groups)))
+    if bias:
+        product = g.map("add", product, g.reshape(bias, (groups, 1, outputs // groups)))
+    product = g.reshape(product, (groups, batch, math.prod(places), outputs // groups))
+    return g.reshape(g.transpose(product, (1, 0, 3, 2)), (batch, outputs, *places))
+
+
+def transposed_convolution(
+    g: Graph,
+    x: Value,
+    weights: Value,
+    bias: Value | None = None,
+    strides: Sequence[int] = (),
+    cropping: Padding = (),
+    dilations: Sequence[int] = (),
+    groups: int = 1,
+) -> Value:
+    """As PyTorch's and ONNX's, with weights [inputs, outputs / groups, *window].
+
+    `cropping` is their padding, with the output padding taken from the second of each pair.
+    """
+    inputs, outputs, *sizes = weights.shape
+    weights = g.reshape(weights, (groups, inputs // groups, outputs, *sizes))
+    weights = g.transpose(weights, (0, 2, 1, *range(3, len(weights.shape))))
+    weights = g.reshape(weights, (groups * outputs, inputs // groups, *sizes))
+    for axis in range(2, len(weights.shape)):
+        weights = g.slice(weights, axis, step=-1)
+    reaches = [
+        (size - 1) * dilation for size, dilation in zip(sizes, dilations or [1] * len(sizes), strict=True)
+    ]
+    padding = [(n - a, n - b) for n, (a, b) in zip(reaches, cropping or [(0, 0)] * len(sizes), strict=True)]
+    return convolution(g, x, weights, bias, (), padding, dilations, strides, groups)

@@ -1,0 +1,75 @@
+"""Constants: making them from the user's arrays, and computing with them while compiling."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from tilewright.errors import InputError
+from tilewright.graph import ops
+from tilewright.graph.ir import Op, Value
+from tilewright.layout import View
+from tilewright.native import Array
+from tilewright.numerics import DType, beyond_i32
+
+
+def distinct(array: Array) -> Array:
+    """The array with each axis that it is broadcast along cut to length 1."""
+    return array[(..., *(slice(None) if stride else slice(1) for stride in array.strides))]
+
+
+def uniform(value: Value) -> float | None:
+    """The number that every element of a constant is, if it is a broadcast of one."""
+    return None if value.data is None or distinct(value.data).size != 1 else float(value.data.flat[0])
+
+
+def neutral(reduction: str, dtype: DType) -> float:
+    """The number that changes no sum, prod, max or min."""
+    least, greatest = {"f": (-np.inf, np.inf), "i": (-(2**31), 2**31 - 1), "b": (0, 1)}[dtype.kind]
+    numbers = {"sum": 0, "prod": 1, "max": least, "min": greatest}
+    ops.require(reduction in numbers, f"unknown reduction {reduction!r}")
+    return numbers[reduction]
+
+
+def make_constant(data: ArrayLike, name: str, dtype: DType | None) -> Value:
+    array = np.asarray(data)
+    kind = "f" if "float" in array.dtype.name else array.dtype.kind  # bf16 is of no kind that NumPy knows
+    ops.require(kind in "fiub", f"a constant must be an array of real numbers, not of {array.dtype}")
+    if dtype is None:
+        floating = DType.F16 if array.dtype == np.float16 else DType.F32
+        dtype = {"f": floating, "b": DType.BOOL}.get(kind, DType.I32)
+    if dtype is DType.I32 and (stray := beyond_i32(distinct(array))) is not None:
+        raise InputError(
+            f"the constant {name + ' ' * bool(name)}holds {stray}, which is not a 32-bit integer"
+        )
+    if array.dtype != dtype.wide and not (dtype.is_float and array.dtype == np.float16):
+        array = np.broadcast_to(_narrowed(distinct(array), dtype), array.shape)
+    return Value(array.shape, dtype, name, array)
+
+
+def _narrowed(array: Array, dtype: DType) -> Array:
+    if dtype.is_float and array.dtype == np.float64:
+        largest = np.finfo(np.float32).max
+        array = np.where(np.isfinite(array), array.clip(-largest, largest), array)
+    return array.astype(dtype.wide)
+
+
+def fold(op: Op, operands: Sequence[Value]) -> tuple[Value, ...]:
+    """Evaluate an operation on constants. Views share their source's memory, and broadcasts stay so."""
+    arrays: list[Array] = [operand.data for operand in operands if operand.data is not None]
+    if isinstance(op, ops.Reindex):
+        source, view = View.of_array(arrays[0])
+        folded = [view.then(op.view).apply(source, op.shape)]
+    else:
+        if isinstance(op, ops.Map | ops.Cast):
+            arrays = [distinct(array) for array in arrays]
+        with np.errstate(all="ignore"):
+            folded = op.evaluate(
+                *(np.asarray(a, x.dtype.wide) for a, x in zip(arrays, operands, strict=True))
+            )
+    name = next((operand.name for operand in operands if operand.name), "")
+    types = op.infer(*(operand.type for operand in operands))
+    return tuple(
+        Value(*result, name, np.broadcast_to(array, result.shape))
+        for result, array in zip(types, folded, strict=True)
+    )

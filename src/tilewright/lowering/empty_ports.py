@@ -1,0 +1,31 @@
+"""Inputs and outputs with no elements. Nothing on the chip depends on them, but callers still pass them."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from tilewright.graph import Block, Value
+from tilewright.program import Executable, Port
+
+
+def without_empty_ports(graph: Block) -> Block:
+    """A scalar stands in for each, so that the planner never meets a tensor that no tile holds."""
+    inputs = (x if x.size else Value((), x.dtype, x.name) for x in graph.inputs)
+    outputs = (x if x.size else Value((), x.dtype, x.name, np.zeros((), x.dtype.wide)) for x in graph.outputs)
+    return replace(graph, inputs=tuple(inputs), outputs=tuple(outputs))
+
+
+def with_empty_ports(program: Executable, graph: Block) -> Executable:
+    """The program with the ports of `graph` in place of their stand-ins."""
+
+    def restored(ports: tuple[Port, ...], values: tuple[Value, ...]) -> tuple[Port, ...]:
+        pairs = zip(ports, values, strict=True)
+        return tuple(
+            port if x.size else replace(port, shape=x.shape, runs=port.runs[:0]) for port, x in pairs
+        )
+
+    return replace(
+        program,
+        inputs=restored(program.inputs, graph.inputs),
+        outputs=restored(program.outputs, graph.outputs),
+    )
