@@ -9,7 +9,7 @@ from typer import Option
 
 import tilewright
 from tilewright.cli import options
-from tilewright.cli.terminal import as_json, print_json, save_text, show, supervised
+from tilewright.cli.terminal import as_json, plain, print_json, save_text, show, supervised
 
 app = typer.Typer(
     no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None
@@ -17,6 +17,7 @@ app = typer.Typer(
 
 
 class Report(StrEnum):
+    BARRIERS = "barriers"
     STAGING = "staging"
 
 
@@ -46,14 +47,21 @@ def run(
     output: Annotated[
         Path | None, Option(metavar="FILE.npz", help="Save the outputs here, in order.")
     ] = None,
+    report: Annotated[
+        Path | None, Option(metavar="FILE.html", help="Write the profiler's page here, as `view` does.")
+    ] = None,
     json: options.Json = False,
 ) -> None:
     """Compile, simulate, and compare with the reference."""
-    with supervised(output):
+    arrays = [text.partition("=")[2] or text for text in inputs or []]
+    with supervised(output, report, reads=[request.model, *arrays, *(request.images or [])]):
+        from tilewright.cli import profiler
         from tilewright.cli.job import Job
 
         job = Job(request)
         figures = job.run(inputs or [], seed, output)
+        if report:
+            profiler.write_run_page(job, figures, report)
     show(figures, json)
 
 
@@ -82,16 +90,25 @@ def compile_(
 def export(
     request: options.Request,
     tables: Annotated[
-        Path, Option(metavar="DIR", help="Write the calls and exchanges that the simulator executes.")
-    ],
+        Path | None, Option(metavar="DIR", help="Write the calls and exchanges that the simulator executes.")
+    ] = None,
+    perfetto: Annotated[
+        Path | None, Option(metavar="FILE", help="Write the timeline as a Perfetto trace.")
+    ] = None,
     json: options.Json = False,
 ) -> None:
     """Compile a model, and write it out for other tools."""
-    with supervised():
+    if not (tables or perfetto):
+        raise typer.BadParameter("say what to write: --tables or --perfetto")
+    with supervised(perfetto, reads=[request.model]):
         from tilewright.cli.job import Job
+        from tilewright.reports.perfetto import export_perfetto
 
         job = Job(request)
-        job.export_tables(tables)
+        if tables:
+            job.export_tables(tables)
+        if perfetto:
+            export_perfetto(job.program._executable, job.program._provenance.model, perfetto)
         figures = job.figures()
     show(figures, json)
 
@@ -135,15 +152,60 @@ def report(
     ] = None,
     json: options.Json = False,
 ) -> None:
-    """Explain a model. `staging` says whether packing each exchange would pay, and also takes a PHASE.npz."""
-    with supervised(output):
-        from tilewright.cli import phases, tables
-        from tilewright.cli.job import Job
+    """Explain a model, or print a report file.
 
-        if kind == "staging" and phases.is_phase_file(request.model):
-            data = phases.staging_of_file(Path(request.model))
-        else:
-            data = Job(request).program.report(kind)
+    `barriers` says who keeps the chip waiting. `staging` says whether packing each exchange would pay, and
+    also takes a PHASE.npz.
+    """
+    with supervised(output, reads=[request.model]):
+        from tilewright.cli import findings, profiler, tables
+
+        data = profiler.report_of(kind, request)
         if output:
             save_text(output, as_json(data))
-    (print_json if json else tables.PRINTERS[kind])(data)
+    printers = {Report.BARRIERS: findings.print_barriers, Report.STAGING: tables.print_staging}
+    (print_json if json else printers[kind])(data)
+
+
+@app.command()
+@options.takes_a_model
+def view(
+    request: options.Request,
+    others: Annotated[list[str] | None, typer.Argument(metavar="[FILE]...", show_default=False)] = None,
+    output: Annotated[
+        Path, Option("-o", "--output", metavar="REPORT.html", help="Write the page here.")
+    ] = Path("tilewright-report.html"),
+    quick: Annotated[
+        bool, Option("--quick", help="Leave out staging and opportunities, which compile again.")
+    ] = False,
+) -> None:
+    """Write the profiler's page: one HTML file that needs no network.
+
+    Each argument is a model, a saved program, a phase file, or a report file of barriers, costs, staging or
+    opportunities, ours or ipu-stack's. Two or more are also compared.
+    """
+    with supervised(output, reads=[request.model, *(others or [])]):
+        from tilewright.cli import profiler
+
+        profiler.view(request, others or [], output, quick)
+    print(f"Wrote {plain(output)}. Open it in a browser.")
+
+
+@app.command()
+def validate(
+    measurements: Annotated[
+        Path | None,
+        Option(
+            metavar="FILE.csv",
+            help="Your own timings: kernel, rows, inner, columns, size, partials and cycles.",
+        ),
+    ] = None,
+    json: options.Json = False,
+) -> None:
+    """Compare the simulator's prices with timings from hardware."""
+    with supervised():
+        from tilewright.cli import findings
+        from tilewright.reports import validation
+
+        result = validation.validate(measurements)
+    (print_json if json else findings.print_validation)(result)

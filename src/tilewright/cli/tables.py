@@ -1,6 +1,7 @@
 """Reports and verdicts, for a person to read."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+import re
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from rich import box
@@ -9,9 +10,11 @@ from rich.text import Text
 
 from tilewright.cli.terminal import plain, print_rendered
 
+_PERCENTAGE = re.compile(r"[ +-]*[\d.]+%")
+
 
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]], title: str = "") -> None:
-    """Numbers are grouped in thousands and set to the right."""
+    """Whole numbers are grouped in thousands. They and percentages are set to the right."""
     listed = list(rows)
     table = Table(
         title=Text(plain(title), "bold"),
@@ -21,7 +24,7 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]], title
         show_edge=False,
     )
     for i, heading in enumerate(headings):
-        numeric = any(isinstance(row[i], int) for row in listed)
+        numeric = any(isinstance(row[i], int) or _PERCENTAGE.fullmatch(str(row[i])) for row in listed)
         table.add_column(Text(plain(heading)), justify="right" if numeric else "left", overflow="fold")
     for row in listed:
         table.add_row(
@@ -46,7 +49,7 @@ def print_phase(figures: Mapping[str, Any]) -> None:
         print("It is legal:", *(f"  - {fact}" for fact in figures["proved"]), sep="\n")
 
 
-def _print_staging(records: Sequence[Mapping[str, Any]]) -> None:
+def print_staging(records: Sequence[Mapping[str, Any]]) -> None:
     fields = {
         "Transfers": "transfers",
         "Most on a tile": "maximum_endpoint_fragments",
@@ -72,6 +75,3 @@ def _print_staging(records: Sequence[Mapping[str, Any]]) -> None:
             for name, record in zip(names, modes, strict=True)
         ]
         print_table(["Mode", *fields], rows)
-
-
-PRINTERS: dict[str, Callable[[Any], None]] = {"staging": _print_staging}

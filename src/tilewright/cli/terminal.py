@@ -2,9 +2,10 @@
 
 import json
 import math
+import os
 import sys
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -22,19 +23,27 @@ def plain(text: object) -> str:
 
 
 @contextmanager
-def supervised(*outputs: Path | None) -> Iterator[None]:
+def supervised(*outputs: Path | None, reads: Iterable[str | Path] = ()) -> Iterator[None]:
     """Shows progress, and ends any failure with a sentence and an exit status in place of a traceback."""
     try:
-        for path in outputs:  # better now than after minutes of work
-            if path and (path.is_dir() or not path.parent.is_dir()):
-                cause = "it is a folder" if path.is_dir() else "its folder does not exist"
-                raise InputError(f"cannot write {path}: {cause}")
+        _check_outputs([path for path in outputs if path], reads)  # better now than after minutes of work
         with _reporting_warnings(), _progress_bars():
             yield
     except (Error, MemoryError, OSError) as error:
         preface = "this computer ran out of memory. " * isinstance(error, MemoryError)
         print(f"error: {preface}{plain(error)}", file=sys.stderr)
         raise typer.Exit(2 if isinstance(error, InputError | OSError) else 1) from None
+
+
+def _check_outputs(outputs: list[Path], reads: Iterable[str | Path]) -> None:
+    taken = {os.path.realpath(name): "this command reads it" for name in reads if Path(name).is_file()}
+    for path in outputs:
+        cause = taken.get(os.path.realpath(path))
+        if path.is_dir() or not path.parent.is_dir():
+            cause = "it is a folder" if path.is_dir() else "its folder does not exist"
+        if cause:
+            raise InputError(f"cannot write {path}: {cause}")
+        taken[os.path.realpath(path)] = "two options name it"
 
 
 @contextmanager

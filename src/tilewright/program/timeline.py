@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tilewright.kernels import Evidence
-from tilewright.native import Ints
+from tilewright.native import Bools, Ints
 from tilewright.program.program import Executable, Superstep
 
 
@@ -22,6 +22,19 @@ class Lap(NamedTuple):
     begins: Ints
     arrives: Ints  # when its calls end
     leaves: Ints  # when its row ends; the same if there is no exchange
+
+
+class Spans(NamedTuple):
+    """When each of a batch's calls runs. `kernel` is their name in the price list."""
+
+    kernel: str
+    label: int
+    tile: Ints
+    start: Ints
+    end: Ints
+
+    def where(self, chosen: Bools) -> "Spans":
+        return self._replace(tile=self.tile[chosen], start=self.start[chosen], end=self.end[chosen])
 
 
 @dataclass(frozen=True)
@@ -58,6 +71,19 @@ def laps(program: Executable) -> Iterator[Lap]:
         lap = Lap(number, clock, arrives, arrives if row is None else arrives.max() + target.barrier + row)
         clock = lap.leaves
         yield lap
+
+
+def call_spans(program: Executable, superstep: Superstep, begins: Ints) -> Iterator[Spans]:
+    """A tile runs its calls back to back, batch after batch."""
+    clock = begins.copy()
+    for batch in superstep.batches:
+        tile, cycles = (batch.calls[name].astype(np.int64) for name in ("tile", "cycles"))
+        before = cycles.cumsum() - cycles
+        start = clock[tile] + before - before[np.searchsorted(tile, tile)]
+        np.add.at(clock, tile, cycles)
+        names = batch.kernel.labels(batch.calls, program.target.memory)
+        for name in dict.fromkeys(names):
+            yield Spans(name, batch.label, tile, start, start + cycles).where(np.array(names) == name)
 
 
 def timing(program: Executable) -> Timing:

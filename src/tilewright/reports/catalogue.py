@@ -5,8 +5,10 @@ from typing import Any
 
 from tilewright.program import Executable
 from tilewright.program.file import Provenance
+from tilewright.reports.barriers import barriers_report
 from tilewright.reports.staging import staging_report
 
 REPORTS: dict[str, Callable[[Executable, Provenance], Any]] = {
+    "barriers": lambda program, _: barriers_report(program),
     "staging": lambda program, _: staging_report(program),
 }

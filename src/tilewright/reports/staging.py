@@ -25,6 +25,9 @@ from tilewright.target import WORD, Target
 
 Record = dict[str, Any]
 
+NOTABLE_ROW_BYTES = 64
+"""A verdict does not mention a smaller saving."""
+
 MODES = {
     "original": (False, False),
     "source": (True, False),
@@ -200,8 +203,8 @@ def _verdict(records: list[Record]) -> str:
     smallest = min(possible, key=lambda record: (record["scheduled_row_max_bytes"], record["total_cycles"]))
     if fastest is not original:
         return f"stage {fastest['mode']}: saves {original['total_cycles'] - fastest['total_cycles']:,} cycles"
-    if smallest is original:
-        return "keep: no staging saves cycles or row space"
     saved = original["scheduled_row_max_bytes"] - smallest["scheduled_row_max_bytes"]
+    if saved < NOTABLE_ROW_BYTES:
+        return "keep: no staging saves cycles or much row space"
     cost = smallest["total_cycles"] - original["total_cycles"]
     return f"keep: staging {smallest['mode']} would save {saved:,} bytes of row, for {cost:,} more cycles"

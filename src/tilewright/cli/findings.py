@@ -1,0 +1,94 @@
+"""The barrier report and the validation, for a person to read."""
+
+from collections.abc import Mapping, Sequence
+from itertools import groupby
+from typing import Any
+
+from tilewright.cli.tables import print_table
+from tilewright.cli.terminal import plain
+from tilewright.reports.barriers import Barrier, largest_losses, split
+from tilewright.reports.report_files import barrier_records
+
+Row = Mapping[str, Any]
+
+
+def print_barriers(report: Sequence[Row]) -> None:
+    records = barrier_records(report)
+    kind = "simulated" if all(record.simulated for record in records) else "measured"
+    print(f"Supersteps in time order. Cycles are {kind}.")
+    headings = ["Step", "Compute", "Exchange", "Barrier", "Busy", "Last tile", "Its longest kernel"]
+    for epoch, section in groupby(records, lambda record: record.epoch):
+        steps = list(section)
+        repeats = f", the first of {steps[0].iterations} iterations" * (steps[0].iterations > 1)
+        print()
+        print_table(headings, map(_barrier_row, steps), f"Section {epoch}{repeats}")
+    parts = split(records)
+    print(
+        f"\n{parts.cycles:,} {kind} cycles = {parts.compute:,} exposed compute "
+        f"+ {parts.exchange:,} scheduled exchange + {parts.barrier:,} barrier"
+    )
+    losses = largest_losses(records)
+    print("\nThe largest losses, with the cycles that an even spread would save:" if losses else "")
+    for loss in losses:
+        print(plain(f"{loss.cycles:>10,}  Step {loss.superstep}: {loss.sentence}"))
+    if not losses:
+        print("No tile keeps the others waiting at a barrier.")
+
+
+def _barrier_row(record: Barrier) -> list[object]:
+    calls = next(iter(record.late_tile_kernels or record.kernels), None)
+    blamed = calls and calls.kernel + f" ({calls.operation})" * bool(calls.operation)
+    once, exchange = record.once, record.exchange
+    after_the_last = record.total.compute // record.iterations or None
+    cycles = (once.compute, once.exchange, once.barrier) if exchange else (after_the_last, None, None)
+    return [record.superstep, *cycles, f"{record.occupancy:4.0%}", exchange and exchange.late_tile, blamed]
+
+
+def print_validation(result: Row) -> None:
+    def sizes(row: Row) -> str:
+        shape = "×".join(str(row[name]) for name in ("rows", "inner", "columns") if row[name])
+        listed = [shape, row["size"] and f"n={row['size']}", row["partials"] and f"p={row['partials']}"]
+        return " ".join(filter(None, listed))
+
+    print_table(
+        ["Kernel", "Sizes", "Measured", "Predicted", "Error", "Data"],
+        (
+            [x["kernel"], sizes(x), round(x["measured"]), x["predicted"], _percent(x["error"]), _basis(x)]
+            for x in result["kernels"]
+        ),
+        "Cycles of single calls",
+    )
+    for part, checks in groupby(result["checks"], lambda check: check["part"]):
+        errors = ("lowest_error", "highest_error")
+        print()
+        print_table(
+            ["Check", "Data", "Figures", "Median error", "Lowest", "Highest"],
+            (
+                [
+                    x["check"],
+                    _basis(x),
+                    x["count"],
+                    _percent(x["median_error"], ""),
+                    *(_percent(x[key]) for key in errors),
+                ]
+                for x in checks
+            ),
+            f"{part.capitalize()} error",
+        )
+    row = result["product_row"]
+    print(
+        f"\nA row of a product's panel takes {row['measured']:.3f} cycles in {row['timings']} timings on a "
+        f"Bow, and is priced at {row['predicted']:.3f}.\n"
+        "A negative error means that the simulator is too fast.\n"
+        "A fitted price was chosen from these same figures, so it shows only that a formula follows them.\n"
+        "No Tilewright program has run on a card.\n"
+        "The published figures are from osmarks/ipu-stack (C600) and graphcore-research/tessellate-ipu (Bow)."
+    )
+
+
+def _basis(row: Row) -> str:
+    return "no price" if row.get("predicted", 0) is None else "fitted" if row["fitted"] else "independent"
+
+
+def _percent(error: float | None, sign: str = "+") -> str | None:
+    return None if error is None else f"{error:{sign}.2%}"

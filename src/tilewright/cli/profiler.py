@@ -1,0 +1,82 @@
+"""The profiler's commands at work: gathering what `view` shows, and reading report files."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from tilewright import api
+from tilewright.cli import phases
+from tilewright.cli.job import Job
+from tilewright.cli.options import Request
+from tilewright.errors import InputError
+from tilewright.progress import busy
+from tilewright.reports.report_files import is_report_file, read_report
+from tilewright.reports.viewer import Profile, file_profile, program_profile, write_page
+
+
+def report_of(kind: str, request: Request) -> Any:
+    """Of a model; or of a phase file, or as a report file has it."""
+    if not _is_finished(request.model) or api.is_saved(request.model):
+        return Job(request).program.report(kind)
+    _refuse_options(request)
+    path = Path(request.model)
+    if phases.is_phase_file(path):
+        if kind != "staging":
+            raise InputError(f"a phase file has only a report of staging; one of {kind} needs a model")
+        return phases.staging_of_file(path)
+    found, report = read_report(path)
+    if found != kind:
+        raise InputError(f"{path} is a report of {found}, not of {kind}")
+    return report
+
+
+def view(request: Request, others: Sequence[str], output: Path, quick: bool) -> None:
+    """The request's options apply to each model that has still to be compiled."""
+    names = [request.model, *others]
+    if all(map(_is_finished, names)):
+        _refuse_options(request)
+    profiles = {  # files first, so that a bad one is refused before minutes of compiling
+        name: _profile(name, request, quick) for name in sorted(set(names), key=lambda x: not _is_finished(x))
+    }
+    titles = [profiles[name]["name"] for name in names]
+    with busy("Writing the page"):
+        write_page(
+            [
+                profiles[name] | {"name": name if titles.count(title) > 1 else title}
+                for name, title in zip(names, titles, strict=True)
+            ],
+            output,
+        )
+
+
+def write_run_page(job: Job, figures: Mapping[str, Any], output: Path) -> None:
+    profile = _job_profile(job, figures["model"], quick=False) | {"summary": figures}
+    with busy("Writing the page"):
+        write_page([profile], output)
+
+
+def _profile(name: str, request: Request, quick: bool) -> Profile:
+    if is_report_file(name):
+        return file_profile(Path(name))
+    if phases.is_phase_file(name):
+        return {"name": Path(name).name, "staging": phases.staging_of_file(Path(name))}
+    job = Job(Request(name) if api.is_saved(name) else replace(request, model=name))
+    return _job_profile(job, Path(name).name if Path(name).is_file() else name, quick)
+
+
+def _job_profile(job: Job, title: str, quick: bool) -> Profile:
+    program, kinds = job.program, []
+    if not quick:
+        kinds += ["staging"]
+    reports = {kind: program.report(kind) for kind in kinds}
+    return program_profile(title, program._executable, program._provenance, reports)
+
+
+def _is_finished(name: str) -> bool:
+    return is_report_file(name) or phases.is_phase_file(name) or api.is_saved(name)
+
+
+def _refuse_options(request: Request) -> None:
+    if request != Request(request.model):
+        raise InputError(f"{request.model} is not compiled here, so sizes, precision and chip cannot be set")

@@ -1,0 +1,32 @@
+"""Who keeps the chip waiting: a record for each superstep, from a Program or from a measured file."""
+
+from typing import Any
+
+import msgspec
+
+from tilewright.program import Executable
+from tilewright.reports.barriers.losses import Loss, largest_losses
+from tilewright.reports.barriers.records import Barrier, Parts, in_time_order, split
+from tilewright.reports.barriers.simulated import simulated_barriers
+
+__all__ = [
+    "Barrier",
+    "Loss",
+    "Parts",
+    "as_report",
+    "barriers_report",
+    "in_time_order",
+    "largest_losses",
+    "simulated_barriers",
+    "split",
+]
+
+
+def barriers_report(program: Executable) -> list[dict[str, Any]]:
+    return as_report(simulated_barriers(program))
+
+
+def as_report(barriers: list[Barrier]) -> list[dict[str, Any]]:
+    """Plain data, the emptiest superstep first."""
+    report: list[dict[str, Any]] = msgspec.to_builtins(sorted(barriers, key=lambda x: x.occupancy))
+    return report

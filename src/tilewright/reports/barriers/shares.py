@@ -1,0 +1,44 @@
+"""Every cycle of a run, charged to one operation, source line and kernel.
+
+Exposed compute goes to the kernels of the last tile to arrive, by their work. An exchange and its barrier
+go to the operations that it serves, by the words that they deliver.
+"""
+
+from collections.abc import Iterator, Sequence
+from itertools import accumulate, pairwise
+from typing import NamedTuple
+
+from tilewright.reports.barriers.records import Barrier, Parts, Traffic
+
+EXCHANGE = "(exchange)"
+"""Stands for the kernel of a move."""
+
+
+class Share(NamedTuple):
+    operation: str  # empty if the report does not say
+    source: str
+    kernel: str
+    parts: Parts
+
+
+def shares(record: Barrier) -> Iterator[Share]:
+    """They add up to the record's total."""
+    total, late = record.total, record.late_tile_kernels
+    groups = late or record.kernels
+    weights = [calls.work_cycles if late else calls.maximum_cycles for calls in groups]
+    for calls, cycles in zip(groups, _apportion(total.compute, weights), strict=True):
+        yield Share(calls.operation, calls.source, calls.kernel, Parts(compute=cycles))
+    if total.compute and not groups:
+        yield Share("", "", "", Parts(compute=total.compute))
+    if record.exchange:
+        moves = record.exchange.operations or [Traffic("", "", 1)]
+        words = [move.words for move in moves]
+        amounts = _apportion(total.exchange, words), _apportion(total.barrier, words)
+        for move, exchange, barrier in zip(moves, *amounts, strict=True):
+            yield Share(move.operation, move.source, EXCHANGE, Parts(0, exchange, barrier))
+
+
+def _apportion(total: int, weights: Sequence[int]) -> list[int]:
+    """Whole numbers that add up to `total`."""
+    edges = list(accumulate((max(weight, 1) for weight in weights), initial=0))
+    return [total * high // edges[-1] - total * low // edges[-1] for low, high in pairwise(edges)]

@@ -1,0 +1,113 @@
+"""A Program's barrier records, read off its timeline."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+
+from tilewright.program import Executable, Phase, Superstep
+from tilewright.program.timeline import Lap, Spans, call_spans, laps
+from tilewright.progress import track
+from tilewright.reports.barriers.records import FIRST_PHASE, Barrier, Calls, Exchange, Parts, Traffic, derive
+from tilewright.target import fabric
+
+
+def simulated_barriers(program: Executable) -> list[Barrier]:
+    """In time order. Their totals add up to the Program's cycles."""
+    places = [
+        (epoch, section.count, step)
+        for epoch, section in enumerate(program.sections)
+        for step in section.supersteps
+    ]
+    firsts: dict[int, tuple[Lap, int]] = {}
+    totals, last_exit = [Parts() for _ in places], 0
+    for lap in laps(program):
+        firsts.setdefault(lap.number, (lap, last_exit))
+        began, entry, done = (int(times.max()) for times in (lap.begins, lap.arrives, lap.leaves))
+        barrier = 0
+        if places[lap.number][2].exchange:
+            barrier, last_exit = program.target.barrier, done
+        totals[lap.number] += Parts(entry - began, done - entry - barrier, barrier)
+    records: list[Barrier] = []
+    for number, (epoch, iterations, step) in enumerate(track("Reading the timeline", places)):
+        lap, previous_exit = firsts[number]
+        record = _record(program, step, lap, epoch, FIRST_PHASE + sum(bool(x.exchange) for x in records))
+        record.iterations, record.total_cycles = iterations, totals[number]
+        records.append(derive(record, previous_exit))
+    return records
+
+
+def _record(program: Executable, step: Superstep, lap: Lap, epoch: int, phase: int) -> Barrier:
+    """With only the fields that `derive` cannot work out."""
+    spans, late = list(call_spans(program, step, lap.begins)), int(lap.arrives.argmax())
+    entry, done = int(lap.arrives.max()), int(lap.leaves.max())
+    record = Barrier(
+        epoch=epoch,
+        next_exchange_phase=None,
+        start=entry,
+        end=entry,
+        span_cycles=0,
+        work_cycles=0,
+        active_tiles=len({tile for span in spans for tile in span.tile.tolist()}),
+        occupancy=0.0,
+        exposed_preparation_cycles=None,
+        kernels=_grouped(program, spans),
+        exchange=None,
+        exchange_occupancy=None,
+        late_tile_kernels=[],
+        unattributed_before_barrier_cycles=0,
+        simulated=True,
+        chip_tiles=program.target.tiles,
+        superstep=lap.number,
+    )
+    if step.exchange:
+        scheduled = done - entry - program.target.barrier
+        record.exchange = Exchange(
+            epoch=epoch,
+            phase=phase,
+            first_entry=int(lap.arrives.min()),
+            last_entry=entry,
+            last_exit=done,
+            last_arriving_tile=int(fabric.PHYSICAL_ID[late]),
+            arrival_spread_cycles=0,
+            after_last_arrival_cycles=0,
+            scheduled_event_cycles=scheduled,
+            operations=list(_traffic(program, step.exchange)),
+        )
+        record.exchange_occupancy = _busy_cycles(step.exchange) / max(program.target.tiles * scheduled, 1)
+        record.late_tile_kernels = _grouped(program, (span.where(span.tile == late) for span in spans))
+    return record
+
+
+def _grouped(program: Executable, spans: Iterable[Spans]) -> list[Calls]:
+    """By operation and kernel, most work first. A group's source line is that of its largest part."""
+    groups: dict[tuple[str, str], list[Spans]] = defaultdict(list)
+    for span in spans:
+        if len(span.tile):
+            groups[program.labels[span.label][0], span.kernel].append(span)
+    listed = []
+    for (operation, kernel), parts in groups.items():
+        tile, start, end = np.concatenate([(x.tile, x.start, x.end) for x in parts], axis=1)
+        figures = (len(tile), len(np.unique(tile)), (end - start).sum(), (end - start).max())
+        samples, tiles, work, longest = map(int, figures)
+        source = program.labels[max(parts, key=lambda x: int((x.end - x.start).sum())).label][1]
+        listed.append(
+            Calls(operation, kernel, samples, tiles, work, longest, int(start.min()), int(end.max()), source)
+        )
+    return sorted(listed, key=lambda calls: -calls.work_cycles)
+
+
+def _traffic(program: Executable, phase: Phase) -> Iterator[Traffic]:
+    words = np.bincount(phase.label[phase.transfer], phase.words[phase.transfer]).astype(np.int64)
+    for label in np.argsort(-words, kind="stable")[: np.count_nonzero(words)]:
+        operation, source = program.labels[label]
+        yield Traffic(operation, source, int(words[label]))
+
+
+def _busy_cycles(phase: Phase) -> int:
+    """Tile-cycles spent sending or receiving. With the tiles' times laid end to end, it is one union."""
+    lands = phase.start[phase.transfer] + phase.switch_delays() + fabric.landing_delay(phase.dst_tile)
+    tiles = np.concatenate([phase.src_tile, phase.dst_tile]).astype(np.int64)
+    starts = (tiles << 32) + np.concatenate([phase.start, lands])
+    ends = np.sort(starts + np.concatenate([phase.words, phase.words[phase.transfer]]))
+    return int((ends - np.maximum(np.sort(starts), np.append(0, ends[:-1]))).sum())

@@ -1,0 +1,112 @@
+"""Opening a report file of any of the four kinds, ours or ipu-stack's. Its content says which it is."""
+
+import json
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import msgspec
+
+from tilewright.errors import InputError
+from tilewright.reports.barriers import Barrier, as_report
+from tilewright.reports.barriers.records import rederive
+from tilewright.reports.dot_reader import read_dot
+
+SUFFIXES = (".json", ".dot", ".gv", ".txt")
+
+
+class ReportFile(NamedTuple):
+    kind: str  # barriers, costs, staging or opportunities
+    data: Any  # as `Program.report(kind)` gives it
+
+
+class _Costs(msgspec.Struct):
+    mid: dict[str, dict[str, tuple[float, float]]]
+    phases: dict[str, dict[str, tuple[str | None, float, float, float]]] = {}
+
+
+class _Staging(msgspec.Struct):
+    """The fields that the viewer works with."""
+
+    phase: int
+    mode: str
+    label: str
+    transfers: int
+    maximum_endpoint_fragments: int
+    combined_staging_max_bytes: int
+    copy_cycles_floor: int
+    replay_address_ranges_valid: bool
+    scheduled_horizon_cycles: int | None = None
+    scheduled_row_max_bytes: int | None = None
+    total_cycles: int | None = None
+    verdict: str = ""
+
+
+class _Kernel(msgspec.Struct):
+    kernel: str
+    saves_optimistic: float
+    saves_conservative: float
+
+
+class _Opportunities(msgspec.Struct):
+    dot: str
+    kernels: list[_Kernel] = []
+
+
+def is_report_file(name: str | Path) -> bool:
+    return Path(name).suffix.lower() in SUFFIXES
+
+
+def read_text(path: Path, errors: str = "strict") -> str:
+    """UTF-8, UTF-16 or UTF-32, with or without a byte order mark."""
+    try:
+        content = path.read_bytes()
+        return content.decode(json.detect_encoding(content), errors)
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror or error}") from error
+    except UnicodeDecodeError as error:
+        raise InputError(f"{path} is not text in UTF-8 or UTF-16: {error}") from error
+
+
+def read_report(path: Path) -> ReportFile:
+    text = read_text(path).strip()
+    if not text:
+        raise InputError(f"{path} is empty")
+    is_json = text[0] in "[{" or path.suffix.lower() == ".json"
+    try:
+        data = json.loads(text) if is_json else {"dot": text, "kernels": []}
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{path} is not valid JSON: {error}") from error
+    kind = _kind(data)
+    if kind is None:
+        raise InputError(
+            f"{path} is not a report. A report is a list of barrier records (with `kernels`) or of staging "
+            "records (with `mode`), an object of costs (with `mid`), or the DOT of an opportunity report"
+        )
+    try:
+        return ReportFile(kind, _checked(kind, data))
+    except (msgspec.ValidationError, ValueError, RecursionError) as error:
+        raise InputError(f"{path} cannot be read as a report of {kind}: {error}") from error
+
+
+def _kind(data: Any) -> str | None:
+    if data == []:
+        return "staging"  # of a Program without exchanges; every other report has something to say
+    first = data[0] if isinstance(data, list) else data
+    keys = {key.lower() for key in first} if isinstance(first, dict) else set()
+    marks = {"dot": "opportunities", "mid": "costs", "mode": "staging", "kernels": "barriers"}
+    return next((kind for key, kind in marks.items() if key in keys), None)
+
+
+def _checked(kind: str, data: Any) -> Any:
+    if kind == "barriers":
+        return as_report(barrier_records(data))
+    shapes: dict[str, Any] = {"costs": _Costs, "staging": list[_Staging], "opportunities": _Opportunities}
+    msgspec.convert(data, shapes[kind])
+    if kind == "opportunities":
+        read_dot(data["dot"])
+    return data
+
+
+def barrier_records(report: Any) -> list[Barrier]:
+    """In time order, with the derived fields worked out afresh."""
+    return rederive(msgspec.convert(report, list[Barrier]))

@@ -1,0 +1,121 @@
+"""Can the simulated cycles be believed? Each price and timing rule, beside what was measured on hardware.
+
+An error is the prediction over the measurement, less 1: a negative one means that the simulator is too
+fast. A check is *fitted* if the price was chosen from the same figures, and *independent* if it was not.
+"""
+
+import difflib
+import warnings
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from statistics import linear_regression, median
+from typing import Any
+
+from tilewright.errors import InputError
+from tilewright.reports.validation.measurements import (
+    SIZES,
+    Measurement,
+    Published,
+    listed,
+    published,
+    read_measurements,
+)
+from tilewright.reports.validation.prices import Tariff, tariffs
+from tilewright.target import load_target
+
+Row = dict[str, Any]
+
+
+def validate(measurements: Path | None = None) -> dict[str, Any]:
+    """`measurements` takes the place of the published kernel calls."""
+    target, figures = load_target(), published()
+    prices, fitted_to = tariffs(target.memory), listed(figures.calls)
+
+    def priced(timings: Iterable[Measurement]) -> list[Row]:
+        return [_row(timing, prices.get(timing.kernel), fitted_to) for timing in timings]
+
+    kernels = priced(_usable(read_measurements(measurements), prices) if measurements else fitted_to)
+    products, rearrangements = (
+        priced(listed(table)) for table in (figures.profile_products, figures.profile_rearrangements)
+    )
+    product_row = _product_row(figures, prices["matmul_f16"])
+    barriers = [
+        {"scheduled": scheduled} | _compared(measured - scheduled, target.barrier)
+        for scheduled, measured in zip(figures.exchanges.scheduled, figures.exchanges.measured, strict=True)
+    ]
+    exchanges = [_compared(x["scheduled"] + x["measured"], x["scheduled"] + x["predicted"]) for x in barriers]
+    compute = [
+        ("Kernel calls on a C600", True, [row for row in kernels if row["fitted"]]),
+        ("Your other kernel calls", False, [row for row in kernels if not row["fitted"]]),
+        ("A product's row, on a Bow", False, [product_row]),
+        ("Products in the profile of an older build", False, products),
+        ("The derived rearrangement, in that profile", False, rearrangements),
+    ]
+    exchange = [("The barrier alone", True, barriers), ("The barrier and its exchange", True, exchanges)]
+    return {
+        "compute": _spread(kernels),
+        "exchange": _spread(exchanges),
+        "checks": [
+            {"part": part, "check": name, "fitted": fitted} | _spread(rows)
+            for part, checks in (("compute", compute), ("exchange", exchange))
+            for name, fitted, rows in checks
+            if rows
+        ],
+        "kernels": kernels,
+        "product_row": product_row,
+        "profile_products": products,
+        "rearrangements": rearrangements,
+        "barriers": barriers,
+    }
+
+
+def _usable(timings: Mapping[str, Measurement], prices: Mapping[str, Tariff]) -> list[Measurement]:
+    """A call of a kernel that we do not have is kept, without a price. One that lacks a size is a mistake."""
+    unknown: dict[str, str] = {}
+    for place, timing in timings.items():
+        if timing.kernel not in prices:
+            near = difflib.get_close_matches(timing.kernel, prices, 1)
+            hint = f"; did you mean {near[0]}?" if near else ""
+            unknown.setdefault(timing.kernel, f"{place}: no kernel is named {timing.kernel!r}{hint}")
+        elif lacking := prices[timing.kernel].lacking(timing.sizes):
+            raise InputError(f"{place}: the price of {timing.kernel} needs its {' and '.join(lacking)}")
+    if all(timing.kernel in unknown for timing in timings.values()):
+        raise InputError(next(iter(unknown.values())))
+    for message in unknown.values():
+        warnings.warn(message, stacklevel=3)
+    return list(timings.values())
+
+
+def _compared(measured: float, predicted: float | None) -> Row:
+    error = None if predicted is None else predicted / measured - 1
+    return {"measured": measured, "predicted": predicted, "error": error}
+
+
+def _row(timing: Measurement, tariff: Tariff | None, fitted_to: Sequence[Measurement]) -> Row:
+    same = (timing.kernel, timing.sizes, timing.cycles)
+    return {
+        "kernel": timing.kernel,
+        **{name: getattr(timing, name) for name in SIZES},
+        **_compared(timing.cycles, tariff.price(timing.sizes) if tariff else None),
+        "evidence": str(tariff.kernel.evidence) if tariff else None,
+        "fitted": any((x.kernel, x.sizes, x.cycles) == same for x in fitted_to),
+        "source": timing.source,
+    }
+
+
+def _product_row(figures: Published, tariff: Tariff) -> Row:
+    """Cycles for each row of one panel. The Bow's timings leave out the call, so only slopes compare."""
+    rows = [figures.bow.row_step * (i + 1) for i in range(len(figures.bow.cycles))]
+    priced = [tariff.price({"rows": count, "inner": 16, "columns": 16}) for count in rows]
+    measured, predicted = (linear_regression(rows, cycles).slope for cycles in (figures.bow.cycles, priced))
+    return _compared(measured, predicted) | {"timings": len(rows)}
+
+
+def _spread(rows: Sequence[Row]) -> Row:
+    errors = [row["error"] for row in rows if row["error"] is not None]
+    return {
+        "count": len(errors),
+        "median_error": median(map(abs, errors)) if errors else None,
+        "lowest_error": min(errors, default=None),
+        "highest_error": max(errors, default=None),
+    }

@@ -1,0 +1,128 @@
+"""Timed kernel calls: the published ones that ship here, and a user's own from a CSV file."""
+
+import csv
+import io
+import re
+from collections.abc import Iterator
+from importlib import resources
+from pathlib import Path
+
+import msgspec
+from msgspec.structs import replace
+
+from tilewright.errors import InputError
+from tilewright.reports.report_files import read_text
+
+SIZES = ("rows", "inner", "columns", "size", "partials")
+NEEDED = {"kernel", "cycles"}
+
+
+class Measurement(msgspec.Struct, frozen=True):
+    cycles: int | float
+    kernel: str = ""
+    rows: int | None = None
+    inner: int | None = None
+    columns: int | None = None
+    size: int | None = None
+    partials: int | None = None
+    source: str = ""
+
+    @property
+    def sizes(self) -> dict[str, int]:
+        return {name: size for name in SIZES if (size := getattr(self, name))}
+
+
+Table = dict[str, dict[str, list[Measurement]]]
+"""By kernel and then by source."""
+
+
+class _Exchanges(msgspec.Struct):
+    scheduled: list[int]
+    measured: list[int]
+
+
+class _Bow(msgspec.Struct):
+    row_step: int
+    cycles: list[float]
+
+
+class Published(msgspec.Struct):
+    calls: Table
+    profile_products: Table
+    profile_rearrangements: Table
+    exchanges: _Exchanges
+    bow: _Bow
+
+
+def published() -> Published:
+    return msgspec.toml.decode((resources.files(__package__) / "published.toml").read_bytes(), type=Published)
+
+
+def listed(table: Table) -> list[Measurement]:
+    return [
+        replace(timing, kernel=kernel, source=f"ipu-stack {source}")
+        for kernel, sources in table.items()
+        for source, timings in sources.items()
+        for timing in timings
+    ]
+
+
+def read_measurements(path: Path) -> dict[str, Measurement]:
+    """By the place of each in the file, for messages."""
+    try:
+        found = dict(_measurements(read_text(path, errors="replace"), path))
+    except csv.Error as error:
+        raise InputError(f"{path} is not a CSV file: {error}") from error
+    if not found:
+        raise InputError(f"{path} has no measurements under its header")
+    return found
+
+
+def _measurements(text: str, path: Path) -> Iterator[tuple[str, Measurement]]:
+    """The header is the first row that names the needed columns, with whichever delimiter shows them."""
+    for delimiter in ",;\t|":
+        rows = csv.reader(io.StringIO(text, newline=None), delimiter=delimiter, skipinitialspace=True)
+        header = next((names for row in rows if NEEDED.issubset(names := _lowered(row))), None)
+        if header:
+            break
+    else:
+        raise InputError(
+            f"{path} has no header with the columns `kernel` and `cycles`. It may also have "
+            f"{', '.join(SIZES)} and source, and be separated by commas, semicolons or tabs"
+        )
+    if twice := [name for name in (*NEEDED, *SIZES) if header.count(name) > 1]:
+        raise InputError(f"{path} has two columns named {twice[0]}")
+    for row in rows:
+        place = f"{path}, line {rows.line_num}"
+        if not "".join(row).strip() or row[0].startswith("#") or _lowered(row) == header:
+            continue
+        if "".join(row[len(header) :]).strip():
+            raise InputError(f"{place} has {len(row)} cells, and the header has {len(header)}")
+        cells = dict(zip(header, (cell.strip() for cell in row), strict=False))
+        sizes = {name: int(_number(cells.get(name, ""), name, place)) or None for name in SIZES}
+        kernel, cycles = cells.get("kernel", "").lower(), _number(cells.get("cycles", ""), "cycles", place)
+        if not (kernel and cycles):
+            raise InputError(f"{place} has no {'cycles' if kernel else 'kernel'}: {delimiter.join(row)!r}")
+        yield place, replace(Measurement(cycles, kernel, source=cells.get("source", "")), **sizes)
+
+
+def _lowered(row: list[str]) -> list[str]:
+    return [cell.strip().lower() for cell in row]
+
+
+def _number(text: str, column: str, place: str) -> int | float:
+    """An empty cell is 0. A decimal mark may be a point or a comma, unless it could also group thousands."""
+    if text.lower() in ("", "-", "na", "n/a", "nan", "null", "none"):
+        return 0
+    bare = re.sub(r"[\s'_](?=\d{3})", "", text)
+    if re.fullmatch(r"[1-9]\d{0,2}([.,])\d{3}(\1\d{3})*([.,]\d+)?", bare):
+        raise InputError(
+            f"{place}: {column} is {text!r}, whose mark may group thousands or begin decimals. "
+            "Write it without separators"
+        )
+    if not re.fullmatch(r"\+?\d+([.,]\d*)?([eE]\+?\d+)?", bare):
+        raise InputError(f"{place}: {column} is {text!r}, which is not a positive number")
+    number = float(bare.replace(",", "."))
+    if number >= 2**31 or not (number.is_integer() or column == "cycles"):
+        raise InputError(f"{place}: {column} is {text!r}, which is not a whole number below 2^31")
+    return int(number) if number.is_integer() else number

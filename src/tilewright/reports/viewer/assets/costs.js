@@ -1,0 +1,105 @@
+// What the planner believes, for one or more plans, beside the simulated cycles if there are any.
+
+import { bar, legend } from "charts";
+import { timeBy } from "data";
+import { card, choice, figures, withAside } from "dom";
+import { count, largest, percent, sum } from "format";
+import { isOperationSelected, selectOperation, setter, settingsOf } from "state";
+import { number, picture, table, text } from "table";
+
+/** ipu-stack's costs and barriers spell one operation in two ways. */
+const operationOf = (key) => (key ?? "None").replace(/^Some\(OperationId\((\d+)\)\)$/, "operation.$1");
+
+export const estimateOf = (operations) => sum(Object.values(operations), ([cycles]) => cycles);
+
+export function costsView(profile) {
+  const plans = Object.entries(profile.costs.mid);
+  const simulated =
+    profile.summary &&
+    new Map(timeBy(profile.barriers.steps, (share) => share.operation).map((row) => [row.name, row.cycles]));
+  const total = ([name, operations]) => [
+    plans.length > 1 ? `Plan ${name}` : "The planner's estimate",
+    count(estimateOf(operations)),
+    `estimated cycles, ${percent(sum(Object.values(operations), (x) => x[1]) / estimateOf(operations))} of them exchange`,
+  ];
+  const error = simulated && plans.length && estimateOf(plans[0][1]) / profile.summary.cycles - 1;
+  return [
+    figures(
+      ...plans.map(total),
+      simulated && [
+        "Simulated",
+        count(profile.summary.cycles),
+        `the estimate is ${percent(Math.abs(error))} ${error < 0 ? "under" : "over"} this`,
+      ],
+    ),
+    withAside(operationsCard(plans, simulated), phasesCard(profile.costs.phases ?? {})),
+  ];
+}
+
+function operationsCard(plans, simulated) {
+  const costsOf = (key) =>
+    plans.map(([, operations]) => (Object.hasOwn(operations, key) ? operations[key] : [null, null]));
+  const keys = [...new Set(plans.flatMap(([, operations]) => Object.keys(operations)))];
+  const rows = keys
+    .map((key) => ({ name: operationOf(key), costs: costsOf(key) }))
+    .sort((a, b) => b.costs[0][0] - a.costs[0][0]);
+  const most = largest(rows, (row) => largest(row.costs, ([cycles]) => cycles));
+  const bars = (row) =>
+    row.costs.map(([cycles, exchange]) =>
+      bar(
+        [
+          ["compute", cycles - exchange],
+          ["exchange", exchange],
+        ],
+        most,
+        plans.length > 1 ? "thin" : "",
+      ),
+    );
+  const columns = [
+    text("Operation", (row) => row.name),
+    ...plans.map(([name], i) => number(plans.length > 1 ? name : "Estimate", (row) => row.costs[i][0])),
+    plans.length === 1 && number("Its exchange", (row) => row.costs[0][1]),
+    simulated && number("Simulated", (row) => simulated.get(row.name)),
+    picture(bars),
+  ];
+  return card(
+    {
+      title: "Estimates by operation",
+      note: "Cycles over all iterations. These are what the search ranks plans by; they are not timings.",
+      controls: legend([
+        ["compute", "Compute"],
+        ["exchange", "Exchange"],
+      ]),
+    },
+    table("cost-table", rows, columns, { ...byOperation, height: "tall" }),
+  );
+}
+
+const byOperation = {
+  selected: (row) => isOperationSelected(row.name),
+  choose: (row) => row.name !== "None" && selectOperation(row.name),
+};
+
+function phasesCard(plans) {
+  const names = Object.keys(plans);
+  const own = settingsOf("costs", {});
+  const plan = names.includes(own.plan) ? own.plan : names[0];
+  const rows = Object.entries(plans[plan] ?? {}).map(([phase, [key, ...sizes]]) => ({
+    phase,
+    name: operationOf(key),
+    sizes,
+  }));
+  const columns = [
+    number("", (row) => Number(row.phase)),
+    { ...text("Operation", (row) => (row.name === "None" ? "(several)" : row.name)), kind: "" },
+    ...["Bytes", "Pieces", "Cycles"].map((title, i) => number(title, (row) => row.sizes[i])),
+  ];
+  return card(
+    {
+      title: "Estimates by exchange",
+      note: "One iteration, on the busiest tile.",
+      controls: names.length > 1 && choice(names, plan, setter(own, "plan")),
+    },
+    table("phase-table", rows, columns, { ...byOperation, height: "tall" }),
+  );
+}

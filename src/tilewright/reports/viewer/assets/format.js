@@ -1,0 +1,53 @@
+// Numbers as people read them, and a little arithmetic on lists.
+
+export const count = (x) => (x == null ? "–" : Math.round(x).toLocaleString("en-US"));
+export const signed = (x) => (x > 0 ? "+" : x < 0 ? "−" : "") + count(Math.abs(x));
+export const plural = (x, noun) => `${count(x)} ${noun}${x === 1 ? "" : "s"}`;
+export const significant = (x) =>
+  x == null ? "–" : x.toLocaleString("en-US", { maximumSignificantDigits: 3 });
+export const hex = (x) => `0x${x.toString(16)}`;
+export const capital = (text) => text[0].toUpperCase() + text.slice(1);
+
+export function percent(share) {
+  if (!Number.isFinite(share)) return "–";
+  if (share > 0 && share < 0.0005) return "<0.1%";
+  return `${(100 * share).toFixed(share !== 0 && Math.abs(share) < 0.0995 ? 1 : 0)}%`;
+}
+
+export function bytes(size) {
+  if (size == null || size < 1024) return size == null ? "–" : `${count(size)} B`;
+  return size < 2 ** 20 ? `${significant(size / 1024)} KiB` : `${significant(size / 2 ** 20)} MiB`;
+}
+
+export const duration = (ms) => (ms < 0.1 ? `${significant(1000 * ms)} µs` : `${significant(ms)} ms`);
+
+export function flops(x) {
+  const power = clamp(Math.floor(Math.log10(x || 1) / 3), 0, 4);
+  return `${significant(x / 1000 ** power)} ${["", "k", "M", "G", "T"][power]}FLOP`;
+}
+
+export const clamp = (x, low, high) => Math.max(Math.min(x, high), low);
+export const sum = (items, of = (x) => x) => items.reduce((total, item) => total + of(item), 0);
+export const largest = (items, of = (x) => x) => items.reduce((most, item) => Math.max(most, of(item)), 0);
+export const range = (length) => Array.from({ length }, (_, i) => i);
+
+/** The item for which `of` is greatest, and the first of equals. */
+export const best = (items, of) => items.reduce((a, b) => (of(b) > of(a) ? b : a), items[0]);
+
+export function groupBy(items, key) {
+  const groups = new Map();
+  for (const item of items) {
+    if (!groups.has(key(item))) groups.set(key(item), []);
+    groups.get(key(item)).push(item);
+  }
+  return groups;
+}
+
+/** About `wanted` round whole numbers from low to high. */
+export function ticks(low, high, wanted) {
+  const rough = Math.max((high - low) / Math.max(wanted, 1), 1);
+  const unit = 10 ** Math.floor(Math.log10(rough));
+  const step = unit * [1, 2, 5, 10].find((factor) => factor * unit >= rough);
+  const first = Math.ceil(low / step);
+  return range(Math.max(Math.floor(high / step) - first + 1, 0)).map((i) => (first + i) * step);
+}

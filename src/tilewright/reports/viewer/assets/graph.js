@@ -1,0 +1,153 @@
+// Drawing a plan: square boxes are values, and round ones are steps.
+
+import { button, h, pressable, svg } from "dom";
+import { best, clamp, groupBy, largest } from "format";
+import { layOut } from "layers";
+import { isOperationSelected, selectOperation, settingsOf, update } from "state";
+
+const [CHARACTER, LINE, LONGEST_LINE] = [6.7, 14, 56]; // pixels, pixels, characters
+
+/** The graph's nodes with their text and places. It is worked out once. */
+export function drawingOf(graph, profile) {
+  if (graph.drawing) return graph.drawing;
+  const known = new Set([...profile.steps.values()].flatMap((step) => [...step.operations]));
+  const nodes = new Map(
+    Object.entries(graph.nodes).map(([id, attributes]) => [id, nodeOf(attributes, known)]),
+  );
+  const edges = graph.edges.map((ends) => ends.map((id) => nodes.get(id)));
+  return (graph.drawing = { nodes: [...nodes.values()], ...layOut([...nodes.values()], edges) });
+}
+
+function nodeOf({ label, shape, color, penwidth, group, operation }, known) {
+  const written = label.split("\n").filter((line) => line && line !== "{}");
+  const lines = written.flatMap(
+    (line) => line.match(new RegExp(`.{1,${LONGEST_LINE}}(?: |$)|.{1,${LONGEST_LINE}}`, "gu")) ?? [],
+  );
+  const isStep = shape !== "box";
+  const cycles = label
+    .match(/^([\d,]+) \/ ([\d,]+) cycles/m)
+    ?.slice(1)
+    .map((figure) => Number(figure.replaceAll(",", "")));
+  return {
+    lines,
+    isStep,
+    group,
+    cycles: isStep ? cycles : undefined,
+    assumption:
+      color === "red"
+        ? (label.match(/\{(Missing.*)\}$/s)?.[1] ?? written.at(-1)).replaceAll("\n", " ")
+        : null,
+    isResult: Number(penwidth) > 1,
+    operation: operation ?? written.find((line) => known.has(line)),
+    width: CHARACTER * largest(lines, (line) => line.length) + (isStep ? 36 : 18),
+    height: LINE * lines.length + 10,
+  };
+}
+
+/** The picture, and the buttons that scale it. */
+export function graphPicture(id, drawing) {
+  const own = settingsOf(id, { scale: null });
+  const { width, height, nodes, routes } = drawing;
+  const arrow = svg(
+    "marker",
+    { id: "arrow", viewBox: "0 0 8 8", refX: 7, refY: 4, markerWidth: 5, markerHeight: 5, orient: "auto" },
+    svg("path", { class: "arrow", d: "M0 0L8 4L0 8z" }),
+  );
+  const groups = [...groupBy(nodes, (node) => node.group)].filter(([name]) => name);
+  const image = svg(
+    "svg",
+    { viewBox: `0 0 ${width} ${height}` },
+    arrow,
+    groups.map(([name, members]) => outline(name, members, width)),
+    routes.map((route) => svg("path", { class: "edge", d: pathOf(route), "marker-end": "url(#arrow)" })),
+    nodes.map(shapeOf),
+  );
+  const picture = h("div", { id, class: "graph scroller tall" }, image);
+  const fitting = () => (picture.clientWidth - 16) / width;
+  picture.showStart = () => {
+    own.scale ??= clamp(fitting(), 0.75, 1);
+    Object.assign(image.style, { width: `${width * own.scale}px`, height: `${height * own.scale}px` });
+    if (nodes.length)
+      picture.scrollLeft = best(nodes, (node) => -node.y).x * own.scale - picture.clientWidth / 2;
+  };
+  const scale = (to) => () => {
+    const [factor, middle] = [to() / own.scale, picture.clientHeight / 2];
+    const [left, top] = [
+      (picture.scrollLeft + picture.clientWidth / 2) * factor - picture.clientWidth / 2,
+      (picture.scrollTop + middle) * factor - middle,
+    ];
+    own.scale *= factor;
+    update();
+    document.getElementById(id).scrollTo(left, top);
+  };
+  const controls = [
+    button(
+      "+",
+      scale(() => Math.min(own.scale * 1.3, 2)),
+      { "aria-label": "Zoom in" },
+    ),
+    button(
+      "−",
+      scale(() => Math.max(own.scale / 1.3, 0.05)),
+      { "aria-label": "Zoom out" },
+    ),
+    button(
+      "Fit the width",
+      scale(() => Math.min(fitting(), 1)),
+    ),
+  ];
+  return { picture, controls };
+}
+
+function shapeOf(node) {
+  const { x, y, width, height, lines, operation } = node;
+  const marks = {
+    step: node.isStep,
+    assumed: node.assumption,
+    result: node.isResult,
+    selected: operation && isOperationSelected(operation),
+  };
+  const classes = ["node", ...Object.keys(marks).filter((mark) => marks[mark])].join(" ");
+  return svg(
+    "g",
+    { class: classes, ...(operation && pressable(() => selectOperation(operation))) },
+    svg("rect", {
+      x: x - width / 2,
+      y: y - height / 2,
+      width,
+      height,
+      rx: node.isStep ? Math.min(height / 2, 22) : 2,
+    }),
+    lines.map((line, i) =>
+      svg("text", { x, y: y - height / 2 + 16 + LINE * i, class: i === 0 && "first" }, line),
+    ),
+  );
+}
+
+/** Straight through each layer, and curved between layers. */
+function pathOf(route) {
+  const [first, last] = [route[0], route.at(-1)];
+  const curves = route.slice(1).map((to, i) => {
+    const from = route[i];
+    const [leaves, enters] = [from.y + from.tall / 2, to.y - to.tall / 2];
+    const middle = (leaves + enters) / 2;
+    const [out, into] = [from === first ? portOf(from, to) : from.x, to === last ? portOf(to, from) : to.x];
+    return `V${leaves}C${out} ${middle} ${into} ${middle - 4} ${into} ${enters - 4}`;
+  });
+  return `M${portOf(first, route[1])} ${first.y + first.height / 2}${curves.join("")}V${last.y - last.height / 2}`;
+}
+
+/** Where on a node's edge a line to another should meet it. */
+function portOf(node, other) {
+  const reach = Math.max(node.width / 2 - 26, 0);
+  return node.x + clamp((other.x - node.x) / 2, -reach, reach);
+}
+
+function outline(name, members, width) {
+  const top = Math.min(...members.map((node) => node.y - node.tall / 2)) - 11;
+  const bottom = largest(members, (node) => node.y + node.tall / 2) + 11;
+  return [
+    svg("rect", { class: "group", x: 8, y: top, width: width - 16, height: bottom - top, rx: 8 }),
+    svg("text", { class: "caption", x: 18, y: top + 16 }, name),
+  ];
+}

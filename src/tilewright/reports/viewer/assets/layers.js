@@ -1,0 +1,102 @@
+// Laying out a graph in layers, top to bottom.
+//
+// Each node sits as low as its users allow, so a weight appears beside the step that takes it. An edge that
+// skips layers has a waypoint in each. Sweeps then move every node towards its neighbours.
+
+import { groupBy, largest, range, sum } from "format";
+
+const [SIDE_GAP, LAYER_GAP, SWEEPS] = [18, 22, 8];
+
+/** Gives each node {width, height} an x and y, of its centre. Returns the size, and each edge's points. */
+export function layOut(nodes, edges) {
+  for (const node of nodes) Object.assign(node, { above: [], below: [], x: 0 });
+  const forward = rank(nodes, edges);
+  const points = [...nodes];
+  const routes = edges.map(([from, to]) => {
+    if (!forward(from, to)) return [from, to];
+    const between = range(to.layer - from.layer - 1).map((i) => ({
+      layer: from.layer + i + 1,
+      width: 0,
+      height: 0,
+      x: 0,
+      above: [],
+      below: [],
+    }));
+    const route = [from, ...between, to];
+    route.slice(1).forEach((point, i) => {
+      point.above.push(route[i]);
+      route[i].below.push(point);
+    });
+    points.push(...between);
+    return route;
+  });
+  const layers = [...groupBy(points, (point) => point.layer)]
+    .sort(([a], [b]) => a - b)
+    .map(([, layer]) => layer);
+  for (let sweep = 0; sweep < SWEEPS; sweep++) {
+    const upwards = sweep % 2 === 0;
+    for (const layer of upwards ? [...layers].reverse() : layers)
+      settle(layer, upwards ? "below" : "above", sweep);
+  }
+  const left = -largest(points, (point) => point.width / 2 - point.x);
+  let height = LAYER_GAP;
+  for (const layer of layers) {
+    const tall = largest(layer, (point) => point.height);
+    for (const point of layer)
+      Object.assign(point, { x: point.x - left + 2 * SIDE_GAP, y: height + LAYER_GAP + tall / 2, tall });
+    height += tall + LAYER_GAP;
+  }
+  return {
+    width: largest(points, (point) => point.x + point.width / 2) + 2 * SIDE_GAP,
+    height: height + LAYER_GAP,
+    routes,
+  };
+}
+
+/** Sets each node's layer. Returns a test for the edges that run downwards: all but those that close a loop. */
+function rank(nodes, edges) {
+  const [users, sources] = [0, 1].map((end) => groupBy(edges, (edge) => edge[end]));
+  const waiting = new Map(nodes.map((node) => [node, sources.get(node)?.length ?? 0]));
+  const order = new Map();
+  const ready = nodes.filter((node) => !waiting.get(node));
+  while (order.size < nodes.length) {
+    const node = ready.pop() ?? nodes.find((each) => !order.has(each));
+    if (order.has(node)) continue;
+    node.layer = largest(sources.get(node) ?? [], ([from]) => (order.has(from) ? from.layer + 1 : 0));
+    order.set(node, order.size);
+    for (const [, user] of users.get(node) ?? []) {
+      waiting.set(user, waiting.get(user) - 1);
+      if (!waiting.get(user)) ready.push(user);
+    }
+  }
+  const forward = (from, to) => order.get(from) < order.get(to);
+  for (const node of [...order.keys()].reverse()) {
+    const below = (users.get(node) ?? []).filter((edge) => forward(...edge)).map(([, user]) => user.layer);
+    if (below.length) node.layer = Math.min(...below) - 1;
+  }
+  return forward;
+}
+
+/** Puts a layer as near to its neighbours as it can be without overlap, by pooling runs that would collide. */
+function settle(layer, side, sweep) {
+  for (const point of layer) {
+    const near = sweep < SWEEPS / 2 ? point[side] : [...point.above, ...point.below];
+    point.wanted = near.length ? sum(near, (other) => other.x) / near.length : point.x;
+  }
+  layer.sort((a, b) => a.wanted - b.wanted);
+  const pools = [];
+  let offset = 0;
+  for (const point of layer) {
+    point.offset = offset + point.width / 2;
+    offset += point.width + SIDE_GAP;
+    let pool = { points: [point], total: point.wanted - point.offset };
+    while (pools.length && shiftOf(pools.at(-1)) > shiftOf(pool)) {
+      const before = pools.pop();
+      pool = { points: [...before.points, ...pool.points], total: before.total + pool.total };
+    }
+    pools.push(pool);
+  }
+  for (const pool of pools) for (const point of pool.points) point.x = point.offset + shiftOf(pool);
+}
+
+const shiftOf = (pool) => pool.total / pool.points.length;

@@ -1,0 +1,114 @@
+// The two views of a plan: the one that runs, and the best one if some missing kernels were written.
+
+import { card, figures, h, stack, withAside } from "dom";
+import { count, groupBy, plural, sum } from "format";
+import { drawingOf, graphPicture } from "graph";
+import { isOperationSelected, selectOperation } from "state";
+import { number, table, text } from "table";
+
+export function planView(profile) {
+  const drawing = drawingOf(profile.plan, profile);
+  const { picture, controls } = graphPicture("plan-graph", drawing);
+  const steps = drawing.nodes.filter((node) => node.isStep && node.operation);
+  const listing = table(
+    "plan-operations",
+    [...groupBy(steps, (node) => node.operation)],
+    [
+      text("Operation", ([name]) => name),
+      number("Steps", ([, nodes]) => nodes.length),
+      number("Estimate", ([, nodes]) => sum(nodes, (node) => node.cycles?.[0] ?? 0)),
+    ],
+    {
+      selected: ([name]) => isOperationSelected(name),
+      choose: ([name]) => selectOperation(name),
+      height: "tall",
+    },
+  );
+  const note =
+    "Square boxes are tensors with their layouts. Round ones are steps, with the planner's estimates.";
+  return withAside(
+    card({ title: "The plan", note, controls }, picture),
+    card({ title: "Its operations", note: "Click one to go to it." }, listing),
+  );
+}
+
+/** The sums of a drawing's optimistic and conservative cycles. */
+export function boundsOf(profile) {
+  const { nodes } = drawingOf(profile.opportunities.graph, profile);
+  return [0, 1].map((i) => sum(nodes, (node) => node.cycles?.[i] ?? 0));
+}
+
+export function opportunitiesView(profile) {
+  const { graph, kernels } = profile.opportunities;
+  const drawing = drawingOf(graph, profile);
+  const { picture, controls } = graphPicture("opportunity-graph", drawing);
+  const assumed = [
+    ...groupBy(
+      drawing.nodes.filter((node) => node.assumption),
+      (node) => node.assumption,
+    ),
+  ];
+  const cycles =
+    (i) =>
+    ([, nodes]) =>
+      sum(nodes, (node) => node.cycles?.[i] ?? 0);
+  const [optimistic, conservative] = boundsOf(profile);
+
+  const ranked = table("missing-kernels", kernels, [
+    text("Kernel", (x) => x.kernel),
+    number("Saves at best", (x) => x.saves_optimistic),
+    number("At worst", (x) => x.saves_conservative),
+  ]);
+  const uses = table(
+    "assumptions",
+    assumed,
+    [
+      text("Assumption", ([name]) => name),
+      number("Steps", ([, nodes]) => nodes.length),
+      number("At best", cycles(0)),
+      number("At worst", cycles(1)),
+    ],
+    {
+      selected: ([, nodes]) => nodes.some((node) => node.operation && isOperationSelected(node.operation)),
+      choose: ([, [node]]) => node.operation && selectOperation(node.operation),
+      height: "short",
+    },
+  );
+  const none = h("p", { class: "note" }, "The best plan needs no kernel that is missing.");
+  return [
+    !profile.summary &&
+      figures(
+        ["Optimistic", count(optimistic), "estimated cycles"],
+        ["Conservative", count(conservative), "estimated cycles"],
+        [
+          "Missing kernels",
+          count(assumed.length),
+          `in ${plural(
+            sum(assumed, ([, nodes]) => nodes.length),
+            "step",
+          )}`,
+        ],
+      ),
+    withAside(
+      card(
+        {
+          title: "The best plan with missing kernels",
+          note: "Red steps need a kernel that does not exist. Cycles are optimistic / conservative estimates.",
+          controls,
+        },
+        picture,
+      ),
+      stack(
+        kernels.length &&
+          card({ title: "Kernels worth writing", note: "Estimated cycles of the whole run." }, ranked),
+        card(
+          {
+            title: "What this plan assumes",
+            note: assumed.length && "The estimated cycles of the steps that rest on each.",
+          },
+          assumed.length ? uses : none,
+        ),
+      ),
+    ),
+  ];
+}

@@ -1,0 +1,130 @@
+// The first view: how long the run takes, how far that is from the chip's peak, and why.
+
+import { bar, legend, split } from "charts";
+import { addParts, cyclesOf, isProduct, loopOf, peakShare, timingOf } from "data";
+import { card, columns, facts, figures, h, stack } from "dom";
+import { bytes, count, duration, flops, percent, plural, significant, sum } from "format";
+import { lossesCard } from "barriers";
+import { largestOperations } from "operations";
+
+export function summaryView(profile) {
+  const parts = addParts(profile.barriers.steps, (step) => step.total);
+  return [
+    headline(profile, cyclesOf(parts)),
+    columns(
+      stack(timeCard(profile, parts), peakCard(profile, parts), profile.summary && evidenceCard(profile)),
+      stack(lossesCard(profile, 4), card({ title: "The dearest operations" }, largestOperations(profile, 8))),
+    ),
+  ];
+}
+
+function headline(profile, cycles) {
+  const { summary, arithmetic, barriers } = profile;
+  const loop = loopOf(profile);
+  const passed = sum(barriers.steps, ({ record }) => (record.exchange ? record.iterations : 0));
+  const work = arithmetic && sum(arithmetic, (kind) => kind.flops);
+  const rate = summary && `${flops((1000 * work) / summary.milliseconds)}/s`;
+  return figures(
+    [
+      `Cycles, ${timingOf(profile)}`,
+      count(cycles),
+      summary ? `${duration(summary.milliseconds)} on the chip` : "of the supersteps in this file",
+    ],
+    work ? ["Of the chip's peak", percent(peakShare(profile)), rate] : null,
+    [
+      "Barriers",
+      count(passed),
+      loop.length
+        ? `a loop runs ${loop[0].record.iterations} times`
+        : plural(barriers.steps.length, "superstep"),
+    ],
+    summary && [
+      "Fullest tile",
+      percent(summary.peak_tile_bytes / summary.tile_bytes),
+      `${bytes(summary.peak_tile_bytes)} of ${bytes(summary.tile_bytes)}`,
+    ],
+    summary?.cosine != null && [
+      "Cosine",
+      summary.cosine.toFixed(5),
+      `with ${summary.reference}, on ${summary.random_inputs ? "random" : "your"} inputs`,
+    ],
+  );
+}
+
+function timeCard({ summary }, parts) {
+  const path = summary && {
+    compute: summary.compute_cycles,
+    exchange: summary.exchange_cycles,
+    barrier: summary.sync_cycles,
+  };
+  return card(
+    {
+      title: "Where the time goes",
+      note: "Compute is exposed when no exchange is still running anywhere on the chip.",
+    },
+    split(parts),
+    path &&
+      path.compute !== parts.compute &&
+      h(
+        "p",
+        { class: "note" },
+        `Along the critical path, which follows the last tile to reach each barrier, compute is ${count(path.compute)} and exchange ${count(path.exchange)}.`,
+      ),
+  );
+}
+
+/** What the mean tile does with each cycle. */
+function peakCard(profile, parts) {
+  const { steps, tiles } = profile.barriers;
+  const cycles = cyclesOf(parts);
+  const mean = (of) => sum(steps, ({ record }) => record.iterations * of(record)) / tiles;
+  const work = (products) =>
+    mean(({ kernels }) => sum(kernels, (x) => (isProduct(x.kernel) === products ? x.workCycles : 0)));
+  const moving = mean((x) => (x.exchangeOccupancy ?? 0) * tiles * (x.exchange?.scheduledEventCycles ?? 0));
+  const uses = [
+    ["compute", "Products", work(true)],
+    ["other", "Other kernels", work(false)],
+    ["exchange", "Sending or receiving", moving],
+  ];
+  uses.push(["waiting", "Idle", Math.max(cycles - sum(uses, (use) => use[2]), 0)]);
+  const kinds = profile.arithmetic ?? [];
+  const floor = sum(kinds, (kind) => kind.flops / kind.peak);
+  return card(
+    { title: "Against the chip's peak", note: "What the average tile spends its cycles on." },
+    bar(
+      uses.map(([name, , amount]) => [name, amount]),
+      cycles,
+      "large",
+    ),
+    legend(uses.map(([name, label, amount]) => [name, `${label} ${percent(amount / cycles)}`])),
+    facts(
+      ...kinds.map((kind) => [
+        `${kind.type} products`,
+        `${flops(kind.flops)}, where the chip can do ${flops(kind.peak)} a cycle`,
+      ]),
+      floor && [
+        "At the peak",
+        `${count(floor)} cycles; this run takes ${significant(cycles / floor)} times that`,
+      ],
+    ),
+  );
+}
+
+function evidenceCard({ summary }) {
+  const colours = { measured: "temporary", vendor: "code", derived: "reserved" };
+  const names = { measured: "Measured on a C600", vendor: "The vendor's estimate", derived: "Derived" };
+  const shares = Object.entries(summary.evidence);
+  return card(
+    {
+      title: "What the prices rest on",
+      note: "These cycles are simulated. No Tilewright program has run on a card.",
+    },
+    bar(
+      shares.map(([kind, share]) => [colours[kind], share]),
+      1,
+      "large",
+    ),
+    legend(shares.map(([kind, share]) => [colours[kind], `${names[kind]} ${percent(share)}`])),
+    summary.notes.map((note) => h("p", { class: "note" }, note)),
+  );
+}

@@ -1,0 +1,93 @@
+"""What only a Program can tell the page: every tile's time and memory.
+
+A loop's iterations differ only in when they begin, so a lap is an origin and one of a few patterns.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from tilewright.native import Ints
+from tilewright.program import Executable, Role, Superstep
+from tilewright.program.program import code_size
+from tilewright.program.timeline import call_spans, laps
+from tilewright.target import WORD
+
+
+def timeline_tables(program: Executable) -> dict[str, Any]:
+    patterns: dict[bytes, int] = {}
+    begins: list[Ints] = []
+    listed = []
+    for lap in laps(program):
+        origin = int(lap.begins.min())
+        pattern = patterns.setdefault((lap.begins - origin).tobytes(), len(patterns))
+        if pattern == len(begins):
+            begins.append(lap.begins - origin)
+        listed.append(
+            {
+                "superstep": lap.number,
+                "origin": origin,
+                "pattern": pattern,
+                "began": int(lap.begins.max()),
+                "entry": int(lap.arrives.max()),
+                "exit": int(lap.leaves.max()),
+                "lateTile": int(lap.arrives.argmax()),
+            }
+        )
+    return {
+        "barrier": program.target.barrier,
+        "laps": listed,
+        "patterns": begins,
+        "steps": [_step(program, step) for _, step in program.supersteps()],
+    }
+
+
+def _step(program: Executable, step: Superstep) -> dict[str, Any]:
+    tiles = program.target.tiles
+    batches = [
+        {
+            "kernel": spans.kernel,
+            "operation": program.labels[spans.label][0],
+            "source": program.labels[spans.label][1],
+            "cycles": np.bincount(spans.tile, spans.end - spans.start, tiles),
+        }
+        for spans in call_spans(program, step, np.zeros(tiles, np.int64))
+    ]
+    if not (phase := step.exchange):
+        return {"batches": batches, "rows": None}
+    return {
+        "batches": batches,
+        "rows": phase.row_ends(program.target),
+        "sent": np.bincount(phase.src_tile, WORD * phase.words, tiles),
+        "received": np.bincount(phase.dst_tile, WORD * phase.words[phase.transfer], tiles),
+    }
+
+
+def memory_tables(program: Executable) -> dict[str, Any]:
+    """A *tensor* here is the buffers of one name, role and lifetime, on all tiles."""
+    memory, buffers = program.target.memory, program.buffers
+    keys = np.column_stack([buffers[name] for name in ("birth", "death", "role", "label")])
+    kinds, which, counts = np.unique(keys, axis=0, return_inverse=True, return_counts=True)
+    ordered = buffers[np.argsort(which.ravel(), kind="stable")]
+    tensors = [
+        {
+            "name": program.labels[label][0],
+            "source": program.labels[label][1],
+            "role": Role(role).name.lower(),
+            "birth": birth,
+            "death": death,
+            "count": count,
+        }
+        for (birth, death, role, label), count in zip(kinds.tolist(), counts.tolist(), strict=True)
+    ]
+    return {
+        "start": memory.start,
+        "end": memory.end,
+        "region1": memory.region1,
+        "reserved": [*memory.runtime, (memory.loader_end, memory.end)],
+        "codeStart": memory.code_start,
+        "codeEnd": memory.code_end(*code_size(program.sections, program.target.tiles)),
+        "moments": [(moments.start, moments.stop) for moments in program.moments()],
+        "tensors": tensors,
+        "buffers": {name: ordered[name] for name in ("tile", "address", "size")},
+    }
