@@ -11,5 +11,8 @@ settings.load_profile("seeded")
 
 
 @pytest.fixture(scope="session")
-def small_program():
-    return tw.compile(small_network(), precision="fp8", tiles=12)
+def small_program(tmp_path_factory):
+    """Its weights rest compact, so that their sends advance with the loop."""
+    plan = tmp_path_factory.mktemp("plan") / "plan.toml"
+    plan.write_text('[matmul.matmul1]\nweights = "compact"\n[softmax_terms.softmax1]\nprecision = "f16"')
+    return tw.compile(small_network(), precision="fp8", tiles=12, plan=plan)

@@ -3,6 +3,7 @@
 import numpy as np
 
 from tilewright.kernels import CALL
+from tilewright.kernels.contract import SLOTS
 
 PITCH = 32768
 
@@ -10,7 +11,7 @@ PITCH = 32768
 def call_table(**columns):
     calls = np.zeros(1, CALL)
     for name, value in columns.items():
-        calls[name] = value
+        calls[name] = np.pad(value, (0, SLOTS - len(value))) if name == "address" else value
     return calls
 
 
@@ -19,11 +20,11 @@ def run_call(kernel, operands, results, **columns):
 
     It also holds the kernel to its contract: nothing but the results may change.
     """
-    memory = np.full((1, 4 * PITCH), 0xFF, np.uint8)
+    memory = np.full((1, SLOTS * PITCH), 0xFF, np.uint8)
     for slot, operand in enumerate(operands):
         memory[0, slot * PITCH :][: operand.nbytes] = operand.reshape(-1).view(np.uint8)
     before = memory.copy()
-    clipped = kernel.run(memory, call_table(address=PITCH * np.arange(4), **columns))
+    clipped = kernel.run(memory, call_table(address=PITCH * np.arange(SLOTS), **columns))
     got = []
     for slot, (dtype, count) in enumerate(results, len(operands)):
         span = slice(slot * PITCH, slot * PITCH + count * np.dtype(dtype).itemsize)

@@ -10,7 +10,7 @@ def test_weights_that_do_not_fit():
         tw.DoesNotFitError, match="weights take 2,097,152 bytes, and 2 tiles have 1,128,592"
     ) as caught:
         tw.compile("gemm", tiles=2)
-    assert caught.value.report["cause"] == "weights"
+    assert caught.value.report["cause"] == "size"
 
 
 def test_a_tensor_that_does_not_fit():
@@ -36,8 +36,10 @@ def test_tensors_that_do_not_fit_together():
 
 def test_code_that_does_not_fit():
     g = tw.Graph()
-    x = g.input("x", (1300, 1, 2))
-    g.output(g.matmul(x, g.transpose(x, (0, 2, 1))))
+    x = g.input("x", (2,))
+    for _ in range(1300):
+        x = g.map("tanh", x)
+    g.output(x)
     with pytest.raises(tw.DoesNotFitError, match="bytes for code and exchange rows"):
         tw.compile(g, precision="f16", tiles=1)
 

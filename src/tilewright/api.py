@@ -4,7 +4,7 @@ import copy
 import os
 import threading
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -12,16 +12,22 @@ from typing import Any
 
 from tilewright.errors import InputError, SaturationWarning
 from tilewright.exchange import Scheduler
+from tilewright.files import replacing
 from tilewright.frontends import Convention, Model, import_model
 from tilewright.frontends.inputs import checked_input
 from tilewright.graph import Block, ops
 from tilewright.graph.products import fp8_share
 from tilewright.native import Array
-from tilewright.pipeline import Options, compile_graph
+from tilewright.pipeline import Compiled, Options, compile_graph
+from tilewright.planner.choices import Choices, read_choices
+from tilewright.planner.search import name_operations
 from tilewright.program import Executable, file
 from tilewright.program.checker import check
 from tilewright.progress import busy
 from tilewright.reports.catalogue import REPORTS
+from tilewright.reports.drawing import draw
+from tilewright.reports.memory import memory_report
+from tilewright.reports.opportunities import opportunities_report
 from tilewright.reports.summary import summarise
 from tilewright.simulator import Chip
 from tilewright.target import load_target
@@ -39,12 +45,24 @@ class Program:
     """A compiled and checked model. Get one from `tw.compile` or `tw.load`."""
 
     def __init__(
-        self, executable: Executable, provenance: file.Provenance, convention: Convention | None = None
+        self,
+        executable: Executable,
+        provenance: file.Provenance,
+        convention: Convention | None = None,
+        compiled: Compiled | None = None,
     ) -> None:
+        self._compiled = compiled
         self._executable, self._provenance = executable, provenance
         self._convention = convention or Convention([port.name for port in executable.inputs])
         self._chip: Chip | None = None
         self._chip_lock = threading.Lock()
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy loads a chip of its own."""
+        return {name: x for name, x in vars(self).items() if name not in ("_chip", "_chip_lock")}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _chip=None, _chip_lock=threading.Lock())
 
     @cached_property
     def _summary(self) -> dict[str, Any]:
@@ -70,7 +88,7 @@ class Program:
             self._chip = self._chip or Chip(self._executable)
             outputs, clipped = self._chip.run(arrays)
         for operation, count in clipped.items():
-            message = f"{operation} clipped {count:,} values that were too large for their type"
+            message = f"{operation} clipped {count:,} values that were too large for their type or table"
             warnings.warn(message, SaturationWarning, stacklevel=3)
         typed = [x.astype(dtype) for x, dtype in zip(outputs, self._provenance.output_types, strict=True)]
         return Result(typed, clipped.total())
@@ -81,7 +99,22 @@ class Program:
             return copy.deepcopy(self._summary)
         if name in REPORTS:
             return REPORTS[name](self._executable, self._provenance)
-        raise InputError(f"there is no report named {name!r}; there are: summary, {', '.join(REPORTS)}")
+        if name == "memory":
+            return memory_report(self._executable)
+        if name == "opportunities":
+            return opportunities_report(self._with_graph("the opportunity report"))
+        names = ", ".join(sorted(["summary", "memory", "opportunities", *REPORTS]))
+        raise InputError(f"there is no report named {name!r}; there are: {names}")
+
+    def _with_graph(self, purpose: str) -> Compiled:
+        if not self._compiled:
+            raise InputError(f"{purpose} needs the model's Graph, which a saved program does not hold")
+        return self._compiled
+
+    def save_plan(self, path: str | os.PathLike[str]) -> None:
+        """Write the plan's choices as TOML, to be edited and given as `plan`."""
+        with replacing(Path(path)) as written:
+            written.write(f"{self._provenance.plan}\n".encode())
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a `.twp` file. An earlier file stays whole until the new one is."""
@@ -99,10 +132,13 @@ def compile(
     precision: str | None = None,
     target: str = "c600",
     tiles: int | None = None,
+    calibration: Iterable[Any] | None = None,
+    plan: str | os.PathLike[str] | None = None,
+    effort: int = 1,
+    weights: Sequence[int] = (),
+    exchange_scheduler: Scheduler | None = None,
     *,
     dims: Mapping[str, int] | None = None,
-    effort: int = 1,
-    exchange_scheduler: Scheduler | None = None,
 ) -> Program:
     """Compile a model for a simulated chip.
 
@@ -114,11 +150,13 @@ def compile(
             The default is "model", except that each built-in model has its own.
         target: the chip.
         tiles: how many of its tiles to use; by default, all.
-        dims: sizes of a built-in or `hf:` model, by name.
-        effort: from 0 to 3, how widely to search for a plan.
+        plan: a TOML file of choices to keep, as `Program.save_plan` writes.
+        effort: from 0 to 3, how widely to search for the rest of the plan.
         exchange_scheduler: a function from a phase's arrays to each transfer's start, in place of ours.
+        dims: sizes of a built-in, `hf:` or ONNX model, by name.
     """
-    options = Options(precision, load_target(target, tiles), effort, exchange_scheduler)
+    fixed = Choices() if plan is None else read_choices(_path(plan, "plan"))
+    options = Options(precision, load_target(target, tiles), effort, exchange_scheduler, fixed)
     if is_saved(model):
         return load_unchanged(model, options, dims)
     imported = import_model(model, example_inputs, dims)
@@ -133,9 +171,15 @@ def compile(
 def load(path: str | os.PathLike[str]) -> Program:
     """Open a saved program, and check it as a new one is checked."""
     with busy("Reading"):
-        executable, provenance = file.load(Path(path))
+        executable, provenance = file.load(_path(path, "saved program"))
     check(executable)
     return Program(executable, provenance)
+
+
+def _path(path: object, what: str) -> Path:
+    if not isinstance(path, str | os.PathLike):
+        raise InputError(f"a {what} is given by the path of its file, not by {type(path).__name__}")
+    return Path(path)
 
 
 def load_unchanged(path: str | os.PathLike[str], options: Options, dims: Mapping[str, int] | None) -> Program:
@@ -147,13 +191,18 @@ def load_unchanged(path: str | os.PathLike[str], options: Options, dims: Mapping
 
 
 def is_saved(model: object) -> bool:
-    return isinstance(model, str | os.PathLike) and Path(model).suffix.lower() == ".twp"
+    """By its suffix, or by how it begins."""
+    if not isinstance(model, str | os.PathLike):
+        return False
+    return Path(model).suffix.lower() == ".twp" or file.looks_saved(Path(model))
 
 
 def compile_model(model: Model, options: Options) -> Program:
     precision = options.precision or model.precision
-    graph, plan, executable = compile_graph(
-        model.graph, model.output_names, replace(options, precision=precision)
+    compiled = compile_graph(model.graph, model.output_names, replace(options, precision=precision))
+    graph, plan = compiled.graph, compiled.plan
+    in_f16 = frozenset(
+        node for node, key in name_operations(graph).items() if plan.choices[key].precision == "f16"
     )
     provenance = file.Provenance(
         model.name,
@@ -161,11 +210,13 @@ def compile_model(model: Model, options: Options) -> Program:
         tuple(model.output_types or (value.dtype.numpy.name for value in model.graph.outputs)),
         tuple(model.classes),
         tuple(_notes(model.graph, graph)),
-        fp8_share(graph),
+        fp8_share(graph, in_f16),
         plan.estimated_cycles,
-        str(plan),
+        compiled.estimates,
+        str(plan.choices),
+        draw(plan),
     )
-    return Program(executable, provenance, model.convention)
+    return Program(compiled.executable, provenance, model.convention, compiled)
 
 
 def _notes(original: Block, compiled: Block) -> list[str]:

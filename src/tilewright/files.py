@@ -1,5 +1,7 @@
-"""Writing a file so that a failure part-way leaves the earlier one whole."""
+"""Reading users' text, and writing a file so that a failure part-way leaves the earlier one whole."""
 
+import io
+import json
 import os
 import uuid
 from collections.abc import Iterator
@@ -25,3 +27,14 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
     finally:
         with suppress(OSError):
             draft.unlink()
+
+
+def read_text(path: Path) -> str:
+    """A file that a person typed, in UTF-8 or, with its byte order mark, UTF-16 or UTF-32."""
+    try:
+        data = path.read_bytes()
+        return io.TextIOWrapper(io.BytesIO(data), json.detect_encoding(data)).read()
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror or error}") from error
+    except UnicodeError as error:
+        raise InputError(f"{path} is not Unicode text: {error}. Save it as UTF-8") from error

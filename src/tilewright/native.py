@@ -34,6 +34,7 @@ SHARED = (
     "numerics/*.py",
     "layout/segments.py",
     "layout/layout.py",
+    "kernels/cast.py",
     "exchange/bitsets.py",
     "program/rows/instructions.py",
 )

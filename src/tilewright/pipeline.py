@@ -1,32 +1,33 @@
 """The compiler: every pass by name, from a Graph to a checked Program."""
 
+import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from functools import partial
-from typing import NamedTuple
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple, ParamSpec, TypeVar
 
 from tilewright.errors import DoesNotFitError, InputError
 from tilewright.exchange import Scheduler
 from tilewright.graph import Block
-from tilewright.graph.passes import (
-    PRECISIONS,
-    merge_products,
-    reroll,
-    set_precision,
-    simplify,
-    split_softmax,
-    unroll_inner_loops,
-)
+from tilewright.graph.passes import PRECISIONS, SIMPLIFICATIONS, set_precision, split_softmax
+from tilewright.graph.passes.fp8 import use_fp8
 from tilewright.lowering import form_supersteps, link, lower
+from tilewright.lowering.empty_ports import with_empty_ports, without_empty_ports
+from tilewright.lowering.estimates import estimates_of
 from tilewright.planner import Limits, Plan, make_plan
-from tilewright.planner.capacity import working_bytes
+from tilewright.planner.capacity import first_limits, refuse_huge_tensors, thriftier, with_spare_memory
+from tilewright.planner.choices import Choices
+from tilewright.planner.rounds import run_in_rounds
 from tilewright.program import Executable
 from tilewright.program.checker import check
+from tilewright.program.file import Estimates
 from tilewright.progress import track
 from tilewright.target import Target
 
-THRIFT = ((0.8, 0.25), (0.55, 2.0), (0.3, 16.0))
-"""Ever thriftier plans to try: the share of free memory that an operation may use, and a byte's price."""
+ATTEMPTS = 5
+"""Ever thriftier plans are tried until one can be placed."""
+
+Arguments = ParamSpec("Arguments")
+Form = TypeVar("Form")
 
 
 @dataclass(frozen=True)
@@ -35,48 +36,66 @@ class Options:
     target: Target
     effort: int = 1
     scheduler: Scheduler | None = None
+    fixed: Choices = field(default_factory=Choices)
 
     def __post_init__(self) -> None:
+        if isinstance(self.precision, str):
+            object.__setattr__(self, "precision", self.precision.lower())
         if self.precision not in (None, *PRECISIONS):
             raise InputError(f"precision must be one of {', '.join(PRECISIONS)}, not {self.precision!r}")
         if not isinstance(self.effort, int) or self.effort not in range(4):
             raise InputError(f"effort must be 0, 1, 2 or 3, not {self.effort!r}")
+        if self.scheduler is not None and not callable(self.scheduler):
+            raise InputError(f"an exchange scheduler is a function, not {self.scheduler!r}")
+
+
+class Passes(list[tuple[str, float, float]]):
+    """Each pass that has run: its name, and when it began and ended, in seconds since the epoch."""
+
+    def run(self, step: Callable[Arguments, Form], *args: Arguments.args, **kwargs: Arguments.kwargs) -> Form:
+        start, result = time.time(), step(*args, **kwargs)
+        self.append((step.__name__, start, time.time()))
+        if isinstance(result, Block):
+            result.verify()
+        return result
 
 
 class Compiled(NamedTuple):
     graph: Block
+    limits: Limits
     plan: Plan
+    estimates: Estimates
     executable: Executable
+    passes: Passes
 
 
-def prepare(graph: Block, precision: str) -> Block:
-    passes: list[Callable[[Block], Block]] = [
-        unroll_inner_loops,
-        simplify,
-        merge_products,
-        simplify,
-        reroll,
-        partial(set_precision, precision=precision),
-        split_softmax,
-    ]
-    for graph_pass in track("Simplifying", passes):
-        graph = graph_pass(graph)
-        graph.verify()
-    return graph
+def prepare(graph: Block, precision: str, passes: Passes | None = None) -> Block:
+    passes = Passes() if passes is None else passes
+    for simplification in track("Simplifying", [without_empty_ports, *SIMPLIFICATIONS]):
+        graph = passes.run(simplification, graph)
+    graph = passes.run(set_precision, graph, precision)
+    return passes.run(use_fp8, graph) if precision == "fp8" else graph
 
 
-def compile_graph(graph: Block, output_names: Sequence[str], options: Options) -> Compiled:
-    graph, target = prepare(graph, options.precision or "model"), options.target
-    free, shortages = working_bytes(graph, target), []
-    for share, byte_price in THRIFT:
-        plan = make_plan(graph, Limits(target, int(share * free), byte_price, options.effort))
+def compile_graph(model: Block, output_names: Sequence[str], options: Options) -> Compiled:
+    passes, target = Passes(), options.target
+    prepared = prepare(model, options.precision or "model", passes)
+    limits = first_limits(prepared, target, options.effort, options.fixed)
+    for attempt in range(ATTEMPTS):
+        graph, rounds = passes.run(run_in_rounds, prepared, limits)
+        graph = passes.run(split_softmax, graph)
+        refuse_huge_tensors(graph, target)
+        limits = with_spare_memory(graph, limits) if attempt < 2 else replace(limits, spare=0)
+        plan = passes.run(make_plan, graph, limits, rounds)
         plan.verify(target.tiles)
-        agenda = form_supersteps(lower(plan, target.tiles))
+        agenda = passes.run(form_supersteps, passes.run(lower, plan, target.tiles))
         try:
-            executable = link(agenda, target, output_names, options.scheduler)
-        except DoesNotFitError as shortage:
-            shortages.append(shortage)
+            executable = with_empty_ports(
+                passes.run(link, agenda, target, output_names, options.scheduler), model
+            )
+        except DoesNotFitError as error:
+            shortage, limits = error, thriftier(limits, error)
             continue
-        check(executable)
-        return Compiled(graph, plan, executable)
-    raise shortages[-1]
+        passes.run(check, executable)
+        return Compiled(graph, limits, plan, estimates_of(plan, agenda), executable, passes)
+    raise shortage

@@ -7,6 +7,7 @@ import tilewright as tw
 from tilewright.graph import Op, ops
 from tilewright.graph.builder import finish
 from tilewright.graph.passes import merge_products, reroll, set_precision, simplify, split_softmax
+from tilewright.graph.passes.fp8 import use_fp8
 from tilewright.graph.products import fp8_share
 from tilewright.pipeline import prepare
 from tilewright.planner.strategies import STRATEGIES
@@ -93,19 +94,23 @@ def test_attention_divides_after_the_product_with_v():
     assert kinds(passed(g, split_softmax)) == ["softmax_terms", "view", "matmul", "div", "view", "mul"]
 
 
-def test_fp8_is_for_products_with_weights_at_the_weights_own_scale():
+def test_fp8_scales_suit_weights_and_softmax_terms_and_attention_may_decline_it():
     g = tw.Graph()
     y = g.matmul(g.input("x", X.shape), g.constant(np.full((8, 6), 0.1)))
-    g.output(g.matmul(y, y))
-    block = passed(g, lambda block: set_precision(block, "fp8"))
-    assert [node.op.scales for node in block.nodes] == [(0, -11), None]
+    g.output(g.matmul(g.softmax(g.matmul(y, y)), y))
+    block = passed(g, lambda block: use_fp8(set_precision(block, "fp8")))
+    assert [node.op for node in block.nodes if isinstance(node.op, ops.MatMul)] == [
+        ops.MatMul(((0,), (-11,))),
+        ops.MatMul(((0,), (0,)), optional=True),
+        ops.MatMul(((-7,), (0,)), optional=True),
+    ]
     assert fp8_share(block) == 1
 
 
 @pytest.mark.parametrize("seed", range(200, 260))
 def test_all_the_passes_together_keep_a_random_graphs_meaning(seed):
     model = RandomGraph(seed)
-    prepared = prepare(finish(model.g)[0], "model")
+    prepared = split_softmax(prepare(finish(model.g)[0], "model"))
     for got, wanted in zip(prepared.evaluate(*model.inputs), model.g.evaluate(*model.inputs), strict=True):
         assert_close(got, wanted)
 

@@ -117,7 +117,9 @@ def test_the_fp8_cast_scales_and_saturates():
 
 def test_partials_are_rounded_after_each_addition():
     partials = np.repeat([2048, 1, 1, 2], 8).astype(np.float16)
-    got, _ = run_call(KERNELS["sum_partials"], [partials], [(np.float16, 8)], size=8, partials=4)
+    got, _ = run_call(
+        KERNELS["sum_partials"], [partials[:8], partials[8:]], [(np.float16, 8)], size=8, partials=4
+    )
     assert got.tolist() == [2050] * 8
 
 

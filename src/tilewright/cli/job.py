@@ -20,6 +20,7 @@ from tilewright.frontends.model import bind
 from tilewright.graph import Value
 from tilewright.native import Array
 from tilewright.pipeline import Options
+from tilewright.planner.choices import Choices, read_choices
 from tilewright.program import Port
 from tilewright.progress import busy
 from tilewright.reports.agreement import agreement, top_labels
@@ -29,15 +30,24 @@ from tilewright.target import load_target
 
 class Job:
     def __init__(self, request: Request) -> None:
-        self.seconds = {"import_seconds": 0.0, "compile_seconds": 0.0}
-        self.options = Options(request.precision, load_target(request.target, request.tiles), request.effort)
+        self.request, self.seconds = request, {"import_seconds": 0.0, "compile_seconds": 0.0}
+        plans = request.plans or []
+        if len(plans) > 1:
+            raise InputError("only `report costs` takes more than one --plan")
+        if request.save_plan and not request.save_plan.parent.is_dir():
+            raise InputError(f"cannot write {request.save_plan}: its folder does not exist")
+        target, fixed = (
+            load_target(request.target, request.tiles),
+            read_choices(*plans) if plans else Choices(),
+        )
+        self.options = Options(request.precision, target, request.effort, fixed=fixed)
         sizes = _pairs("--dim", "NAME=N", request.dims or [])
         dims = {name: _whole_number(name, size) for name, size in sizes.items()}
+        images, texts = request.images or (), request.texts or ()
         with self._timed("import_seconds"):
-            saved = api.is_saved(request.model) and not request.images
-            self.model = None if saved else import_model(request.model, None, dims, request.images or ())
-            if saved:
-                self.program = api.load_unchanged(request.model, self.options, dims)
+            saved = api.is_saved(request.model) and not (images or texts)
+            self.model = None if saved else import_model(request.model, None, dims, images, texts)
+            self._loaded = api.load_unchanged(request.model, self.options, dims) if saved else None
 
     @contextmanager
     def _timed(self, key: str) -> Iterator[None]:
@@ -47,9 +57,14 @@ class Job:
 
     @cached_property
     def program(self) -> api.Program:
-        assert self.model
-        with self._timed("compile_seconds"):
-            return api.compile_model(self.model, self.options)
+        program = self._loaded
+        if self.model:
+            with self._timed("compile_seconds"):
+                program = api.compile_model(self.model, self.options)
+        assert program
+        if self.request.save_plan:
+            program.save_plan(self.request.save_plan)
+        return program
 
     def figures(self) -> dict[str, Any]:
         return dict(self.program.report("summary"), **self.seconds)
@@ -66,8 +81,12 @@ class Job:
         names, classes = [port.name for port in program._executable.outputs], program._provenance.classes
         if output:
             _save_outputs(output, names, result.outputs)
-        figures = self.figures() | {"saturated": result.saturated, "random_inputs": not given}
+        figures: dict[str, Any] = self.figures() | {"saturated": result.saturated, "random_inputs": not given}
         figures |= {"reference": None, "cosine": None, "max_abs_error": None, "output_cosines": None}
+        if lost := [name for name, x in zip(names, result.outputs, strict=True) if np.isnan(x).any()]:
+            figures["notes"].append(
+                f"There are NaNs in {', '.join(lost)}. A NaN counts as agreeing with a NaN."
+            )
         if self.model:
             with busy("Computing the reference"):
                 wanted = self.model.reference(*inputs)
@@ -86,12 +105,17 @@ class Job:
         preprocessed = (self.model and self.model.inputs) or []
         if not files:
             return preprocessed
-        if preprocessed:
-            raise InputError("give either --image or --input, not both")
+        if self.request.images or self.request.texts:
+            raise InputError(
+                f"give either {'--image' if self.request.images else '--text'} or --input, not both"
+            )
         ports: Sequence[Value | Port] = (
             self.model.graph.inputs if self.model else self.program._executable.inputs
         )
-        paths = bind([port.name for port in ports], (), _pairs("--input", "NAME=FILE", files))
+        lone = len(ports) == len(files) == 1 and "=" not in files[0]
+        paths = (
+            files if lone else bind([port.name for port in ports], (), _pairs("--input", "NAME=FILE", files))
+        )
         arrays = [read_array(Path(path).expanduser()) for path in paths]
         return [checked_input(array, port) for array, port in zip(arrays, ports, strict=True)]
 

@@ -13,14 +13,17 @@ Model = Annotated[
     str,
     Argument(
         metavar="MODEL",
-        help="siglip-so400m, siglip-mlp, gemm, hf:ID, hf:FOLDER, or a saved .twp program.",
+        help="siglip-so400m, siglip-mlp, gemm, hf:ID, hf:FOLDER, or a file: "
+        ".onnx, .pt2, .pb, .hlo, .mlir or a saved .twp.",
         show_default=False,
     ),
 ]
 Dims = Annotated[
     list[str] | None,
     Option(
-        "--dim", metavar="NAME=N", help="Set a size: one of a built-in model's, or the batch of an hf: model."
+        "--dim",
+        metavar="NAME=N",
+        help="Set a size: a built-in's, an ONNX axis, or an hf: model's batch or sequence.",
     ),
 ]
 Precision = Annotated[
@@ -37,6 +40,15 @@ Images = Annotated[
     list[Path] | None,
     Option("--image", metavar="FILE", help="A picture for an hf: model. Several make a batch."),
 ]
+Texts = Annotated[
+    list[str] | None,
+    Option("--text", metavar="TEXT", help="A sentence for an hf: model. Several make a batch."),
+]
+Plans = Annotated[
+    list[Path] | None,
+    Option("--plan", metavar="PLAN.toml", help="Choices to keep. `report costs` takes several, to compare."),
+]
+SavePlan = Annotated[Path | None, Option(metavar="PLAN.toml", help="Save the plan's choices here, to edit.")]
 Json = Annotated[bool, Option("--json", help="Print the result as one JSON object.")]
 
 
@@ -51,6 +63,9 @@ class Request:
     tiles: Tiles = None
     effort: Effort = 1
     images: Images = None
+    texts: Texts = None
+    plans: Plans = None
+    save_plan: SavePlan = None
 
 
 def takes_a_model(command: Callable[..., None]) -> Callable[..., None]:

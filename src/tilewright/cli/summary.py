@@ -34,13 +34,17 @@ def _kib(size: int) -> str:
     return f"{size / 1024:,.0f}" if size >= 10240 else f"{size / 1024:.1f}"
 
 
+def _duration(milliseconds: float) -> str:
+    return f"{milliseconds:.3g} ms" if milliseconds >= 0.1 else f"{1000 * milliseconds:.3g} µs"
+
+
 def _rows(f: Figures) -> Iterator[list[str]]:
     cycles, tile = max(f["cycles"], 1), f["fullest_tile"]
     parts = {"compute": f["compute_cycles"], "exchange": f["exchange_cycles"], "barriers": f["sync_cycles"]}
     priced = ", ".join(f"{share:.0%} {kind}" for kind, share in f["evidence"].items() if share >= 0.005)
     yield [
         "Time on the chip",
-        f"{f['milliseconds']:.3g} ms, {f['cycles']:,} simulated cycles",
+        f"{_duration(f['milliseconds'])}, {f['cycles']:,} simulated cycles",
         *(
             f"{name:<8} {part:>11,} {part / cycles:>4.0%}"
             + f"  prices: {priced}" * (name == "compute" and part > 0)
@@ -76,4 +80,7 @@ def _rows(f: Figures) -> Iterator[list[str]]:
     stages = [
         (key.removesuffix("_seconds"), seconds) for key, seconds in f.items() if key.endswith("_seconds")
     ]
-    yield ["Time here", ", ".join(f"{stage} {seconds:.1f} s" for stage, seconds in stages if seconds)]
+    yield [
+        "Time here",
+        ", ".join(f"{stage} {seconds:.{1 + (seconds < 1)}f} s" for stage, seconds in stages if seconds),
+    ]

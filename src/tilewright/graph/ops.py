@@ -17,6 +17,9 @@ from tilewright.layout.view import Shape
 from tilewright.native import Array
 from tilewright.numerics import DType, encode
 
+Scale = tuple[int, ...]
+"""The exponent of an FP8 tensor's scale: one, or one for each iteration of a loop."""
+
 
 def require(condition: object, message: str) -> None:
     if not condition:
@@ -194,9 +197,11 @@ def _require_table(table: Type, positions: Type) -> None:
 
 @dataclass(frozen=True)
 class MatMul(Op):
-    """[..., m, k] times [k, n], or times [..., k, n]. With `scales`, the operands are rounded to FP8."""
+    """[..., m, k] times [k, n], or times [..., k, n]. With `scales`, the operands are rounded to FP8,
+    unless that is `optional` and the plan finds it slower."""
 
-    scales: tuple[int, int] | None = None
+    scales: tuple[Scale, Scale] | None = None
+    optional: bool = False
 
     def infer(self, *operands: Type) -> list[Type]:
         left, right = operands
@@ -214,7 +219,8 @@ class MatMul(Op):
         return [operands[0] @ operands[1]]
 
     def __str__(self) -> str:
-        return "matmul" + (f"[fp8 at 2^{self.scales[0]}, 2^{self.scales[1]}]" if self.scales else "")
+        exponents = [f"2^{scale[0] if len(scale) == 1 else list(scale)}" for scale in self.scales or ()]
+        return "matmul" + f"[fp8 at {', '.join(exponents)}]" * bool(exponents)
 
 
 @dataclass(frozen=True)

@@ -1,24 +1,51 @@
-"""How much of a Graph's arithmetic is in FP8."""
+"""Where a Graph's products are, and which of their operands are weights."""
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from tilewright.graph import ops
-from tilewright.graph.ir import Block, Value
-from tilewright.graph.passes.precision import weights_in_body, weights_of
+from tilewright.graph.ir import Block, Node, Value
 from tilewright.native import Array
 
 
-def fp8_share(block: Block) -> float:
-    """Of the FLOPs in products with weights, the share that runs in FP8."""
-    products = list(_products_with_weights(block, {}, 1))
-    return sum(flops for flops, fp8 in products if fp8) / max(sum(flops for flops, _ in products), 1)
+class Resident(NamedTuple):
+    """The constant that a value only rearranges. If a loop slices it, it has an item for each iteration."""
+
+    data: Array
+    sliced: bool
 
 
-def _products_with_weights(block: Block, known: dict[Value, Array], runs: int) -> Iterator[tuple[int, bool]]:
-    weights = weights_of(block, known)
+class Site(NamedTuple):
+    node: Node
+    block: Block
+    runs: int
+    weights: tuple[Resident | None, Resident | None]
+
+    @property
+    def layers(self) -> tuple[int, int]:
+        """For each operand, how many layers of weights it has: 0 if it is not weights."""
+        left, right = (0 if x is None else self.runs if x.sliced else 1 for x in self.weights)
+        return left, right
+
+
+def products(block: Block, known: dict[Value, Resident] | None = None, runs: int = 1) -> Iterator[Site]:
+    weights = dict(known or {})
     for node in block.nodes:
-        if isinstance(node.op, ops.Repeat):
-            inside = weights_in_body(node.op, node.operands, weights)
-            yield from _products_with_weights(node.op.body, inside, runs * node.op.count)
-        elif isinstance(node.op, ops.MatMul) and any(x in weights for x in node.operands):
-            yield 2 * runs * node.results[0].size * node.operands[0].shape[-1], node.op.scales is not None
+        op = node.op
+        weights.update({x: Resident(x.data, False) for x in node.operands if x.data is not None})
+        if isinstance(op, ops.Reindex) and node.operands[0] in weights:
+            weights[node.results[0]] = weights[node.operands[0]]
+        elif isinstance(op, ops.Repeat):
+            pairs = list(enumerate(zip(op.body.inputs, node.operands, strict=True)))[op.carried :]
+            inside = {x: Resident(weights[y].data, op.is_sliced(i)) for i, (x, y) in pairs if y in weights}
+            yield from products(op.body, inside, runs * op.count)
+        elif isinstance(op, ops.MatMul):
+            yield Site(node, block, runs, (weights.get(node.operands[0]), weights.get(node.operands[1])))
+
+
+def fp8_share(block: Block, in_f16: frozenset[Node] = frozenset()) -> float:
+    """Of the FLOPs in products with weights, the share that runs in FP8. A plan may keep some `in_f16`."""
+    sites = [site for site in products(block) if any(site.weights)]
+    flops = {x.node: x.runs * x.node.results[0].size * x.node.operands[0].shape[-1] for x in sites}
+    rounded = [node for node in flops.keys() - in_f16 if isinstance(node.op, ops.MatMul) and node.op.scales]
+    return sum(flops[node] for node in rounded) / max(sum(flops.values()), 1)

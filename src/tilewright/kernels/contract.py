@@ -14,7 +14,7 @@ import numpy as np
 from tilewright.native import Array, Bools, Bytes, Ints
 from tilewright.target import Memory
 
-SLOTS = 4
+SLOTS = 6
 ALIGNMENT = 8
 """Bytes, for the operands of every kernel but a product and a general rearrangement."""
 

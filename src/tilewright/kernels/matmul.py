@@ -14,9 +14,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from tilewright.kernels.cast import bad_scales
 from tilewright.kernels.contract import Access, Calls, Evidence, Kernel, Reader, column, contiguous
 from tilewright.native import Bools, Bytes, Floats, Ints, ceil_div, native, round_up
-from tilewright.numerics import SCALE_LIMIT, DType
+from tilewright.numerics import DType
 from tilewright.numerics.blocks import BLOCK_ROWS, block_f16, block_f32, block_fp8, transpose_8x8
 from tilewright.numerics.formats import F16, F32, clip_f16, load, store, width
 from tilewright.numerics.lanes import from_f16, to_f16
@@ -85,8 +86,10 @@ class MatMul(Kernel):
             (memory.element(left) <= memory.element(output + output_bytes - 1))
             & (memory.element(output) <= memory.element(left_end - 1)),
         )
-        limit = SCALE_LIMIT if self.dtype is DType.FP8 else 0
-        yield "has a scale out of range", ~np.isin(calls["scalar"], 2.0 ** np.arange(-limit, limit + 1))
+        yield (
+            "has a scale out of range",
+            bad_scales(calls) if self.dtype is DType.FP8 else calls["scalar"] != 1,
+        )
 
     def run(self, memory: Bytes, calls: Calls) -> int:
         return _multiply(memory, calls, int(self.dtype))
@@ -150,4 +153,4 @@ def _multiply(memory: Bytes, calls: Calls, dtype: int) -> int:
     return clipped
 
 
-KERNELS = [MatMul(dtype) for dtype in DType]
+KERNELS = [MatMul(dtype) for dtype in (DType.F32, DType.F16, DType.FP8)]

@@ -1,4 +1,4 @@
-"""Sums of a product's partial results, and reductions along rows. Addresses: source, result."""
+"""Reductions along rows. Addresses: source, result."""
 
 from collections.abc import Iterator
 
@@ -7,41 +7,9 @@ import numpy as np
 from tilewright.kernels.contract import Access, Calls, Evidence, Kernel, Reader, column, contiguous
 from tilewright.kernels.functions import FUNCTIONS, REDUCTIONS
 from tilewright.kernels.operands import overflows, read, write
-from tilewright.native import Bools, Bytes, Ints, ceil_div, native
+from tilewright.native import Bools, Bytes, Ints, ceil_div
 from tilewright.numerics import VALUE_TYPES, DType, decode, encode
-from tilewright.numerics.formats import load, store, width
 from tilewright.target import Memory
-
-
-class SumPartials(Kernel):
-    """Adds `partials` arrays of `size` elements that lie end to end, rounding after each addition."""
-
-    def __init__(self, dtype: DType) -> None:
-        self.dtype = dtype
-        self.name = "sum_partials" if dtype is DType.F16 else f"sum_partials_{dtype}"
-        self.evidence = Evidence.MEASURED if dtype is DType.F16 else Evidence.DERIVED
-
-    def price(self, size: Ints, partials: Ints) -> Ints:
-        return (288 + 6 * ceil_div(size, 48) * (9 + 2 * partials)) * (1 if self.dtype is DType.F16 else 2)
-
-    def accesses(self, calls: Calls, image: Reader) -> list[Access]:
-        size = column(calls, "size") * self.dtype.bytes
-        return contiguous([size * column(calls, "partials")], [size])
-
-    def cycles(self, calls: Calls) -> Ints:
-        return self.price(column(calls, "size"), column(calls, "partials"))
-
-    def breaches(self, calls: Calls, memory: Memory) -> Iterator[tuple[str, Bools]]:
-        yield "has a size that 8 does not divide", calls["size"] % 8 != 0
-
-    def run(self, memory: Bytes, calls: Calls) -> int:
-        if self.dtype.is_float:
-            return _sum_partials(memory, calls, int(self.dtype))
-        for call in np.split(calls, len(calls)):
-            size = column(call, "size")
-            terms = read(memory, call, 0, size * call["partials"], self.dtype)
-            write(memory, call, 1, size, terms.reshape(*call["partials"], *size).sum(0, terms.dtype))
-        return 0
 
 
 class Reduce(Kernel):
@@ -83,27 +51,10 @@ class Reduce(Kernel):
         yield "has rows of no columns", calls["columns"] < 1
 
 
-@native
-def _sum_partials(memory: Bytes, calls: Calls, dtype: int) -> int:
-    clipped = 0
-    for call in calls:
-        tile, size = memory[call.tile], call.size * width(dtype)
-        total, term = np.empty(call.size, np.float32), np.empty(call.size, np.float32)
-        for partial in range(call.partials):
-            load(term, tile, call.address[0] + partial * size, dtype)
-            if partial:
-                load(total, tile, call.address[1], dtype)
-                for i in range(call.size):
-                    term[i] += total[i]
-            clipped += store(term, tile, call.address[1], dtype)
-    return clipped
-
-
-SUM_PARTIALS = {dtype: SumPartials(dtype) for dtype in VALUE_TYPES}
 REDUCE = {
     (reduction, dtype): Reduce(reduction, dtype)
     for reduction, function in REDUCTIONS.items()
     for dtype in VALUE_TYPES
     if dtype.kind in FUNCTIONS[function].kinds
 }
-KERNELS = [*SUM_PARTIALS.values(), *REDUCE.values()]
+KERNELS = list(REDUCE.values())

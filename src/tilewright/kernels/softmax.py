@@ -1,32 +1,40 @@
 """The terms of a softmax over `rows` whole rows of `columns`: exp(s x - max s x), where s is `scalar`.
 
 The division by each row's F32 sum is a later step. F16 rows are in a product's left order, whose
-padding takes no part and becomes zero; F32 rows are row-major. Addresses: source, terms, sums.
+padding takes no part and becomes zero; F32 rows are row-major. FP8 terms are in the left order of
+FP8, at the scale `TERMS_SCALE`. Addresses: source, terms, sums.
 """
 
 import math
 
 import numpy as np
 
+from tilewright.kernels.cast import PANEL as FP8_PANEL
+from tilewright.kernels.cast import in_fp8_panels
 from tilewright.kernels.contract import Access, Calls, Evidence, Kernel, Reader, column, contiguous
 from tilewright.native import Bytes, Floats, Ints, ceil_div, native, round_up
 from tilewright.numerics import DType
-from tilewright.numerics.formats import F32, load, store
+from tilewright.numerics.formats import F32, FP8, load, store
 from tilewright.numerics.lanes import from_bits
 
 PANEL = 16
+TERMS_SCALE = -7
+"""Terms are at most 1, so this is the scale that keeps the most of the small ones in FP8."""
 
 
 class Softmax(Kernel):
-    def __init__(self, dtype: DType) -> None:
-        self.dtype = dtype
-        self.name = "softmax" if dtype is DType.F16 else "softmax_f32"
-        self.evidence = Evidence.MEASURED if dtype is DType.F16 else Evidence.DERIVED
+    def __init__(self, result: DType) -> None:
+        self.result, self.dtype = result, DType.F32 if result is DType.F32 else DType.F16
+        self.panel = {DType.F32: 0, DType.F16: PANEL, DType.FP8: FP8_PANEL}[result]
+        self.name = "softmax" if result is DType.F16 else f"softmax_{result}"
+        self.evidence = Evidence.MEASURED if result is DType.F16 else Evidence.DERIVED
 
     def accesses(self, calls: Calls, image: Reader) -> list[Access]:
         rows, columns = column(calls, "rows"), column(calls, "columns")
         size = rows * round_up(columns, PANEL if self.dtype is DType.F16 else 1) * self.dtype.bytes
-        return contiguous([size], [size, rows * DType.F32.bytes])
+        return contiguous(
+            [size], [rows * round_up(columns, self.panel or 1) * self.result.bytes, rows * DType.F32.bytes]
+        )
 
     def cycles(self, calls: Calls) -> Ints:
         """The faster of two ways: a row for each worker, or long rows shared between workers."""
@@ -37,10 +45,11 @@ class Softmax(Kernel):
         whole *= np.where(rows == 1, 100, np.where(columns < 128, 117, 129))
         shared *= np.where(rows == 1, 100, 117)
         hundredths = np.where(columns < 128, whole, np.minimum(whole, shared))
-        return ceil_div(hundredths, 100) * (3 if self.dtype is DType.F32 else 1)
+        casting = ceil_div(rows * columns, 2) * (self.result is DType.FP8)
+        return ceil_div(hundredths, 100) * (3 if self.dtype is DType.F32 else 1) + casting
 
     def run(self, memory: Bytes, calls: Calls) -> int:
-        _softmax(memory, calls, int(self.dtype))
+        _softmax(memory, calls, int(self.dtype), int(self.result))
         return 0
 
 
@@ -64,7 +73,7 @@ def _exponentiate(values: Floats) -> None:
 
 
 @native
-def _softmax(memory: Bytes, calls: Calls, dtype: int) -> None:
+def _softmax(memory: Bytes, calls: Calls, dtype: int, result: int) -> None:
     for call in calls:
         tile, rows, columns = memory[call.tile], call.rows, call.columns
         width = columns if dtype == F32 else PANEL
@@ -92,9 +101,11 @@ def _softmax(memory: Bytes, calls: Calls, dtype: int) -> None:
                 for c in range(width):
                     lanes[c] += grid[panel, r, c]
             sums[r] = lanes.sum()
-        store(values, tile, call.address[1], dtype)
+        if result == FP8:
+            values = in_fp8_panels(values, rows, columns, PANEL, 2.0**-TERMS_SCALE)
+        store(values, tile, call.address[1], result)
         store(sums, tile, call.address[2], F32)
 
 
-SOFTMAX = {dtype: Softmax(dtype) for dtype in (DType.F16, DType.F32)}
+SOFTMAX = {dtype: Softmax(dtype) for dtype in (DType.F16, DType.F32, DType.FP8)}
 KERNELS = list(SOFTMAX.values())

@@ -144,6 +144,24 @@ class Layout:
         return int(self.piece_bytes.max())
 
     @cached_property
+    def stretches(self) -> bytes | None:
+        """Which stretch of the flat array each tile holds, if it holds just one."""
+        pieces, whole_rows = self.pieces, self.columns.parts == 1 or self.rows.largest == 1
+        if (
+            self.order != ROW_MAJOR
+            or self.replicas > 1
+            or self.layers.size * self.batch.size > 1
+            or not whole_rows
+        ):
+            return None
+        start = (
+            pieces[:, s.ORIGIN + s.ROW] * self.columns.size
+            + pieces[:, s.ORIGIN + s.COLUMN]
+            + pieces[:, s.FIRST]
+        )
+        return np.array([pieces[:, s.TILE], start, self.piece_sizes]).tobytes()
+
+    @cached_property
     def table(self) -> Ints:
         """For compiled code."""
         order = (*self.order, PLANE_ALIGNMENT // self.dtype.bytes, 0)

@@ -216,6 +216,14 @@ class View:
             source = stage.apply(source, self.fill)
         return source.reshape(shape)
 
+    def locate(self, positions: Sequence[int]) -> list[int]:
+        """Where some positions are in the source, as if nothing were fill."""
+        found = list(positions)
+        for stage in self.stages:
+            places = list(zip(stage.digits, strides_of([digit.size for digit in stage.digits]), strict=True))
+            found = [stage.offset + sum(x // place % d.size * d.stride for d, place in places) for x in found]
+        return found
+
     @cached_property
     def table(self) -> Ints:
         """For compiled code: `[stage, 0]` starts (digits, offset), and `[stage, 1:]` are the digits."""

@@ -15,6 +15,7 @@ from tilewright.exchange import Scheduler, schedule
 from tilewright.graph import Origin
 from tilewright.kernels import CALL
 from tilewright.kernels.copies import PATCH
+from tilewright.kernels.scaled import SCALE_SLOT, SCALED
 from tilewright.layout import segments as s
 from tilewright.lowering.image import build_image
 from tilewright.lowering.placement import Addresses, place
@@ -141,11 +142,12 @@ def _hears_itself(send: Send, target: Target, addresses: Addresses, count: int) 
 def _batch(run: Run, needed: Bools | None, target: Target, addresses: Addresses, labels: Labels) -> Batch:
     calls = run.calls if needed is None else run.calls[needed]
     calls = calls[np.argsort(calls["tile"], kind="stable")]
-    for slot, (buffer, strides) in enumerate(run.operands):
+    operands = dict(enumerate(run.operands)) | ({SCALE_SLOT: run.scales} if run.scales else {})
+    for slot, (buffer, strides) in operands.items():
         calls["address"][:, slot] += addresses[buffer][calls["tile"]]
         calls["stride"][:, slot] = 0 if strides is None else strides[calls["tile"]]
     calls["cycles"] = run.kernel.placed_cycles(calls, target.memory)
-    return Batch(run.kernel, calls, labels[run.origin])
+    return Batch(SCALED[run.kernel.name] if run.scales else run.kernel, calls, labels[run.origin])
 
 
 def _phase(sends: dict[Send, Bools], addresses: Addresses, labels: Labels) -> Phase:

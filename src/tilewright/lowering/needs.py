@@ -48,14 +48,15 @@ def find_needs(agenda: Agenda, tiles: int) -> Needs:
     for group in agenda.groups():
         for run in group.runs:
             buffers = [operand.buffer for operand in run.operands]
-            needs.alignment.update({x: max(needs.alignment[x], run.kernel.alignment) for x in buffers})
+            for buffer in buffers + ([run.scales.buffer] if run.scales else []):
+                needs.alignment[buffer] = max(needs.alignment[buffer], run.kernel.alignment)
             if isinstance(run.kernel, MatMul):
                 left, right, output = buffers
                 needs.overread[left] = OVERREAD
                 needs.region1[right] = max(needs.region1[right], Urge.FAST)
                 needs.region1[output] = Urge.MUST
                 needs.apart.append(Apart(left, output, Urge.MUST, everywhere))
-            elif run.kernel is cast.CAST_FP8:
+            elif isinstance(run.kernel, cast.Cast):
                 needs.apart.append(Apart(buffers[0], buffers[1], Urge.NICE, everywhere, cast.BLOCK))
 
         # R4: a tile sends and receives at once only in different elements.

@@ -1,47 +1,97 @@
 """Why a tile ran out of memory, in terms that a user can act on."""
 
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any
+
 import numpy as np
 
 from tilewright.errors import DoesNotFitError
+from tilewright.graph import Origin
+from tilewright.layout import segments as s
 from tilewright.lowering.supersteps import Agenda
-from tilewright.lowering.tasks import Buffer
+from tilewright.lowering.tasks import Run
 from tilewright.native import Ints
 from tilewright.program import Role
+from tilewright.program.residents import largest_tensors
 from tilewright.target import Target
 
-LISTED = 4
+SHOWN = 5
 
 
 def explain_shortage(agenda: Agenda, target: Target, code_end: Ints, tile: int) -> DoesNotFitError:
     memory = target.memory
-    code, room = int(code_end[tile]) - memory.code_start, memory.region1 - memory.code_start
-    if code > room:
-        return DoesNotFitError(
-            f"the model does not fit: tile {tile} needs {code:,} bytes for code and exchange rows, and only "
-            f"{room:,} can hold code. Use more tiles or a smaller batch, or write repeated layers as a loop",
-            {"cause": "code", "tile": tile, "needed": code, "available": room},
-        )
-
     load = np.zeros(max(death for _, death in agenda.lifetimes.values()) + 1, np.int64)
     for buffer, (birth, death) in agenda.lifetimes.items():
         load[birth : death + 1] += buffer.sizes[tile]
-    moment = int(load.argmax())
+    moment, code = int(load.argmax()), int(code_end[tile]) - memory.code_start
     live = [buffer for buffer, (birth, death) in agenda.lifetimes.items() if birth <= moment <= death]
-    live = sorted((buffer for buffer in live if buffer.sizes[tile]), key=lambda buffer: -buffer.sizes[tile])
+    step, operation = _step_at(agenda, moment)
     needed, available = int(load[moment]), memory.size - memory.reserved - code
     weights = sum(int(buffer.sizes[tile]) for buffer in live if buffer.role is Role.CONSTANT)
-    cause = "size" if needed > available else "packing"
-    verdict = (
-        "but has" if cause == "size" else "and no way was found to arrange them, under the chip's rules, in"
+    if code_end[tile] > memory.region1:
+        cause, needed, available = "code", code, memory.region1 - memory.code_start
+        what = f"{needed:,} bytes for code and exchange rows, and only {available:,} can hold code"
+    else:
+        cause = "size" if needed > available else "packing"
+        verdict = (
+            "but has" if cause == "size" else "and the chip's rules allowed no way to pack them into its"
+        )
+        what = f"{needed:,} bytes at once ({weights:,} of them weights), {verdict} {available:,}"
+    report: dict[str, Any] = {
+        "fits": False,
+        "cause": cause,
+        "tile": tile,
+        "step": step,
+        "operation": operation,
+        "needed": needed,
+        "available": available,
+        "weights": weights,
+        "code": code,
+        "tensors": largest_tensors((*x.origin, x.role, int(x.sizes[tile])) for x in live),
+    }
+    report["advice"] = list(_advice(report, agenda, target))
+    largest = "".join(
+        f"\n  {x['bytes']:>9,} bytes  {Origin(x['name'], x['source'])}, {x['kind']}"
+        for x in report["tensors"][:SHOWN]
     )
-    largest = "".join(f"\n  {buffer.sizes[tile]:>9,} bytes  {_describe(buffer)}" for buffer in live[:LISTED])
     return DoesNotFitError(
-        f"the model does not fit: tile {tile} needs {needed:,} bytes at once ({weights:,} of them weights), "
-        f"{verdict} {available:,}. Its largest tensors then are:{largest}\n"
-        "Use more tiles, a smaller batch or a lower precision",
-        {"cause": cause, "tile": tile, "needed": needed, "available": available},
+        f"the model does not fit: tile {tile} needs {what}. The cause is {cause}.\n"
+        f"The tile is fullest in superstep {step}, at {operation}. Its largest tensors then are:{largest}\n"
+        f"What to try: {'; '.join(report['advice'])}",
+        report,
     )
 
 
-def _describe(buffer: Buffer) -> str:
-    return f"{buffer.origin}: {buffer.tensor.layout if buffer.tensor else 'scratch for a move'}"
+def _step_at(agenda: Agenda, moment: int) -> tuple[int, str]:
+    """The superstep that has a moment, or the next, and the operation that it is busy with then."""
+    now = number = 0
+    for groups, _ in agenda.sections:
+        for group in groups:
+            for tasks in group.moments():
+                now += 1
+                if now >= moment and tasks:
+                    return number, str(tasks[0].origin)
+            number += 1
+        now += 2
+    return max(number - 1, 0), "the outputs"
+
+
+def _advice(report: dict[str, Any], agenda: Agenda, target: Target) -> Iterator[str]:
+    if report["cause"] == "code":
+        steps = Counter[Origin]()
+        for task in (task for group in agenda.groups() for tasks in group.moments() for task in tasks):
+            tiles = task.calls["tile"] if isinstance(task, Run) else task.segments[:, s.TARGET]
+            steps[task.origin] += int((tiles == report["tile"]).sum())
+        yield f"shrink {steps.most_common(1)[0][0]}, which has the most calls and transfers there"
+        yield "write repeated layers alike, so that they become a loop"
+    elif report["cause"] == "packing":
+        yield "raise --effort, or delete any choices from --plan"
+    heavy = 2 * report["weights"] > report["needed"] and report["cause"] != "code"
+    yield (
+        "use fewer or smaller layers, since weights take most of the tile"
+        if heavy
+        else "use a smaller batch or fewer tokens"
+    )
+    yield "use a lower precision"
+    yield f"use more than {target.tiles:,} tiles, if the chip has them"

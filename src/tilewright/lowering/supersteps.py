@@ -96,7 +96,8 @@ def _lifetimes(sections: list[tuple[list[Group], int]], lowered: Lowered) -> dic
         for tasks in (tasks for group in groups for tasks in group.moments()):
             moment += 1
             for task in tasks:
-                for buffer, strides in task.operands:
+                scales = [task.scales] if isinstance(task, Run) and task.scales else []
+                for buffer, strides in (*task.operands, *scales):
                     use(buffer, moment, moment)
                     if lifetimes[buffer][0] <= opening or strides is not None:
                         outlasting.append(buffer)

@@ -12,14 +12,16 @@ from tilewright.kernels.copies import COPY, FILL, TABLE_ROW_BYTES
 from tilewright.layout import Layout, View
 from tilewright.layout import segments as s
 from tilewright.layout.layout import PLANE_ALIGNMENT
+from tilewright.layout.partials import trace_partials
 from tilewright.layout.route import Leg, Stop, Way, route
 from tilewright.layout.trace import on_host, trace
 from tilewright.native import Array, Ints, in_parallel, round_up
 from tilewright.numerics import DType
 from tilewright.planner.calls import compute_calls, copy_calls, fill_calls, plain_copies
-from tilewright.planner.plan import Compute, Loop, Move, Place, Plan, Tensor
+from tilewright.planner.plan import Compute, Cost, Loop, Move, Place, Plan, Tensor
 from tilewright.program import Role
 from tilewright.progress import track
+from tilewright.target import WORD
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,6 +50,7 @@ class Run:
     writes: int
     origin: Origin
     echoes: "Send | None" = None  # the multicasts that can deliver these copies instead
+    scales: Operand | None = None  # a word for each iteration of a loop, in place of the calls' scalar
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,6 +61,7 @@ class Send:
     target: Buffer
     segments: Ints
     origin: Origin
+    estimate: Cost
     echo: Ints | None = None
     writes = 1
 
@@ -92,7 +96,7 @@ class Lowered:
 
 
 def lower(plan: Plan, tiles: int) -> Lowered:
-    ports = {place.tensor for _, place in (*plan.inputs, *plan.outputs)}
+    ports = {place.tensor.storage for _, place in (*plan.inputs, *plan.outputs)}
     tensors = [tensor.storage for step in plan.walk() for tensor in (*step.operands, *step.results)]
     buffers = {}
     for tensor in (*ports, *tensors):
@@ -108,12 +112,14 @@ def lower(plan: Plan, tiles: int) -> Lowered:
         operands = [operand(tensor) for tensor in (*step.operands, *step.results)]
         if isinstance(step, Move):
             return list(_move(step, operands[0], operands[1], tiles))
-        calls = compute_calls(step.kernel, [x.layout for x in (*step.operands, *step.results)], step.scalar)
-        return [Run(step.kernel, calls, tuple(operands), len(step.results), step.origin)]
+        layouts = [x.layout for x in (*step.operands, *step.results)]
+        calls = compute_calls(step.kernel, layouts, step.scalars[0])
+        scales = _scales(step, calls, tiles) if len(step.scalars) > 1 else None
+        return [Run(step.kernel, calls, tuple(operands), len(step.results), step.origin, scales=scales)]
 
     def terminal(value: Value, place: Place) -> Terminal:
         segments = from_host(place.view.inverse, place.tensor.layout)
-        return Terminal(value, buffers[place.tensor], segments)
+        return Terminal(value, buffers[place.tensor.storage], segments)
 
     groups: list[tuple[list[Move | Compute], int]] = [([], 1)]
     for step in plan.steps:
@@ -136,9 +142,22 @@ def _bytes_by_tile(layout: Layout, tiles: int) -> Ints:
     return np.bincount(layout.pieces[:, s.TILE], layout.piece_bytes, tiles).astype(np.int64)
 
 
+def _scales(step: Compute, calls: Calls, tiles: int) -> Operand:
+    """Every address of a call is aligned as its kernel demands, so the words lie that far apart."""
+    pitch, present = step.kernel.alignment, np.bincount(calls["tile"], minlength=tiles) > 0
+    table = np.zeros((present.sum(), len(step.scalars), pitch // WORD), np.float32)
+    table[:, :, 0] = step.scalars
+    sizes = present * pitch * len(step.scalars)
+    return Operand(Buffer(step.origin, sizes, Role.CONSTANT, table=table), present * pitch)
+
+
 def _move(move: Move, source: Operand, target: Operand, tiles: int) -> Iterator[Task]:
     layout, origin = move.target.layout, move.origin
-    found = route(trace(move.source.layout, move.view, layout), layout, move.staging, layout.replicas)
+    if move.gathers_partials:
+        segments = trace_partials(move.source.layout, layout)
+    else:
+        segments = trace(move.source.layout, move.view, layout)
+    found = route(segments, layout, move.staging, layout.replicas)
     if len(found.unsourced) and not move.partial:
         yield Run(FILL, fill_calls(found.unsourced, layout.dtype, move.view.fill), (target,), 1, origin)
     stops = {Stop.SOURCE: source, Stop.TARGET: target}
@@ -152,7 +171,7 @@ def _move(move: Move, source: Operand, target: Operand, tiles: int) -> Iterator[
         elif leg.way is Way.ECHO:
             echo = leg.segments
         else:
-            send = Send(start, end.buffer, _in_bytes(leg.segments, layout.dtype), origin)
+            send = Send(start, end.buffer, _in_bytes(leg.segments, layout.dtype), origin, move.cost)
             if echo is not None:
                 send = replace(send, echo=_in_bytes(echo, layout.dtype))
                 yield Run(COPY, plain_copies(echo, layout.dtype), (start, end), 1, origin, echoes=send)

@@ -1,6 +1,6 @@
 """The second form: how the whole chip computes a Graph."""
 
-from tilewright.planner.draft import Limits
+from tilewright.planner.limits import Limits
 from tilewright.planner.plan import Plan
 from tilewright.planner.search import make_plan
 

@@ -3,6 +3,7 @@
 Addresses here count from the start of each operand's piece.
 """
 
+import math
 from collections.abc import Iterator, Sequence
 from functools import singledispatch
 from typing import NamedTuple
@@ -10,14 +11,19 @@ from typing import NamedTuple
 import numpy as np
 
 from tilewright.kernels import CALL, Calls, Kernel
+from tilewright.kernels.bias_gelu import BiasGelu
+from tilewright.kernels.cast import CastFp8Panels
 from tilewright.kernels.contract import ALIGNMENT
 from tilewright.kernels.copies import COPY, LONG_WORD, REARRANGE, STRIDED_COPY, TABLE_ROW_BYTES
 from tilewright.kernels.matmul import MatMul
-from tilewright.kernels.norm import Norm
-from tilewright.kernels.reductions import Reduce, SumPartials
+from tilewright.kernels.norm import Apply, RowKernel
+from tilewright.kernels.partials import SumPartials
+from tilewright.kernels.reductions import Reduce
 from tilewright.kernels.softmax import Softmax
+from tilewright.kernels.transpose import Transpose
 from tilewright.layout import Layout
 from tilewright.layout import segments as s
+from tilewright.layout.partials import stretches_of_partials
 from tilewright.layout.route import loops
 from tilewright.native import Array, Ints, ranks, round_up
 from tilewright.numerics import DType
@@ -39,7 +45,7 @@ def compute_calls(kernel: Kernel, layouts: Sequence[Layout], scalar: float) -> C
     return call_table(layouts[0].pieces[:, s.TILE], size=layouts[0].piece_sizes, scalar=scalar)
 
 
-@compute_calls.register(Norm)
+@compute_calls.register(RowKernel)
 @compute_calls.register(Softmax)
 @compute_calls.register(Reduce)
 def row_calls(kernel: Kernel, layouts: Sequence[Layout], scalar: float) -> Calls:
@@ -48,9 +54,43 @@ def row_calls(kernel: Kernel, layouts: Sequence[Layout], scalar: float) -> Calls
 
 
 @compute_calls.register
+def _apply_calls(kernel: Apply, layouts: Sequence[Layout], scalar: float) -> Calls:
+    calls = row_calls(kernel, layouts, scalar)
+    calls["partials"] = layouts[0].columns.parts
+    return calls
+
+
+@compute_calls.register
+def _panel_calls(kernel: CastFp8Panels, layouts: Sequence[Layout], scalar: float) -> Calls:
+    calls = row_calls(kernel, layouts, scalar)
+    calls["inner"] = layouts[0].order.panel
+    return calls
+
+
+@compute_calls.register
+def _bias_gelu_calls(kernel: BiasGelu, layouts: Sequence[Layout], scalar: float) -> Calls:
+    """A bias as large as the source makes each piece one long row."""
+    source, bias, _ = layouts
+    if source == bias:
+        return call_table(source.pieces[:, s.TILE], rows=1, columns=source.piece_sizes, scalar=scalar)
+    return row_calls(kernel, layouts, scalar)
+
+
+@compute_calls.register
+def _transpose_calls(kernel: Transpose, layouts: Sequence[Layout], scalar: float) -> Calls:
+    """Each row of the layout is a square block."""
+    pieces, side = layouts[0].pieces, math.isqrt(layouts[0].columns.size)
+    return call_table(pieces[:, s.TILE], rows=side, columns=side, size=pieces[:, s.EXTENT + s.ROW])
+
+
+@compute_calls.register
 def _sum_calls(kernel: SumPartials, layouts: Sequence[Layout], scalar: float) -> Calls:
-    pieces = layouts[0].pieces
-    return call_table(pieces[:, s.TILE], size=layouts[-1].piece_sizes, partials=pieces[:, s.EXTENT + s.LAYER])
+    """A call for each batch item. The tile's own partial sum is read where the product left it."""
+    own, _, summed = layouts
+    tile, _, start, size, item = stretches_of_partials(own, summed)
+    partials, width = own.layers.size, own.dtype.bytes
+    addresses = [start * width, item * size * (partials - 1) * width, item * size * width]
+    return call_table(tile, addresses, size=size, partials=partials)
 
 
 @compute_calls.register

@@ -1,42 +1,38 @@
-"""A plan in the making: the steps so far, where each live value is, and what it has all cost.
+"""A plan in the making: a ledger of steps, and where each live value is.
 
 Strategies work on a fork of a draft. They `fetch` operands into the layouts that a kernel needs,
-`compute`, and `define` where the results are. `fetch` alone decides how anything gets anywhere.
+`compute`, and `define` where the results are. `fetch` alone decides how anything gets anywhere. It
+remembers the copies that it made, so that a later consumer can share one while there is room to keep it.
 """
 
-import copy
 import zlib
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from functools import lru_cache
+from typing import NamedTuple, Self
 
 from tilewright.graph import Origin, Value
-from tilewright.kernels import Kernel
-from tilewright.kernels.cast import CAST_FP8
+from tilewright.graph.ops import Scale
+from tilewright.kernels.cast import Cast
 from tilewright.layout import Cut, Layout, View
-from tilewright.layout.route import Staging
 from tilewright.layout.trace import first_replica
 from tilewright.native import Array, ceil_div
 from tilewright.numerics import DType
-from tilewright.planner.estimates import Cost, compute_cost, move_costs
-from tilewright.planner.plan import Compute, Contents, Loop, Move, Place, Step, Tensor, Weights
-from tilewright.target import Target
+from tilewright.planner import missing
+from tilewright.planner.choices import OPEN, Choice, Key
+from tilewright.planner.estimates import compute_cost
+from tilewright.planner.journeys import Hop, journeys
+from tilewright.planner.ledger import Ledger, Trail
+from tilewright.planner.limits import Limits
+from tilewright.planner.plan import Assumption, Contents, Place, Tensor, Weights, factors
 
 SHORTEST_STRETCH = 128
 """Bytes. Dealing a replicated operand more thinly than this costs more in rows than it saves."""
 
-OVERDRAFT = 1000
-"""The score for each byte of working memory over the limit: enough to choose any plan that keeps it."""
+REPLICA_PRICE = 0.01
+"""In cycles, of a byte of spare memory: enough not to take it for nothing."""
 
-
-@dataclass(frozen=True)
-class Limits:
-    """What a search may spend."""
-
-    target: Target
-    working_bytes: int  # on a tile, for the tensors that are live in any one operation
-    byte_price: float  # in cycles, of a byte that a tile gives up for good: code, rows or weights
-    effort: int
+UNSCALED: Scale = (0,)
 
 
 class Held(NamedTuple):
@@ -54,66 +50,49 @@ def hold_constant(name: str, data: Array, sliced: bool = False) -> Held:
     return Held(Weights(name or "constant", [layer for layer, _ in layers], sliced), layers[0][1])
 
 
-@dataclass(frozen=True)
-class _Trail:
-    """Steps as a linked list, which forks share."""
-
-    step: Step
-    before: "_Trail | None"
+class _Copy(NamedTuple):
+    tensor: Tensor
+    crowding: float  # the most memory that any operation since has used
 
 
-class Draft:
+class Draft(Ledger):
     def __init__(self, limits: Limits) -> None:
-        self.limits = limits
-        self.origin = Origin("input")
+        super().__init__(limits)
         self.held: dict[Value, Held] = {}
         self.inputs: dict[Value, Place] = {}
-        self.cycles = 0.0
-        self.score = 0.0  # cycles, plus the price of memory
-        self._trail: _Trail | None = None
-        self._fetched: dict[tuple[Held, Layout, int], Tensor] = {}
-        self._working = 0.0
+        self.fixed = OPEN  # what the user chose for this operation
+        self.choice = OPEN  # what this draft chose for it
+        self.decisions: Trail[tuple[Key, Choice]] | None = None
+        self.definitions: Trail[tuple[Value, Place]] | None = None
+        self.rounded: dict[Value, Scale] = {}  # values that only FP8 products use; all forks share it
+        self._constants: dict[Value, Held] = {}  # likewise shared
+        self._copies: dict[tuple[Tensor, Hop, Scale], _Copy] = {}
+        self._resident: dict[tuple[Contents, Layout], Tensor] = {}
+        self._weights: frozenset[Weights] = frozenset()
+        self._allowance = 0.0  # bytes that replicas may still take, earned by the weights so far
 
-    def fork(self, origin: Origin) -> "Draft":
-        """A copy on which to try one way of doing an operation."""
-        other = copy.copy(self)
-        other.origin, other.held, other.inputs, other._fetched = (
-            origin,
-            dict(self.held),
-            dict(self.inputs),
-            {},
-        )
-        other._working = self.live_bytes
+    def fork(self, origin: Origin, **choice: object) -> Self:
+        other = super().fork(origin)
+        other.held, other.inputs, other._copies = dict(self.held), dict(self.inputs), dict(self._copies)
+        other.choice = Choice(**choice)  # type: ignore[arg-type]
         return other
 
-    def loop_body(self) -> "Draft":
-        """A fork with no steps and no cost."""
-        body = self.fork(self.origin)
-        body._trail, body.cycles, body.score = None, 0, 0
-        return body
+    def settle(self, dead: Iterable[Value], also_live: Iterable[Tensor] = ()) -> None:
+        """End an operation, after which nothing needs the `dead` values."""
+        for value in dead:
+            self.held.pop(value, None)
+        sources = {source for source, _ in map(self.find, self.held)}
+        tensors = {source for source in sources if isinstance(source, Tensor)}
+        waiting = sum(x.size * x.dtype.bytes for x in sources if isinstance(x, Value)) / self.tiles
+        peak, copies = self.account_for_memory([*tensors, *also_live], waiting), self._copies
+        self._copies = {}
+        for key, (tensor, crowding) in copies.items():  # a copy comes after what it is a copy of
+            if key[0] in tensors:
+                tensors.add(tensor)
+                self._copies[key] = _Copy(tensor, max(crowding, peak) if crowding >= 0 else 0)
 
-    def add_loop(self, body: "Draft", count: int) -> None:
-        steps = tuple(step for step in body.steps if not isinstance(step, Loop))
-        self._trail = _Trail(Loop(steps, count), self._trail)
-        self.cycles += count * body.cycles
-        self.score += count * body.score
-
-    @property
-    def tiles(self) -> int:
-        return self.limits.target.tiles
-
-    @property
-    def steps(self) -> tuple[Step, ...]:
-        steps, trail = [], self._trail
-        while trail:
-            steps.append(trail.step)
-            trail = trail.before
-        return tuple(reversed(steps))
-
-    @property
-    def live_bytes(self) -> int:
-        tensors = {place.tensor.storage for place in self.places()}
-        return sum(tensor.layout.largest_piece for tensor in tensors if not tensor.contents)
+    def forget_copies(self) -> None:
+        self._copies = {}
 
     def places(self) -> Iterator[Place]:
         """Of the live values that are on the chip."""
@@ -123,147 +102,178 @@ class Draft:
 
     def find(self, value: Value) -> Held:
         if value.data is not None:
-            return hold_constant(value.name, value.data)
+            if value not in self._constants:
+                self._constants[value] = hold_constant(value.name, value.data)
+            return self._constants[value]
         source, view = self.held[value]
         if isinstance(source, Value) and source in self.inputs:
             return Held(self.inputs[source].tensor, self.inputs[source].view.then(view))
         return Held(source, view)
 
     def define(self, value: Value, tensor: Tensor, view: View | None = None) -> None:
-        self.held[value] = Held(tensor, view or View.identity(value.size))
+        place = Place(tensor, view or View.identity(value.size))
+        self.held[value], self.definitions = Held(*place), Trail((value, place), self.definitions)
 
     def spread(self, value: Value, least: int = 64) -> Layout:
         return Layout.spread(value.size, value.dtype, self.tiles, least)
-
-    def tensor(self, layout: Layout) -> Tensor:
-        self._occupy(layout.largest_piece)
-        return Tensor(layout, self.origin)
-
-    def compute(
-        self, kernel: Kernel, operands: Sequence[Tensor], layouts: Sequence[Layout], scalar: float = 0
-    ) -> list[Tensor]:
-        results = [self.tensor(layout) for layout in layouts]
-        cost = compute_cost(kernel, (*(x.layout for x in operands), *layouts), self.limits.target)
-        self._add(Compute(kernel, tuple(operands), tuple(results), scalar, self.origin), cost)
-        return results
-
-    def move(self, source: Tensor, view: View, target: Tensor, partial: bool = False) -> Tensor:
-        """Add a move, with its cheapest staging."""
-        staging, cost = self._cheapest(source.layout, view, target.layout, partial, bool(source.stack))
-        self._add(
-            Move(source, view, target, staging, self.origin, partial), cost, bool(source.storage.contents)
-        )
-        return target
 
     def place(self, value: Value) -> Place:
         """Where a value is on the chip. If it is not there yet, its source is spread evenly."""
         return self._on_chip(self.find(value), value.dtype)
 
-    def fetch(self, value: Value, layout: Layout, through: View | None = None, scale: int = 0) -> Tensor:
-        """A tensor in `layout` that holds the view `through` of `value`: in FP8, divided by 2^`scale`."""
-        source, view = self.find(value)
-        key = Held(source, view.then(through) if through else view), layout, scale
-        if key not in self._fetched:
-            self._fetched[key] = self._fetch(key[0], value.dtype, layout, scale)
-        return self._fetched[key]
+    def allowance(self, weights: Weights, dtype: DType) -> float:
+        """The bytes on a tile that replicas of each layer of some weights may take."""
+        earned = 0 if weights in self._weights else self.limits.spare * self._even_share(weights, dtype)
+        return (self._allowance + earned) / len(weights.layers)
 
-    def _fetch(self, held: Held, dtype: DType, layout: Layout, scale: int) -> Tensor:
-        source, view = held
-        compact, whole = self._compact(layout), View.identity(layout.size)
-        if isinstance(source, Weights) and not view.repeats and not view.fill:
-            return self._bring(self._resident(Contents(source, view, scale), compact), whole, layout)
+    def fetch(
+        self,
+        value: Value,
+        layout: Layout,
+        through: View | None = None,
+        scale: Scale = UNSCALED,
+        replicated: bool | None = None,
+    ) -> Tensor:
+        """A tensor in `layout` that holds the view `through` of `value`: in FP8, divided by 2^`scale`.
+
+        Weights rest in that very layout if they are to be `replicated`: by default, if memory allows.
+        """
+        source, view = self.find(value)
+        view, whole = view.then(through) if through else view, View.identity(layout.size)
+        compact = _compact(layout, source.name if isinstance(source, Weights | Value) else "")
+        if isinstance(source, Weights) and not view.fill:
+            if replicated is None:
+                extra = layout.largest_piece - view.source_size * layout.dtype.bytes / self.tiles
+                replicated = extra <= self.allowance(source, layout.dtype)
+            if replicated or not view.repeats:
+                resting = self._rest(
+                    Contents(source, view, scale), layout if replicated else compact, replicated
+                )
+                return self._travel(resting, [Hop(whole, layout)] * (resting.layout != layout), scale)
         if isinstance(source, Value) and view.permutes:
-            self.inputs[source] = Place(self._input(source, replace(compact, dtype=dtype)), view.inverse)
-            tensor, view = self.inputs[source].tensor, whole
+            tensor = Tensor(replace(compact, dtype=value.dtype), Origin(source.name))
+            self.inputs[source], view = Place(tensor, view.inverse), whole
         else:
-            tensor, view = self._on_chip(held, dtype)
-        if view.fill and layout.padded:  # one move cannot leave both a fill value and zeros
-            tensor, view = self._bring(tensor, view, Layout.spread(view.size, dtype, self.tiles)), whole
-        if layout.dtype is DType.FP8:  # casting before replicating halves the traffic and the casts
-            packed = self._bring(tensor, view, replace(compact, dtype=dtype))
-            tensor, view = self.compute(CAST_FP8, [packed], [compact], 2.0**-scale)[0], whole
-        elif self._packs_first(tensor.layout, view, compact, layout):
-            tensor, view = self._bring(tensor, view, compact), whole
-        return self._bring(tensor, view, layout)
+            tensor, view = self._on_chip(Held(source, view), value.dtype)
+        ways = list(journeys(tensor.layout, view, layout, compact, self.tiles))
+        best = min(ways, key=lambda hops: self._fare(tensor, hops, scale)) if len(ways) > 1 else ways[0]
+        return self._travel(tensor, best, scale)
+
+    def _shared(self, tensor: Tensor | None, hop: Hop, scale: Scale) -> Tensor | None:
+        """What an earlier hop like this made, if there has been room to keep it."""
+        copy = (
+            self._copies.get((tensor, hop, scale if hop.layout.dtype is DType.FP8 else UNSCALED))
+            if tensor
+            else None
+        )
+        fits = copy and copy.crowding + hop.layout.largest_piece + self.kept <= self.limits.room
+        return copy.tensor if copy and (fits or copy.crowding <= 0) else None
+
+    def _imagined(self, source: Layout, hop: Hop) -> Assumption | None:
+        if not isinstance(hop.by, Cast):
+            return None
+        found = missing.cast_and_pack(self.limits, source, hop.layout)
+        real = found and compute_cost(hop.by, (source, hop.layout), self.limits.target)
+        return found if found and real and found.cycles < real.compute else None
+
+    def _fare(self, start: Tensor, hops: Sequence[Hop], scale: Scale) -> float:
+        tensor: Tensor | None = start
+        layout, fare = start.layout, 0.0
+        for hop in hops:
+            if tensor := self._shared(tensor, hop, scale):
+                pass
+            elif isinstance(hop.by, View):
+                fare += (
+                    0
+                    if _coincide(layout, hop)
+                    else self.price(self.cheapest_move(layout, hop.by, hop.layout)[1])
+                )
+            elif imagined := self._imagined(layout, hop):
+                fare += imagined.cycles
+            else:
+                fare += self.price(compute_cost(hop.by, (layout, hop.layout), self.limits.target))
+            layout = hop.layout
+        return fare
+
+    def _travel(self, tensor: Tensor, hops: Sequence[Hop], scale: Scale) -> Tensor:
+        for hop in hops:
+            if not (reached := self._shared(tensor, hop, scale)):
+                if not isinstance(hop.by, View):
+                    imagined = self._imagined(tensor.layout, hop)
+                    (reached,) = self.compute(hop.by, [tensor], [hop.layout], factors(scale, -1), imagined)
+                elif _coincide(tensor.layout, hop) and not tensor.stack:
+                    reached = Tensor(hop.layout, tensor.origin, alias=tensor.storage)
+                else:
+                    reached = self.move(tensor, hop.by, self.tensor(hop.layout))
+                self._copies[tensor, hop, scale if hop.layout.dtype is DType.FP8 else UNSCALED] = _Copy(
+                    reached, -1
+                )
+            tensor = reached
+        return tensor
 
     def _on_chip(self, held: Held, dtype: DType) -> Place:
         source, view = held
         if isinstance(source, Tensor):
             return Place(source, view)
         layout = Layout.spread(view.source_size, dtype, self.tiles, SHORTEST_STRETCH // dtype.bytes)
-        layout = replace(layout, first_tile=self._salt(source.name) % (self.tiles - layout.last_tile))
+        layout = replace(layout, first_tile=_salt(source.name) % (self.tiles - layout.last_tile))
+        whole = View.identity(layout.size)
         if isinstance(source, Weights):
-            return Place(self._resident(Contents(source, View.identity(layout.size), 0), layout), view)
-        self.inputs[source] = Place(self._input(source, layout), View.identity(layout.size))
+            return Place(self._rest(Contents(source, whole, UNSCALED), layout, False), view)
+        self.inputs[source] = Place(Tensor(layout, Origin(source.name)), whole)
         return Place(self.inputs[source].tensor, view)
 
-    def _input(self, value: Value, layout: Layout) -> Tensor:
-        return replace(self.tensor(layout), origin=Origin(value.name))
-
-    def _resident(self, contents: Contents, layout: Layout) -> Tensor:
-        self.score += self.limits.byte_price * layout.largest_piece
-        origin = Origin(contents.weights.name, self.origin.source)
-        if not contents.weights.sliced:
-            return Tensor(layout, origin, contents)
-        stack = Tensor(replace(layout, layers=Cut(len(contents.weights.layers))), origin, contents)
-        return Tensor(layout, origin, stack=stack)
-
-    def _compact(self, layout: Layout) -> Layout:
-        """One copy of a layout. A small one is dealt to only some holders, which differ from use to use."""
-        if layout.replicas == 1:
-            return layout
-        planes = layout.batch.largest
-        holders = min(
-            layout.holders, ceil_div(first_replica(layout).largest_piece // planes, SHORTEST_STRETCH)
+    def _rest(self, contents: Contents, layout: Layout, replicated: bool) -> Tensor:
+        """Weights that the chip is loaded with. The limits have already set aside one even copy of them."""
+        if (contents, layout) in self._resident:
+            return self._resident[contents, layout]
+        weights = contents.weights
+        size = layout.largest_piece * len(weights.layers) * min(4 * len(layout.pieces) / self.tiles, 1)
+        if weights not in self._weights:
+            share = self._even_share(weights, layout.dtype)
+            self._weights, self._allowance = (
+                self._weights | {weights},
+                self._allowance + self.limits.spare * share,
+            )
+            size -= share
+        self.keep(size, REPLICA_PRICE if replicated else self.limits.byte_price * (size > 0))
+        self._allowance -= max(size, 0) * replicated
+        origin = Origin(weights.name, self.origin.source)
+        tensor = Tensor(
+            replace(layout, layers=Cut(len(weights.layers))) if weights.sliced else layout, origin, contents
         )
-        apart = layout.holders // holders
-        first_tile = layout.first_tile + self._salt(len(self._fetched)) % apart * layout.holder_stride
-        return replace(
-            layout.compact, holders=holders, holder_stride=apart * layout.holder_stride, first_tile=first_tile
-        )
+        tensor = Tensor(layout, origin, stack=tensor) if weights.sliced else tensor
+        self._resident = {**self._resident, (contents, layout): tensor}
+        return tensor
 
-    def _salt(self, what: object) -> int:
-        """A number that differs between small tensors, so that they do not all rest on the same tiles."""
-        return zlib.crc32(f"{self.origin.name} {what}".encode())
+    def _even_share(self, weights: Weights, dtype: DType) -> float:
+        return len(weights.layers) * weights.layers[0].size * dtype.bytes / self.tiles
 
-    def _packs_first(self, source: Layout, view: View, compact: Layout, layout: Layout) -> bool:
-        """Whether to put the elements in order once, so that the replicas receive long runs."""
-        if compact == layout or (source == compact and view.is_identity):
-            return False
-        packing = self._price(self._cheapest(source, view, compact)[1])
-        spreading = self._price(self._cheapest(compact, View.identity(layout.size), layout)[1])
-        return packing + spreading < self._price(self._cheapest(source, view, layout)[1])
 
-    def _bring(self, tensor: Tensor, view: View, layout: Layout) -> Tensor:
-        return (
-            tensor
-            if view.is_identity and tensor.layout == layout
-            else self.move(tensor, view, self.tensor(layout))
-        )
+@lru_cache(maxsize=4096)
+def _compact(layout: Layout, name: str) -> Layout:
+    """One copy of a layout. A small one is dealt to only some holders, which differ from name to name."""
+    if layout.replicas == 1:
+        return layout
+    plane = first_replica(layout).largest_piece // layout.batch.largest
+    holders = min(layout.holders, ceil_div(plane, SHORTEST_STRETCH))
+    apart = layout.holders // holders
+    first_tile = layout.first_tile + _salt(name) % apart * layout.holder_stride
+    return replace(
+        layout.compact, holders=holders, holder_stride=apart * layout.holder_stride, first_tile=first_tile
+    )
 
-    def _cheapest(
-        self, source: Layout, view: View, target: Layout, partial: bool = False, moving: bool = False
-    ) -> tuple[Staging, Cost]:
-        costs = move_costs(source, view, target, partial, moving, self.limits.target)
-        room = max(self.limits.working_bytes - self._working, 0)
-        return min(
-            costs.items(), key=lambda item: self._price(item[1]) + OVERDRAFT * max(item[1].scratch - room, 0)
-        )
 
-    def _price(self, cost: Cost) -> float:
-        barrier = self.limits.target.barrier * bool(cost.exchange)
-        return cost.compute + cost.exchange + barrier + self.limits.byte_price * cost.code
+def _salt(name: str) -> int:
+    """A number that differs between small tensors, so that they do not all rest on the same tiles."""
+    return zlib.crc32(name.encode(errors="replace"))
 
-    def _add(self, step: Step, cost: Cost, shares_barrier: bool = False) -> None:
-        cycles = (
-            cost.compute + cost.exchange + self.limits.target.barrier * (cost.exchange and not shares_barrier)
-        )
-        self._trail = _Trail(step, self._trail)
-        self.cycles += cycles
-        self.score += cycles + self.limits.byte_price * cost.code
-        self._occupy(cost.scratch)
-        self._working -= cost.scratch
 
-    def _occupy(self, size: float) -> None:
-        self._working += size
-        self.score += OVERDRAFT * min(size, max(self._working - self.limits.working_bytes, 0))
+def _coincide(source: Layout, hop: Hop) -> bool:
+    """Whether a move would leave every byte where it is."""
+    return (
+        isinstance(hop.by, View)
+        and hop.by.is_identity
+        and source.stretches is not None
+        and source.stretches == hop.layout.stretches
+    )

@@ -13,10 +13,12 @@ from tilewright.kernels import Calls, Kernel
 from tilewright.kernels.copies import FILL, PATCH, REARRANGE, TABLE_ROW_BYTES
 from tilewright.layout import Layout, View
 from tilewright.layout import segments as s
+from tilewright.layout.partials import trace_partials
 from tilewright.layout.route import Staging, Stop, Way, route
 from tilewright.layout.trace import first_replica, trace
 from tilewright.native import Ints
 from tilewright.planner.calls import compute_calls, copy_calls, fill_calls
+from tilewright.planner.plan import Cost
 from tilewright.target import WORD, Target
 
 SAMPLES = 5
@@ -26,15 +28,6 @@ FRAGMENT_CYCLES = 2
 """What the scheduler typically leaves idle between two of a tile's transfers."""
 SEND_BYTES, RECEIVE_BYTES = 8, 12
 """Typical row space for one end of a transfer."""
-
-
-class Cost(NamedTuple):
-    """On the tile that fares worst in each."""
-
-    compute: float = 0
-    exchange: float = 0  # 0 if nothing crosses tiles
-    code: float = 0  # bytes of calls, rows and tables, which stay for good
-    scratch: float = 0  # bytes of outbox and inbox
 
 
 def _largest(tiles: Ints, amounts: Ints | None = None) -> float:
@@ -53,15 +46,29 @@ def compute_cost(kernel: Kernel, layouts: tuple[Layout, ...], target: Target) ->
     return _calls_cost(kernel, compute_calls(kernel, layouts, 1), target)
 
 
+def _sample(layout: Layout) -> Ints:
+    """The largest piece, and a few from all over."""
+    if len(layout.pieces) <= SAMPLES:
+        return layout.pieces
+    golden = (np.arange(1, SAMPLES) * 0.618034 % 1 * len(layout.pieces)).astype(np.int64)
+    return layout.pieces.take(np.unique([layout.piece_sizes.argmax(), *golden]), axis=0)
+
+
 @lru_cache(maxsize=16384)
+def partials_cost(partials: Layout, others: Layout, target: Target) -> Cost:
+    pieces = _sample(others)
+    segments, view = trace_partials(partials, others, pieces), View.identity(partials.size)
+    return _SampledMove(partials, view, others, segments, len(pieces), False, False).cost(
+        Staging.NONE, target
+    )
+
+
+@lru_cache(maxsize=65536)
 def move_costs(
     source: Layout, view: View, destination: Layout, partial: bool, moving: bool, target: Target
 ) -> dict[Staging, Cost]:
     """The cost of each staging that may pay. A `moving` source advances with a loop."""
-    pieces = first_replica(destination).pieces
-    if len(pieces) > SAMPLES:
-        golden = (np.arange(1, SAMPLES) * 0.618034 % 1 * len(pieces)).astype(np.int64)
-        pieces = pieces[np.unique([first_replica(destination).piece_sizes.argmax(), *golden])]
+    pieces = _sample(first_replica(destination))
     segments = trace(source, view, destination, pieces)
     if partial and (segments[:, s.SOURCE] == s.NOWHERE).all():
         segments = trace(source, view, destination)
@@ -98,6 +105,9 @@ class _SampledMove(NamedTuple):
                 parts += [
                     _calls_cost(kernel, calls, target) for kernel, calls, _ in copy_calls(leg.segments, dtype)
                 ]
+                parts.append(
+                    Cost(copied=_largest(leg.segments[:, s.TARGET], leg.segments[:, s.COUNT]) * dtype.bytes)
+                )
             if leg.end is Stop.INBOX:
                 parts.append(
                     Cost(scratch=(leg.segments[:, s.AT] + leg.segments[:, s.COUNT]).max() * dtype.bytes)
@@ -122,12 +132,12 @@ class _SampledMove(NamedTuple):
         sends, receives = np.ceil(sent / words.mean()), _largest(runs[:, s.TARGET])
         cycles = max(sent + FRAGMENT_CYCLES * sends, _largest(runs[:, s.TARGET], words + FRAGMENT_CYCLES))
         code = SEND_BYTES * sends + RECEIVE_BYTES * receives + target.memory.code_per_step
-        costs = [Cost(exchange=cycles + LATENCY, code=code)]
+        traffic = WORD * max(sent, _largest(runs[:, s.TARGET], words))
+        costs = [Cost(exchange=cycles + LATENCY, code=code, traffic=traffic, fragments=max(sends, receives))]
         if packed:
             cycles = REARRANGE.START + REARRANGE.PER_ELEMENT * sent * WORD / width
-            costs.append(
-                Cost(cycles, code=sends * TABLE_ROW_BYTES + target.memory.code_per_step, scratch=sent * WORD)
-            )
+            code = sends * TABLE_ROW_BYTES + target.memory.code_per_step
+            costs.append(Cost(cycles, code=code, scratch=sent * WORD, copied=sent * WORD))
         elif self.moving:
             costs.append(Cost(PATCH.price(np.array([sends]))[0], code=target.memory.code_per_step))
         return costs

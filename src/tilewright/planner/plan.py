@@ -11,11 +11,41 @@ from typing import NamedTuple
 
 from tilewright.errors import CheckError
 from tilewright.graph import Origin, Value
+from tilewright.graph.ops import Scale
 from tilewright.kernels import Kernel
 from tilewright.layout import Layout, View
 from tilewright.layout import segments as s
 from tilewright.layout.route import Staging
 from tilewright.native import Array
+from tilewright.planner.choices import Choices
+
+
+def factors(scale: Scale, sign: int = 1) -> tuple[float, ...]:
+    return tuple(2.0 ** (sign * exponent) for exponent in scale)
+
+
+class Cost(NamedTuple):
+    """An estimate for one run of a step, on the tile that fares worst in each."""
+
+    compute: float = 0
+    exchange: float = 0  # 0 if nothing crosses tiles
+    code: float = 0  # bytes of calls, rows and tables, which stay for good
+    scratch: float = 0  # bytes of outbox and inbox
+    copied: float = 0  # bytes that local copies move
+    traffic: float = 0  # bytes sent or received
+    fragments: float = 0
+
+    @property
+    def cycles(self) -> float:
+        return self.compute + self.exchange
+
+
+class Assumption(NamedTuple):
+    """A kernel that does not exist, on which a step's cost rests. It may do an earlier step's work too."""
+
+    kernel: str
+    cycles: float
+    absorbs: "Compute | None" = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,7 +62,7 @@ class Contents(NamedTuple):
 
     weights: Weights
     view: View
-    scale: int
+    scale: Scale
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,10 +71,11 @@ class Tensor:
     origin: Origin
     contents: Contents | None = None
     stack: "Tensor | None" = None  # set if this is the layer of that tensor that a loop has reached
+    alias: "Tensor | None" = None  # set if this is that tensor's bytes, where they are, cut in another way
 
     @property
     def storage(self) -> "Tensor":
-        return self.stack or self
+        return self.stack or self.alias or self
 
 
 class Place(NamedTuple):
@@ -56,14 +87,20 @@ class Place(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Move:
-    """Fills `target` with `view` of `source`. A `partial` move leaves the view's fill untouched."""
+    """Fills `target` with `view` of `source`. A `partial` move leaves the view's fill untouched.
+
+    One that `gathers_partials` brings each holder of `target` its stretch of the other tiles' partial sums.
+    """
 
     source: Tensor
     view: View
     target: Tensor
     staging: Staging
     origin: Origin
+    cost: Cost
     partial: bool = False
+    gathers_partials: bool = False
+    assumption: Assumption | None = None
 
     @property
     def operands(self) -> tuple[Tensor, ...]:
@@ -83,8 +120,10 @@ class Compute:
     kernel: Kernel
     operands: tuple[Tensor, ...]
     results: tuple[Tensor, ...]
-    scalar: float
+    scalars: tuple[float, ...]  # one, or one for each iteration of a loop
     origin: Origin
+    cost: Cost
+    assumption: Assumption | None = None
 
     def __str__(self) -> str:
         return self.kernel.name
@@ -105,27 +144,35 @@ class Plan:
     steps: tuple[Step, ...]
     outputs: tuple[tuple[Value, Place], ...]
     estimated_cycles: int
+    choices: Choices
+    places: dict[Value, Place]  # where each Graph value that is computed first appears
 
     def walk(self) -> Iterator[Move | Compute]:
+        return (step for step, _ in self.runs())
+
+    def runs(self) -> Iterator[tuple[Move | Compute, int]]:
+        """Each step, and how many times it runs."""
         for step in self.steps:
-            yield from step.steps if isinstance(step, Loop) else [step]
+            yield from ((x, step.count) for x in step.steps) if isinstance(step, Loop) else [(step, 1)]
 
     def verify(self, tiles: int) -> None:
-        filled = {place.tensor for _, place in self.inputs}
+        filled = {place.tensor.storage for _, place in self.inputs}
         for step in self.walk():
             tensors = [*step.operands, *step.results]
+            if step.assumption:
+                raise CheckError(
+                    f"{step.origin} needs {step.assumption.kernel}, a kernel that does not exist"
+                )
             if any(x.storage not in filled and not x.storage.contents for x in step.operands):
                 raise CheckError(f"{step.origin} reads a tensor that nothing has filled")
             if any(x.layout.last_tile >= tiles for x in tensors):
                 raise CheckError(f"{step.origin} uses more tiles than there are")
             if isinstance(step, Move):
                 sizes = step.source.layout.size, step.target.layout.size
-                if (
-                    sizes != (step.view.source_size, step.view.size)
-                    or len({x.layout.dtype for x in tensors}) > 1
-                ):
+                fits = step.gathers_partials or sizes == (step.view.source_size, step.view.size)
+                if not fits or len({x.layout.dtype for x in tensors}) > 1:
                     raise CheckError(f"{step.origin} moves between tensors that do not match")
-            elif len({frozenset(x.layout.pieces[:, s.TILE].tolist()) for x in tensors}) > 1:
+            elif not all(_tiles(step.results[0]) <= _tiles(x) for x in tensors):
                 raise CheckError(f"{step.origin} has operands on different tiles")
             filled.update(x.storage for x in step.results)
         if not all(place.view.permutes for _, place in (*self.inputs, *self.outputs)):
@@ -153,3 +200,7 @@ class Plan:
         return "\n".join(
             [*inputs, *steps, f"return {', '.join(use(place.tensor) for _, place in self.outputs)}"]
         )
+
+
+def _tiles(tensor: Tensor) -> set[int]:
+    return set(tensor.layout.pieces[:, s.TILE].tolist())

@@ -5,13 +5,20 @@ live values in the same places, only the cheapest can matter. The beam's width i
 so the same Graph always gives the same Plan.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 
 from tilewright.graph import Block, Node, Origin, Value, ops
-from tilewright.layout import Cut, Layout, View
-from tilewright.planner.draft import Draft, Held, Limits, hold_constant
-from tilewright.planner.forms import is_dense, whole_rows
+from tilewright.layout import View
+from tilewright.planner.choices import OPEN, Choice, Choices, Impossible, Key
+from tilewright.planner.draft import Draft, Held
+from tilewright.planner.forms import STRETCHES
+from tilewright.planner.fusions import Fusion, find_fusions
+from tilewright.planner.ledger import Trail, unwound
+from tilewright.planner.limits import Limits
+from tilewright.planner.loops import plan_loop
 from tilewright.planner.plan import Place, Plan, Tensor
 from tilewright.planner.strategies import STRATEGIES
 from tilewright.progress import track
@@ -19,14 +26,25 @@ from tilewright.progress import track
 BEAM_WIDTHS = (1, 6, 16, 48)
 """By effort."""
 
-Form = tuple[Layout, View]
+_MET_BY_STRATEGY = ("block", "items", "rounds")
+"""Choices that need not come out exactly as they were asked for."""
 
 
-def make_plan(block: Block, limits: Limits) -> Plan:
-    start = Draft(limits)
+def name_operations(block: Block) -> dict[Node, Key]:
+    seen, keys = Counter[Key](), {}
+    for node in block.walk():
+        key = Key(str(node.op).partition("[")[0], node.origin.name)
+        seen[key] += 1
+        keys[node] = key._replace(name=f"{key.name}#{seen[key]}") if seen[key] > 1 else key
+    return keys
+
+
+def make_plan(block: Block, limits: Limits, rounds: Choices) -> Plan:
+    """`rounds` are the choices that made this Graph."""
+    search, start = _Search(block, limits.fixed), Draft(limits)
     start.held = {value: Held(value, View.identity(value.size)) for value in block.inputs}
     finished = []
-    for draft in _search(block, start, "Planning"):
+    for draft in search.through(block, start):
         draft = draft.fork(Origin("output"))
         finished.append((draft, [(output, _readable(draft, output)) for output in block.outputs]))
     draft, outputs = min(finished, key=lambda pair: pair[0].score)
@@ -35,7 +53,9 @@ def make_plan(block: Block, limits: Limits) -> Plan:
             draft.held[value] = Held(value, View.identity(value.size))
             draft.place(value)
     inputs = tuple((value, draft.inputs[value]) for value in block.inputs)
-    return Plan(inputs, draft.steps, tuple(outputs), round(draft.cycles))
+    decisions, places = dict(unwound(draft.decisions)), dict(unwound(draft.definitions))
+    choices = Choices(decisions | {key: decisions.get(key, OPEN) | x for key, x in rounds.by_key.items()})
+    return Plan(inputs, draft.steps, tuple(outputs), round(draft.cycles), choices, places)
 
 
 def _readable(draft: Draft, value: Value) -> Place:
@@ -46,118 +66,138 @@ def _readable(draft: Draft, value: Value) -> Place:
     return Place(draft.move(*place, draft.tensor(draft.spread(value))), View.identity(value.size))
 
 
-def _search(block: Block, start: Draft, stage: str) -> list[Draft]:
-    beam = [start]
-    for node in track(stage, block.nodes):
-        if isinstance(node.op, ops.Repeat):
-            drafts: Iterable[Draft] = _loop(node, node.op, beam[0])
-        else:
-            drafts = (new for draft in beam for new in STRATEGIES[type(node.op)](node, node.op, draft))
-        dead = [x for x in node.operands if block.users[x][-1] is node] + [
-            x for x in node.results if not block.users[x]
+class _Search:
+    def __init__(self, block: Block, fixed: Choices) -> None:
+        self.fixed, self.keys = fixed, name_operations(block)
+        self.fusions: dict[Node, Fusion] = {}
+        for each in (block, *(inner for node in block.walk() for inner in node.op.blocks)):
+            self.fusions |= find_fusions(each)
+        fixed.check_names([*self.keys.values(), *map(self._key_of, self.fusions.values())])
+
+    def through(self, block: Block, start: Draft, lasting: Sequence[Tensor] = ()) -> list[Draft]:
+        """The best drafts at the end of a block, throughout which some tensors take memory."""
+        start.rounded.update(self._rounded(block))
+        fused = {node for last in block.nodes if last in self.fusions for node in self.fusions[last].nodes}
+        order = [node for node in block.nodes if node in self.fusions or node not in fused]
+        groups = [self.fusions[node].nodes if node in self.fusions else (node,) for node in order]
+        last_use = {x: node for nodes in groups for node in nodes for x in (*node.results, *node.operands)}
+        deaths: dict[Node, list[Value]] = {node: [] for node in block.nodes}
+        for value in last_use.keys() - block.outputs:
+            deaths[last_use[value]].append(value)
+
+        beam = [start]
+        for nodes in track("Planning the loop" if start.runs > 1 else "Planning", groups):
+            fusion, drafts = self.fusions.get(nodes[-1]), []
+            apart = self._kept_apart(fusion) if fusion else True
+            if apart is not False:
+                drafts = beam
+                for node in nodes:
+                    drafts = _best(self._ways(node, drafts), deaths[node], lasting)
+            if fusion and apart is not True:
+                key, dead = self._key_of(fusion), [x for node in nodes for x in deaths[node]]
+                together = self._chosen(
+                    key, beam, partial(fusion.strategy, fusion), nodes[-1], apart is False
+                )
+                drafts = drafts + _best(together, dead, lasting)
+            beam = _best(drafts, None, lasting)
+        return beam
+
+    def _key_of(self, fusion: Fusion) -> Key:
+        return Key(fusion.kind, self.keys[fusion.nodes[-1]].name)
+
+    def _kept_apart(self, fusion: Fusion) -> bool | None:
+        """Whether the user chose to run its nodes by themselves, if they chose."""
+        own = self.fixed[self._key_of(fusion)]
+        parts = [
+            self.keys[node] for node in fusion.nodes if self.fixed[self.keys[node]].made.keys() - {"rounds"}
         ]
-        cheapest: dict[object, Draft] = {}
-        for draft in sorted(drafts, key=lambda draft: draft.score):
-            for value in dead:
-                draft.held.pop(value, None)
-            cheapest.setdefault(tuple((place.tensor.layout, place.view) for place in draft.places()), draft)
-        beam = list(cheapest.values())[: BEAM_WIDTHS[start.limits.effort]]
-    return beam
+        if own == OPEN or own.fused is False:
+            return True if parts or own != OPEN else None
+        if parts:
+            raise self.fixed.refusal(self._key_of(fusion), f"{parts[0]} chooses for a part of it: delete one")
+        return False
 
-
-def _loop(node: Node, op: ops.Repeat, start: Draft) -> Iterator[Draft]:
-    """Carry values in whole rows, or in whatever form the body then leaves them."""
-    guesses = [(_first_guess(start, x), View.identity(x.size)) for x in node.operands[: op.carried]]
-    draft, natural = _loop_carrying(node, op, start, guesses)
-    yield draft
-    if natural != guesses:
-        yield _loop_carrying(node, op, start, natural)[0]
-
-
-def _first_guess(draft: Draft, value: Value) -> Layout:
-    rows, even = whole_rows(value, draft.tiles), draft.spread(value)
-    return rows if rows.largest_piece <= max(4 * even.largest_piece, 4096) else even
-
-
-def _loop_carrying(
-    node: Node, op: ops.Repeat, start: Draft, forms: Sequence[Form]
-) -> tuple[Draft, list[Form]]:
-    """The loop with its carried values in `forms`, and the forms that its body would leave them in."""
-    outer = start.fork(node.origin)
-    carried = []
-    for value, (layout, view) in zip(node.operands, forms, strict=False):
-        tensor, held = outer.place(value)
-        carried.append(Place(outer.move(tensor, held.then(view.inverse), outer.tensor(layout)), view))
-    arguments = [Held(*place) for place in carried]
-    arguments += [
-        _argument(outer, x, op.is_sliced(i)) for i, x in enumerate(node.operands) if i >= op.carried
-    ]
-    stacks = [outer.tensor(_stacked(outer, x)) for x in node.results[op.carried :]]
-    for result, place in zip(node.results, carried, strict=False):
-        outer.define(result, *place)
-    for result, stack in zip(node.results[op.carried :], stacks, strict=True):
-        outer.define(result, stack)
-
-    entry = outer.loop_body()
-    for value in node.operands:  # what the body needs of these it has under its own names
-        entry.held.pop(value, None)
-    entry.held.update(zip(op.body.inputs, arguments, strict=True))
-    ends = _search(op.body, entry, "Planning the loop")
-    bodies = [_close(end.fork(node.origin), op.body.outputs, carried, stacks) for end in ends]
-    outer.add_loop(min(bodies, key=lambda body: body.score), op.count)
-
-    natural = []
-    for output, form in zip(op.body.outputs, forms, strict=False):
-        source, view = ends[0].find(output)
-        usable = (
-            isinstance(source, Tensor)
-            and view.permutes
-            and is_dense(source.layout)
-            and not source.layout.padded
+    def _ways(self, node: Node, beam: list[Draft]) -> list[Draft]:
+        if isinstance(node.op, ops.Repeat):
+            return list(plan_loop(node, node.op, beam[0], self.through))
+        return self._chosen(
+            self.keys[node], beam, partial(STRATEGIES[type(node.op)], node, node.op), node, True
         )
-        natural.append((source.layout, view) if usable and isinstance(source, Tensor) else form)
-    return outer, natural
+
+    def _chosen(
+        self,
+        key: Key,
+        beam: list[Draft],
+        strategy: Callable[[Draft], Iterator[Draft]],
+        node: Node,
+        needed: bool,
+    ) -> list[Draft]:
+        """The ways of doing an operation that agree with the user's choices."""
+        fixed, agreeing, offered, refusal = self.fixed[key], [], dict[Choice, None](), ""
+        wanted = {name: x for name, x in fixed.made.items() if name not in _MET_BY_STRATEGY}
+        for start in beam:
+            start.fixed = fixed
+            try:
+                for draft in strategy(start):
+                    choice = draft.choice if draft.choice != OPEN else _described(node, start, draft)
+                    offered[choice] = None
+                    if choice != OPEN:
+                        draft.decisions = Trail((key, choice), draft.decisions)
+                    if wanted.items() <= choice.made.items() and (
+                        choice.block or not (fixed.block or fixed.items)
+                    ):
+                        agreeing.append(draft)
+            except Impossible as error:
+                refusal = str(error)
+        if needed and not agreeing:
+            raise self.fixed.refusal(key, refusal or _alternatives(fixed, offered))
+        return agreeing
+
+    def _rounded(self, block: Block) -> Iterator[tuple[Value, ops.Scale]]:
+        """Values that nothing uses but one FP8 product, so that their kernels may give them in FP8."""
+        for node in block.nodes:
+            if (
+                isinstance(node.op, ops.MatMul)
+                and node.op.scales
+                and self.fixed[self.keys[node]].precision != "f16"
+            ):
+                for value, scale in zip(node.operands, node.op.scales, strict=True):
+                    while block.sole_user(value) and (maker := block.producers.get(value)):
+                        yield value, scale
+                        if not isinstance(maker.op, ops.Reindex) or maker.op.view.fills:
+                            break
+                        (value,) = maker.operands
 
 
-def _stacked(draft: Draft, value: Value) -> Layout:
-    """Each item of the first axis spread evenly, so that a tile's address advances by a fixed stride."""
-    item = Value(value.shape[1:], value.dtype)
-    return replace(draft.spread(item), layers=Cut(value.shape[0]))
+def _best(drafts: Iterable[Draft], dead: Sequence[Value] | None, lasting: Sequence[Tensor]) -> list[Draft]:
+    """The next beam. Drafts that have just done an operation are settled first."""
+    listed, cheapest = list(drafts), dict[object, Draft]()
+    for draft in listed if dead is not None else ():
+        draft.settle(dead or (), lasting)
+    for draft in sorted(listed, key=lambda draft: draft.score):
+        cheapest.setdefault(tuple((place.tensor.layout, place.view) for place in draft.places()), draft)
+        if len(cheapest) == BEAM_WIDTHS[draft.limits.effort]:
+            break
+    return list(cheapest.values())
 
 
-def _layer_of(stack: Tensor) -> Tensor:
-    return Tensor(replace(stack.layout, layers=Cut(1)), stack.origin, stack=stack)
+def _described(node: Node, start: Draft, draft: Draft) -> Choice:
+    """For a strategy that names no choice of its own: who owns the result."""
+    result = draft.find(node.results[0]).source
+    if isinstance(node.op, ops.Reindex) or not isinstance(result, Tensor):
+        return OPEN
+    sources = [start.find(x).source for x in node.operands]
+    places = [replace(x.layout, dtype=result.layout.dtype) for x in sources if isinstance(x, Tensor)]
+    even = result.layout in (start.spread(node.results[0], least) for least in STRETCHES)
+    return Choice(
+        owners="operand" if result.layout in places and not even else "spread",
+        tiles=len(result.layout.pieces),
+    )
 
 
-def _argument(draft: Draft, value: Value, sliced: bool) -> Held:
-    """How the body finds an operand that is not carried."""
-    if value.data is not None:
-        return hold_constant(value.name, value.data, sliced)
-    if not sliced:
-        return Held(*draft.place(value))
-    layer = _layer_of(draft.fetch(value, _stacked(draft, value)))
-    return Held(layer, View.identity(layer.layout.size))
-
-
-def _close(
-    body: Draft, outputs: Sequence[Value], carried: Sequence[Place], stacks: Sequence[Tensor]
-) -> Draft:
-    """End an iteration: stack its results, and hand the carried values to the next."""
-    for output, stack in zip(outputs[len(carried) :], stacks, strict=True):
-        layer = _layer_of(stack)  # receives cannot advance, so the layer is written by a local copy
-        body.move(body.fetch(output, layer.layout), View.identity(output.size), layer)
-    handed = []
-    for output, home in zip(outputs, carried, strict=False):
-        place = body.place(output)
-        if place == home:
-            continue
-        tensor, view = place.tensor, place.view.then(home.view.inverse)
-        if any(tensor is other.tensor for other in carried):  # about to be overwritten
-            tensor, view = (
-                body.move(tensor, view, body.tensor(home.tensor.layout)),
-                View.identity(output.size),
-            )
-        handed.append((tensor, view, home.tensor))
-    for tensor, view, target in handed:
-        body.move(tensor, view, target)
-    return body
+def _alternatives(fixed: Choice, offered: Mapping[Choice, None]) -> str:
+    names = {name for choice in offered for name in choice.made}
+    if unknown := [name for name in fixed.made if name not in names and name != "rounds"]:
+        return f"it has no choice of {unknown[0]}" + f"; it has {', '.join(sorted(names))}" * bool(names)
+    ways = dict.fromkeys(str(Choice(**{name: x.made.get(name) for name in fixed.made})) for x in offered)
+    return f"there is no way with {fixed}. There are: {'; '.join(way for way in ways if way)}"

@@ -8,6 +8,7 @@ checker to say. A change to any of this needs a new version, and a migration fro
 import zipfile
 import zlib
 from pathlib import Path
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -27,6 +28,13 @@ MANIFEST = "manifest.json"
 OUTPUT_TYPES = {np.dtype(letter).name for letter in "efd?" + np.typecodes["AllInteger"]}
 
 
+class Estimates(msgspec.Struct, frozen=True):
+    """What the planner expected."""
+
+    operations: dict[str, tuple[int, int]]  # cycles in all, and in exchanges with their barriers
+    phases: dict[int, tuple[str, int, int, int]]  # the operation, a tile's most bytes and fragments, cycles
+
+
 class Provenance(msgspec.Struct, frozen=True):
     """What a Program keeps of the model and the Plan that it came from."""
 
@@ -37,7 +45,10 @@ class Provenance(msgspec.Struct, frozen=True):
     notes: tuple[str, ...]
     fp8_share: float
     estimated_cycles: int
-    plan: str
+    estimates: Estimates
+    plan: str  # its choices, as TOML
+    drawing: str  # its tensors and steps, as DOT
+    fp8: tuple[dict[str, Any], ...] = ()  # what calibration found for each product
 
 
 class _Header(msgspec.Struct):
@@ -95,6 +106,15 @@ def save(program: Executable, provenance: Provenance, path: Path) -> None:
         for name, array in arrays.items():
             with archive.open(zipfile.ZipInfo(f"{name}.npy"), "w", force_zip64=True) as member:
                 np.lib.format.write_array(member, array, (1, 0), allow_pickle=False)
+
+
+def looks_saved(path: Path) -> bool:
+    try:
+        with path.open("rb") as file:
+            start = file.read(200)
+    except (OSError, ValueError):
+        return False
+    return start.startswith(b"PK") and FORMAT.encode() in start
 
 
 def load(path: Path) -> tuple[Executable, Provenance]:

@@ -15,6 +15,8 @@ class Agreement(NamedTuple):
 
 def agreement(got: Array, wanted: Array) -> Agreement:
     """Equal infinities, and NaN for NaN, agree. Any other value that is not finite makes the cosine 0."""
+    if not got.size:
+        return Agreement(1.0, 0.0)
     items = got.shape[0] if got.ndim > 1 and got.size > got.shape[0] else 1
     a, b = (np.array(x, np.float64).reshape(items, -1) for x in (got, wanted))
     excused = (np.isinf(a) & (a == b)) | (np.isnan(a) & np.isnan(b))

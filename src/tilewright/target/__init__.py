@@ -89,12 +89,13 @@ class Target(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 def load_target(name: str = "c600", tiles: int | None = None) -> Target:
     """A built-in target, cut down to its first `tiles` tiles."""
     files = {file.name: file for file in resources.files(__name__).iterdir()}
+    name = str(name).lower()
     if f"{name}.toml" not in files:
         known = ", ".join(sorted(file.removesuffix(".toml") for file in files if file.endswith(".toml")))
         raise InputError(f"unknown target {name!r}; the targets are: {known}")
     target = msgspec.toml.decode(files[f"{name}.toml"].read_bytes(), type=Target)
     if tiles is None:
         return target
-    if not isinstance(tiles, int | np.integer) or not 1 <= tiles <= target.tiles:
+    if isinstance(tiles, bool) or not isinstance(tiles, int | np.integer) or not 1 <= tiles <= target.tiles:
         raise InputError(f"tiles must be a whole number from 1 to {target.tiles} on {name}, not {tiles!r}")
     return msgspec.structs.replace(target, tiles=int(tiles))

@@ -1,8 +1,7 @@
 """Give a Graph the precision that the user asked for.
 
-`model` keeps its types. `f16` makes floating-point values F16. `fp8` also rounds both operands of each
-product with weights to FP8: the weights at the scale that just holds them, and the other operand at 2^0,
-which suits activations when there are no samples to measure.
+`model` keeps its types. `f16` and `fp8` make floating-point values F16; for `fp8`, a later pass
+rounds the operands of products further.
 
 Integers and booleans stay as they are. So does arithmetic on integers that have just become F32, such
 as positions on their way to a rotary table, until something else needs it. A mask's fill, which is
@@ -12,39 +11,20 @@ often far beyond F16, becomes the least F16 instead.
 from dataclasses import replace
 
 from tilewright.graph import ops
-from tilewright.graph.constants import distinct
 from tilewright.graph.ir import Block, Node, Op, Value
 from tilewright.graph.passes.masks import logits_of, mask_inputs, narrowed_on_chip, within_f16
 from tilewright.graph.passes.rewrite import Rewriter
-from tilewright.native import Array
-from tilewright.numerics import SCALE_LIMIT, DType, fp8_scale
+from tilewright.numerics import DType
 
 PRECISIONS = ("model", "f16", "fp8")
 
 
 def set_precision(block: Block, precision: str) -> Block:
-    return block if precision == "model" else _narrow(block, precision == "fp8", {}, top=True)
+    return block if precision == "model" else _narrow(block, top=True)
 
 
-def weights_of(block: Block, known: dict[Value, Array]) -> dict[Value, Array]:
-    """For each value that only rearranges a constant, that constant's data. `known` has the inputs'."""
-    weights = dict(known)
-    for node in block.nodes:
-        weights.update({x: x.data for x in node.operands if x.data is not None})
-        if isinstance(node.op, ops.Reindex) and node.operands[0] in weights:
-            weights[node.results[0]] = weights[node.operands[0]]
-    return weights
-
-
-def weights_in_body(
-    loop: ops.Repeat, operands: tuple[Value, ...], weights: dict[Value, Array]
-) -> dict[Value, Array]:
-    pairs = list(zip(loop.body.inputs, operands, strict=True))[loop.carried :]
-    return {inner: weights[outer] for inner, outer in pairs if outer in weights}
-
-
-def _narrow(block: Block, fp8: bool, known: dict[Value, Array], top: bool) -> Block:
-    weights, logits = weights_of(block, known), logits_of(block)
+def _narrow(block: Block, top: bool) -> Block:
+    logits = logits_of(block)
     rewriter = Rewriter()
     wide: dict[Value, Value] = {}  # the F32 twins of values that come from integers and constants alone
     for x in (*block.inputs, *(x for x in block.users if x.data is not None)):
@@ -73,14 +53,9 @@ def _narrow(block: Block, fp8: bool, known: dict[Value, Array], top: bool) -> Bl
                 continue
             op = ops.Cast(DType.F16)
         elif isinstance(op, ops.Repeat):
-            op = replace(
-                op, body=_narrow(op.body, fp8, weights_in_body(op, node.operands, weights), top=False)
-            )
+            op = replace(op, body=_narrow(op.body, top=False))
         elif op == ops.Map("gelu"):
             op = ops.Map("gelu_tanh")  # within 0.0005 of it, at under a third of the cycles
-        elif isinstance(op, ops.MatMul) and fp8 and any(x in weights for x in node.operands):
-            left, right = (fp8_scale(distinct(weights[x])) if x in weights else 0 for x in node.operands)
-            op = ops.MatMul((min(max(left, -SCALE_LIMIT - right), SCALE_LIMIT - right), right))
         rewriter.copy(node, op)
     return replace(rewriter.finish(block), inputs=tuple(inputs))
 

@@ -1,5 +1,6 @@
-"""Write out loops within loops: a tile's program has one level of looping."""
+"""Write out loops: those within loops, since a tile's program has one level of looping, or any others."""
 
+from collections.abc import Container
 from dataclasses import replace
 
 from tilewright.graph import ops
@@ -8,25 +9,27 @@ from tilewright.graph.passes.rewrite import Rewriter
 
 
 def unroll_inner_loops(block: Block) -> Block:
-    rewriter = Rewriter()
-    for node in block.nodes:
-        op = node.op
-        rewriter.copy(node, replace(op, body=_unrolled(op.body)) if isinstance(op, ops.Repeat) else op)
-    return rewriter.finish(block)
+    bodies = [body for node in block.nodes for body in node.op.blocks]
+    return unroll(block, {inner for body in bodies for node in body.walk() for inner in node.op.blocks})
 
 
-def _unrolled(block: Block) -> Block:
+def unroll(block: Block, bodies: Container[Block]) -> Block:
+    """Write out the loops that have these bodies."""
     rewriter = Rewriter()
     for node in block.nodes:
-        if isinstance(node.op, ops.Repeat):
-            rewriter.substitute(node.results, _write_out(rewriter, node, node.op))
-        else:
+        if not isinstance(node.op, ops.Repeat):
             rewriter.copy(node)
+            continue
+        loop = replace(node.op, body=unroll(node.op.body, bodies))
+        if node.op.body in bodies:
+            rewriter.substitute(node.results, _write_out(rewriter, node, loop))
+        else:
+            rewriter.copy(node, loop)
     return rewriter.finish(block)
 
 
 def _write_out(rewriter: Rewriter, node: Node, loop: ops.Repeat) -> list[Value]:
-    body, operands, origin = _unrolled(loop.body), rewriter.operands(node), node.origin
+    body, operands, origin = loop.body, rewriter.operands(node), node.origin
     carried, stacked = operands[: loop.carried], []
     for i in range(loop.count):
         others = [

@@ -5,22 +5,23 @@ leaves zeros elsewhere, and the parts are added as a product's partial sums are.
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 
 import numpy as np
 
 from tilewright.graph import Node, ops
 from tilewright.kernels import Calls
 from tilewright.kernels.indexing import LOOK_UP, POSITION_BYTES, WRITE_ROWS, LookUp, WriteRows
-from tilewright.kernels.reductions import SUM_PARTIALS
+from tilewright.kernels.partials import SUM_PARTIALS
 from tilewright.layout import Cut, Layout, View
 from tilewright.layout import segments as s
 from tilewright.native import Ints, ceil_div, round_up
 from tilewright.numerics import DType
 from tilewright.planner.calls import call_table, compute_calls
-from tilewright.planner.draft import OVERDRAFT, Draft
+from tilewright.planner.draft import Draft
 from tilewright.planner.estimates import LATENCY, RECEIVE_BYTES
+from tilewright.planner.limits import OVERDRAFT
 from tilewright.planner.plan import Weights
+from tilewright.planner.strategies.products import add_partials
 from tilewright.target import WORD
 
 UNIT = 8
@@ -42,12 +43,7 @@ def gather(node: Node, op: ops.Gather, start: Draft) -> Iterator[Draft]:
         )
         output = Layout(dtype, Cut(row_parts, row_parts, 1, column_parts), rows=asked, columns=columns)
         (found,) = draft.compute(LOOK_UP[dtype], [parts, indices], [output])
-        if row_parts > 1:
-            summed = replace(output, layers=Cut(1), holders=row_parts, holder_stride=column_parts, dealt=True)
-            partials = draft.tensor(replace(summed, layers=Cut(row_parts)))
-            draft.move(found, View.identity(output.size), partials)
-            (found,) = draft.compute(SUM_PARTIALS[dtype], [partials], [summed])
-        draft.define(result, found, View.strided([result.size], [1], 0, padded * width))
+        draft.define(result, add_partials(draft, found), View.strided([result.size], [1], 0, padded * width))
         yield draft
 
 
@@ -74,10 +70,10 @@ def _rank_grids(node: Node, draft: Draft) -> Ints:
     summing = SUM_PARTIALS[table.dtype].price(ceil_div(asked * columns, row_parts), row_parts)
     cycles += (row_parts > 1) * (found / WORD + limits.target.barrier + LATENCY + summing)
     kept = resident * held / groups + RECEIVE_BYTES * (groups + 2 * row_parts)
-    working = asked * POSITION_BYTES + fetched + found * (1 + (row_parts > 1)) + draft.live_bytes
+    working = asked * POSITION_BYTES + fetched + found * (1 + (row_parts > 1))
     # Weights that rest unevenly crowd out everything else on their tiles, whatever a byte's price.
     crowding = resident * np.maximum(held / groups - 1.25 * (held / groups).min() - 1024, 0)
-    overdrawn = np.maximum(working - limits.working_bytes, 0)
+    overdrawn = np.maximum(working - draft.room, 0)
     return grids[
         np.argsort(cycles + limits.byte_price * kept + crowding + OVERDRAFT * overdrawn, kind="stable")
     ]

@@ -1,0 +1,82 @@
+"""The tanh GELU of `rows` row-major rows of `columns` plus a bias. Addresses: source, bias, result.
+
+For an FP8 result, which is row-major too, `scalar` is 2 to the minus scale.
+"""
+
+from collections.abc import Iterator
+from functools import cache
+
+import numpy as np
+
+from tilewright.kernels.cast import bad_scales
+from tilewright.kernels.contract import CALL, Access, Calls, Evidence, Kernel, Reader, column, contiguous
+from tilewright.kernels.elementwise import elementwise
+from tilewright.native import Bools, Bytes, Floats, Ints, ceil_div, native
+from tilewright.numerics import DType, decode
+from tilewright.numerics.formats import F16, load, store, width
+from tilewright.target import Memory
+
+GROUP = 4
+"""Divides the columns."""
+
+
+class BiasGelu(Kernel):
+    evidence = Evidence.MEASURED
+
+    def __init__(self, result: DType) -> None:
+        self.result = result
+        self.name = "bias_gelu" + "_fp8" * (result is DType.FP8)
+
+    def accesses(self, calls: Calls, image: Reader) -> list[Access]:
+        rows, columns = column(calls, "rows"), column(calls, "columns")
+        return contiguous([2 * rows * columns, 2 * columns], [rows * columns * self.result.bytes])
+
+    def cycles(self, calls: Calls) -> Ints:
+        rows, columns = column(calls, "rows"), column(calls, "columns")
+        if self.result is DType.FP8:
+            return 330 + rows * (198 + 1104 * ceil_div(columns, 192))
+        return 222 + rows * (228 + 90 * ceil_div(columns, 24))
+
+    def breaches(self, calls: Calls, memory: Memory) -> Iterator[tuple[str, Bools]]:
+        yield f"has columns that {GROUP} does not divide", calls["columns"] % GROUP != 0
+        yield (
+            "has a scale out of range",
+            bad_scales(calls) if self.result is DType.FP8 else calls["scalar"] != 1,
+        )
+
+    def run(self, memory: Bytes, calls: Calls) -> int:
+        return _bias_gelu(memory, calls, _gelu_of_every_f16(), int(self.result))
+
+
+@cache
+def _gelu_of_every_f16() -> Floats:
+    """As the `gelu` kernel gives it, so that fusing changes no result."""
+    memory, call = np.arange(2**16, dtype=np.uint16).view(np.uint8)[None], np.zeros(1, CALL)
+    call["size"] = 2**16
+    elementwise("gelu_tanh", DType.F16).run(memory, call)
+    return decode(memory[0].view(np.uint16), DType.F16)
+
+
+@native
+def _bias_gelu(memory: Bytes, calls: Calls, gelu: Floats, result: int) -> int:
+    clipped = 0
+    for call in calls:
+        tile, columns = memory[call.tile], call.columns
+        row, bias, sums = (
+            np.empty(columns, np.float32),
+            np.empty(columns, np.float32),
+            np.empty(columns, np.uint16),
+        )
+        load(bias, tile, call.address[1], F16)
+        for first in range(0, call.rows * columns, columns):
+            load(row, tile, call.address[0] + first * width(F16), F16)
+            row += bias
+            clipped += store(row, sums.view(np.uint8), 0, F16)
+            for c in range(columns):
+                row[c] = gelu[sums[c]] * call.scalar
+            clipped += store(row, tile, call.address[2] + first * width(result), result)
+    return clipped
+
+
+BIAS_GELU = {result: BiasGelu(result) for result in (DType.F16, DType.FP8)}
+KERNELS = list(BIAS_GELU.values())

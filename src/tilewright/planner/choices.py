@@ -1,0 +1,137 @@
+"""What the search decides for each operation, and the TOML file in which a person can decide instead.
+
+    version = 1
+
+    [matmul."layers.*.qkv"]      # the kind of operation, and its name
+    block = [244, 128, 64]
+
+What a file leaves out is searched.
+"""
+
+import difflib
+import tomllib
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Annotated, Any, Literal, NamedTuple
+
+import msgspec
+import tomli_w
+
+from tilewright.errors import InputError
+from tilewright.files import read_text
+
+VERSION = 1
+Count = Annotated[int, msgspec.Meta(ge=1, lt=2**31)]
+
+
+class Choice(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
+    """None is a choice that is left open, or that the operation does not have."""
+
+    rounds: Count | None = None  # for the chain of operations that starts here
+    precision: Literal["fp8", "f16", "f32"] | None = None
+    transposed: bool | None = None  # whether a product's right operand is the kernel's left one
+    block: tuple[Count, Count, Count] | None = None  # the kernel's most rows, inner and columns on a tile
+    items: Count | None = None  # the most batch items on a tile
+    weights: Literal["compact", "replicated"] | None = None
+    fused: bool | None = None
+    parts: Count | None = None  # that each row is cut into
+    owners: Literal["operand", "spread"] | None = None
+    tiles: Count | None = None
+
+    @property
+    def made(self) -> dict[str, Any]:
+        return {name: value for name, value in msgspec.structs.asdict(self).items() if value is not None}
+
+    def __or__(self, other: "Choice") -> "Choice":
+        return msgspec.structs.replace(self, **other.made)
+
+    def __str__(self) -> str:
+        return ", ".join(_assignments(self))
+
+
+OPEN = Choice()
+
+
+class Impossible(Exception):
+    """Raised by a strategy, to say why some way of doing what the user chose does not exist."""
+
+
+class Key(NamedTuple):
+    """An operation. Where several have one kind and name, the later ones' names end in #2, #3 and so on."""
+
+    kind: str
+    name: str
+
+    def __str__(self) -> str:
+        return tomli_w.dumps({self.kind: {self.name: {}}}).strip()
+
+
+@dataclass(frozen=True)
+class Choices:
+    by_key: Mapping[Key, Choice] = field(default_factory=dict)
+    source: str = field(default="the plan", compare=False)
+
+    def __getitem__(self, key: Key) -> Choice:
+        return self.by_key.get(key, OPEN)
+
+    def refusal(self, key: Key, why: str) -> InputError:
+        return InputError(f"{self.source}: {key} cannot apply: {why}")
+
+    def check_names(self, known: Iterable[Key]) -> None:
+        names = {str(key): key for key in known}
+        for key in self.by_key:
+            if str(key) not in names:
+                close = difflib.get_close_matches(str(key), names, 3, 0.4)
+                hint = f"Did you mean {' or '.join(close)}?" if close else "--save-plan lists them."
+                raise self.refusal(key, f"the model has no such operation. {hint}")
+
+    def __str__(self) -> str:
+        tables = ["\n".join([str(key), *_assignments(choice)]) for key, choice in self.by_key.items()]
+        heading = f"# A Tilewright plan. Whatever you delete is searched again.\nversion = {VERSION}"
+        return "\n\n".join([heading, *tables])
+
+
+def _assignments(choice: Choice) -> Iterator[str]:
+    for name, value in choice.made.items():
+        yield f"{name} = {msgspec.json.format(msgspec.json.encode(value), indent=0).decode()}"
+
+
+def read_choices(path: Path) -> Choices:
+    return parse_choices(read_text(path), str(path))
+
+
+def parse_choices(text: str, source: str) -> Choices:
+    try:
+        tables = _lowered(tomllib.loads(text))
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise InputError(f"{source} is not TOML: {error}") from None
+    version = tables.pop("version", VERSION)
+    if version != VERSION:
+        newer = isinstance(version, int) and version > VERSION
+        raise InputError(
+            f"{source} has version {version!r}, and this Tilewright reads {VERSION}" + ": upgrade it" * newer
+        )
+    found = {}
+    for kind, operations in tables.items():
+        for name, fields in operations.items() if isinstance(operations, dict) else [("", None)]:
+            if not isinstance(fields, dict) or any(isinstance(x, dict) for x in fields.values()):
+                raise InputError(
+                    f"{source}: {kind!r} is not followed by an operation's name in quotes, "
+                    'as in [matmul."layers.*.qkv"]'
+                )
+            key = Key(kind, name)
+            words = {k: v.strip().lower() if isinstance(v, str) else v for k, v in _lowered(fields).items()}
+            try:
+                found[key] = msgspec.convert(words, Choice, strict=False)
+            except msgspec.ValidationError as error:
+                known = f". The choices are: {', '.join(Choice.__struct_fields__)}" * (
+                    "unknown" in str(error)
+                )
+                raise InputError(f"{source}: {key}: {error}{known}") from None
+    return Choices(found, source)
+
+
+def _lowered(table: dict[str, Any]) -> dict[str, Any]:
+    lowered = {key.lower(): value for key, value in table.items()}
+    return lowered if len(lowered) == len(table) else table

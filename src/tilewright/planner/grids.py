@@ -1,0 +1,181 @@
+"""Grids of tiles for a matrix product, and a formula over the kernels' prices that ranks them all.
+
+A grid cuts batch × rows × inner × columns, and each tile multiplies one block. Its left operand is
+replicated across the columns, and its right across the rows. If the inner axis is cut, the tiles that
+share an output block each add up a stretch of it.
+"""
+
+import math
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+
+from tilewright.graph import Node
+from tilewright.kernels import KERNELS
+from tilewright.kernels.matmul import PANEL_COLUMNS, MatMul
+from tilewright.kernels.partials import SUM_PARTIALS
+from tilewright.layout import Cut, Layout, Order
+from tilewright.native import Array, Ints, ceil_div, ranks
+from tilewright.numerics import DType
+from tilewright.planner.estimates import LATENCY, RECEIVE_BYTES
+from tilewright.planner.limits import OVERDRAFT
+from tilewright.target import WORD, Target
+
+ONWARD_CYCLES = 2
+"""Roughly what each element of a tile's result costs in the steps that follow."""
+
+
+class Grid(NamedTuple):
+    """Sizes, or the number of parts that each is cut into."""
+
+    batch: int
+    rows: int
+    inner: int
+    columns: int
+
+
+class Product(NamedTuple):
+    """A product as its kernel sees it."""
+
+    kernel: MatMul
+    sizes: Grid
+    layers: tuple[int, int]  # how many layers each operand has if it is weights, and otherwise 0
+
+    @staticmethod
+    def of(node: Node, dtype: DType, layers: tuple[int, int]) -> "Product":
+        left, right = node.operands
+        batch, (inner, columns) = math.prod(right.shape[:-2]), right.shape[-2:]
+        kernel = KERNELS[f"matmul_{dtype}"]
+        assert isinstance(kernel, MatMul)
+        return Product(kernel, Grid(batch, left.size // (batch * inner), inner, columns), layers)
+
+    @property
+    def transposed(self) -> "Product":
+        batch, rows, inner, columns = self.sizes
+        return Product(self.kernel, Grid(batch, columns, inner, rows), (self.layers[1], self.layers[0]))
+
+    @property
+    def grains(self) -> Grid:
+        """What each size is cut in multiples of."""
+        return Grid(1, 1, self.kernel.depth, PANEL_COLUMNS)
+
+    @property
+    def units(self) -> Grid:
+        return Grid(*map(ceil_div, self.sizes, self.grains))
+
+    def block(self, grid: Grid) -> Grid:
+        """The most that a tile has of each size, with padding."""
+        return Grid(
+            *(
+                ceil_div(n, parts) * grain
+                for n, parts, grain in zip(self.units, grid, self.grains, strict=True)
+            )
+        )
+
+    def layouts(self, grid: Grid) -> tuple[Layout, Layout, Layout]:
+        """Of the left operand, the right operand and the partial sums."""
+        kernel, sizes, row_stride = self.kernel, self.sizes, grid.inner * grid.columns
+        batch = Cut(sizes.batch, grid.batch, 1, grid.rows * row_stride)
+        rows = Cut(sizes.rows, grid.rows, 1, row_stride)
+        inner = Cut(sizes.inner, grid.inner, kernel.depth, grid.columns)
+        columns = Cut(sizes.columns, grid.columns, PANEL_COLUMNS, 1)
+        partials, panels = Cut(grid.inner, grid.inner, 1, grid.columns), Order(kernel.depth, PANEL_COLUMNS)
+        return (
+            Layout(kernel.dtype, Cut(1), batch, rows, inner, Order(kernel.depth), grid.columns),
+            Layout(kernel.dtype, Cut(1), batch, columns, inner, panels, grid.rows, row_stride),
+            Layout(kernel.result, partials, batch, rows, columns, Order(PANEL_COLUMNS)),
+        )
+
+
+class Candidate(NamedTuple):
+    score: float
+    grid: Grid
+    replicated: bool  # whether its weights rest where it runs
+
+
+@lru_cache(maxsize=64)
+def _all_grids(units: Grid, tiles: int) -> Ints:
+    """Every grid that fits, as four rows, in which each cut makes its largest part smaller."""
+    grids = np.ones((0, 1), np.int64)
+    for count in units:
+        parts = np.arange(1, min(count, tiles) + 1)
+        parts = parts[np.unique(-ceil_div(count, parts), return_index=True)[1]]
+        fitting = np.searchsorted(parts, tiles // grids.prod(axis=0), "right")
+        grids = np.vstack([np.repeat(grids, fitting, axis=1), parts[ranks(fitting)]])
+    return grids
+
+
+class _Forecasts(NamedTuple):
+    """A column for each grid. Row 0 is with the weights resting compact, and row 1 with them replicated."""
+
+    grids: Ints
+    cycles: Array
+    code: Array
+    working: Array  # bytes at the product's peak
+    replicas: Array  # bytes of each layer of weights beyond one even copy
+
+
+@lru_cache(maxsize=256)
+def _forecasts(product: Product, target: Target) -> _Forecasts:
+    kernel, grids = product.kernel, _all_grids(product.units, target.tiles)
+    _, row_parts, partials, column_parts = grids
+    items, *block = ceil_div(np.array(product.units)[:, None], grids) * np.array(product.grains)[:, None]
+    *operands, output = (items * size for size in kernel.sizes(*block))
+    exchange, travels = target.barrier + LATENCY, np.array([[1.0], [0.0]])
+
+    result = ceil_div(output // kernel.result.bytes, partials)
+    others = output * (partials - 1) / partials
+    summing = (
+        others / WORD
+        + exchange
+        + items * SUM_PARTIALS[kernel.result].price(ceil_div(result, items), partials)
+    )
+    cycles = items * kernel.price(*block) + (partials > 1) * summing + ONWARD_CYCLES * result + 0 * travels
+    code = items * (target.memory.code_per_step + 2 * RECEIVE_BYTES * partials) + 0 * travels
+    working, replicas = output + 0 * travels, np.zeros_like(cycles)
+    lengths = product.sizes.rows, product.sizes.columns
+    for size, copies, layers, length in zip(
+        operands, (column_parts, row_parts), product.layers, lengths, strict=True
+    ):
+        moved = (copies > 1) * (travels if layers else 1)
+        cycles += moved * size / WORD
+        code += moved * RECEIVE_BYTES * items * copies
+        working += size * moved if layers else size
+        if layers:
+            even = product.sizes.batch * length * product.sizes.inner * kernel.dtype.bytes / target.tiles
+            replicas += size / np.where(travels, copies, 1) - even
+        else:
+            packed = size / copies * (3 if kernel.dtype is DType.FP8 else 1)  # as F16, and then cast
+            cycles += packed / WORD + exchange * (copies > 1)
+    return _Forecasts(grids, cycles, code, np.maximum(working, 2 * output * (partials > 1)), replicas)
+
+
+@lru_cache(maxsize=4096)
+def rank_grids(
+    product: Product, room: int, allowance: int, byte_price: float, target: Target, count: int
+) -> list[Candidate]:
+    """The best few, best first. A tile has `room`, of which replicas may take an `allowance` a layer."""
+    grids, cycles, code, working, replicas = _forecasts(product, target)
+    score = (
+        cycles
+        + byte_price * code
+        + OVERDRAFT * np.maximum(working + max(product.layers) * replicas - room, 0)
+    )
+    score[0] += byte_price * replicas[0]
+    score[1, (replicas[1] > allowance) | (replicas[1] == replicas[0])] = np.inf
+    flat = score.reshape(-1)
+    best = np.flatnonzero(flat <= np.partition(flat, min(count, len(flat)) - 1)[min(count, len(flat)) - 1])
+    return [
+        Candidate(float(flat[i]), Grid(*grids[:, i % grids.shape[1]].tolist()), bool(i // grids.shape[1]))
+        for i in best[np.argsort(flat[best], kind="stable")][:count]
+        if flat[i] < np.inf
+    ]
+
+
+def forecast(product: Product, room: int, allowance: int, byte_price: float, target: Target) -> float:
+    """The score of the best grid in either orientation."""
+    return min(
+        rank_grids(way, room, allowance, byte_price, target, 1)[0].score
+        for way in (product, product.transposed)
+    )

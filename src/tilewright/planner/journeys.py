@@ -1,0 +1,110 @@
+"""The ways from one tensor to a view of it in another layout, perhaps in FP8: moves, with kernels between.
+
+    reshaping   none; a transposition of square blocks; or widening a broadcast to whole panels
+    casting     where the source is, with or without packing it; or in the target's compact form
+    delivery    straight to the target; or through its compact form, so that replicas get long runs
+
+Without a reshaping, a transposition or a broadcast along rows costs five cycles an element.
+"""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import NamedTuple
+
+from tilewright.kernels import Kernel
+from tilewright.kernels.cast import CAST_FP8, CAST_FP8_PANELS, PANEL
+from tilewright.kernels.transpose import TRANSPOSE
+from tilewright.layout import ROW_MAJOR, Cut, Layout, Order, View
+from tilewright.native import ceil_div, round_up
+from tilewright.numerics import DType
+from tilewright.planner.forms import is_dense
+
+SIDE = 16
+"""Of a block that is transposed, and the width that a broadcast is widened to: a panel of F16."""
+
+
+class Hop(NamedTuple):
+    """To a tensor in `layout`: by a kernel, or by a move that takes a view."""
+
+    by: Kernel | View
+    layout: Layout
+
+
+class Start(NamedTuple):
+    """The first hops of a journey, and the view that is then wanted of the `layout` that they reach."""
+
+    hops: tuple[Hop, ...]
+    layout: Layout
+    view: View
+
+    def moved(self, layout: Layout) -> "Start":
+        if self.view.is_identity and self.layout == layout:
+            return self
+        return Start((*self.hops, Hop(self.view, layout)), layout, View.identity(layout.size))
+
+    def through(self, kernel: Kernel, layout: Layout) -> "Start":
+        return Start((*self.hops, Hop(kernel, layout)), layout, self.view)
+
+
+def journeys(
+    source: Layout, view: View, target: Layout, compact: Layout, tiles: int
+) -> Iterator[tuple[Hop, ...]]:
+    start = Start((), source, view)
+    if view.fill and target.padded:  # one move cannot leave both a fill value and zeros
+        start = start.moved(Layout.spread(view.size, source.dtype, tiles))
+    for reshaped in (start, *_transposed(start, target, tiles), *_widened(start, tiles)):
+        for cast in [reshaped] if source.dtype is target.dtype else _casts(reshaped, compact):
+            yield cast.moved(target).hops
+            if compact != target and cast.moved(compact) is not cast:
+                yield cast.moved(compact).moved(target).hops
+
+
+def _casts(start: Start, compact: Layout) -> Iterator[Start]:
+    """Always before replicating, which halves the traffic and the casts."""
+    yield start.moved(replace(compact, dtype=DType.F16)).through(CAST_FP8, compact)
+    source = start.layout
+    if is_dense(source) and not start.view.fill:
+        cast = replace(source, dtype=DType.FP8)
+        yield start.through(CAST_FP8, cast)
+        plain = source.order in (ROW_MAJOR, Order(SIDE)) and source.holders == source.batch.largest == 1
+        if plain and source.rows.largest > 1:
+            yield start.through(CAST_FP8_PANELS, replace(cast, order=Order(PANEL)))
+
+
+def _transposed(start: Start, target: Layout, tiles: int) -> Iterator[Start]:
+    """If the source lies along the target's rows: fetch squares as they lie, and transpose each."""
+    view, rows, columns = start.view, target.rows.size, target.columns.size
+    if start.layout.dtype is not DType.F16 or view.fill or min(rows, columns) < SIDE:
+        return
+    corner = view.locate([0, 1, columns])
+    if corner[1] - corner[0] in (0, 1) or corner[2] - corner[0] != 1:
+        return
+    planes, down, across = view.size // (rows * columns), ceil_div(rows, SIDE), ceil_div(columns, SIDE)
+    widths = [(0, 0), (0, -rows % SIDE), (0, -columns % SIDE)]
+    padded = view.then(View.pad((planes, rows, columns), widths))
+    squares, shape = planes * down * across, (planes * down, SIDE, across, SIDE)
+    parts = ceil_div(squares, ceil_div(squares, tiles))
+    layout = Layout(DType.F16, rows=Cut(squares, parts, 1, 1), columns=Cut(SIDE * SIDE))
+    fetched = start._replace(view=padded.then(View.transpose(shape, (0, 2, 3, 1)))).moved(layout)
+    strides = round_up(rows, SIDE) * across * SIDE, across * SIDE, 1
+    whole = View.transpose((planes * down, across, SIDE, SIDE), (0, 2, 1, 3))
+    cropped = whole.then(View.strided((planes, rows, columns), strides, 0, layout.size))
+    yield fetched.through(TRANSPOSE, layout)._replace(view=cropped)
+
+
+def _widened(start: Start, tiles: int) -> Iterator[Start]:
+    """If each element is repeated along a row: repeat it a panel's width once, and move those as runs."""
+    (stage, *others), size = start.view.stages, start.view.source_size
+    *outer, last = stage.digits
+    if others or start.view.fills or last.stride or last.size < 2 * SIDE or size * SIDE > start.view.size:
+        return
+    widening = View.strided([size, SIDE], [1, 0], 0, size)
+    wide = start._replace(view=widening).moved(Layout.spread(widening.size, start.layout.dtype, tiles))
+    sizes, strides, runs = (
+        [x.size for x in outer],
+        [x.stride * SIDE for x in outer],
+        ceil_div(last.size, SIDE),
+    )
+    tiled = View.strided([*sizes, runs, SIDE], [*strides, 0, 1], stage.offset * SIDE, widening.size)
+    cropping = View.strided([start.view.size // last.size, last.size], [runs * SIDE, 1], 0, tiled.size)
+    yield wide._replace(view=tiled.then(cropping))

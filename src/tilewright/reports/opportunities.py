@@ -1,0 +1,55 @@
+"""Which missing kernel would be worth writing: plan again as if it existed. All figures are estimates."""
+
+from collections import Counter
+from dataclasses import replace
+from typing import Any
+
+from tilewright.pipeline import Compiled
+from tilewright.planner import Plan, make_plan
+from tilewright.planner.choices import Choices
+from tilewright.planner.missing import CAUTION
+from tilewright.progress import track
+from tilewright.reports.drawing import draw
+
+
+def opportunities_report(compiled: Compiled) -> dict[str, Any]:
+    real = compiled.plan
+
+    def imagining(kernels: frozenset[str] | None) -> Plan:
+        plan = make_plan(compiled.graph, replace(compiled.limits, imagined=kernels), Choices())
+        return plan if plan.estimated_cycles < real.estimated_cycles and _uses(plan) else real
+
+    best = imagining(None)
+    ranked: list[dict[str, Any]] = []
+    plans = [best]
+    for name in track("Imagining kernels", sorted({kernel for kernel, _ in _uses(best)})):
+        plans.append(plan := imagining(frozenset([name])))
+        ranked.append(
+            {
+                "kernel": name,
+                "saves_optimistic": real.estimated_cycles - plan.estimated_cycles,
+                "saves_conservative": real.estimated_cycles - _conservative(plan),
+                "operations": [
+                    operation for kernel, operation in _uses(best) + _uses(plan) if kernel == name
+                ],
+            }
+        )
+    best = min(plans, key=lambda plan: plan.estimated_cycles)
+    return {
+        "real_cycles": real.estimated_cycles,
+        "optimistic_cycles": best.estimated_cycles,
+        "conservative_cycles": _conservative(best),
+        "kernels": sorted(ranked, key=lambda row: -row["saves_optimistic"]),
+        "dot": draw(best),
+        "real_dot": draw(real),
+    }
+
+
+def _uses(plan: Plan) -> Counter[tuple[str, str]]:
+    """Each missing kernel, with an operation that assumes it."""
+    return Counter((step.assumption.kernel, step.origin.name) for step in plan.walk() if step.assumption)
+
+
+def _conservative(plan: Plan) -> int:
+    assumed = sum(runs * step.assumption.cycles for step, runs in plan.runs() if step.assumption)
+    return round(plan.estimated_cycles + (CAUTION - 1) * assumed)
