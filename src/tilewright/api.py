@@ -26,9 +26,9 @@ from tilewright.program.checker import check
 from tilewright.progress import busy
 from tilewright.reports.catalogue import REPORTS
 from tilewright.reports.drawing import draw
-from tilewright.reports.memory import memory_report
 from tilewright.reports.opportunities import opportunities_report
 from tilewright.reports.summary import summarise
+from tilewright.reports.viewer import notebook_summary
 from tilewright.simulator import Chip
 from tilewright.target import load_target
 
@@ -99,11 +99,9 @@ class Program:
             return copy.deepcopy(self._summary)
         if name in REPORTS:
             return REPORTS[name](self._executable, self._provenance)
-        if name == "memory":
-            return memory_report(self._executable)
         if name == "opportunities":
             return opportunities_report(self._with_graph("the opportunity report"))
-        names = ", ".join(sorted(["summary", "memory", "opportunities", *REPORTS]))
+        names = ", ".join(sorted(["summary", "opportunities", *REPORTS]))
         raise InputError(f"there is no report named {name!r}; there are: {names}")
 
     def _with_graph(self, purpose: str) -> Compiled:
@@ -120,6 +118,9 @@ class Program:
         """Write a `.twp` file. An earlier file stays whole until the new one is."""
         with busy("Saving"):
             file.save(self._executable, self._provenance, Path(path))
+
+    def _repr_html_(self) -> str:
+        return notebook_summary(self._executable, self._provenance)
 
     def __repr__(self) -> str:
         chip = f"{self._executable.target.tiles} {self._executable.target.name} tiles"

@@ -1,8 +1,9 @@
 """The commands. Each imports the compiler only when it runs, so that `--help` is quick."""
 
+from collections.abc import Callable
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 from typer import Option
@@ -18,6 +19,9 @@ app = typer.Typer(
 
 class Report(StrEnum):
     BARRIERS = "barriers"
+    COSTS = "costs"
+    MEMORY = "memory"
+    OPPORTUNITIES = "opportunities"
     STAGING = "staging"
 
 
@@ -154,17 +158,27 @@ def report(
 ) -> None:
     """Explain a model, or print a report file.
 
-    `barriers` says who keeps the chip waiting. `staging` says whether packing each exchange would pay, and
-    also takes a PHASE.npz.
+    `barriers` says who keeps the chip waiting; `costs`, what the planner expected of each operation;
+    `memory`, what fills the fullest tile; `opportunities`, which missing kernel would be worth writing;
+    and `staging`, which also takes a PHASE.npz, whether packing each exchange would pay.
     """
     with supervised(output, reads=[request.model]):
-        from tilewright.cli import findings, profiler, tables
+        from tilewright.cli import explain, findings, profiler, tables
 
         data = profiler.report_of(kind, request)
         if output:
-            save_text(output, as_json(data))
-    printers = {Report.BARRIERS: findings.print_barriers, Report.STAGING: tables.print_staging}
+            drawn = kind is Report.OPPORTUNITIES and output.suffix.lower() != ".json"
+            save_text(output, data["dot"] if drawn else as_json(data))
+    printers: dict[Report, Callable[[Any], None]] = {
+        Report.BARRIERS: findings.print_barriers,
+        Report.COSTS: explain.print_costs,
+        Report.MEMORY: explain.print_memory,
+        Report.OPPORTUNITIES: explain.print_opportunities,
+        Report.STAGING: tables.print_staging,
+    }
     (print_json if json else printers[kind])(data)
+    if kind is Report.MEMORY and not data["fits"]:
+        raise typer.Exit(1)
 
 
 @app.command()

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from tilewright import api
-from tilewright.cli import phases
+from tilewright.cli import explain, phases
 from tilewright.cli.job import Job
 from tilewright.cli.options import Request
 from tilewright.errors import InputError
@@ -18,7 +18,8 @@ from tilewright.reports.viewer import Profile, file_profile, program_profile, wr
 def report_of(kind: str, request: Request) -> Any:
     """Of a model; or of a phase file, or as a report file has it."""
     if not _is_finished(request.model) or api.is_saved(request.model):
-        return Job(request).program.report(kind)
+        special = {"costs": explain.costs_of, "memory": explain.memory_of}.get(kind)
+        return special(request) if special else Job(request).program.report(kind)
     _refuse_options(request)
     path = Path(request.model)
     if phases.is_phase_file(path):

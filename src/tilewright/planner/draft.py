@@ -172,9 +172,8 @@ class Draft(Ledger):
     def _imagined(self, source: Layout, hop: Hop) -> Assumption | None:
         if not isinstance(hop.by, Cast):
             return None
-        found = missing.cast_and_pack(self.limits, source, hop.layout)
-        real = found and compute_cost(hop.by, (source, hop.layout), self.limits.target)
-        return found if found and real and found.cycles < real.compute else None
+        real = compute_cost(hop.by, (source, hop.layout), self.limits.target)
+        return missing.cast_and_pack(self.limits, source, hop.layout, real)
 
     def _fare(self, start: Tensor, hops: Sequence[Hop], scale: Scale) -> float:
         tensor: Tensor | None = start

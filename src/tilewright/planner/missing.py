@@ -29,15 +29,15 @@ LIGHT = ("add", "sub", "mul", "max", "min", "relu", "cast")
 def _assume(limits: Limits, name: str, touched: float, real: float) -> Assumption | None:
     cycles = START + math.ceil(touched / BYTES_A_CYCLE)
     allowed = limits.imagined is None or name in limits.imagined
-    return Assumption(name, cycles) if allowed and cycles < real else None
+    return Assumption(name, cycles, real) if allowed and cycles < real else None
 
 
 def pack(limits: Limits, cost: Cost) -> Assumption | None:
     return _assume(limits, "pack", 2 * cost.copied, cost.compute) if cost.copied else None
 
 
-def cast_and_pack(limits: Limits, source: Layout, result: Layout) -> Assumption | None:
-    return _assume(limits, "cast_and_pack", source.largest_piece + result.largest_piece, math.inf)
+def cast_and_pack(limits: Limits, source: Layout, result: Layout, cost: Cost) -> Assumption | None:
+    return _assume(limits, "cast_and_pack", source.largest_piece + result.largest_piece, cost.compute)
 
 
 def fusion(

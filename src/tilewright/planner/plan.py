@@ -45,6 +45,7 @@ class Assumption(NamedTuple):
 
     kernel: str
     cycles: float
+    instead_of: float  # the cycles of the real kernels that would do the same
     absorbs: "Compute | None" = None
 
 

@@ -6,9 +6,13 @@ from typing import Any
 from tilewright.program import Executable
 from tilewright.program.file import Provenance
 from tilewright.reports.barriers import barriers_report
+from tilewright.reports.costs import costs_report
+from tilewright.reports.memory import memory_report
 from tilewright.reports.staging import staging_report
 
 REPORTS: dict[str, Callable[[Executable, Provenance], Any]] = {
     "barriers": lambda program, _: barriers_report(program),
+    "costs": lambda program, provenance: costs_report({provenance.model: (program, provenance)}),
+    "memory": lambda program, _: memory_report(program),
     "staging": lambda program, _: staging_report(program),
 }

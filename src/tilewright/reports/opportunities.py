@@ -28,7 +28,7 @@ def opportunities_report(compiled: Compiled) -> dict[str, Any]:
             {
                 "kernel": name,
                 "saves_optimistic": real.estimated_cycles - plan.estimated_cycles,
-                "saves_conservative": real.estimated_cycles - _conservative(plan),
+                "saves_conservative": _sure_saving(plan),
                 "operations": [
                     operation for kernel, operation in _uses(best) + _uses(plan) if kernel == name
                 ],
@@ -48,6 +48,12 @@ def opportunities_report(compiled: Compiled) -> dict[str, Any]:
 def _uses(plan: Plan) -> Counter[tuple[str, str]]:
     """Each missing kernel, with an operation that assumes it."""
     return Counter((step.assumption.kernel, step.origin.name) for step in plan.walk() if step.assumption)
+
+
+def _sure_saving(plan: Plan) -> int:
+    """At the conservative price, from only those uses that would still pay."""
+    uses = [(step.assumption, runs) for step, runs in plan.runs() if step.assumption]
+    return round(sum(runs * max(use.instead_of - CAUTION * use.cycles, 0) for use, runs in uses))
 
 
 def _conservative(plan: Plan) -> int:
