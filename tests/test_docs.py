@@ -21,7 +21,7 @@ def test_each_example_runs(page, code, tmp_path, monkeypatch):
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
-        text = (page.parent / file if file else page).read_text()
+        text = (page.parent / file if file else page).read_text(errors="replace")  # it may be a picture
         headings = [
             re.sub(r"[^\w -]", "", line).strip().lower().replace(" ", "-")
             for line in re.findall(r"^#.*", text, re.M)

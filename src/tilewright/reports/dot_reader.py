@@ -48,7 +48,7 @@ class _Tokens:
         self.at += 1
         if token.lastgroup == "word":
             return token[0]
-        return unescape_label(token[0][1:-1])
+        return _as_shown(token[0][1:-1])
 
     def attributes(self) -> Iterator[tuple[str, str]]:
         while self.take("["):
@@ -58,7 +58,7 @@ class _Tokens:
                 self.take(",", ";")
 
 
-def unescape_label(text: str) -> str:
+def _as_shown(text: str) -> str:
     """As Graphviz shows it: with its backslash escapes and character entities."""
     text = re.sub(r"\\(.)", lambda match: _ESCAPES.get(match[1], match[1]), text, flags=re.DOTALL)
     return re.sub(r"&#?\w+;", lambda match: unescape(match[0]), text)
@@ -66,7 +66,7 @@ def unescape_label(text: str) -> str:
 
 def read_dot(text: str) -> Digraph:
     """Raises ValueError, with the line, if the text is not a digraph."""
-    tokens, graph = _Tokens(text.replace("\r\n", "\n").replace("\r", "\n")), Digraph()
+    tokens, graph = _Tokens(text), Digraph()
     tokens.take("strict")
     if not tokens.take("digraph"):
         raise ValueError("it does not begin with `digraph`")

@@ -1,5 +1,6 @@
 """Opening a report file of any of the four kinds, ours or ipu-stack's. Its content says which it is."""
 
+import io
 import json
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -57,10 +58,10 @@ def is_report_file(name: str | Path) -> bool:
 
 
 def read_text(path: Path, errors: str = "strict") -> str:
-    """UTF-8, UTF-16 or UTF-32, with or without a byte order mark."""
+    """UTF-8, UTF-16 or UTF-32, with or without a byte order mark, and with any line ends."""
     try:
         content = path.read_bytes()
-        return content.decode(json.detect_encoding(content), errors)
+        return io.TextIOWrapper(io.BytesIO(content), json.detect_encoding(content), errors).read()
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror or error}") from error
     except UnicodeDecodeError as error:
@@ -109,4 +110,4 @@ def _checked(kind: str, data: Any) -> Any:
 
 def barrier_records(report: Any) -> list[Barrier]:
     """In time order, with the derived fields worked out afresh."""
-    return rederive(msgspec.convert(report, list[Barrier]))
+    return rederive(msgspec.convert(report, list[Barrier], strict=False))

@@ -81,7 +81,7 @@ def read_measurements(path: Path) -> dict[str, Measurement]:
 def _measurements(text: str, path: Path) -> Iterator[tuple[str, Measurement]]:
     """The header is the first row that names the needed columns, with whichever delimiter shows them."""
     for delimiter in ",;\t|":
-        rows = csv.reader(io.StringIO(text, newline=None), delimiter=delimiter, skipinitialspace=True)
+        rows = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
         header = next((names for row in rows if NEEDED.issubset(names := _lowered(row))), None)
         if header:
             break
@@ -99,8 +99,9 @@ def _measurements(text: str, path: Path) -> Iterator[tuple[str, Measurement]]:
         if "".join(row[len(header) :]).strip():
             raise InputError(f"{place} has {len(row)} cells, and the header has {len(header)}")
         cells = dict(zip(header, (cell.strip() for cell in row), strict=False))
-        sizes = {name: int(_number(cells.get(name, ""), name, place)) or None for name in SIZES}
-        kernel, cycles = cells.get("kernel", "").lower(), _number(cells.get("cycles", ""), "cycles", place)
+        numbers = {name: _number(cells.get(name, ""), name, delimiter, place) for name in (*SIZES, "cycles")}
+        sizes = {name: int(numbers[name]) or None for name in SIZES}
+        kernel, cycles = cells.get("kernel", "").lower(), numbers["cycles"]
         if not (kernel and cycles):
             raise InputError(f"{place} has no {'cycles' if kernel else 'kernel'}: {delimiter.join(row)!r}")
         yield place, replace(Measurement(cycles, kernel, source=cells.get("source", "")), **sizes)
@@ -110,12 +111,14 @@ def _lowered(row: list[str]) -> list[str]:
     return [cell.strip().lower() for cell in row]
 
 
-def _number(text: str, column: str, place: str) -> int | float:
-    """An empty cell is 0. A decimal mark may be a point or a comma, unless it could also group thousands."""
+def _number(text: str, column: str, delimiter: str, place: str) -> int | float:
+    """An empty cell is 0. Where a comma is the decimal mark it is not the delimiter, so there it groups."""
     if text.lower() in ("", "-", "na", "n/a", "nan", "null", "none"):
         return 0
     bare = re.sub(r"[\s'_](?=\d{3})", "", text)
-    if re.fullmatch(r"[1-9]\d{0,2}([.,])\d{3}(\1\d{3})*([.,]\d+)?", bare):
+    if delimiter == "," and re.fullmatch(r"\d{1,3}(,\d{3})+(\.\d*)?", bare):
+        bare = bare.replace(",", "")
+    elif re.fullmatch(r"[1-9]\d{0,2}([.,])\d{3}(\1\d{3})*([.,]\d+)?", bare):
         raise InputError(
             f"{place}: {column} is {text!r}, whose mark may group thousands or begin decimals. "
             "Write it without separators"

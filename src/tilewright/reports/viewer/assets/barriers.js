@@ -1,6 +1,6 @@
 // Who keeps the chip waiting: the table of supersteps, one superstep's details, and the largest losses.
 
-import { bar, partsBar, partsLegend, split } from "charts";
+import { partsBar, partsLegend, split } from "charts";
 import { cyclesOf, familyOf, nameOf, timingOf } from "data";
 import { card, facts, h, soft, stack, withAside } from "dom";
 import { count, largest, percent, plural } from "format";
@@ -8,7 +8,7 @@ import { isStepSelected, selectOperation, selectStep, selectedStep, state } from
 import { number, picture, table, text } from "table";
 
 /** One iteration. A Program also knows what the work after a section's last barrier adds. */
-export function shownParts({ record, once, total }) {
+function shownParts({ record, once, total }) {
   return record.exchange ? once : { ...once, compute: total.compute / record.iterations };
 }
 
@@ -23,7 +23,7 @@ export function barriersView(profile) {
     [
       number("Step", (step) => step.number),
       text(
-        "Operation and slowest kernel",
+        "Operation and kernel",
         (step) => step.operation,
         (step) => [nameOf(step.operation), " ", soft(familyOf(blamed(step)?.kernel ?? ""))],
       ),
@@ -119,7 +119,6 @@ function callsTable(heading, id, groups, everywhere) {
     text("Kernel", (calls) => calls.kernel, origin),
     everywhere ? number("Tiles", (calls) => calls.tiles) : number("Calls", (calls) => calls.samples),
     number(everywhere ? "Longest call" : "Cycles", cycles),
-    !everywhere && picture((calls) => bar([["compute", cycles(calls)]], largest(groups, cycles))),
   ];
   return [
     h("h3", {}, heading),

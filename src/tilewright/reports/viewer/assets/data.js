@@ -48,7 +48,7 @@ function lapOf({ number, once, record }) {
 
 export const cyclesOf = (parts) => sum(PARTS, (part) => parts[part]);
 export const timingOf = (profile) => (profile.barriers.simulated ? "simulated" : "measured");
-export const nameOf = (operation) => operation || "(not named)";
+export const nameOf = (operation) => operation || "(unattributed)";
 
 export function addParts(items, of = (item) => item.parts) {
   return Object.fromEntries(PARTS.map((part) => [part, sum(items, (item) => of(item)[part])]));

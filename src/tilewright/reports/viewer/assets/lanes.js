@@ -2,7 +2,7 @@
 
 import { box, palette, write } from "charts";
 import { familyOf, isProduct, nameOf } from "data";
-import { count, plural } from "format";
+import { count, plural, sum } from "format";
 import { hasSelection, isLit, isStepSelected, selectStep } from "state";
 
 const PITCH = 26; // pixels
@@ -61,12 +61,14 @@ export function kernelLanes({ barriers: { steps, tiles } }) {
 }
 
 function marksOf({ number: step, lateTile, record: { kernels, exchange } }, tiles) {
+  const variantsOf = (calls) =>
+    kernels.filter((x) => x.operation === calls.operation && familyOf(x.kernel) === familyOf(calls.kernel));
   const marks = kernels.map((calls) => ({
     lane: familyOf(calls.kernel),
     colour: isProduct(calls.kernel) ? "compute" : "other",
     start: calls.start,
     end: calls.end,
-    share: Math.min(calls.tiles / tiles, 1),
+    share: Math.min(sum(variantsOf(calls), (x) => x.tiles) / tiles, 1),
     lines: [
       calls.kernel,
       nameOf(calls.operation),

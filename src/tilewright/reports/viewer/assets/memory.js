@@ -43,7 +43,7 @@ export function memoryView(profile) {
     uses: (each) => occupancy.uses(each, moments[each]),
     name: (each) => `Tile ${each}`,
     choose: selectTile,
-    axis: (width) => ticks(0, occupancy.tiles - 1, width / 90).map((each) => [each, count(each)]),
+    axis: (width) => ticks(0, occupancy.tiles - 1, width / 90).map((each) => [each, `${each}`]),
   });
   const overTime = stackedChart(occupancy, {
     id: "memory-over-time",

@@ -77,7 +77,7 @@ function draw(pen, timeline, frame, [first, end]) {
   const y = (tile) => top + (tile - first) * pitch;
   drawBusy(pen, ink, frame, busy);
   for (const tile of ticks(first, end - 1, height / 40)) {
-    write(pen, ink.soft, count(tile), frame.left - 6, clamp(y(tile + 0.5), top + 5, top + height - 5), {
+    write(pen, ink.soft, `${tile}`, frame.left - 6, clamp(y(tile + 0.5), top + 5, top + height - 5), {
       align: "right",
     });
   }
@@ -88,8 +88,9 @@ function draw(pen, timeline, frame, [first, end]) {
         const [x, width] = [frame.x(start), frame.x(stop) - frame.x(start)];
         if (!batch || width < 4) return;
         box(pen, ink.card, x, y(tile), 1, pitch);
-        const strong = kind === PRODUCT && isLit(lap.superstep, batch.operation);
-        write(pen, strong ? "#ffffff" : ink.ink, batch.kernel, x + 5, y(tile + 0.5) + 1, { room: width - 8 });
+        const onColour = kind === PRODUCT ? "#ffffff" : "#1b2230";
+        const style = isLit(lap.superstep, batch.operation) ? onColour : ink.soft;
+        write(pen, style, batch.kernel, x + 5, y(tile + 0.5) + 1, { room: width - 8 });
       });
     }
   }

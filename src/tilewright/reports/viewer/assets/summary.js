@@ -9,12 +9,13 @@ import { largestOperations } from "operations";
 
 export function summaryView(profile) {
   const parts = addParts(profile.barriers.steps, (step) => step.total);
+  const [time, peak] = [timeCard(profile, parts), peakCard(profile, parts)];
+  const dearest = card({ title: "The dearest operations" }, largestOperations(profile, 8));
   return [
     headline(profile, cyclesOf(parts)),
-    columns(
-      stack(timeCard(profile, parts), peakCard(profile, parts), profile.summary && evidenceCard(profile)),
-      stack(lossesCard(profile, 4), card({ title: "The dearest operations" }, largestOperations(profile, 8))),
-    ),
+    profile.summary
+      ? columns(stack(time, peak, evidenceCard(profile)), stack(lossesCard(profile, 4), dearest))
+      : columns(stack(time, peak, dearest), lossesCard(profile)),
   ];
 }
 

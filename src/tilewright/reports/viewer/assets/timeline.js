@@ -33,6 +33,11 @@ export function timelineView(profile) {
     loop.length && spanOf(loop.map((step) => laps.find((lap) => lap.superstep === step.number)));
   const view = settingsOf(`timeline ${profile.number}`, { cycles: iteration || whole, rows: [0, body.rows] });
 
+  const chosen = selectedRun(profile, view);
+  if (chosen.length && !chosen.some((lap) => lap.exit > view.cycles[0] && lap.origin < view.cycles[1])) {
+    view.cycles = within(zoomed(spanOf(chosen), 3), whole, FEWEST_CYCLES); // it was selected in another view
+  }
+
   const chart = mainCanvas(profile, body, view);
   const overview = overviewCanvas(profile, whole, view, (cycles) => show({ cycles }));
   const status = h("span", { id: "timeline-window", class: "soft" });
@@ -49,7 +54,6 @@ export function timelineView(profile) {
   listen(chart, body, view, show);
   describe();
 
-  const chosen = selectedRun(profile, view);
   const controls = [
     status,
     button("+", () => show({ cycles: zoomed(view.cycles, 0.5) }), { "aria-label": "Zoom in" }),

@@ -1,0 +1,78 @@
+import json
+
+import pytest
+from command_line import figures, tilewright
+from profiled import MARKUP, marked_up_network, measured_barriers
+
+import tilewright as tw
+
+GEMM = ["gemm", "--dim", "m=33", "--dim", "k=70", "--dim", "n=50", "--tiles", "7"]
+
+
+def profiles_of(page):
+    return json.loads(page.read_text().split('id="data">')[1].split("</script>")[0])["profiles"]
+
+
+@pytest.fixture
+def measured(tmp_path):
+    (tmp_path / "measured.json").write_text(json.dumps(measured_barriers()))
+    return tmp_path / "measured.json"
+
+
+def test_the_barrier_table_adds_up_and_ends_with_the_losses_with_names_as_text(tmp_path):
+    program = tw.compile(marked_up_network(f"{MARKUP}[bold]\x1b[2J"), precision="f16", tiles=12)
+    program.save(tmp_path / "p.twp")
+    shown = tilewright("report", "barriers", tmp_path / "p.twp", "-o", tmp_path / "b.json").stdout
+    table, losses = shown.split("The largest losses")
+    assert f"{program.cycles:,} simulated cycles = " in table
+    assert f"layer_norm ({MARKUP}[bold]\\x1b[2J)" in table
+    assert f"layer_norm ({MARKUP}[bold]\\x1b[2J, profiled.py:" in losses
+    assert json.loads((tmp_path / "b.json").read_text()) == program.report("barriers")
+    assert tilewright("report", "barriers", tmp_path / "b.json").stdout == shown
+
+
+def test_a_measured_file_is_printed_as_measured(measured):
+    shown = tilewright("report", "barriers", measured).stdout
+    assert "2,050 measured cycles = 1,300 exposed compute + 500 scheduled exchange + 250 barrier" in shown
+    assert (
+        "a report of barriers, not of staging" in tilewright("report", "staging", measured, status=2).stderr
+    )
+
+
+def test_view_compiles_models_beside_files_and_keeps_their_order(measured, tmp_path):
+    tilewright("view", *GEMM, measured, "-o", tmp_path / "page.html")
+    model, file = profiles_of(tmp_path / "page.html")
+    assert (model["name"], model["summary"]["tiles"], file["name"]) == ("gemm", 7, "measured.json")
+    assert model["staging"]
+    tilewright("view", *GEMM, "--quick", "-o", tmp_path / "page.html")
+    assert "staging" not in profiles_of(tmp_path / "page.html")[0]
+
+
+def test_run_writes_the_page_with_its_agreement(tmp_path):
+    result = figures("run", *GEMM, "--report", tmp_path / "page.html")
+    assert profiles_of(tmp_path / "page.html")[0]["summary"]["cosine"] == result["cosine"]
+
+
+def test_export_writes_a_trace_and_needs_something_to_write(tmp_path):
+    tilewright("export", *GEMM, "--perfetto", tmp_path / "trace.pftrace")
+    assert b"matmul_f16" in (tmp_path / "trace.pftrace").read_bytes()
+    assert "--perfetto" in tilewright("export", *GEMM, status=2).stderr
+
+
+def test_no_command_writes_over_what_it_reads(measured):
+    for command in (["view"], ["report", "barriers"]):
+        assert "this command reads it" in tilewright(*command, measured, "-o", measured, status=2).stderr
+    assert json.loads(measured.read_text()) == measured_barriers()
+
+
+def test_options_that_would_do_nothing_are_refused(measured, tmp_path):
+    result = tilewright("view", measured, "--tiles", 4, "-o", tmp_path / "page.html", status=2)
+    assert "cannot be set" in result.stderr
+
+
+def test_validate_says_what_was_fitted_and_keeps_compute_and_exchange_apart(tmp_path):
+    shown = tilewright("validate").stdout
+    assert all(words in shown for words in ("Compute error", "Exchange error", "fitted", "independent"))
+    (tmp_path / "mine.csv").write_text("kernel,size,cycles\ncopy,400,360\n")
+    (row,) = figures("validate", "--measurements", tmp_path / "mine.csv")["kernels"]
+    assert (row["kernel"], row["measured"], row["predicted"]) == ("copy", 360, 358)

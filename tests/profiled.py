@@ -1,0 +1,67 @@
+"""What the profiler's tests share: a model whose name is markup, and reports in ipu-stack's shapes."""
+
+from support import normal
+
+import tilewright as tw
+
+MARKUP = '</script><b>"x"'
+
+
+def marked_up_network(name=MARKUP):
+    """Five rows of a norm on twelve tiles, so that some tiles wait; then a product."""
+    g = tw.Graph()
+    with g.named(name):
+        x = g.norm(g.input("x", (5, 96)))
+    with g.named("project"):
+        g.output(g.matmul(x, g.constant(normal(96, 64), "w")), "y")
+    return g
+
+
+def calls(kernel, tiles, start, end, operation="operation.1"):
+    sizes = {"samples": tiles, "tiles": tiles, "workCycles": tiles * (end - start)}
+    return {
+        "operation": operation,
+        "kernel": kernel,
+        "maximumCycles": end - start,
+        "start": start,
+        "end": end,
+    } | sizes
+
+
+def measured_barriers():
+    """Every tile does a norm, and the one with physical id 64 then copies while the others wait."""
+    times = {"firstEntry": 1100, "lastEntry": 1400, "lastExit": 2150, "scheduledEventCycles": 500}
+    spreads = {"arrivalSpreadCycles": 300, "afterLastArrivalCycles": 750}
+    copy = calls("copy_u64", 1, 1100, 1400, "operation.2")
+    return [
+        {
+            "epoch": 1,
+            "nextExchangePhase": 2**31,
+            "start": 100,
+            "end": 1400,
+            "spanCycles": 1300,
+            "workCycles": 1_472_300,
+            "activeTiles": 1472,
+            "occupancy": 1_472_300 / (1300 * 1472),
+            "exposedPreparationCycles": 1300,
+            "kernels": [calls("layer_norm_f16", 1472, 100, 1100), copy],
+            "exchange": {"epoch": 1, "phase": 2**31, "lastArrivingTile": 64} | times | spreads,
+            "exchangeOccupancy": 0.5,
+            "lateTileKernels": [calls("layer_norm_f16", 1, 100, 1100), copy],
+            "unattributedBeforeBarrierCycles": 0,
+        }
+    ]
+
+
+COSTS = {
+    "mid": {"one": {"Some(OperationId(1))": [900, 300]}, "two": {"Some(OperationId(1))": [700, 100]}},
+    "phases": {"one": {"0": ["None", 64, 2, 616]}, "two": {"0": ["Some(OperationId(1))", 32, 1, 608]}},
+}
+
+OPPORTUNITIES = r"""digraph plan {
+  node [fontname=monospace];
+  v0 [shape=box,label="v0\n[4, 4]"]; v1 [shape=box,label="v1\n[4, 4]"];
+  s0 [label="Pack </script><b>\"x\"\n340 / 1360 cycles\n{MissingKernel(\"a -> b\")}",color=red];
+  v0 -> s0; s0 -> v1;
+  v1 [penwidth=3];
+}"""

@@ -1,0 +1,165 @@
+"""The page in a real browser."""
+
+import json
+import re
+
+import pytest
+from profiled import COSTS, MARKUP, OPPORTUNITIES, marked_up_network, measured_barriers
+from support import shared
+
+import tilewright as tw
+from tilewright.reports.viewer import file_profile, program_profile
+
+expect = pytest.importorskip("playwright.sync_api", reason="Playwright is not installed").expect
+
+
+def profile_of(program, name="model"):
+    reports = {kind: program.report(kind) for kind in ("staging",)}
+    return program_profile(name, program._executable, program._provenance, reports)
+
+
+@pytest.fixture(scope="module")
+def marked_up():
+    return tw.compile(marked_up_network(), precision="fp8", tiles=12)
+
+
+def go(page, view):
+    page.get_by_role("link", name=view, exact=True).click()
+    expect(page.locator("nav [aria-current]")).to_have_text(view)
+
+
+def every_view(page):
+    for view in page.locator("nav a").all_inner_texts():
+        go(page, view)
+        assert not re.search(r"NaN|undefined|null|Infinity|\[object", page.inner_text("main")), view
+        yield view
+
+
+def window_of(page):
+    """The first and last cycle, and the first and last tile."""
+    return [int(x.replace(",", "")) for x in re.findall(r"\d[\d,]*", page.inner_text("#timeline-window"))]
+
+
+def pixels(page, canvas):
+    page.evaluate("new Promise((done) => requestAnimationFrame(() => requestAnimationFrame(done)))")
+    return page.locator(canvas).evaluate("(canvas) => canvas.toDataURL()")
+
+
+def test_the_summary_and_memory_agree_with_the_program(opened, small_program):
+    page, summary = opened(profile_of(small_program)), small_program.report("summary")
+    expect(page.locator(".figures b").first).to_have_text(f"{small_program.cycles:,}")
+    go(page, "Memory")
+    fullest = f"with {summary['peak_tile_bytes'] / 1024:.3g} KiB"
+    expect(page.locator(".note").first).to_contain_text(fullest)
+
+
+def test_the_timeline_zooms_and_pans(opened, small_program):
+    page = opened(profile_of(small_program))
+    go(page, "Timeline")
+    page.get_by_role("button", name="Whole run").click()
+    assert window_of(page) == [0, small_program.cycles, 0, 11]
+    whole = pixels(page, "#timeline")
+
+    page.hover("#timeline")
+    page.mouse.wheel(0, -300)
+    expect(page.locator("#timeline-window")).not_to_contain_text("Cycles 0 ")
+    low, high, *_ = window_of(page)
+    assert 0 < low < small_program.cycles / 2 < high < small_program.cycles
+    assert pixels(page, "#timeline") != whole
+
+    page.mouse.down()
+    page.mouse.move(500, 400)
+    page.mouse.up()
+    assert window_of(page)[0] > low
+    assert window_of(page)[1] - window_of(page)[0] == pytest.approx(high - low, abs=1)
+    expect(page.locator(".selection button")).to_have_count(0)
+
+    page.keyboard.down("Shift")
+    page.mouse.wheel(0, -300)
+    expect(page.locator("#timeline-window")).not_to_contain_text("tiles 0 to 11")
+
+
+def test_a_click_on_the_timeline_selects_the_superstep_at_that_time(opened, small_program):
+    page = opened(profile_of(small_program))
+    go(page, "Timeline")
+    low, high, *_ = window_of(page)
+    exchanges = [x for x in small_program.report("barriers") if x["exchange"] and x["iterations"] > 1]
+    record = max(exchanges, key=lambda x: x["exposedPreparationCycles"])
+    cycle, box = record["exchange"]["lastEntry"], page.locator("#timeline").bounding_box()
+    page.mouse.click(box["x"] + 46 + (box["width"] - 46) * (cycle - low) / (high - low), box["y"] + 110)
+    expect(page.locator(".selection button")).to_have_text([f"Superstep {record['superstep']}", "Tile 0"])
+    for view, table in (("Barriers", "#barrier-table"), ("Staging", "#staging-table")):
+        go(page, view)
+        expect(page.locator(f"{table} .selected td").first).to_have_text(str(record["superstep"]))
+    page.keyboard.press("Escape")
+    expect(page.locator(".selected")).to_have_count(0)
+
+
+def test_an_operation_is_selected_in_every_view_and_its_name_stays_text(opened, marked_up):
+    page = opened(profile_of(marked_up, MARKUP))
+    assert page.title() == f"{MARKUP} · Tilewright"
+    canvases, before = {"Timeline": "#timeline", "Chip": "#die", "Memory": "#address-map"}, {}
+    for view, canvas in canvases.items():
+        go(page, view)
+        before[view] = pixels(page, canvas)
+    go(page, "Operations")
+    page.get_by_role("cell", name=MARKUP, exact=True).click()
+    for view in every_view(page):
+        expect(page.locator(".selection button")).to_have_text([MARKUP])
+        assert page.locator("b", has_text='"x"').count() == 0
+        if view in canvases:
+            assert pixels(page, canvases[view]) != before[view]
+        elif view not in ("Staging", "FP8"):
+            expect(page.locator("main .selected", has_text=MARKUP).first).to_be_visible()
+
+
+def test_two_programs_are_compared(opened, marked_up):
+    narrow = tw.compile(marked_up_network(), precision="fp8", tiles=2)
+    page = opened(profile_of(marked_up, "wide"), profile_of(narrow, "narrow"))
+    go(page, "Compare")
+    cells = page.locator("#headlines tbody tr").first.locator("td")
+    expect(cells).to_contain_text(["Cycles", f"{marked_up.cycles:,}", f"{narrow.cycles:,}"])
+    changes = page.locator("#differences td:last-child").all_inner_texts()
+    assert sum(int(x.replace("\N{MINUS SIGN}", "-").replace(",", "")) for x in changes) == narrow.cycles - marked_up.cycles
+    page.get_by_label("File A").select_option("narrow")
+    expect(cells.last).to_have_text("0%")
+
+
+def test_report_files_stand_beside_a_program(opened, small_program, tmp_path):
+    reports = {"measured.json": measured_barriers(), "costs.json": COSTS, "staging.json": []}
+    for name, report in reports.items():
+        (tmp_path / name).write_text(json.dumps(report))
+    (tmp_path / "plan.dot").write_text(OPPORTUNITIES)
+    page = opened(profile_of(small_program), *(file_profile(tmp_path / x) for x in (*reports, "plan.dot")))
+    go(page, "Compare")
+    expect(page.locator("main")).to_contain_text("2,050 measured cycles")
+    go(page, "Summary")
+    shown = {
+        "measured.json": "held up 1,471 tiles for 300 cycles",
+        "costs.json": "Plan two",
+        "staging.json": "There are no exchanges",
+        "plan.dot": f"Pack {MARKUP}",
+    }
+    for name, words in shown.items():
+        page.get_by_label("File").select_option(name)
+        expect(page.locator("main")).to_contain_text(words)
+
+
+def test_every_view_of_ipu_stacks_own_files(opened):
+    names = ["barriers.json", "costs.json", "staging.json", "opportunities.dot"]
+    page = opened(*(file_profile(shared(f"data/samples/{name}")) for name in names))
+    texts = {view: page.inner_text("main") for view in every_view(page)}
+    assert "494,610" in texts["Summary"]
+    assert "16,801" in texts["Opportunities"]
+    assert "104,922" in texts["Staging"]
+
+
+@pytest.mark.parametrize("tiles", [1, 3])
+def test_every_view_of_a_program_with_little_or_nothing_to_do(opened, tiles):
+    g = tw.Graph()
+    x = g.input("x", (4,))
+    g.output(x if tiles > 1 else g.map("relu", x), "y")
+    page = opened(profile_of(tw.compile(g, tiles=tiles)))
+    page.set_viewport_size({"width": 420, "height": 700})
+    for view in every_view(page):
+        assert page.evaluate("document.documentElement.scrollWidth <= innerWidth"), view
