@@ -120,7 +120,10 @@ def test_two_programs_are_compared(opened, marked_up):
     cells = page.locator("#headlines tbody tr").first.locator("td")
     expect(cells).to_contain_text(["Cycles", f"{marked_up.cycles:,}", f"{narrow.cycles:,}"])
     changes = page.locator("#differences td:last-child").all_inner_texts()
-    assert sum(int(x.replace("\N{MINUS SIGN}", "-").replace(",", "")) for x in changes) == narrow.cycles - marked_up.cycles
+    assert (
+        sum(int(x.replace("\N{MINUS SIGN}", "-").replace(",", "")) for x in changes)
+        == narrow.cycles - marked_up.cycles
+    )
     page.get_by_label("File A").select_option("narrow")
     expect(cells.last).to_have_text("0%")
 
