@@ -43,7 +43,7 @@ def test_view_compiles_models_beside_files_and_keeps_their_order(measured, tmp_p
     tilewright("view", *GEMM, measured, "-o", tmp_path / "page.html")
     model, file = profiles_of(tmp_path / "page.html")
     assert (model["name"], model["summary"]["tiles"], file["name"]) == ("gemm", 7, "measured.json")
-    assert model["staging"]
+    assert {"staging", "costs", "opportunities", "plan"} < set(model)
     tilewright("view", *GEMM, "--quick", "-o", tmp_path / "page.html")
     assert "staging" not in profiles_of(tmp_path / "page.html")[0]
 

@@ -1,7 +1,7 @@
 import json
 
 import pytest
-from profiled import COSTS, MARKUP, OPPORTUNITIES, measured_barriers
+from profiled import COSTS, MARKUP, OPPORTUNITIES, marked_up_network, measured_barriers
 from support import shared
 
 import tilewright as tw
@@ -35,7 +35,7 @@ def test_a_file_saved_on_windows_reads_like_a_clean_one(kind, encoding, tmp_path
     [
         (b"", "is empty"),
         (b"[{]", "not valid JSON.*line 1"),
-        (b'{"name": "caf\xe9"}', "not text in UTF-8"),
+        (b'{"name": "caf\xe9"}', "Save it as UTF-8"),
         (b'{"cycles": 1}', "is not a report"),
         (b"[1]", "is not a report"),
         (TEXTS["barriers"].replace("lastExit", "LastExit").encode(), "missing required field `lastExit`"),
@@ -57,6 +57,12 @@ def test_dot_keeps_quoted_text_as_text():
     graph = read_dot(OPPORTUNITIES)
     assert graph.nodes["s0"]["label"].splitlines()[0] == f"Pack {MARKUP}"
     assert (graph.edges, graph.nodes["v1"]["penwidth"]) == ([("v0", "s0"), ("s0", "v1")], "3")
+
+
+@pytest.mark.parametrize("name", [MARKUP, "a\\n &amp; \\"])
+def test_an_operations_name_survives_our_own_dot(name):
+    report = tw.compile(marked_up_network(name), precision="fp8", tiles=4).report("opportunities")
+    assert name in {node.get("operation") for node in read_dot(report["dot"]).nodes.values()}
 
 
 def test_dot_may_have_comments_chains_defaults_and_subgraphs():

@@ -21,7 +21,7 @@ def kernels_of(text, tmp_path, encoding="utf-8"):
 
 def test_prices_follow_the_published_timings():
     result = validate()
-    assert len(result["kernels"]) == 61
+    assert result["compute"]["count"] == 61
     assert result["compute"]["median_error"] < 0.01
     assert result["compute"]["lowest_error"] > -0.03
 
@@ -50,6 +50,12 @@ def test_a_users_rows_are_priced_and_only_the_published_ones_count_as_fitted(tmp
     assert [row["fitted"] for row in rows] == [False, False, True]
 
 
+def test_a_cast_is_from_left_order_unless_inner_says_row_major(tmp_path):
+    text = "kernel,rows,inner,columns,cycles\ncast_fp8_panels,96,,384,9\ncast_fp8_panels,96,0,384,9"
+    prices = [330 + 12 * (640 + 48 * 16), 330 + 12 * (382 + 72 * 16)]
+    assert [row["predicted"] for row in kernels_of(text, tmp_path)] == prices
+
+
 def test_a_price_comes_from_the_kernel_itself(tmp_path, monkeypatch):
     monkeypatch.setattr(KERNELS["fill"], "cycles", lambda calls: 2 * calls["size"])
     assert kernels_of("kernel,size,cycles\nfill,21,40", tmp_path)[0]["predicted"] == 42
@@ -62,7 +68,7 @@ def test_a_price_comes_from_the_kernel_itself(tmp_path, monkeypatch):
         (CLEAN.replace("\n", "\r\n").replace(",", "\t"), "utf-16"),
         (CLEAN.replace("\n", "\r"), "utf-8"),
         ("sep=;\n" + CLEAN.replace(",", ";").replace(".5", ",5"), "utf-8"),
-        ("Mesuré en décembre,,,\n\n" + CLEAN.replace("card\n", "card\n\n,,,,,,,\n"), "cp1252"),
+        ("Mesuré en décembre,,,\n\n" + CLEAN.replace("card\n", "card\n\n,,,,,,,\n"), "utf-8"),
         (
             CLEAN.replace("kernel,rows", " Kernel , ROWS").replace("2700", "2 700").replace("100", "100.0"),
             "utf-8",

@@ -17,7 +17,7 @@ from tilewright.reports.viewer import Profile, file_profile, program_profile, wr
 
 def report_of(kind: str, request: Request) -> Any:
     """Of a model; or of a phase file, or as a report file has it."""
-    if not _is_finished(request.model) or api.is_saved(request.model):
+    if not (is_report_file(request.model) or phases.is_phase_file(request.model)):
         special = {"costs": explain.costs_of, "memory": explain.memory_of}.get(kind)
         return special(request) if special else Job(request).program.report(kind)
     _refuse_options(request)
@@ -67,9 +67,9 @@ def _profile(name: str, request: Request, quick: bool) -> Profile:
 
 
 def _job_profile(job: Job, title: str, quick: bool) -> Profile:
-    program, kinds = job.program, []
+    program, kinds = job.program, ["costs"]
     if not quick:
-        kinds += ["staging"]
+        kinds += ["staging", "opportunities"] if job.model else ["staging"]
     reports = {kind: program.report(kind) for kind in kinds}
     return program_profile(title, program._executable, program._provenance, reports)
 

@@ -1,6 +1,5 @@
 """Opening a report file of any of the four kinds, ours or ipu-stack's. Its content says which it is."""
 
-import io
 import json
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -8,6 +7,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from tilewright.errors import InputError
+from tilewright.files import read_text
 from tilewright.reports.barriers import Barrier, as_report
 from tilewright.reports.barriers.records import rederive
 from tilewright.reports.dot_reader import read_dot
@@ -20,9 +20,13 @@ class ReportFile(NamedTuple):
     data: Any  # as `Program.report(kind)` gives it
 
 
-class _Costs(msgspec.Struct):
+class _Cycles(msgspec.Struct):
     mid: dict[str, dict[str, tuple[float, float]]]
     phases: dict[str, dict[str, tuple[str | None, float, float, float]]] = {}
+
+
+class _Costs(_Cycles):
+    simulated: _Cycles | None = None
 
 
 class _Staging(msgspec.Struct):
@@ -46,26 +50,17 @@ class _Kernel(msgspec.Struct):
     kernel: str
     saves_optimistic: float
     saves_conservative: float
+    operations: list[str] = []
 
 
 class _Opportunities(msgspec.Struct):
     dot: str
     kernels: list[_Kernel] = []
+    real_cycles: int = 0
 
 
 def is_report_file(name: str | Path) -> bool:
     return Path(name).suffix.lower() in SUFFIXES
-
-
-def read_text(path: Path, errors: str = "strict") -> str:
-    """UTF-8, UTF-16 or UTF-32, with or without a byte order mark, and with any line ends."""
-    try:
-        content = path.read_bytes()
-        return io.TextIOWrapper(io.BytesIO(content), json.detect_encoding(content), errors).read()
-    except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror or error}") from error
-    except UnicodeDecodeError as error:
-        raise InputError(f"{path} is not text in UTF-8 or UTF-16: {error}") from error
 
 
 def read_report(path: Path) -> ReportFile:

@@ -14,7 +14,7 @@ expect = pytest.importorskip("playwright.sync_api", reason="Playwright is not in
 
 
 def profile_of(program, name="model"):
-    reports = {kind: program.report(kind) for kind in ("staging",)}
+    reports = {kind: program.report(kind) for kind in ("costs", "staging", "opportunities")}
     return program_profile(name, program._executable, program._provenance, reports)
 
 
@@ -98,7 +98,7 @@ def test_a_click_on_the_timeline_selects_the_superstep_at_that_time(opened, smal
 def test_an_operation_is_selected_in_every_view_and_its_name_stays_text(opened, marked_up):
     page = opened(profile_of(marked_up, MARKUP))
     assert page.title() == f"{MARKUP} · Tilewright"
-    canvases, before = {"Timeline": "#timeline", "Chip": "#die", "Memory": "#address-map"}, {}
+    canvases, before = {"Timeline": "#timeline", "Memory": "#address-map"}, {}
     for view, canvas in canvases.items():
         go(page, view)
         before[view] = pixels(page, canvas)
@@ -109,6 +109,8 @@ def test_an_operation_is_selected_in_every_view_and_its_name_stays_text(opened, 
         assert page.locator("b", has_text='"x"').count() == 0
         if view in canvases:
             assert pixels(page, canvases[view]) != before[view]
+        elif view == "Chip":
+            expect(page.locator("h2").first).to_have_text(f"The chip, over {MARKUP}")
         elif view not in ("Staging", "FP8"):
             expect(page.locator("main .selected", has_text=MARKUP).first).to_be_visible()
 

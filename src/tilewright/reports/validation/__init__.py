@@ -47,7 +47,7 @@ def validate(measurements: Path | None = None) -> dict[str, Any]:
     compute = [
         ("Kernel calls on a C600", True, [row for row in kernels if row["fitted"]]),
         ("Your other kernel calls", False, [row for row in kernels if not row["fitted"]]),
-        ("A product's row, on a Bow", False, [product_row]),
+        ("The cost of a product's row, on a Bow", False, [product_row]),
         ("Products in the profile of an older build", False, products),
         ("The derived rearrangement, in that profile", False, rearrangements),
     ]
@@ -92,13 +92,15 @@ def _compared(measured: float, predicted: float | None) -> Row:
 
 
 def _row(timing: Measurement, tariff: Tariff | None, fitted_to: Sequence[Measurement]) -> Row:
-    same = (timing.kernel, timing.sizes, timing.cycles)
+    def essence(x: Measurement) -> tuple[object, ...]:
+        return x.kernel, x.cycles, *(getattr(x, name) or 0 for name in SIZES)
+
     return {
         "kernel": timing.kernel,
         **{name: getattr(timing, name) for name in SIZES},
         **_compared(timing.cycles, tariff.price(timing.sizes) if tariff else None),
         "evidence": str(tariff.kernel.evidence) if tariff else None,
-        "fitted": any((x.kernel, x.sizes, x.cycles) == same for x in fitted_to),
+        "fitted": essence(timing) in map(essence, fitted_to),
         "source": timing.source,
     }
 

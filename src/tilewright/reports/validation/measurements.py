@@ -11,7 +11,7 @@ import msgspec
 from msgspec.structs import replace
 
 from tilewright.errors import InputError
-from tilewright.reports.report_files import read_text
+from tilewright.files import read_text
 
 SIZES = ("rows", "inner", "columns", "size", "partials")
 NEEDED = {"kernel", "cycles"}
@@ -29,7 +29,7 @@ class Measurement(msgspec.Struct, frozen=True):
 
     @property
     def sizes(self) -> dict[str, int]:
-        return {name: size for name in SIZES if (size := getattr(self, name))}
+        return {name: size for name in SIZES if (size := getattr(self, name)) is not None}
 
 
 Table = dict[str, dict[str, list[Measurement]]]
@@ -70,7 +70,7 @@ def listed(table: Table) -> list[Measurement]:
 def read_measurements(path: Path) -> dict[str, Measurement]:
     """By the place of each in the file, for messages."""
     try:
-        found = dict(_measurements(read_text(path, errors="replace"), path))
+        found = dict(_measurements(read_text(path), path))
     except csv.Error as error:
         raise InputError(f"{path} is not a CSV file: {error}") from error
     if not found:
@@ -100,7 +100,7 @@ def _measurements(text: str, path: Path) -> Iterator[tuple[str, Measurement]]:
             raise InputError(f"{place} has {len(row)} cells, and the header has {len(header)}")
         cells = dict(zip(header, (cell.strip() for cell in row), strict=False))
         numbers = {name: _number(cells.get(name, ""), name, delimiter, place) for name in (*SIZES, "cycles")}
-        sizes = {name: int(numbers[name]) or None for name in SIZES}
+        sizes = {name: None if (size := numbers[name]) is None else int(size) for name in SIZES}
         kernel, cycles = cells.get("kernel", "").lower(), numbers["cycles"]
         if not (kernel and cycles):
             raise InputError(f"{place} has no {'cycles' if kernel else 'kernel'}: {delimiter.join(row)!r}")
@@ -111,10 +111,10 @@ def _lowered(row: list[str]) -> list[str]:
     return [cell.strip().lower() for cell in row]
 
 
-def _number(text: str, column: str, delimiter: str, place: str) -> int | float:
-    """An empty cell is 0. Where a comma is the decimal mark it is not the delimiter, so there it groups."""
+def _number(text: str, column: str, delimiter: str, place: str) -> int | float | None:
+    """None for an empty cell. Where a comma is the delimiter it is no decimal mark, so it groups."""
     if text.lower() in ("", "-", "na", "n/a", "nan", "null", "none"):
-        return 0
+        return None
     bare = re.sub(r"[\s'_](?=\d{3})", "", text)
     if delimiter == "," and re.fullmatch(r"\d{1,3}(,\d{3})+(\.\d*)?", bare):
         bare = bare.replace(",", "")

@@ -3,8 +3,12 @@
 import numpy as np
 
 from tilewright.kernels import CALL, KERNELS, Calls, Kernel
+from tilewright.kernels.cast import CAST_FP8_PANELS
 from tilewright.reports.validation.measurements import SIZES
 from tilewright.target import Memory
+
+_VARIANTS = {CAST_FP8_PANELS.name: {"inner": 16}}
+"""What a timing means if it does not say: the published casts fit the price for a source in left order."""
 
 _PROBE = 96
 """A size for finding out which sizes a price depends on."""
@@ -24,10 +28,13 @@ class Tariff:
         return calls
 
     def _with_defaults(self, sizes: dict[str, int]) -> dict[str, int]:
+        """A 0 is a blank, as in exported tables, except where it chooses between a kernel's variants."""
+        variant = _VARIANTS.get(self.kernel.name, {})
+        given = {name: size for name, size in sizes.items() if size or name in variant}
         defaults = {} if self.kernel.name.startswith("sum_partials") else {"partials": 1}
-        if "rows" in sizes and "columns" in sizes:
-            defaults["size"] = min(sizes["rows"] * sizes["columns"], 2**31 - 1)
-        return defaults | sizes
+        if "rows" in given and "columns" in given:
+            defaults["size"] = min(given["rows"] * given["columns"], 2**31 - 1)
+        return defaults | variant | given
 
     def price(self, sizes: dict[str, int]) -> int:
         return int(self.kernel.placed_cycles(self.calls(sizes), self.memory)[0])

@@ -32,8 +32,8 @@ def program_profile(
         "barriers": _barriers(simulated_barriers(program)),
         "timeline": timeline_tables(program),
         "memory": memory_tables(program),
-        "plan": asdict(read_dot(drawing)) if (drawing := getattr(provenance, "drawing", "")) else None,
-        "fp8": getattr(provenance, "fp8", None) or None,
+        "plan": asdict(read_dot(provenance.drawing)),
+        "fp8": provenance.fp8 or None,
     } | {kind: _part(kind, report) for kind, report in reports.items()}
 
 
@@ -46,7 +46,8 @@ def _part(kind: str, report: Any) -> Any:
     if kind == "barriers":
         return _barriers(barrier_records(report))
     if kind == "opportunities":
-        return {"kernels": report.get("kernels", []), "graph": asdict(read_dot(report["dot"]))}
+        figures = {key: value for key, value in report.items() if not key.endswith("dot")}
+        return {"kernels": [], "graph": asdict(read_dot(report["dot"]))} | figures
     return report
 
 

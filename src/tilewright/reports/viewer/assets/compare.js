@@ -130,14 +130,8 @@ const HEADLINES = [
     ({ profile }) =>
       profile.staging && largest(phasesOf(profile), (phase) => phase.maximum_endpoint_fragments),
   ],
-  [
-    "With missing kernels, at best",
-    ({ profile }) => (profile.opportunities && !profile.summary ? boundsOf(profile)[0] : null),
-  ],
-  [
-    "With missing kernels, at worst",
-    ({ profile }) => (profile.opportunities && !profile.summary ? boundsOf(profile)[1] : null),
-  ],
+  ["With missing kernels, at best", ({ profile }) => profile.opportunities && boundsOf(profile)[0]],
+  ["With missing kernels, at worst", ({ profile }) => profile.opportunities && boundsOf(profile)[1]],
 ];
 
 function headlines(sides) {

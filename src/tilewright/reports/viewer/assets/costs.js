@@ -1,7 +1,6 @@
 // What the planner believes, for one or more plans, beside the simulated cycles if there are any.
 
 import { bar, legend } from "charts";
-import { timeBy } from "data";
 import { card, choice, figures, withAside } from "dom";
 import { count, largest, percent, sum } from "format";
 import { isOperationSelected, selectOperation, setter, settingsOf } from "state";
@@ -12,36 +11,35 @@ const operationOf = (key) => (key ?? "None").replace(/^Some\(OperationId\((\d+)\
 
 export const estimateOf = (operations) => sum(Object.values(operations), ([cycles]) => cycles);
 
-export function costsView(profile) {
-  const plans = Object.entries(profile.costs.mid);
-  const simulated =
-    profile.summary &&
-    new Map(timeBy(profile.barriers.steps, (share) => share.operation).map((row) => [row.name, row.cycles]));
-  const total = ([name, operations]) => [
-    plans.length > 1 ? `Plan ${name}` : "The planner's estimate",
-    count(estimateOf(operations)),
-    `estimated cycles, ${percent(sum(Object.values(operations), (x) => x[1]) / estimateOf(operations))} of them exchange`,
-  ];
-  const error = simulated && plans.length && estimateOf(plans[0][1]) / profile.summary.cycles - 1;
-  return [
-    figures(
-      ...plans.map(total),
-      simulated && [
-        "Simulated",
-        count(profile.summary.cycles),
-        `the estimate is ${percent(Math.abs(error))} ${error < 0 ? "under" : "over"} this`,
+export function costsView({ costs }) {
+  const plans = Object.entries(costs.mid);
+  const simulated = costs.simulated?.mid ?? {};
+  const totals = ([name, operations]) => {
+    const [estimate, exchange] = [estimateOf(operations), sum(Object.values(operations), (x) => x[1])];
+    const cycles = simulated[name] && estimateOf(simulated[name]);
+    const verdict = `the estimate is ${percent(Math.abs(estimate / cycles - 1))} ${estimate < cycles ? "under" : "over"} this`;
+    return [
+      [
+        plans.length > 1 ? `Plan ${name}` : "The planner's estimate",
+        count(estimate),
+        `estimated cycles, ${percent(exchange / estimate)} of them exchange`,
       ],
-    ),
-    withAside(operationsCard(plans, simulated), phasesCard(profile.costs.phases ?? {})),
+      cycles && [plans.length > 1 ? `Plan ${name}, simulated` : "Simulated", count(cycles), verdict],
+    ];
+  };
+  return [
+    figures(...plans.flatMap(totals)),
+    withAside(operationsCard(plans, simulated), phasesCard(costs.phases ?? {})),
   ];
 }
 
+const costOf = (operations, key) => (Object.hasOwn(operations, key) ? operations[key] : [null, null]);
+
 function operationsCard(plans, simulated) {
-  const costsOf = (key) =>
-    plans.map(([, operations]) => (Object.hasOwn(operations, key) ? operations[key] : [null, null]));
+  const costsOf = (key) => plans.map(([, operations]) => costOf(operations, key));
   const keys = [...new Set(plans.flatMap(([, operations]) => Object.keys(operations)))];
   const rows = keys
-    .map((key) => ({ name: operationOf(key), costs: costsOf(key) }))
+    .map((key) => ({ key, name: operationOf(key), costs: costsOf(key) }))
     .sort((a, b) => b.costs[0][0] - a.costs[0][0]);
   const most = largest(rows, (row) => largest(row.costs, ([cycles]) => cycles));
   const bars = (row) =>
@@ -57,9 +55,15 @@ function operationsCard(plans, simulated) {
     );
   const columns = [
     text("Operation", (row) => row.name),
-    ...plans.map(([name], i) => number(plans.length > 1 ? name : "Estimate", (row) => row.costs[i][0])),
-    plans.length === 1 && number("Its exchange", (row) => row.costs[0][1]),
-    simulated && number("Simulated", (row) => simulated.get(row.name)),
+    ...plans.flatMap(([name], i) => [
+      number(plans.length > 1 ? name : "Estimate", (row) => row.costs[i][0]),
+      plans.length === 1 && number("Its exchange", (row) => row.costs[i][1]),
+      simulated[name] &&
+        number(
+          plans.length > 1 ? `${name}, simulated` : "Simulated",
+          (row) => costOf(simulated[name], row.key)[0],
+        ),
+    ]),
     picture(bars),
   ];
   return card(

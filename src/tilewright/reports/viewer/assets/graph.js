@@ -18,27 +18,29 @@ export function drawingOf(graph, profile) {
   return (graph.drawing = { nodes: [...nodes.values()], ...layOut([...nodes.values()], edges) });
 }
 
-function nodeOf({ label, shape, color, penwidth, group, operation }, known) {
+function nodeOf({ label, shape, color, penwidth, group, operation, tooltip }, known) {
   const written = label.split("\n").filter((line) => line && line !== "{}");
-  const lines = written.flatMap(
+  const name = operation ?? tooltip?.replace(/ \([^()]*:\d+\)$/, "");
+  const runs = Number(group?.match(/^repeat (\d+)$/)?.[1] ?? 1);
+  const lines = [...written, name ?? ""].flatMap(
     (line) => line.match(new RegExp(`.{1,${LONGEST_LINE}}(?: |$)|.{1,${LONGEST_LINE}}`, "gu")) ?? [],
   );
   const isStep = shape !== "box";
   const cycles = label
     .match(/^([\d,]+) \/ ([\d,]+) cycles/m)
     ?.slice(1)
-    .map((figure) => Number(figure.replaceAll(",", "")));
+    .map((figure) => runs * Number(figure.replaceAll(",", "")));
   return {
     lines,
     isStep,
     group,
-    cycles: isStep ? cycles : undefined,
+    cycles: isStep ? cycles : undefined, // over all its runs
     assumption:
       color === "red"
         ? (label.match(/\{(Missing.*)\}$/s)?.[1] ?? written.at(-1)).replaceAll("\n", " ")
         : null,
     isResult: Number(penwidth) > 1,
-    operation: operation ?? written.find((line) => known.has(line)),
+    operation: operation ?? [name, ...written].find((line) => known.has(line)),
     width: CHARACTER * largest(lines, (line) => line.length) + (isStep ? 36 : 18),
     height: LINE * lines.length + 10,
   };

@@ -32,14 +32,16 @@ export function planView(profile) {
   );
 }
 
-/** The sums of a drawing's optimistic and conservative cycles. */
+/** The optimistic and conservative cycles: as the report gives them, or else the sums of its drawing. */
 export function boundsOf(profile) {
+  const { optimistic_cycles: least, conservative_cycles: most } = profile.opportunities;
+  if (least != null) return [least, most];
   const { nodes } = drawingOf(profile.opportunities.graph, profile);
   return [0, 1].map((i) => sum(nodes, (node) => node.cycles?.[i] ?? 0));
 }
 
 export function opportunitiesView(profile) {
-  const { graph, kernels } = profile.opportunities;
+  const { graph, kernels, real_cycles: real } = profile.opportunities;
   const drawing = drawingOf(graph, profile);
   const { picture, controls } = graphPicture("opportunity-graph", drawing);
   const assumed = [
@@ -54,11 +56,19 @@ export function opportunitiesView(profile) {
       sum(nodes, (node) => node.cycles?.[i] ?? 0);
   const [optimistic, conservative] = boundsOf(profile);
 
-  const ranked = table("missing-kernels", kernels, [
-    text("Kernel", (x) => x.kernel),
-    number("Saves at best", (x) => x.saves_optimistic),
-    number("At worst", (x) => x.saves_conservative),
-  ]);
+  const ranked = table(
+    "missing-kernels",
+    kernels,
+    [
+      text("Kernel", (x) => x.kernel),
+      number("Saves at best", (x) => x.saves_optimistic),
+      number("At worst", (x) => x.saves_conservative),
+    ],
+    {
+      selected: (x) => x.operations?.some(isOperationSelected),
+      choose: (x) => x.operations?.length && selectOperation(x.operations[0]),
+    },
+  );
   const uses = table(
     "assumptions",
     assumed,
@@ -76,19 +86,19 @@ export function opportunitiesView(profile) {
   );
   const none = h("p", { class: "note" }, "The best plan needs no kernel that is missing.");
   return [
-    !profile.summary &&
-      figures(
-        ["Optimistic", count(optimistic), "estimated cycles"],
-        ["Conservative", count(conservative), "estimated cycles"],
-        [
-          "Missing kernels",
-          count(assumed.length),
-          `in ${plural(
-            sum(assumed, ([, nodes]) => nodes.length),
-            "step",
-          )}`,
-        ],
-      ),
+    figures(
+      real && ["The best real plan", count(real), "estimated cycles"],
+      ["Optimistic", count(optimistic), "estimated cycles"],
+      ["Conservative", count(conservative), "estimated cycles"],
+      [
+        "Missing kernels",
+        count(assumed.length),
+        `in ${plural(
+          sum(assumed, ([, nodes]) => nodes.length),
+          "step",
+        )}`,
+      ],
+    ),
     withAside(
       card(
         {
@@ -100,7 +110,10 @@ export function opportunitiesView(profile) {
       ),
       stack(
         kernels.length &&
-          card({ title: "Kernels worth writing", note: "Estimated cycles of the whole run." }, ranked),
+          card(
+            { title: "Kernels worth writing", note: "Estimated cycles that each would save alone." },
+            ranked,
+          ),
         card(
           {
             title: "What this plan assumes",
