@@ -32,9 +32,11 @@ def first_limits(block: Block, target: Target, effort: int, fixed: Choices) -> L
 
 def thriftier(limits: Limits, shortage: DoesNotFitError) -> Limits:
     """For another try. Less room means more rounds and more code, so it is no cure where code was short."""
+    failures = limits.failures + 1
     if shortage.report["cause"] == "code":
-        return replace(limits, byte_price=8 * limits.byte_price)
-    return replace(limits, room=int(0.75 * limits.room), byte_price=2 * limits.byte_price)
+        return replace(limits, failures=failures, byte_price=8 * limits.byte_price)
+    room = int(limits.room * (1 - 0.12 * failures))
+    return replace(limits, failures=failures, room=room, byte_price=failures * limits.byte_price)
 
 
 def refuse_huge_tensors(block: Block, target: Target) -> None:
@@ -152,7 +154,7 @@ def with_spare_memory(block: Block, limits: Limits) -> Limits:
             room = (limits.room - spare - crowded[site.node] // tiles) // 4096 * 4096 + allowance * max(
                 site.layers
             )
-            total += site.runs * forecast(product, room, allowance, limits.byte_price, limits.target)
+            total += site.runs * forecast(product, room, allowance, limits.byte_price, limits.target).score
         return total
 
     spares = [max(limits.room - least, 0) * share // SHARES for share in range(SHARES - 1, -1, -1)]

@@ -90,6 +90,7 @@ class Product(NamedTuple):
 
 class Candidate(NamedTuple):
     score: float
+    overdraft: float  # bytes
     grid: Grid
     replicated: bool  # whether its weights rest where it runs
 
@@ -157,25 +158,22 @@ def rank_grids(
 ) -> list[Candidate]:
     """The best few, best first. A tile has `room`, of which replicas may take an `allowance` a layer."""
     grids, cycles, code, working, replicas = _forecasts(product, target)
-    score = (
-        cycles
-        + byte_price * code
-        + OVERDRAFT * np.maximum(working + max(product.layers) * replicas - room, 0)
-    )
+    overdraft = np.maximum(working + max(product.layers) * replicas - room, 0)
+    score = cycles + byte_price * code + OVERDRAFT * overdraft
     score[0] += byte_price * replicas[0]
     score[1, (replicas[1] > allowance) | (replicas[1] == replicas[0])] = np.inf
-    flat = score.reshape(-1)
-    best = np.flatnonzero(flat <= np.partition(flat, min(count, len(flat)) - 1)[min(count, len(flat)) - 1])
+    flat, count = score.reshape(-1), min(count, score.size)
+    best = np.flatnonzero(flat <= np.partition(flat, count - 1)[count - 1])
+    rows, columns = np.divmod(best[np.argsort(flat[best], kind="stable")][:count], score.shape[1])
     return [
-        Candidate(float(flat[i]), Grid(*grids[:, i % grids.shape[1]].tolist()), bool(i // grids.shape[1]))
-        for i in best[np.argsort(flat[best], kind="stable")][:count]
-        if flat[i] < np.inf
+        Candidate(score[row, i], overdraft[row, i], Grid(*grids[:, i].tolist()), bool(row))
+        for row, i in zip(rows, columns, strict=True)
+        if score[row, i] < np.inf
     ]
 
 
-def forecast(product: Product, room: int, allowance: int, byte_price: float, target: Target) -> float:
-    """The score of the best grid in either orientation."""
+def forecast(product: Product, room: int, allowance: int, byte_price: float, target: Target) -> Candidate:
+    """The best grid in either orientation."""
     return min(
-        rank_grids(way, room, allowance, byte_price, target, 1)[0].score
-        for way in (product, product.transposed)
+        rank_grids(way, room, allowance, byte_price, target, 1)[0] for way in (product, product.transposed)
     )

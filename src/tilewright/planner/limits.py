@@ -16,5 +16,6 @@ class Limits:
     byte_price: float  # in cycles, of a byte that a tile gives up for good
     effort: int
     spare: float = 0  # bytes of `room` that replicas of weights may take, for each byte of the even copy
+    failures: int = 0  # plans that could not be placed
     fixed: Choices = field(default_factory=Choices)
     imagined: frozenset[str] | None = frozenset()  # the missing kernels that may be assumed; None is all

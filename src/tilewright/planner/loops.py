@@ -3,6 +3,8 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
+import numpy as np
+
 from tilewright.graph import Block, Node, Value, ops
 from tilewright.layout import Cut, Layout, View
 from tilewright.planner.draft import Draft, Held, hold_constant
@@ -87,8 +89,13 @@ def _argument(draft: Draft, value: Value, sliced: bool) -> Held:
         return hold_constant(value.name, value.data, sliced) if sliced else draft.find(value)
     if not sliced:
         return Held(*draft.place(value))
-    layer = _layer_of(draft.fetch(value, _stacked(draft, value)))
-    return Held(layer, View.identity(layer.layout.size))
+    shape = value.shape[1:]
+    order = list(range(len(shape)))
+    if len(shape) > 1 and np.diff(draft.find(value).view.locate([0, shape[-1]])) == 1:
+        order[-2:] = order[:-3:-1]  # matrices that lie transposed are stacked as they lie
+    stacking = View.transpose(value.shape, [0, *(1 + axis for axis in order)])
+    layer = _layer_of(draft.fetch(value, _stacked(draft, value), stacking))
+    return Held(layer, View.transpose(shape, order).inverse)
 
 
 def _close(

@@ -19,6 +19,8 @@ COPIES = 2.5
 """How many times over a value is in memory at worst: in two layouts, and part of what is made of it."""
 ROUND_CYCLES = 3000
 """Roughly what slicing and stacking add to each round."""
+PADDING_CYCLES = 1
+"""And what padding the lines and cropping them again adds for each byte of the results."""
 
 
 def run_in_rounds(block: Block, limits: Limits) -> tuple[Block, Choices]:
@@ -76,19 +78,20 @@ def _best_count(chain: Chain, block: Block, sites: list[Site], room: int, limits
     results = [node.results[0] for node in chain.nodes]
     within = max((bytes_of(x) for x in results if inside.issuperset(block.users[x])), default=0) / tiles
     stacked = sum(bytes_of(x) for x in results if not inside.issuperset(block.users[x])) / tiles
-    counts = [n for n in chain.counts() if COPIES * within / n <= room - stacked * (n > 1)]
-    best, least = counts[0] if counts else 1, math.inf
-    for count in counts:
-        left, cycles = int(room - stacked * (count > 1)) // 1024 * 1024, float(ROUND_CYCLES * (count > 1))
-        for site in sites:
-            product = product_at(site)
+    best, least = 1, (math.inf, math.inf)
+    for count in chain.counts():
+        left, parts = int(room - stacked * (count > 1)) // 1024 * 1024, ceil_div(count, chain.batch)
+        overdraft = max(COPIES * within / count - left, 0)
+        cycles = (count > 1) * (
+            count * ROUND_CYCLES + stacked * (PADDING_CYCLES if chain.lines % parts else 0)
+        )
+        for product in map(product_at, sites):
             batch, rows, inner, columns = product.sizes
-            sizes = ceil_div(batch, count), ceil_div(rows, ceil_div(count, batch)), inner, columns
-            cycles += forecast(
-                product._replace(sizes=Grid(*sizes)), left, 0, limits.byte_price, limits.target
-            )
-        if count * cycles < least:
-            best, least = count, count * cycles
-        elif count > 2 * best:
+            sizes = Grid(ceil_div(batch, count), ceil_div(rows, ceil_div(count, batch)), inner, columns)
+            found = forecast(product._replace(sizes=sizes), left, 0, limits.byte_price, limits.target)
+            overdraft, cycles = max(overdraft, found.overdraft), cycles + count * found.score
+        if (overdraft, cycles) < least:
+            best, least = count, (overdraft, cycles)
+        elif not least[0] and count > 2 * best:
             break
-    return best
+    return best if least[0] <= room / 4 else 1

@@ -55,7 +55,7 @@ def product(node: Node, op: ops.MatMul, start: Draft) -> Iterator[Draft]:
                     found += [(bool(transposed), way, x) for x in _candidates(way, allowance, start)]
             except Impossible as refusal:
                 refusals.append(f"{'transposed, ' * transposed}{refusal}")
-        for transposed, way, (score, grid, replicated) in found:
+        for transposed, way, (score, _, grid, replicated) in found:
             if score <= HOPELESS * min(x.score for _, _, x in found) + SLACK:
                 items, *block = way.block(grid)
                 draft = start.fork(
@@ -98,7 +98,9 @@ def _candidates(way: Product, allowance: float, start: Draft) -> list[Candidate]
             <= allowance
         )
         return [
-            Candidate(0, grid, fixed.weights == "replicated" if fixed.weights else roomy and any(way.layers))
+            Candidate(
+                0, 0, grid, fixed.weights == "replicated" if fixed.weights else roomy and any(way.layers)
+            )
         ]
     if fixed.weights:
         allowance = limits.room if fixed.weights == "replicated" else -STEP
