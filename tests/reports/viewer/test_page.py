@@ -2,6 +2,7 @@
 
 import json
 import re
+from itertools import combinations
 
 import pytest
 from profiled import COSTS, MARKUP, OPPORTUNITIES, marked_up_network, measured_barriers
@@ -113,6 +114,18 @@ def test_an_operation_is_selected_in_every_view_and_its_name_stays_text(opened, 
             expect(page.locator("h2").first).to_have_text(f"The chip, over {MARKUP}")
         elif view not in ("Staging", "FP8"):
             expect(page.locator("main .selected", has_text=MARKUP).first).to_be_visible()
+
+
+def test_the_plan_runs_downwards_through_its_loop_without_overlaps(opened, small_program):
+    page = opened(profile_of(small_program))
+    go(page, "Plan")
+    expect(page.locator(".graph .caption")).to_have_text("repeat 3")
+    boxes = page.locator(".node rect").evaluate_all("(all) => all.map((x) => x.getBoundingClientRect().toJSON())")
+    assert len(boxes) > 20
+    for a, b in combinations(boxes, 2):
+        assert a["right"] < b["left"] or b["right"] < a["left"] or a["bottom"] < b["top"] or b["bottom"] < a["top"]
+    rises = "(all) => all.filter((x) => x.getPointAtLength(0).y >= x.getPointAtLength(1e9).y).length"
+    assert page.locator(".edge").evaluate_all(rises) == 0
 
 
 def test_two_programs_are_compared(opened, marked_up):

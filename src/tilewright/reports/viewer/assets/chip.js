@@ -108,7 +108,7 @@ export function chipView(profile) {
     card(
       {
         title: `The chip, over ${scope}`,
-        note: "Tiles lie as their physical ids do: 23 rows, in 16 columns of four.",
+        note: `Tiles lie as their physical ids do, in 23 rows.${values.length < state.physicalIds.length ? " Dots are tiles that are not used." : ""}`,
         controls: choice(names, name, setter(own, "metric")),
       },
       dieMap(values, shade, [least, most], (tile) => `${format(values[tile])} ${unit}`),

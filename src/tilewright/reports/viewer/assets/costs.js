@@ -3,7 +3,7 @@
 import { bar, legend } from "charts";
 import { card, choice, figures, withAside } from "dom";
 import { count, largest, percent, sum } from "format";
-import { isOperationSelected, selectOperation, setter, settingsOf } from "state";
+import { isOperationSelected, isStepSelected, selectOperation, selectStep, setter, settingsOf } from "state";
 import { number, picture, table, text } from "table";
 
 /** ipu-stack's costs and barriers spell one operation in two ways. */
@@ -11,7 +11,7 @@ const operationOf = (key) => (key ?? "None").replace(/^Some\(OperationId\((\d+)\
 
 export const estimateOf = (operations) => sum(Object.values(operations), ([cycles]) => cycles);
 
-export function costsView({ costs }) {
+export function costsView({ costs, timeline }) {
   const plans = Object.entries(costs.mid);
   const simulated = costs.simulated?.mid ?? {};
   const totals = ([name, operations]) => {
@@ -29,7 +29,10 @@ export function costsView({ costs }) {
   };
   return [
     figures(...plans.flatMap(totals)),
-    withAside(operationsCard(plans, simulated), phasesCard(costs.phases ?? {})),
+    withAside(
+      operationsCard(plans, simulated),
+      phasesCard(costs.phases ?? {}, timeline ? byStep : byOperation),
+    ),
   ];
 }
 
@@ -84,7 +87,13 @@ const byOperation = {
   choose: (row) => row.name !== "None" && selectOperation(row.name),
 };
 
-function phasesCard(plans) {
+/** A Program's own exchanges have the numbers of its supersteps. */
+const byStep = {
+  selected: (row) => isStepSelected(Number(row.phase)),
+  choose: (row) => selectStep(Number(row.phase)),
+};
+
+function phasesCard(plans, selection) {
   const names = Object.keys(plans);
   const own = settingsOf("costs", {});
   const plan = names.includes(own.plan) ? own.plan : names[0];
@@ -94,7 +103,7 @@ function phasesCard(plans) {
     sizes,
   }));
   const columns = [
-    number("", (row) => Number(row.phase)),
+    number("No.", (row) => Number(row.phase)),
     { ...text("Operation", (row) => (row.name === "None" ? "(several)" : row.name)), kind: "" },
     ...["Bytes", "Pieces", "Cycles"].map((title, i) => number(title, (row) => row.sizes[i])),
   ];
@@ -104,6 +113,6 @@ function phasesCard(plans) {
       note: "One iteration, on the busiest tile.",
       controls: names.length > 1 && choice(names, plan, setter(own, "plan")),
     },
-    table("phase-table", rows, columns, { ...byOperation, height: "tall" }),
+    table("phase-table", rows, columns, { ...selection, height: "tall" }),
   );
 }

@@ -14,8 +14,30 @@ export function drawingOf(graph, profile) {
   const nodes = new Map(
     Object.entries(graph.nodes).map(([id, attributes]) => [id, nodeOf(attributes, known)]),
   );
-  const edges = graph.edges.map((ends) => ends.map((id) => nodes.get(id)));
-  return (graph.drawing = { nodes: [...nodes.values()], ...layOut([...nodes.values()], edges) });
+  const [drawn, edges] = withoutCycles(nodes, graph.edges);
+  return (graph.drawing = { nodes: drawn, ...layOut(drawn, edges) });
+}
+
+/** A loop writes the tensor that it began by reading. That is drawn again, and later readers take the copy. */
+function withoutCycles(nodes, namedEdges) {
+  const drawn = [...nodes.values()];
+  const users = new Map(drawn.map((node) => [node, []]));
+  const reaches = (from, to) => {
+    const seen = new Set([from]);
+    for (const node of seen) users.get(node).forEach((user) => seen.add(user));
+    return seen.has(to);
+  };
+  const edges = namedEdges.map(([source, target]) => {
+    const from = nodes.get(source);
+    if (reaches(nodes.get(target), from)) {
+      drawn.push({ ...nodes.get(target), group: from.group });
+      nodes.set(target, drawn.at(-1));
+      users.set(drawn.at(-1), []);
+    }
+    users.get(from).push(nodes.get(target));
+    return [from, nodes.get(target)];
+  });
+  return [drawn, edges];
 }
 
 function nodeOf({ label, shape, color, penwidth, group, operation, tooltip }, known) {
@@ -37,7 +59,7 @@ function nodeOf({ label, shape, color, penwidth, group, operation, tooltip }, kn
     cycles: isStep ? cycles : undefined, // over all its runs
     assumption:
       color === "red"
-        ? (label.match(/\{(Missing.*)\}$/s)?.[1] ?? written.at(-1)).replaceAll("\n", " ")
+        ? (label.match(/\{MissingKernel\("(.*)"\)\}$/s)?.[1] ?? written.at(-1)).replaceAll("\n", " ")
         : null,
     isResult: Number(penwidth) > 1,
     operation: operation ?? [name, ...written].find((line) => known.has(line)),

@@ -1,4 +1,4 @@
-// Laying out a graph in layers, top to bottom.
+// Laying out a graph without cycles in layers, top to bottom.
 //
 // Each node sits as low as its users allow, so a weight appears beside the step that takes it. An edge that
 // skips layers has a waypoint in each. Sweeps then move every node towards its neighbours.
@@ -6,14 +6,14 @@
 import { groupBy, largest, range, sum } from "format";
 
 const [SIDE_GAP, LAYER_GAP, SWEEPS] = [18, 22, 8];
+const CENTRING = 0.04; // a pull towards the middle, or a long chain would wander off to one side
 
 /** Gives each node {width, height} an x and y, of its centre. Returns the size, and each edge's points. */
 export function layOut(nodes, edges) {
   for (const node of nodes) Object.assign(node, { above: [], below: [], x: 0 });
-  const forward = rank(nodes, edges);
+  rank(nodes, edges);
   const points = [...nodes];
   const routes = edges.map(([from, to]) => {
-    if (!forward(from, to)) return [from, to];
     const between = range(to.layer - from.layer - 1).map((i) => ({
       layer: from.layer + i + 1,
       width: 0,
@@ -53,35 +53,27 @@ export function layOut(nodes, edges) {
   };
 }
 
-/** Sets each node's layer. Returns a test for the edges that run downwards: all but those that close a loop. */
 function rank(nodes, edges) {
   const [users, sources] = [0, 1].map((end) => groupBy(edges, (edge) => edge[end]));
   const waiting = new Map(nodes.map((node) => [node, sources.get(node)?.length ?? 0]));
-  const order = new Map();
-  const ready = nodes.filter((node) => !waiting.get(node));
-  while (order.size < nodes.length) {
-    const node = ready.pop() ?? nodes.find((each) => !order.has(each));
-    if (order.has(node)) continue;
-    node.layer = largest(sources.get(node) ?? [], ([from]) => (order.has(from) ? from.layer + 1 : 0));
-    order.set(node, order.size);
+  const order = nodes.filter((node) => !waiting.get(node));
+  for (const node of order) {
+    node.layer = largest(sources.get(node) ?? [], ([from]) => from.layer + 1);
     for (const [, user] of users.get(node) ?? []) {
       waiting.set(user, waiting.get(user) - 1);
-      if (!waiting.get(user)) ready.push(user);
+      if (!waiting.get(user)) order.push(user);
     }
   }
-  const forward = (from, to) => order.get(from) < order.get(to);
-  for (const node of [...order.keys()].reverse()) {
-    const below = (users.get(node) ?? []).filter((edge) => forward(...edge)).map(([, user]) => user.layer);
-    if (below.length) node.layer = Math.min(...below) - 1;
+  for (const node of order.reverse()) {
+    if (users.has(node)) node.layer = Math.min(...users.get(node).map(([, user]) => user.layer)) - 1;
   }
-  return forward;
 }
 
 /** Puts a layer as near to its neighbours as it can be without overlap, by pooling runs that would collide. */
 function settle(layer, side, sweep) {
   for (const point of layer) {
     const near = sweep < SWEEPS / 2 ? point[side] : [...point.above, ...point.below];
-    point.wanted = near.length ? sum(near, (other) => other.x) / near.length : point.x;
+    point.wanted = near.length ? ((1 - CENTRING) * sum(near, (other) => other.x)) / near.length : point.x;
   }
   layer.sort((a, b) => a.wanted - b.wanted);
   const pools = [];
