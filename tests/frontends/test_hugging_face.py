@@ -5,8 +5,11 @@ import torch
 import transformers
 from command_line import figures, tilewright
 from PIL import Image
+from support import assert_close
 
+import tilewright as tw
 from tilewright.frontends import import_model
+from tilewright.frontends.inputs import random_inputs
 from tilewright.graph import ops
 from tilewright.pipeline import prepare
 
@@ -72,12 +75,88 @@ def test_bad_pictures_and_folders_are_named(folder, tmp_path):
     assert f"cannot load hf:{tmp_path}" in tilewright("run", f"hf:{tmp_path}", status=2).stderr
 
 
-def test_the_real_vit_sees_an_egyptian_cat(folder):
-    name = "google/vit-base-patch16-224"
-    try:
-        transformers.AutoConfig.from_pretrained(name)
-    except OSError:
-        pytest.skip(f"{name} cannot be downloaded here")
-    result = figures("run", f"hf:{name}", "--image", folder / "chelsea.png", "--precision=f16")
-    assert result["top_labels"][0][0]["label"] == "Egyptian cat"
-    assert result["cosine"] >= 0.9995
+SMALL = {"hidden_size": 32, "num_hidden_layers": 3, "num_attention_heads": 4, "intermediate_size": 48}
+WORDS = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "a", "cat", "sat", "on", "the", "mat"]
+
+
+def saved(path, architecture, **config):
+    """A small model with seeded weights, and a tokenizer."""
+    torch.manual_seed(0)
+    architecture(architecture.config_class(**config)).save_pretrained(path)
+    transformers.BertTokenizer(vocab={word: i for i, word in enumerate(WORDS)}).save_pretrained(path)
+    return f"hf:{path}"
+
+
+def assert_matches(model, precision="model"):
+    inputs = model.inputs or random_inputs(model.graph.inputs, 0)
+    outputs = tw.compile(model, precision=precision, tiles=16).run(*inputs).outputs
+    for got, wanted in zip(outputs, model.reference(*inputs), strict=True):
+        assert_close(got, wanted, precision)
+
+
+def loops(model):
+    return [node.op.count for node in prepare(model.graph, "f16").nodes if isinstance(node.op, ops.Repeat)]
+
+
+def test_an_encoder_takes_a_padded_batch_of_texts(tmp_path):
+    name = saved(tmp_path, transformers.BertModel, vocab_size=11, max_position_embeddings=20, **SMALL)
+    model = import_model(name, dims={"sequence": 9}, texts=["the cat sat on a mat", "a cat"])
+    inputs = dict(zip(model.convention.names, model.inputs, strict=True))
+    assert inputs["attention_mask"].sum(axis=1).tolist() == [8, 4]
+    assert loops(model) == [3]
+    assert_matches(model, "f16")
+    first, second = model.preprocess(["a cat", "mat " * 50, "the cat sat on a mat"])
+    np.testing.assert_array_equal(second, model.inputs)
+    assert first[0][1].tolist() == [2, *[10] * 7, 3]
+    for options, cause in [
+        ({"dims": {"sequence": 3}, "texts": ["a cat sat"]}, "has 5 tokens, and the sequence only 3"),
+        ({"dims": {"sequence": 21}}, "at most 20 tokens"),
+        ({"dims": {"layers": 2}}, "it has batch and sequence"),
+        ({"dims": {"batch": 3}, "texts": ["a", "cat"]}, "takes one text or 3"),
+        ({"images": [tmp_path]}, "takes input_ids, not an image"),
+    ]:
+        with pytest.raises(tw.InputError, match=cause):
+            import_model(name, **options)
+
+
+def test_a_decoder_with_rotary_positions_and_grouped_queries(tmp_path):
+    name = saved(tmp_path, transformers.LlamaForCausalLM, vocab_size=11, num_key_value_heads=2, **SMALL)
+    model = import_model(name, texts=["the cat sat on a mat", "a cat"])
+    assert (model.output_names, loops(model)) == (["logits"], [3])
+    assert_matches(model, "f16")
+
+
+def test_whisper_means_its_encoder(tmp_path):
+    sizes = {
+        "d_model": 24,
+        "encoder_layers": 2,
+        "decoder_layers": 1,
+        "encoder_ffn_dim": 32,
+        "decoder_ffn_dim": 8,
+    }
+    model = import_model(
+        saved(tmp_path, transformers.WhisperModel, max_source_positions=10, num_mel_bins=8, **sizes)
+    )
+    assert [x.shape for x in model.graph.inputs] == [(1, 8, 20)]
+    assert_matches(model)
+
+
+def test_the_inputs_that_are_given_choose_the_towers(folder, tmp_path):
+    towers = {
+        "vision_config": {"image_size": 24, "patch_size": 8, **SMALL},
+        "text_config": {
+            "vocab_size": 11,
+            "max_position_embeddings": 8,
+            "bos_token_id": 2,
+            "eos_token_id": 3,
+            **SMALL,
+        },
+    }
+    name, images = saved(tmp_path, transformers.SiglipModel, **towers), [folder / "chelsea.png"]
+    transformers.SiglipImageProcessorPil(size={"height": 24, "width": 24}).save_pretrained(tmp_path)
+    vision = import_model(name, images=images)
+    assert (vision.output_names, loops(vision)) == (["last_hidden_state", "pooler_output"], [3])
+    np.testing.assert_array_equal(vision.preprocess(images), [vision.inputs])
+    assert_matches(vision)
+    assert import_model(name, texts=["a cat"]).graph.inputs[0].shape == (1, 8)
+    assert "logits_per_image" in import_model(name, images=images, texts=["a cat", "a mat"]).output_names

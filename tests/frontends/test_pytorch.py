@@ -1,67 +1,15 @@
+import numpy as np
 import pytest
 import torch
+from command_line import figures, tilewright
 from support import assert_close
 from torch import nn
 from torch.nn import functional as f
+from torch_models import Counter, Function, seeded
 
 import tilewright as tw
-from tilewright.frontends.pytorch.aten import RULES
 
-
-class Function(nn.Module):
-    def __init__(self, function):
-        super().__init__()
-        self.function = function
-
-    def forward(self, x):
-        return self.function(x)
-
-
-def seeded(*shape):
-    return torch.randn(shape, generator=torch.Generator().manual_seed(sum(shape)))
-
-
-W, B = seeded(6, 6), seeded(6)
-FILTERS = seeded(4, 5, 3), seeded(6, 1, 3, 2)
-CASES = {
-    "views": lambda x: (
-        x.permute(2, 0, 1).reshape(6, -1).t().unsqueeze(0).expand(2, -1, -1).flatten(1)[:, 3::2].flip(1)
-    ),
-    "more views": lambda x: (
-        x.unflatten(2, (2, 3)).transpose(1, 3).contiguous().view(2, 30)[-1].clone().detach()
-    ),
-    "split and join": lambda x: torch.cat([*x.split([1, 5], 2)[::-1], torch.stack(x.chunk(2, 2)).sum(0)], -1),
-    "pad": lambda x: f.pad(x, (1, -2, 0, 3), value=2.0),
-    "arithmetic": lambda x: (2 - x).add(B, alpha=3) * x.abs() / (x**2 + 1) - (-x).maximum(B).minimum(x),
-    "functions": lambda x: x.sigmoid().log().exp().sqrt().rsqrt().reciprocal() + x.tanh() + x.erf().relu(),
-    "activations": lambda x: (
-        f.gelu(x) + f.gelu(x, approximate="tanh") + f.silu(x) + f.relu6(x) + x.clamp(-1, 0.5)
-    ),
-    "in place": lambda x: (x + 1).relu_().mul_(2),
-    "casts": lambda x: x.float() + torch.arange(6) + (torch.arange(6) > 2),
-    "reductions": lambda x: x.mean(1, keepdim=True) + x.amax((0, 1)) + x.amin() + x.sum(),
-    "softmax": lambda x: x.softmax(1),
-    "norms": lambda x: f.layer_norm(x, (5, 6)) + f.layer_norm(x, (6,), B, B, 1e-3) + f.rms_norm(x, (6,), B),
-    "products": lambda x: (
-        f.linear(x, W, B) @ W + torch.addmm(B, x[0], W, beta=2, alpha=0.5) + x.bmm(x.mT).bmm(x)
-    ),
-    "einsum": lambda x: torch.einsum("bij,bkj->bik", x, x),
-    "attention": lambda x: f.scaled_dot_product_attention(x, x @ W, x),
-    "causal attention": lambda x: f.scaled_dot_product_attention(x, x, x, is_causal=True, scale=0.2),
-    "masked attention": lambda x: f.scaled_dot_product_attention(x, x, x, W[:5, :5] > -0.5),
-    "conv1d": lambda x: f.conv1d(x, FILTERS[0], padding="same", dilation=2),
-    "conv2d": lambda x: f.conv2d(x[None], FILTERS[1], B, stride=(2, 1), padding=1, groups=2),
-}
-
-
-@pytest.mark.parametrize("name", CASES)
-def test_operations_match_pytorch(name):
-    x = seeded(2, 5, 6)
-    assert_close(tw.compile(Function(CASES[name]), (x,), tiles=5)(x), CASES[name](x))
-
-
-def test_every_rule_is_for_an_operation_that_exists():
-    assert all(hasattr(torch.ops.aten, name.removeprefix("aten.")) for name in RULES)
+W = seeded(6, 6)
 
 
 def test_nested_keyword_and_fixed_arguments_and_nested_results():
@@ -103,7 +51,7 @@ def test_everything_unsupported_is_listed_at_once_with_its_line():
         return torch.fft.fft(values + 1).real
 
     with pytest.raises(
-        tw.UnsupportedError, match=r"(?s)svd, at test_pytorch.py:\d+.*fft.*, at test_pytorch.py:\d+"
+        tw.UnsupportedError, match=r"(?s)svd, at torch_models.py:\d+.*fft.*, at torch_models.py:\d+"
     ):
         tw.compile(Function(spectral), (W,))
 
@@ -113,13 +61,106 @@ def test_everything_unsupported_is_listed_at_once_with_its_line():
     [
         (nn.Linear(6, 2), None, tw.InputError, "needs example inputs"),
         (nn.Linear(5, 2), (W,), tw.InputError, "cannot run on the example inputs"),
-        (nn.Embedding(9, 2), (torch.arange(3),), tw.UnsupportedError, "input of type torch.int64"),
+        (nn.Identity(), (W.double(),), tw.UnsupportedError, "input of the type float64"),
+        (Function(lambda x: x[x > 0]), (W,), tw.UnsupportedError, "depends on data"),
+        (
+            Function(lambda x: f.max_pool1d(x, 2, return_indices=True)),
+            (W,),
+            tw.UnsupportedError,
+            "result 1 of",
+        ),
+        (nn.Linear(6, 2).state_dict(), (W,), tw.InputError, "this is a state dict"),
         (Function(lambda x: x if x.sum() > 0 else -x), (W,), tw.UnsupportedError, "cannot trace"),
         (Function(lambda x: x + torch.randn(6)), (W,), tw.UnsupportedError, "randn"),
-        (Function(lambda x: x.add_(1)), (W,), tw.UnsupportedError, "in place"),
-        (Function(lambda x: x.int() * 1.0), (W,), tw.UnsupportedError, "torch.int32"),
+        (Counter(), (W,), tw.UnsupportedError, "changing a buffer in place.*count"),
     ],
 )
 def test_what_cannot_be_compiled_says_why(module, inputs, error, cause):
     with pytest.raises(error, match=cause):
         tw.compile(module, inputs)
+
+
+def test_an_input_that_the_model_changes_is_changed_for_the_caller():
+    def step(cache, position, key):
+        cache[:, position] = key
+        return cache.sum(1)
+
+    cache, twin, key = seeded(2, 9, 4), seeded(2, 9, 4), seeded(2, 1, 4)
+    program = tw.compile(Function(step), (cache, torch.tensor([0]), key), tiles=4)
+    for position in torch.tensor([[3], [8]]):
+        assert_close(program(cache, position, key), step(twin, position, key))
+    torch.testing.assert_close(cache, twin, rtol=0, atol=0)
+
+
+def test_token_ids_are_looked_up_exactly_in_an_embedding_tied_to_the_output_layer():
+    module, ids = nn.Sequential(nn.Embedding(97, 16), nn.Linear(16, 97)), torch.tensor([5, 96, 1, 42])
+    module[1].weight = module[0].weight
+    before = module[0].weight.detach().clone()
+    torch.testing.assert_close(tw.compile(module[0], (ids,), tiles=7)(ids), before[ids], rtol=0, atol=0)
+    program = tw.compile(module, (ids,), precision="f16", tiles=7)
+    assert_close(program(ids), module(ids).detach(), "f16")
+    assert module[1].weight is module[0].weight
+    assert torch.equal(module[0].weight, before)
+    with pytest.raises(tw.InputError, match="holds 2147483648"):
+        program(torch.tensor([5, 2**31, 1, 42]))
+
+
+def test_a_bf16_weight_beyond_f16_imports_and_is_named_when_it_is_clipped():
+    module, x = nn.Sequential(nn.Linear(6, 4)).bfloat16(), seeded(3, 6).bfloat16()
+    module[0].weight.data[1, 2] = 1e5
+    torch.testing.assert_close(tw.compile(module, (x,), tiles=2)(x), module(x))
+    with pytest.warns(tw.SaturationWarning, match=r"constant 0\.weight"):
+        tw.compile(module, (x,), precision="f16", tiles=2)
+
+
+@pytest.mark.parametrize("precision", ["f16", "fp8"])
+@pytest.mark.parametrize("fill", [-1e9, torch.finfo(torch.float32).min, -65504.0, -torch.inf])
+def test_masked_attention_is_finite_and_right(fill, precision):
+    def attend(x, keep):
+        query, added = x @ W, torch.zeros(5, 5).masked_fill(~keep, fill)
+        scores = query @ x.mT / 9 - 30
+        terms = (scores.masked_fill(~keep, fill) - 1).softmax(-1) + (scores + added).softmax(-1)
+        return (terms @ x + f.scaled_dot_product_attention(query, x, x, added, scale=0.1)) @ W
+
+    x, keep = seeded(2, 5, 6), torch.ones(5, 5).tril().bool()
+    program = tw.compile(Function(attend), (x, keep), precision=precision, tiles=3)
+    assert_close(program(x, keep), attend(x, keep), precision)
+
+
+@pytest.mark.parametrize("width", [1, 7, 17, 1473])
+def test_padding_takes_no_part_in_rows_that_are_all_negative(width):
+    def statistics(x):
+        x = x @ torch.eye(width) if width < 100 else x  # a product leaves its rows padded
+        return x.softmax(-1), x.max(-1).values, x.mean(-1), x.argmax(-1)
+
+    x = (-3 - seeded(3, width).abs()).half().float()
+    got = tw.compile(Function(statistics), (x,), precision="f16", tiles=16)(x)
+    torch.testing.assert_close(got, statistics(x), rtol=4e-3, atol=1e-6)
+
+
+def test_empty_tensors():
+    def function(rows, left, right):
+        return f.pad(rows, (0, 0, 1, 1), value=7.0), left @ right, rows.exp()
+
+    inputs = torch.zeros(0, 5), torch.zeros(3, 0), torch.zeros(0, 4)
+    torch.testing.assert_close(tw.compile(Function(function), inputs, tiles=2)(*inputs), function(*inputs))
+
+
+def test_a_tensor_that_cannot_fit_is_named():
+    with pytest.raises(
+        tw.DoesNotFitError, match=r"torch_models.py:\d+\) is f32\[20000, 20000\] and takes 1,600,000,000"
+    ):
+        tw.compile(Function(lambda x: torch.outer(x, x)), (torch.ones(20_000),))
+
+
+def test_a_saved_program_with_a_dynamic_batch_takes_its_examples_shapes(tmp_path):
+    module, path = nn.Sequential(nn.Linear(6, 4), nn.GELU()), tmp_path / "model.pt2"
+    torch.export.save(
+        torch.export.export(module, (W,), dynamic_shapes=[{0: torch.export.Dim("batch")}]), path
+    )
+    assert_close(tw.compile(path, (W[:3],), tiles=2)(W[:3]), module(W[:3]).detach())
+    np.save(tmp_path / "x.npy", W.numpy())
+    assert figures("run", path, "--tiles=2", "--input", f"input={tmp_path / 'x.npy'}")["cosine"] > 0.99999
+    path.write_bytes(path.read_bytes()[:999])
+    assert "is not a whole program" in tilewright("run", path, status=2).stderr
+    assert "cannot read" in tilewright("run", tmp_path / "absent.pt2", status=2).stderr

@@ -48,7 +48,14 @@ def import_model(
             _require("torch", "transformers", "PIL", extra="torch")
             from tilewright.frontends.hugging_face import import_pretrained
 
-            return import_pretrained(name.removeprefix("hf:"), example_inputs, dims, images)
+            return import_pretrained(name.removeprefix("hf:"), example_inputs, dims, images, texts)
+        if Path(name).suffix.lower() == ".pt2":
+            if dims:
+                raise InputError(f"{name} has no sizes to set: it takes them from its example inputs")
+            _require("torch", extra="torch")
+            from tilewright.frontends.pytorch import import_file
+
+            return import_file(Path(name).expanduser(), example_inputs)
         if isinstance(model, Graph):
             return _of_graph("graph", model, "model")
         if (torch := sys.modules.get("torch")) and isinstance(
@@ -74,7 +81,7 @@ def _require(*modules: str, extra: str) -> None:
 
 
 def _not_a_model(model: object, name: str) -> Exception:
-    named = f"{', '.join(WORKLOADS)}, hf:ID, hf:FOLDER or a saved .twp program"
+    named = f"{', '.join(WORKLOADS)}, hf:ID, hf:FOLDER, a .pt2 file or a saved .twp program"
     if isinstance(model, Mapping):
         return InputError(
             "this is a state dict, which has no operations: load it into its module, and pass that"

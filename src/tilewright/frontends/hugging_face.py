@@ -1,4 +1,4 @@
-"""Pretrained image models from a Hugging Face hub id or a folder, with their own preprocessing."""
+"""Pretrained image, text and audio models from a Hugging Face hub id or a folder."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -6,82 +6,96 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 import transformers
-from PIL import Image, ImageOps
-from transformers.models.auto.image_processing_auto import AutoImageProcessor
 
-from tilewright.errors import InputError, UnsupportedError
-from tilewright.frontends.model import Model
+from tilewright.errors import Error, InputError, UnsupportedError
+from tilewright.frontends.model import Model, Sample
+from tilewright.frontends.preprocessing import Pictures, Preprocessor, Sounds, Texts
 from tilewright.frontends.pytorch import import_module
 from tilewright.frontends.pytorch.translate import as_numpy
+from tilewright.native import Array
 
-INPUT = "pixel_values"
+PREPROCESSORS: dict[str, type[Preprocessor]] = {
+    "pixel_values": Pictures,
+    "input_ids": Texts,
+    "input_features": Sounds,
+    "input_values": Sounds,
+}
+"""By the name of a model's main input."""
 
 
 def import_pretrained(
-    name: str, example_inputs: Any, dims: Mapping[str, int], images: Sequence[Path]
+    name: str, example_inputs: Any, dims: Mapping[str, int], images: Sequence[Path], texts: Sequence[str]
 ) -> Model:
-    if unknown := [dim for dim in dims if dim != "batch"]:
-        raise InputError(f"an hf: image model has no size named {unknown[0]!r}; it has batch")
-    pictures = [_open_image(path) for path in images]
-    batch = dims.get("batch", len(pictures) or 1)
-    if len(pictures) not in (0, 1, batch):
-        raise InputError(f"a batch of {batch} takes one image or {batch}, not {len(pictures)}")
+    given: dict[str, Sequence[Sample]] = {"pixel_values": images, "input_ids": texts}
+    named = example_inputs if isinstance(example_inputs, Mapping) else ()
     with _loading(name):
-        module = _load(name)
-        if example_inputs is None:
-            pixels = _pixels(name, module.config, pictures).to(module.dtype)
-            example_inputs = {INPUT: pixels.expand(batch, -1, -1, -1).contiguous()}
-    classifier = type(module).__name__.endswith("ForImageClassification")
+        module, takes, part = _load(name, [key for key in given if given[key] or key in named])
+        for key, what in (("pixel_values", "an image"), ("input_ids", "text")):
+            if given[key] and key not in takes:
+                raise InputError(f"hf:{name} takes {' and '.join(takes)}, not {what}")
+        if example_inputs is not None:
+            if dims:
+                raise InputError("give either sizes or example inputs, not both")
+            return _described(import_module(module, example_inputs), module, name + part)
+        sizes = ["batch", *(["sequence"] if {"input_ids", "input_values"} & set(takes) else [])]
+        if unknown := [dim for dim in dims if dim not in sizes]:
+            raise InputError(f"hf:{name} has no size named {unknown[0]!r}; it has {' and '.join(sizes)}")
+        preprocessors = [PREPROCESSORS[key](name, module, dims.get("sequence")) for key in takes]
+        tensors: dict[str, torch.Tensor] = {}
+        for key, preprocessor in zip(takes, preprocessors, strict=True):
+            tensors |= preprocessor.examples(given.get(key, ()), dims.get("batch"))
+    model = _described(import_module(module, tensors), module, name + part)
+
+    def preprocess(samples: Sequence[Sample]) -> list[list[Array]]:
+        batch = model.graph.inputs[0].shape[0]
+        chosen = [
+            [samples[(i + j) % len(samples)] for j in range(batch)] for i in range(0, len(samples), batch)
+        ]
+        with _loading(name):
+            return [[as_numpy(x) for x in preprocessors[0](items).values()] for items in chosen]
+
     return replace(
-        import_module(module, example_inputs),
-        name=f"hf:{name}",
-        classes=[module.config.id2label[i] for i in range(module.config.num_labels)] if classifier else (),
-        inputs=[as_numpy(example_inputs[INPUT])] if pictures else None,
+        model,
+        inputs=[as_numpy(x) for x in tensors.values()] if images or texts else None,
+        preprocess=preprocess if len(takes) == 1 else None,
     )
 
 
-def _load(name: str) -> Any:
+def _described(model: Model, module: Any, name: str) -> Model:
+    classifies = type(module).__name__.endswith(
+        ("ForImageClassification", "ForSequenceClassification", "ForAudioClassification")
+    )
+    classes = [module.config.id2label[i] for i in range(module.config.num_labels)] if classifies else []
+    return replace(model, name=f"hf:{name}", classes=classes if len(classes) > 1 else ())
+
+
+def _load(name: str, wanted: Sequence[str]) -> tuple[Any, Sequence[str], str]:
+    """The module to compile, its main inputs, and which part of the model it is."""
     config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
     architecture = getattr(transformers, (config.architectures or ["AutoModel"])[0], transformers.AutoModel)
-    takes = getattr(architecture, "main_input_name", INPUT)
-    if takes != INPUT:
+    # The chip carries bf16 in F32, and the reference should be no rougher than that.
+    dtype = torch.float16 if config.dtype is torch.float16 else torch.float32
+    module = architecture.from_pretrained(name, dtype=dtype, trust_remote_code=False)
+    for part in module.modules():
+        if hasattr(getattr(part, "config", None), "use_cache"):
+            part.config.use_cache = False
+    if hasattr(module, "vision_model") and hasattr(module, "text_model"):
+        if len(wanted) == 2:
+            return module, wanted, ""
+        if wanted == ["input_ids"]:
+            return module.text_model, wanted, " (text tower)"
+        return module.vision_model, ["pixel_values"], " (vision tower)"
+    takes = module.main_input_name
+    if takes not in PREPROCESSORS:
         raise UnsupportedError(
-            f"hf:{name} takes {takes}, and only models that take images ({INPUT}) are supported"
+            f"hf:{name} takes {takes}, which is no image, text or sound: load it yourself, and give the "
+            "module and example inputs to tw.compile"
         )
-    return architecture.from_pretrained(name, trust_remote_code=False)
-
-
-def _pixels(name: str, config: Any, pictures: Sequence[Image.Image]) -> torch.Tensor:
-    """The pictures as the model takes them; without any, a blank one of the right size."""
-    try:
-        processor = AutoImageProcessor.from_pretrained(name, backend="pil", trust_remote_code=False)
-    except OSError:
-        if pictures or not hasattr(config, "image_size"):
-            raise
-        return torch.zeros(1, config.num_channels, *np.broadcast_to(config.image_size, 2).tolist())
-    pixels: torch.Tensor = processor(list(pictures) or [Image.new("RGB", (224, 224))], return_tensors="pt")[
-        INPUT
-    ]
-    return pixels
-
-
-def _open_image(path: Path) -> Image.Image:
-    """Upright and in 8-bit RGB, with anything transparent on white."""
-    try:
-        with Image.open(path) as opened:
-            image = ImageOps.exif_transpose(opened)
-            if image.mode.startswith("I;16"):  # Pillow would clip these at 255
-                image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
-            return Image.alpha_composite(
-                Image.new("RGBA", image.size, "white"), image.convert("RGBA")
-            ).convert("RGB")
-    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
-        raise InputError(
-            f"cannot read the image {path}: {getattr(error, 'strerror', None) or error}"
-        ) from error
+    if config.is_encoder_decoder and (module.can_generate() or module.base_model is module):
+        return module.get_encoder(), [takes], " (encoder)"
+    return module, [takes], ""
 
 
 @contextmanager
@@ -91,7 +105,7 @@ def _loading(name: str) -> Iterator[None]:
     transformers.utils.logging.disable_progress_bar()
     try:
         yield
-    except UnsupportedError:
+    except Error:
         raise
     except Exception as error:
         cause = str(error).strip().partition("\n")[0] or type(error).__name__

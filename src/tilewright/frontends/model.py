@@ -2,11 +2,15 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from tilewright.errors import InputError
 from tilewright.graph import Block
 from tilewright.native import Array
+
+Sample = Path | str | Array
+"""What preprocessing takes: an image's path or pixels, a text, or a sound's values."""
 
 
 class Convention:
@@ -48,3 +52,6 @@ class Model:
     output_types: Sequence[str] = ()  # NumPy's names, where the model's differ from the Graph's
     classes: Sequence[str] = ()  # what a classifier's first output means
     inputs: Sequence[Array] | None = None  # real ones, if the front end was given any
+    notices: Sequence[str] = ()  # sentences on what the front end has ignored
+    preprocess: Callable[[Sequence[Sample]], list[list[Array]]] | None = None
+    """Turns samples into the inputs of as many runs as they need. The first ones fill up the last batch."""

@@ -8,44 +8,71 @@ import operator
 import re
 import warnings
 from collections import defaultdict
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from pathlib import PurePath
 from typing import Any
 
 import torch
 from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind, OutputKind
+from torch.fx import Node
 from torch.utils import _pytree as pytree
 
 from tilewright.errors import InputError, UnsupportedError
-from tilewright.frontends.pytorch.aten import RULES, Booleans
-from tilewright.graph import Graph, Value
+from tilewright.frontends.pytorch.rules import KEPT, RULES, Result
+from tilewright.graph import Graph, Value, composites
 from tilewright.native import Array
-
-DTYPES = {torch.float32: "f32", torch.float16: "f16", torch.bfloat16: "f32"}
-"""The chip has no bf16, so it is carried in F32."""
 
 _REFUSED = object()
 """Stands for the result of an operation that has been refused."""
 
+_TEMPLATES = {
+    f"aten.{name}": position
+    for position, names in enumerate(
+        [
+            "zeros_like ones_like full_like empty_like new_zeros new_ones new_full new_empty fill copy",
+            "type_as expand_as view_as reshape_as",
+        ]
+    )
+    for name in names.split()
+}
+"""Operations that use only the shape and type of one argument, and its position."""
+
+_WRAPPERS = {"wrap_with_set_grad_enabled": 1, "wrap_with_autocast": 4}
+"""Operations that only call a subgraph in some mode, and the position of that among their arguments."""
+
 
 def as_numpy(tensor: torch.Tensor) -> Array:
     tensor = tensor.detach().cpu()
-    return (tensor.float() if tensor.dtype is torch.bfloat16 else tensor).numpy()
+    if tensor.dtype is torch.bfloat16:
+        tensor = tensor.float()
+    return tensor.numpy()
+
+
+def type_name(dtype: torch.dtype) -> str:
+    """As NumPy has it."""
+    return str(dtype).removeprefix("torch.")
 
 
 def translate(exported: ExportedProgram) -> tuple[Graph, ExportedProgram]:
-    """The Graph, and the program that it was made from: decomposed, if that was needed."""
+    """The Graph, and the program that it was made from: decomposed, if that was needed.
+
+    The Graph's outputs are the program's own, and then the inputs that it changes in place.
+    """
     translation = _Translation(exported)
     if translation.refusals:  # decomposing takes seconds, so it is not done for what has rules anyway
         defaults: Any = torch.export.default_decompositions()
         table = {op: rule for op, rule in defaults.items() if _name(op) not in RULES}
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", FutureWarning)
-            exported = exported.run_decompositions(table)
+            try:
+                exported = exported.run_decompositions(table)
+            except Exception as error:
+                raise translation.error() from error
         translation = _Translation(exported)
     if translation.refusals:
-        lines = [f"\n  {what}, at {_some(places)}" for what, places in translation.refusals.items()]
-        raise UnsupportedError("the model uses what Tilewright does not support:" + "".join(lines))
+        raise translation.error()
     return translation.graph, exported
 
 
@@ -59,7 +86,7 @@ def _name(target: Any) -> str:
     return str(getattr(target, "overloadpacket", None) or getattr(target, "__name__", target))
 
 
-def _source(node: torch.fx.Node) -> str:
+def _source(node: Node) -> str:
     """The innermost line that is not PyTorch's own."""
     frames = re.findall(r'File "(.*?)", line (\d+)', node.meta.get("stack_trace") or "")
     own = [
@@ -68,104 +95,195 @@ def _source(node: torch.fx.Node) -> str:
     return "".join(f"{PurePath(path).name}:{line}" for path, line in (own or frames)[-1:])
 
 
-def _module_path(node: torch.fx.Node) -> str:
+def _module_path(node: Node) -> str:
     return str([("", ""), *node.meta.get("nn_module_stack", {}).values()][-1][0])
+
+
+def _where(node: Node) -> str:
+    source, path = _source(node), _module_path(node)
+    return f"{source} in {path}" if source and path else source or path or node.name
+
+
+def _promoted(operands: Sequence[Any]) -> torch.dtype:
+    """The type in which the first operand, and the second if that is a tensor or a number, are compared."""
+    first, *others = (x.meta["val"] if isinstance(x, Node) else x for x in operands)
+    for other in others:
+        if isinstance(other, torch.Tensor | float):
+            return torch.result_type(first, other)
+    dtype: torch.dtype = first.dtype
+    return torch.int64 if dtype is torch.bool and any(type(x) is int for x in others) else dtype
 
 
 class _Translation:
     def __init__(self, exported: ExportedProgram) -> None:
         self.graph = Graph()
         self.refusals: dict[str, list[str]] = defaultdict(list)
-        self._known: dict[torch.fx.Node, Any] = {}
-        self._names: dict[torch.fx.Node, str] = {}
-        self._constants: dict[tuple[torch.fx.Node, str], Value] = {}
-        specs = {spec.arg.name: spec for spec in exported.graph_signature.input_specs}
+        self._known: dict[Node, Any] = {}  # a value of the Graph, or whatever PyTorch has computed
+        self._names: dict[Node, str] = {}
+        self._constants: dict[tuple[Node, torch.dtype], Value] = {}
         stored = {**exported.state_dict, **exported.constants}
-        for node in exported.graph.nodes:
-            if node.op == "placeholder" and specs[node.name].kind is InputKind.USER_INPUT:
-                self._known[node] = self._input(node)
-            elif node.op == "placeholder":
-                self._names[node] = str(specs[node.name].target)
-                self._known[node] = stored[self._names[node]]
-            elif node.op == "get_attr":
-                self._known[node] = _REFUSED  # a branch or a loop body, whose user is refused by name
-            elif node.op == "call_function":
-                self._known[node] = self._call(node)
-        for spec in exported.graph_signature.output_specs:
-            if spec.kind is not OutputKind.USER_OUTPUT:
-                self.refusals["changing an input or a buffer in place"].append(str(spec.target))
-        for result in exported.graph.output_node().args[0] if not self.refusals else ():
-            self._output(result)
+        arguments = []
+        placeholders = exported.graph.find_nodes(op="placeholder")
+        for node, spec in zip(placeholders, exported.graph_signature.input_specs, strict=True):
+            if spec.kind is not InputKind.USER_INPUT:
+                self._names[node] = str(spec.target)
+            arguments.append(stored.get(self._names[node]) if node in self._names else self._input(node))
+        results = self._walk(exported.graph_module, arguments)
+        outputs = list(zip(exported.graph_signature.output_specs, results, strict=True))
+        for spec, result in sorted(outputs, key=lambda pair: pair[0].kind is not OutputKind.USER_OUTPUT):
+            if spec.kind not in (OutputKind.USER_OUTPUT, OutputKind.USER_INPUT_MUTATION):
+                self._refuse("changing a buffer in place (make it an input instead)", str(spec.target))
+            elif (
+                isinstance(result, Node)
+                and isinstance(result.meta["val"], torch.Tensor)
+                and not self.refusals
+            ):
+                try:
+                    self.graph.output(self._operand(result))
+                except (UnsupportedError, InputError) as error:
+                    self._refuse(f"an output: {error}", _where(result))
 
-    def _input(self, node: torch.fx.Node) -> Any:
-        example = node.meta["val"]
-        if not isinstance(example, torch.Tensor):
-            return example
-        if not all(isinstance(size, int) for size in example.shape):
-            return self._refuse("an input whose shape is dynamic", node.name)
-        if example.dtype not in DTYPES:
-            return self._refuse(f"an input of type {example.dtype}", node.name)
-        return self.graph.input(node.name, example.shape, DTYPES[example.dtype])
-
-    def _output(self, result: Any) -> None:
-        example = result.meta["val"] if isinstance(result, torch.fx.Node) else None
-        if isinstance(example, torch.Tensor) and example.dtype not in DTYPES:
-            self._refuse(f"an output of type {example.dtype}", _source(result) or result.name)
-        elif isinstance(example, torch.Tensor):
-            self.graph.output(self._operand(result, DTYPES[example.dtype]))
+    def error(self) -> UnsupportedError:
+        lines = [f"\n  {what}, at {_some(places)}" for what, places in self.refusals.items()]
+        return UnsupportedError("the model uses what Tilewright does not support:" + "".join(lines))
 
     def _refuse(self, what: str, where: str) -> object:
         self.refusals[what].append(where)
         return _REFUSED
 
-    def _call(self, node: torch.fx.Node) -> Any:
-        name, source, path = _name(node.target), _source(node), _module_path(node)
-        where = f"{source} in {path}" if source and path else source or path or node.name
-        operands = [self._known[x] for x in node.all_input_nodes]
-        refused = any(x is _REFUSED for x in operands)
-        if node.target is operator.getitem:
-            return _REFUSED if refused else operands[0][node.args[1]]
+    def _input(self, node: Node) -> Any:
+        example = node.meta["val"]
+        if not isinstance(example, torch.Tensor):
+            return example
+        try:
+            return self.graph.input(node.name, example.shape, composites.dtype_for(type_name(example.dtype)))
+        except UnsupportedError as error:
+            return self._refuse(f"an input of {error}", node.name)
+
+    def _walk(self, module: torch.fx.GraphModule, arguments: Sequence[Any]) -> list[Any]:
+        """Translate a graph, and give the nodes that it returns."""
+        self._known.update(zip(module.graph.find_nodes(op="placeholder"), arguments, strict=True))
+        for node in module.graph.nodes:
+            if node.op == "get_attr":
+                self._known[node] = operator.attrgetter(node.target)(module)
+            elif node.op == "call_function":
+                try:
+                    self._known[node] = self._call(node)
+                except (UnsupportedError, InputError) as error:
+                    what = ": ".join(filter(None, [_name(node.target), str(error)]))
+                    self._known[node] = self._refuse(what, _where(node))
+        return pytree.tree_leaves(module.graph.output_node().args[0], is_leaf=lambda x: x is None)
+
+    def _call(self, node: Node) -> Any:
+        name = _name(node.target)
+        args: Any = torch.fx.map_arg(node.args, self._known.__getitem__)
+        kwargs = torch.fx.map_arg(node.kwargs, self._known.__getitem__)
         if name.startswith(("aten._assert", "aten.sym_constrain")):
             return None
+        if name in _WRAPPERS:
+            body, *arguments = args[_WRAPPERS[name] :]
+            return [self._known[result] for result in self._walk(body, arguments)]
+        if name in _TEMPLATES and isinstance(template := node.args[_TEMPLATES[name]], Node):
+            example, at = template.meta["val"], _TEMPLATES[name]
+            if all(isinstance(size, int) for size in example.shape):
+                args = (
+                    *args[:at],
+                    torch.zeros((), dtype=example.dtype).expand(example.shape),
+                    *args[at + 1 :],
+                )
+        leaves = pytree.tree_leaves((args, kwargs))
+        refused = any(x is _REFUSED for x in leaves)
+        if node.target is operator.getitem:
+            return _REFUSED if refused else self._item(node, *args)
+        if name == "cond":
+            return _REFUSED if refused else self._both_branches(node, *args[1:])
+
         schema = getattr(node.target, "_schema", None)
-        impure = (
-            not schema
-            or schema.is_mutable
-            or torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ())
-        )
-        if not (refused or impure or any(isinstance(x, Value) for x in pytree.tree_leaves(operands))):
+        if schema and schema.is_mutable:
+            if not self._is_private(node.args[0]):
+                raise UnsupportedError("changing a tensor in place")  # decomposing rewrites these
+            name = name.removesuffix("_")
+        pure = torch.Tag.nondeterministic_seeded not in getattr(node.target, "tags", ())
+        if schema and pure and not (refused or any(isinstance(x, Value) for x in leaves)):
             self._names[node] = next((self._names[x] for x in node.all_input_nodes if self._names.get(x)), "")
-            args, kwargs = torch.fx.map_arg((node.args, node.kwargs), self._known.__getitem__)
             with torch.no_grad():
                 return node.target(*args, **kwargs)  # type: ignore[operator]
-        if name not in RULES:
-            return self._refuse(name, where)
-        if refused:
-            return _REFUSED
+        if name not in RULES and not (refused and not schema):  # sizes of what was refused say nothing new
+            raise UnsupportedError
+        with self._named(node):
+            return _REFUSED if refused else self._apply(node, name)
 
-        example = pytree.tree_leaves(node.meta["val"])[0]
-        if example.dtype not in DTYPES:
-            return self._refuse(f"{name} in {example.dtype}", where)
-        try:
-            with self.graph.named(path or node.name, source):
-                args, kwargs = torch.fx.map_arg(
-                    (node.args, node.kwargs), lambda x: self._operand(x, DTYPES[example.dtype])
-                )
-                return RULES[name](self.graph, tuple(example.shape), *args, **kwargs)
-        except (UnsupportedError, InputError) as error:
-            return self._refuse(f"{name}: {error}", where)
+    def _named(self, node: Node) -> AbstractContextManager[None]:
+        return self.graph.named(_module_path(node) or node.name, _source(node))
 
-    def _operand(self, node: torch.fx.Node, dtype: str) -> Any:
-        """In the type of the operation's result, as PyTorch promotes it."""
-        known = self._known[node]
-        if isinstance(known, torch.Tensor):
-            if (node, dtype) not in self._constants:
-                self._constants[node, dtype] = self.graph.constant(
-                    as_numpy(known), self._names.get(node, ""), dtype
-                )
-            return (
-                Booleans(**vars(self._constants[node, dtype]))
-                if known.dtype is torch.bool
-                else self._constants[node, dtype]
+    def _item(self, node: Node, results: Sequence[Any], position: int) -> Any:
+        if position < len(results):
+            return results[position]
+        whole = node.all_input_nodes[0]
+        return (
+            self._refuse(f"result {position} of {_name(whole.target)}", _where(whole)) if node.users else None
+        )
+
+    def _is_private(self, tensor: Any) -> bool:
+        """Whether nothing else can see a tensor, so that changing it is the same as making a new one."""
+        schema = getattr(getattr(tensor, "target", None), "_schema", None)
+        return bool(
+            schema
+            and len(tensor.users) == 1
+            and (schema.is_mutable or not schema.returns[0].alias_info)
+            and all(
+                self._known[tensor] is not self._known[x] for x in tensor.all_input_nodes[schema.is_mutable :]
             )
-        return self.graph.cast(known, dtype) if isinstance(known, Value) else known
+        )
+
+    def _both_branches(self, node: Node, if_true: Any, if_false: Any, arguments: Sequence[Any]) -> Any:
+        """Time may not depend on values, so a condition selects between the results of both."""
+        pairs = list(zip(self._walk(if_true, arguments), self._walk(if_false, arguments), strict=True))
+        if self.refusals:
+            return _REFUSED
+        with self._named(node):
+            condition = self.graph.reshape(self._operand(node.args[0], torch.bool), ())
+            return [self.graph.map("select", condition, *map(self._operand, pair)) for pair in pairs]
+
+    def _apply(self, node: Node, name: str) -> Any:
+        rule, examples = RULES[name], pytree.tree_leaves(node.meta["val"])
+        if not all(isinstance(size, int) for example in examples for size in example.shape):
+            raise UnsupportedError("a shape that depends on data")
+        if not examples:
+            return []
+        result = Result(
+            [tuple(x.shape) for x in examples], composites.dtype_for(type_name(examples[0].dtype))
+        )
+        dtype = (
+            _promoted(node.args[: 1 if name.startswith("aten.arg") else 2])
+            if rule.examines
+            else examples[0].dtype
+        )
+
+        def convert(parameter: str, argument: Any) -> Any:
+            return torch.fx.map_arg(
+                argument, lambda x: self._operand(x, None if parameter in KEPT else dtype)
+            )
+
+        parameters = [parameter.name for parameter in node.target._schema.arguments]  # type: ignore[union-attr]
+        args = [convert(*pair) for pair in zip(parameters, node.args, strict=False)]
+        if name == "aten.view" and isinstance(args[-1], torch.dtype):
+            raise UnsupportedError("reading bits as another type")
+        built = rule.build(
+            self.graph, result, *args, **{key: convert(key, x) for key, x in node.kwargs.items()}
+        )
+        return composites.wrap(self.graph, built, type_name(dtype)) if rule.wraps else built
+
+    def _operand(self, node: Any, dtype: torch.dtype | None = None) -> Any:
+        """A tensor as a value of the Graph, by default in its own type. Anything else stays as it is."""
+        known = self._known[node] if isinstance(node, Node) else node
+        if not isinstance(known, Value | torch.Tensor):
+            return known
+        dtype = dtype or node.meta["val"].dtype
+        carrier = composites.dtype_for(type_name(dtype))
+        if isinstance(known, Value):
+            return self.graph.cast(known, carrier)
+        if (node, dtype) not in self._constants:
+            data = as_numpy(known if dtype.is_floating_point else known.to(dtype))
+            self._constants[node, dtype] = self.graph.constant(data, self._names.get(node, ""), carrier)
+        return self._constants[node, dtype]

@@ -21,11 +21,13 @@ from tilewright.graph.composites.arrays import (
     wrap,
 )
 from tilewright.graph.composites.indexing import (
+    along_axis,
     dynamic_slice,
     dynamic_update_slice,
     from_the_end,
     gather_slices,
     index,
+    put,
     take,
     take_along_axis,
 )
@@ -39,6 +41,7 @@ from tilewright.graph.composites.windows import (
 )
 
 __all__ = [
+    "along_axis",
     "attention",
     "average_pool",
     "convolution",
@@ -63,6 +66,7 @@ __all__ = [
     "pad",
     "pad_with",
     "power",
+    "put",
     "reduce_window",
     "take",
     "take_along_axis",

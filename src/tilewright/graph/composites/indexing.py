@@ -23,10 +23,12 @@ def from_the_end(g: Graph, positions: Value, size: int) -> Value:
 def take(g: Graph, x: Value, positions: Value, axis: int = 0) -> Value:
     """`Graph.gather`, in which negative positions count from the end."""
     require(-len(x.shape) <= axis < len(x.shape), f"{x.type} has no axis {axis}")
-    axis, size = axis % len(x.shape), x.shape[axis]
-    positions = from_the_end(g, positions, size)
+    return _take(g, x, from_the_end(g, positions, x.shape[axis]), axis % len(x.shape))
+
+
+def _take(g: Graph, x: Value, positions: Value, axis: int) -> Value:
     if positions.data is not None and positions.size:
-        inside = positions.data.min() >= 0 and positions.data.max() < size
+        inside = positions.data.min() >= 0 and positions.data.max() < x.shape[axis]
         require(inside, f"a constant position is outside axis {axis} of {x.type}")
         runs = even_runs(positions.data.reshape(-1).tolist())
         if len(runs) <= MOST_SLICES:
@@ -35,27 +37,42 @@ def take(g: Graph, x: Value, positions: Value, axis: int = 0) -> Value:
     return g.gather(x, positions, axis)
 
 
-def index(g: Graph, x: Value, positions: Sequence[Value]) -> Value:
-    """`x[positions]` as NumPy has it: they broadcast together, and stand for the leading axes."""
-    sizes = x.shape[: len(positions)]
+def _flat(g: Graph, sizes: Sequence[int], positions: Sequence[Value]) -> Value:
+    """Positions along several axes as row-major ones. One that is beyond its own axis is beyond them all."""
     if len(positions) == 1:
-        return take(g, x, positions[0])
+        return from_the_end(g, positions[0], sizes[0])
     flat = full(g, (), 0, "i32")
     for position, size, stride in zip(positions, sizes, strides_of(sizes), strict=True):
         position = from_the_end(g, position, size)
         inside = g.map("and", g.map("ge", position, 0), g.map("lt", position, size))
-        # A position beyond its own axis must not land in the next row, but beyond them all.
-        flat = g.map(
-            "add", flat, g.map("select", inside, g.map("mul", position, stride), 2 * math.prod(sizes))
-        )
-    return take(g, g.reshape(x, (math.prod(sizes), *x.shape[len(sizes) :])), flat)
+        flat = g.map("add", flat, g.map("select", inside, g.map("mul", position, stride), math.prod(sizes)))
+    return flat
+
+
+def index(g: Graph, x: Value, positions: Sequence[Value]) -> Value:
+    """`x[positions]` as NumPy has it: they broadcast together, and stand for the leading axes."""
+    sizes, rest = x.shape[: len(positions)], x.shape[len(positions) :]
+    return _take(g, g.reshape(x, (math.prod(sizes), *rest)), _flat(g, sizes, positions), 0)
+
+
+def put(g: Graph, x: Value, positions: Sequence[Value], values: Value) -> Value:
+    """A copy of `x` after `x[positions] = values`."""
+    sizes, rest = x.shape[: len(positions)], x.shape[len(positions) :]
+    flat = _flat(g, sizes, positions)
+    rows = g.reshape(g.broadcast(values, flat.shape + rest), (flat.size, *rest))
+    return g.reshape(g.update(g.reshape(x, (math.prod(sizes), *rest)), g.reshape(flat, (-1,)), rows), x.shape)
+
+
+def along_axis(g: Graph, positions: Value, axis: int) -> list[Value]:
+    """For `index` or `put`: `positions` along one axis, and each element's own along the others."""
+    axes = range(len(positions.shape))
+    return [positions if a == axes[axis] else iota(g, positions.shape, a) for a in axes]
 
 
 def take_along_axis(g: Graph, x: Value, positions: Value, axis: int) -> Value:
     """As `torch.gather` and ONNX's GatherElements: the result has the shape of `positions`."""
     require(len(x.shape) == len(positions.shape), f"cannot index {x.type} with {positions.type}")
-    axes = range(len(x.shape))
-    return index(g, x, [positions if a == axes[axis] else iota(g, positions.shape, a) for a in axes])
+    return index(g, x, along_axis(g, positions, axis))
 
 
 def _clamped(g: Graph, start: Value, last: int) -> Value:

@@ -1,0 +1,91 @@
+"""Reductions and scans."""
+
+import math
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+from tilewright.frontends.pytorch.rules.registry import Result, rule
+from tilewright.graph import Graph, Value, composites
+
+Dims = int | Sequence[int] | None
+
+
+def _axes(x: Value, dim: Dims) -> Sequence[int]:
+    """None, like an empty list, means all of them."""
+    axes = [dim] if isinstance(dim, int) else dim
+    return axes if axes and x.shape else range(len(x.shape))
+
+
+def _reduce(name: str, g: Graph, out: Result, x: Value, dim: Dims = None, *_: Any, **__: Any) -> Value:
+    return g.cast(g.reshape(g.reduce(name, x, _axes(x, dim)), out.shape), out.dtype)
+
+
+for _name in ("sum", "prod", "mean", "any", "all"):
+    rule(_name)(partial(_reduce, _name))
+
+
+def _extreme(
+    name: str, g: Graph, out: Result, x: Value, dim: Dims | Value = None, keepdim: bool = False
+) -> Any:
+    """Of everything, of two tensors, or along an axis together with its position."""
+    if isinstance(dim, Value):
+        return g.map(name, x, dim)
+    extreme = _reduce(name, g, out, x, dim)
+    return extreme if dim is None else (extreme, _reduce(f"arg{name}", g, out._replace(dtype="i32"), x, dim))
+
+
+for _name in ("max", "min"):
+    rule(_name)(partial(_extreme, _name))
+    rule(f"a{_name}")(partial(_reduce, _name))
+    rule(f"arg{_name}", examines=True)(partial(_reduce, f"arg{_name}"))
+
+
+@rule("var")
+def _variance(
+    g: Graph,
+    out: Result,
+    x: Value,
+    dim: Dims = None,
+    unbiased: bool = True,
+    keepdim: bool = False,
+    correction: float | None = None,
+) -> Value:
+    if isinstance(dim, bool):  # the overload without axes
+        unbiased, dim = bool(dim), None
+    axes = _axes(x, dim)
+    count = math.prod(x.shape[axis] for axis in axes)
+    centred = g.map("sub", x, g.reduce("mean", x, axes, keepdims=True))
+    mean = g.reshape(g.reduce("mean", g.map("mul", centred, centred), axes), out.shape)
+    freedom = max(count - (unbiased if correction is None else correction), 0)
+    return mean if freedom == count else g.map("div", mean, freedom / max(count, 1))
+
+
+@rule("linalg_vector_norm")
+def _vector_norm(
+    g: Graph, out: Result, x: Value, ord: float = 2, dim: Dims = None, *_: Any, **__: Any
+) -> Value:
+    if math.isinf(ord):
+        return _reduce("max" if ord > 0 else "min", g, out, g.map("abs", x), dim)
+    if ord == 0:
+        return _reduce("sum", g, out, g.cast(g.map("ne", x, 0), out.dtype), dim)
+    powers = composites.power(g, x if ord == 2 else g.map("abs", x), ord)
+    return composites.power(g, _reduce("sum", g, out, powers, dim), 1 / ord)
+
+
+def _scan(name: str, g: Graph, out: Result, x: Value, dim: int, **_: Any) -> Value:
+    return composites.cumulative(g, name, x, dim) if x.shape else x
+
+
+rule("cumsum")(partial(_scan, "sum"))
+rule("cumprod")(partial(_scan, "prod"))
+
+
+@rule("softmax _softmax")
+def _softmax(g: Graph, out: Result, x: Value, dim: int, *_: Any, **__: Any) -> Value:
+    return g.reshape(g.softmax(g.reshape(x, x.shape or (1,)), dim), out.shape)
+
+
+@rule("log_softmax _log_softmax")
+def _log_softmax(g: Graph, out: Result, x: Value, dim: int, *_: Any, **__: Any) -> Value:
+    return g.reshape(composites.log_softmax(g, g.reshape(x, x.shape or (1,)), dim), out.shape)

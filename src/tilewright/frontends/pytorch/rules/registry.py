@@ -1,0 +1,47 @@
+"""What a rule is: how to say one ATen operation with the Graph's builder.
+
+A rule takes the Graph, a `Result`, and then the operation's own arguments under their own names.
+Tensors arrive as values in the result's type, as PyTorch promotes them, except for those in `KEPT`.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
+
+from tilewright.layout.view import Shape
+
+Build = TypeVar("Build", bound=Callable[..., Any])
+
+KEPT = ("condition", "mask", "attn_mask", "index", "indices")
+"""Arguments that keep their own type."""
+
+
+class Result(NamedTuple):
+    """What PyTorch says that an operation gives."""
+
+    shapes: list[Shape]
+    dtype: str  # of the first
+
+    @property
+    def shape(self) -> Shape:
+        return self.shapes[0]
+
+
+class Rule(NamedTuple):
+    build: Callable[..., Any]
+    family: str
+    examines: bool  # its operands are promoted among themselves, since its result is of another kind
+    wraps: bool  # its result may overflow a narrow integer type
+
+
+RULES: dict[str, Rule] = {}
+
+
+def rule(names: str, examines: bool = False, wraps: bool = False) -> Callable[[Build], Build]:
+    """`names` are separated by spaces, and stand for all their overloads."""
+
+    def register(build: Build) -> Build:
+        family = getattr(build, "func", build).__module__.rpartition(".")[2]
+        RULES.update({f"aten.{name}": Rule(build, family, examines, wraps) for name in names.split()})
+        return build
+
+    return register

@@ -1,0 +1,184 @@
+"""Operations that only rearrange elements, by a pattern that is known while compiling."""
+
+from collections.abc import Sequence
+from functools import partial
+from itertools import accumulate, pairwise
+from typing import Any
+
+import numpy as np
+
+from tilewright.errors import UnsupportedError
+from tilewright.frontends.pytorch.rules.registry import Result, rule
+from tilewright.graph import Graph, Value, composites
+from tilewright.graph.builder import Operand
+
+_MODES = {"reflect": "reflect", "replicate": "edge", "circular": "wrap"}
+
+
+@rule("view _unsafe_view reshape flatten unflatten squeeze unsqueeze view_as reshape_as")
+@rule("clone contiguous alias detach lift_fresh_copy")
+def _reshape(g: Graph, out: Result, x: Value, *_: Any, **__: Any) -> Value:
+    return g.reshape(x, out.shape)
+
+
+@rule("to _to_copy type_as", wraps=True)
+def _cast(g: Graph, out: Result, x: Value, *_: Any, **__: Any) -> Value:
+    return x  # the change of type has happened on the way in
+
+
+@rule("dropout feature_dropout alpha_dropout")
+def _dropout(g: Graph, out: Result, x: Value, p: float, train: bool) -> Value:
+    if train and p:
+        raise UnsupportedError("only inference is compiled, and this dropout is active")
+    return x
+
+
+@rule("expand expand_as broadcast_to")
+def _expand(g: Graph, out: Result, x: Value, *_: Any, **__: Any) -> Value:
+    return g.broadcast(x, out.shape)
+
+
+@rule("copy fill", wraps=True)
+def _copy(g: Graph, out: Result, x: Value, src: Operand, non_blocking: bool = False) -> Value:
+    return (
+        g.broadcast(src, out.shape)
+        if isinstance(src, Value)
+        else composites.full(g, out.shape, src, out.dtype)
+    )
+
+
+@rule("repeat")
+def _repeat(g: Graph, out: Result, x: Value, repeats: Sequence[int]) -> Value:
+    sizes = (1,) * (len(repeats) - len(x.shape)) + x.shape
+    x = g.reshape(x, [n for size in sizes for n in (1, size)])
+    return g.reshape(
+        g.broadcast(x, [n for pair in zip(repeats, sizes, strict=True) for n in pair]), out.shape
+    )
+
+
+@rule("permute")
+def _permute(g: Graph, out: Result, x: Value, dims: Sequence[int]) -> Value:
+    return g.transpose(x, dims)
+
+
+@rule("transpose t")
+def _transpose(g: Graph, out: Result, x: Value, dim0: int = 0, dim1: int = -1) -> Value:
+    order = list(range(len(x.shape)))
+    if order:
+        order[dim0], order[dim1] = order[dim1], order[dim0]
+    return g.transpose(x, order)
+
+
+@rule("slice")
+def _slice(
+    g: Graph,
+    out: Result,
+    x: Value,
+    dim: int = 0,
+    start: int | None = None,
+    end: int | None = None,
+    step: int = 1,
+) -> Value:
+    return g.slice(x, dim, start, end, step)
+
+
+@rule("select")
+def _select(g: Graph, out: Result, x: Value, dim: int, index: int) -> Value:
+    return g.reshape(g.slice(x, dim, index, index + 1 or None), out.shape)
+
+
+@rule("flip")
+def _flip(g: Graph, out: Result, x: Value, dims: Sequence[int]) -> Value:
+    for dim in dims if x.shape else ():
+        x = g.slice(x, dim, step=-1)
+    return x
+
+
+@rule("roll")
+def _roll(g: Graph, out: Result, x: Value, shifts: Sequence[int], dims: Sequence[int] = ()) -> Value:
+    x = x if dims else g.reshape(x, (-1,))
+    for shift, dim in zip(shifts, dims or [0], strict=True):
+        cut = -shift % max(x.shape[dim], 1)
+        x = g.concat([g.slice(x, dim, cut), g.slice(x, dim, 0, cut)], dim)
+    return g.reshape(x, out.shape)
+
+
+@rule("unfold")
+def _unfold(g: Graph, out: Result, x: Value, dimension: int, size: int, step: int) -> Value:
+    return g.windows(x, dimension, size, step)
+
+
+@rule("diagonal")
+def _diagonal(g: Graph, out: Result, x: Value, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Value:
+    pair = [dim % len(x.shape) for dim in (dim1, dim2)]
+    height, width = (x.shape[dim] for dim in pair)
+    x = g.transpose(x, [*(axis for axis in range(len(x.shape)) if axis not in pair), *pair])
+    x = g.slice(
+        g.reshape(x, (*out.shape[:-1], height * width)), -1, max(offset, -offset * width), step=width + 1
+    )
+    return g.slice(x, -1, 0, out.shape[-1])
+
+
+@rule("split split_with_sizes chunk")
+def _split(g: Graph, out: Result, x: Value, sizes: object, dim: int = 0) -> list[Value]:
+    edges = accumulate((shape[dim] for shape in out.shapes), initial=0)
+    return [g.slice(x, dim, start, stop) for start, stop in pairwise(edges)]
+
+
+@rule("unbind")
+def _unbind(g: Graph, out: Result, x: Value, dim: int = 0) -> list[Value]:
+    return [_select(g, out, x, dim, i) for i in range(x.shape[dim])]
+
+
+@rule("cat concat concatenate")
+def _cat(g: Graph, out: Result, tensors: Sequence[Value], dim: int = 0) -> Value:
+    return g.concat([x for x in tensors if x.shape != (0,)] or tensors, dim)  # PyTorch skips these too
+
+
+@rule("stack")
+def _stack(g: Graph, out: Result, tensors: Sequence[Value], dim: int = 0) -> Value:
+    shape = list(out.shape)
+    shape[dim] = 1
+    return g.concat([g.reshape(x, shape) for x in tensors], dim)
+
+
+@rule("slice_scatter")
+def _slice_scatter(
+    g: Graph,
+    out: Result,
+    x: Value,
+    src: Value,
+    dim: int = 0,
+    start: int | None = None,
+    end: int | None = None,
+    step: int = 1,
+) -> Value:
+    places = range(x.shape[dim])[start:end:step]
+    if step > 1:
+        return g.update(x, g.constant(np.array(places, np.int32)), src, dim)
+    return g.concat([g.slice(x, dim, 0, places.start), src, g.slice(x, dim, places.start + len(places))], dim)
+
+
+@rule("select_scatter")
+def _select_scatter(g: Graph, out: Result, x: Value, src: Value, dim: int, index: int) -> Value:
+    return _slice_scatter(g, out, x, _stack(g, out, [src], dim), dim, index, index + 1 or None)
+
+
+@rule("pad")
+def _pad(
+    g: Graph, out: Result, x: Value, pad: Sequence[int], mode: str = "constant", value: float | None = None
+) -> Value:
+    widths = [(0, 0)] * (len(x.shape) - len(pad) // 2) + list(zip(pad[::2], pad[1::2], strict=True))[::-1]
+    if mode == "constant":
+        return composites.pad(g, x, widths, value or 0)
+    x = composites.pad_with(g, x, [(max(before, 0), max(after, 0)) for before, after in widths], _MODES[mode])
+    return composites.pad(g, x, [(min(before, 0), min(after, 0)) for before, after in widths])
+
+
+@rule("constant_pad_nd")
+def _constant_pad(g: Graph, out: Result, x: Value, pad: Sequence[int], value: float = 0) -> Value:
+    return _pad(g, out, x, pad, value=value)
+
+
+rule("reflection_pad1d reflection_pad2d reflection_pad3d")(partial(_pad, mode="reflect"))
+rule("replication_pad1d replication_pad2d replication_pad3d")(partial(_pad, mode="replicate"))
