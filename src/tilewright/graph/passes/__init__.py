@@ -2,13 +2,28 @@
 
 from tilewright.graph.passes.merge_products import merge_products
 from tilewright.graph.passes.precision import PRECISIONS, set_precision
+from tilewright.graph.passes.recognise import complete_norms, recognise
 from tilewright.graph.passes.reroll import reroll
 from tilewright.graph.passes.rewrite import Pass
+from tilewright.graph.passes.scales import fold_into_weights, scale_attention
 from tilewright.graph.passes.simplify import simplify
 from tilewright.graph.passes.softmax import split_softmax
 from tilewright.graph.passes.unroll import unroll_inner_loops
 
-SIMPLIFICATIONS: list[Pass] = [unroll_inner_loops, simplify, merge_products, simplify, reroll]
+SIMPLIFICATIONS: list[Pass] = [
+    unroll_inner_loops,
+    simplify,
+    recognise,
+    simplify,
+    complete_norms,
+    scale_attention,
+    fold_into_weights,
+    simplify,
+    merge_products,
+    simplify,
+    reroll,
+    simplify,
+]
 """What runs, in order, before the precision is set."""
 
 __all__ = [

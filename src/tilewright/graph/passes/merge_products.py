@@ -1,70 +1,98 @@
 """Merge products of one value with several weights, such as Q, K and V, into one wide product.
 
-The value then crosses the chip once. Their biases merge too, if each product has one.
+The value then crosses the chip once. Their biases merge too, with zeros for a product that has none.
+In a loop, weights may also be the slices of a constant stack.
 """
 
 from collections import defaultdict
+from dataclasses import replace
+
+import numpy as np
 
 from tilewright.graph import ops
 from tilewright.graph.ir import Block, Node, Origin, Value
-from tilewright.graph.passes.rewrite import Rewriter, concatenate, in_loops_too
+from tilewright.graph.passes.rewrite import Rewriter, concatenate
+from tilewright.native import Array
 
 
-@in_loops_too
 def merge_products(block: Block) -> Block:
-    siblings: dict[Value, list[Node]] = defaultdict(list)
-    for node in block.nodes:
-        if _has_weights(node):
+    return _Merger(block, {}).merged()
+
+
+class _Merger:
+    """`stacks` has the data that each of a loop's inputs is sliced from, and gains the merged ones."""
+
+    def __init__(self, block: Block, stacks: dict[Value, Array]) -> None:
+        self.block, self.stacks, self.graph = block, stacks, Rewriter()
+
+    def merged(self) -> Block:
+        siblings: dict[Value, list[Node]] = defaultdict(list)
+        for node in filter(self._has_weights, self.block.nodes):
             siblings[node.operands[0]].append(node)
-    rewriter = Rewriter()
-    for node in block.nodes:
-        if node.results[0] in rewriter:
-            continue
-        if _has_weights(node) and len(products := siblings[node.operands[0]]) > 1:
-            _merge(block, rewriter, products)
-        else:
-            rewriter.copy(node)
-    return rewriter.finish(block)
+        for node in self.block.nodes:
+            if node.results[0] in self.graph:
+                continue
+            if isinstance(node.op, ops.Repeat):
+                self._merge_inside(node, node.op)
+            elif self._has_weights(node) and len(products := siblings[node.operands[0]]) > 1:
+                self._merge(products)
+            else:
+                self.graph.copy(node)
+        return self.graph.finish(self.block)
 
+    def _merge_inside(self, node: Node, loop: ops.Repeat) -> None:
+        inputs, operands, at = loop.body.inputs, self.graph.operands(node), loop.carried
+        pairs = list(zip(inputs, operands, strict=True))[at : at + loop.sliced]
+        stacks = {item: stack.data for item, stack in pairs if stack.data is not None}
+        body = _Merger(loop.body, stacks).merged()
+        items = [item for item in stacks if item not in inputs]
+        operands[at:at] = [Value(stacks[x].shape, x.dtype, x.name, stacks[x]) for x in items]
+        body = replace(body, inputs=(*inputs[:at], *items, *inputs[at:]))
+        loop = replace(loop, body=body, sliced=loop.sliced + len(items))
+        self.graph.substitute(node.results, self.graph.emit(loop, operands, node.origin))
 
-def _has_weights(node: Node) -> bool:
-    return node.op == ops.MatMul() and node.operands[1].data is not None and len(node.operands[1].shape) == 2
+    def _data(self, value: Value) -> Array | None:
+        return self.stacks.get(value, value.data)
 
+    def _has_weights(self, node: Node) -> bool:
+        weights = node.operands[-1]
+        return node.op == ops.MatMul() and self._data(weights) is not None and len(weights.shape) == 2
 
-def _bias(block: Block, product: Node) -> Node | None:
-    """The addition of a constant that is a product's only use."""
-    user = block.sole_user(product.results[0])
-    return (
-        user
-        if user and user.op == ops.Map("add") and any(x.data is not None for x in user.operands)
-        else None
-    )
+    def _bias(self, product: Node) -> tuple[Node, Value] | None:
+        """The addition of a constant that is a product's only use, and that constant."""
+        user = self.block.sole_user(product.results[0])
+        constants = [x for x in user.operands if self._data(x) is not None] if user else []
+        return (user, constants[0]) if user and user.op == ops.Map("add") and constants else None
 
-
-def _merge(block: Block, rewriter: Rewriter, products: list[Node]) -> None:
-    origin = Origin(_joined([product.origin.name for product in products]), products[0].origin.source)
-    (wide,) = rewriter.emit(
-        ops.MatMul(), [rewriter[products[0].operands[0]], _side_by_side(products)], origin
-    )
-    stages = [(products, wide)]
-    biases = [bias for product in products if (bias := _bias(block, product))]
-    if len(biases) == len(products):
-        stages.append((biases, rewriter.emit(ops.Map("add"), [wide, _side_by_side(biases)], origin)[0]))
-    for nodes, merged in stages:
+    def _merge(self, products: list[Node]) -> None:
+        origin = Origin(_joined([product.origin.name for product in products]), products[0].origin.source)
+        weights = self._side_by_side([product.operands[1] for product in products])
+        (wide,) = self.graph.emit(ops.MatMul(), [self.graph[products[0].operands[0]], weights], origin)
+        biases = [self._bias(product) for product in products]
+        if any(biases):
+            terms = [
+                bias[1]
+                if bias
+                else Value(*x.results[0].type, data=np.broadcast_to(np.float32(0), x.results[0].shape))
+                for bias, x in zip(biases, products, strict=True)
+            ]
+            (wide,) = self.graph.emit(ops.Map("add"), [wide, self._side_by_side(terms)], origin)
         start = 0
-        for node in nodes:
-            stop = start + node.results[0].shape[-1]
-            rewriter.substitute(
-                node.results, [rewriter.slice(merged, len(merged.shape) - 1, start, stop, node.origin)]
-            )
+        for product, bias in zip(products, biases, strict=True):
+            node, stop = bias[0] if bias else product, start + product.results[0].shape[-1]
+            part = self.graph.slice(wide, len(wide.shape) - 1, start, stop, node.origin)
+            self.graph.substitute([*product.results, *node.results], [part, part])
             start = stop
 
-
-def _side_by_side(nodes: list[Node]) -> Value:
-    """The nodes' constant operands, joined along the last axis."""
-    parts = [operand for node in nodes for operand in node.operands if operand.data is not None]
-    data = concatenate([part.data for part in parts if part.data is not None], len(parts[0].shape) - 1)
-    return Value(data.shape, parts[0].dtype, _joined([part.name for part in parts]), data)
+    def _side_by_side(self, parts: list[Value]) -> Value:
+        """Constants, joined along the last axis."""
+        count = max((self.stacks[x].shape[:1] for x in parts if x in self.stacks), default=())
+        arrays = [np.broadcast_to(np.asarray(self._data(x)), count + x.shape) for x in parts]
+        data, name = concatenate(arrays, arrays[0].ndim - 1), _joined([x.name for x in parts if x.name])
+        joined = Value(data.shape[len(count) :], parts[0].dtype, name, None if count else data)
+        if count:
+            self.stacks[joined] = data
+        return joined
 
 
 def _joined(names: list[str]) -> str:

@@ -2,8 +2,9 @@
 
 A stretch of nodes whose operations and types recur with some period is a candidate. It becomes a
 loop if each operand is wired alike in every layer: to the same node of that layer or of the one
-before (carried), to one value outside (invariant), or to a constant of the layer's own (sliced).
-Only the last layer's values may be used afterwards.
+before (carried), to one value outside (invariant), or to something outside that is the layer's own,
+such as its weights or its cache (sliced). What is used afterwards must be a carried value of the last
+layer, or else be used of every layer (stacked).
 """
 
 import re
@@ -16,18 +17,48 @@ from tilewright.graph import ops
 from tilewright.graph.constants import distinct
 from tilewright.graph.ir import Block, Node, Origin, Value
 from tilewright.graph.passes.rewrite import Rewriter
+from tilewright.layout import View
 from tilewright.native import Array
 
 Layers = list[Sequence[Node]]
 
 
 def reroll(block: Block) -> Block:
+    reordered = _shared_work_first(block)
+    return block if (rolled := _rolled(reordered)) is reordered else rolled
+
+
+def _rolled(block: Block) -> Block:
     for start, period, count in _candidates(block):
         layers: Layers = [block.nodes[start + i * period : start + (i + 1) * period] for i in range(count)]
-        if rolled := _roll(block, layers):
+        if loop := _roll(block, layers):
             before, after = block.nodes[:start], block.nodes[start + count * period :]
-            return reroll(replace(block, nodes=(*before, rolled, *after)))
+            return _rolled(replace(block, nodes=(*before, *loop, *after)))
     return block
+
+
+def _shared_work_first(block: Block) -> Block:
+    """Take what is not a layer's own work out from among the layers.
+
+    Masks, rotary tables and the slices of a cache follow from no norm or product, and go first. They
+    would otherwise stand in the first layer that uses them, and make it look unlike the others.
+    """
+    main: set[Value] = set()
+    for node in block.nodes:
+        heavy = isinstance(node.op, ops.Norm | ops.Repeat) or (
+            isinstance(node.op, ops.MatMul) and node.operands[0].shape[-1] > 1
+        )
+        if heavy or main.intersection(node.operands):
+            main.update(node.results)
+    # What leads only to the first of the main nodes may be the start of the first layer, and stays.
+    first = next((node for node in block.nodes if node.results[0] in main), None)
+    leading = {first}
+    for node in reversed(block.nodes):
+        if node.results[0] not in main and leading.issuperset(block.users[node.results[0]]):
+            leading.add(node)
+    return replace(
+        block, nodes=tuple(sorted(block.nodes, key=lambda x: x.results[0] in main or x in leading))
+    )
 
 
 def _candidates(block: Block) -> Iterator[tuple[int, int, int]]:
@@ -60,8 +91,8 @@ def _crossing(block: Block, boundary: int, period: int) -> int:
     return sum(value.size for value in made & used)
 
 
-def _roll(block: Block, layers: Layers) -> Node | None:
-    """The layers as one loop, whose results are those values of the last layer that are carried."""
+def _roll(block: Block, layers: Layers) -> list[Node] | None:
+    """The layers as one loop, with the nodes that stack its operands and take its results apart."""
     results = [[result for node in layer for result in node.results] for layer in layers]
     made_at = {result: (i, j) for i, layer in enumerate(results) for j, result in enumerate(layer)}
     carried: dict[int, Value] = {}  # which result of the layer before, and what stands for it in the first
@@ -72,7 +103,9 @@ def _roll(block: Block, layers: Layers) -> Node | None:
             places = [made_at.get(value) for value in values]
             j = places[-1][1] if places[-1] else None
             if j is None:
-                wired = not any(places) and (len(set(values)) == 1 or values[0].data is not None)
+                wired = not any(places) and (
+                    len(set(values)) in (1, len(values)) or values[0].data is not None
+                )
             elif places[0]:
                 wired = places == [(i, j) for i in range(len(layers))]
             else:
@@ -82,17 +115,25 @@ def _roll(block: Block, layers: Layers) -> Node | None:
                 return None
     inside = {node for layer in layers for node in layer}
     escaping = {value for value in made_at if not inside.issuperset(block.users[value])}
-    if not carried or not escaping <= {results[-1][j] for j in carried}:
+    stacked = sorted({made_at[value][1] for value in escaping - {results[-1][j] for j in carried}})
+    if not carried or not all(layer[j] in escaping for layer in results[:-1] for j in stacked):
         return None
 
     states = {j: Value(*first.type, results[0][j].name) for j, first in carried.items()}
     sliced: dict[Value, Value] = {}
+    items: dict[tuple[Value, ...], Value] = {}
     invariant: dict[Value, None] = {}
-    body = Rewriter()
+    outer, body, origin = Rewriter(), Rewriter(), _common_origin([layer[-1] for layer in layers])
 
     def operand(values: tuple[Value, ...]) -> Value:
         if values[-1] in made_at:
             return body[values[0]] if values[0] in made_at else states[made_at[values[-1]][1]]
+        if values[0].data is None and values[0] is not values[1]:
+            if values not in items:
+                parts = [outer.reshape(value, (1, *value.shape), origin) for value in values]
+                items[values] = Value(*values[0].type, _generalised([value.name for value in values]))
+                (sliced[items[values]],) = outer.emit(ops.Concat(0), parts, origin)
+            return items[values]
         if values[0].data is None:
             invariant[values[0]] = None
         elif not _all_equal(values):
@@ -103,16 +144,32 @@ def _roll(block: Block, layers: Layers) -> Node | None:
         return values[0]
 
     for nodes, node_uses in zip(zip(*layers, strict=True), uses, strict=True):
-        origin = Origin(_generalised([node.origin.name for node in nodes]), nodes[0].origin.source)
-        body.substitute(nodes[0].results, body.emit(nodes[0].op, [operand(use) for use in node_uses], origin))
-    outputs = tuple(body[results[0][j]] for j in carried)
+        operands = [operand(use) for use in node_uses]
+        body.substitute(nodes[0].results, body.emit(nodes[0].op, operands, _common_origin(nodes)))
+    outputs = tuple(body[results[0][j]] for j in (*carried, *stacked))
     loop = Block((*states.values(), *sliced, *invariant), tuple(body.nodes), outputs)
-    return Node(
+    stacks = {
+        j: Value((len(layers), *results[0][j].shape), results[0][j].dtype, origin.name) for j in stacked
+    }
+    whole = Node(
         ops.Repeat(loop, len(layers), len(carried), len(sliced)),
         (*carried.values(), *sliced.values(), *invariant),
-        tuple(results[-1][j] for j in carried),
-        body.nodes[-1].origin,
+        (*(results[-1][j] for j in carried), *stacks.values()),
+        origin,
     )
+    parts = [
+        Node(
+            ops.Reindex(View.strided([x.size], [1], i * x.size, stack.size), x.shape), (stack,), (x,), origin
+        )
+        for j, stack in stacks.items()
+        for i, x in enumerate(layer[j] for layer in results)
+        if x not in whole.results
+    ]
+    return [*outer.nodes, whole, *parts]
+
+
+def _common_origin(nodes: Sequence[Node]) -> Origin:
+    return Origin(_generalised([node.origin.name for node in nodes]), nodes[0].origin.source)
 
 
 def _all_equal(constants: Sequence[Value]) -> bool:

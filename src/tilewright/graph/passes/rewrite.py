@@ -8,7 +8,7 @@ from functools import wraps
 import numpy as np
 
 from tilewright.graph import ops
-from tilewright.graph.constants import distinct as distinct
+from tilewright.graph.constants import fold
 from tilewright.graph.ir import Block, Node, Op, Origin, Value
 from tilewright.layout import View
 from tilewright.layout.view import strides_of
@@ -60,6 +60,37 @@ class Rewriter:
                 needed.update(node.operands)
                 kept.append(node)
         return Block(tuple(self[value] for value in old.inputs), tuple(reversed(kept)), outputs)
+
+
+class Peephole(Rewriter):
+    """A Rewriter that can look back at what it has made."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.producers: dict[Value, Node] = {}
+        self._ages: dict[Value, int] = {}
+
+    def emit(self, op: Op, operands: Sequence[Value], origin: Origin) -> tuple[Value, ...]:
+        for result in (results := super().emit(op, operands, origin)):
+            self.producers[result], self._ages[result] = self.nodes[-1], len(self.nodes)
+        return results
+
+    def age(self, value: Value) -> int:
+        """Greater for a value that is made later."""
+        return self._ages.get(value, 0)
+
+    def apply(self, op: Op, operands: Sequence[Value], origin: Origin) -> Value:
+        """`emit` for one result, which computes with constants at once."""
+        constant = all(x.data is not None for x in operands)
+        return (fold(op, operands) if constant else self.emit(op, operands, origin))[0]
+
+    def reshaped(self, x: Value, shape: tuple[int, ...], origin: Origin) -> Value:
+        return x if x.shape == shape else self.reshape(x, shape, origin)
+
+    @staticmethod
+    def both_ways(node: Node | None, op: Op) -> list[tuple[Value, ...]]:
+        """A node's two operands in either order, if it does `op`."""
+        return [node.operands, node.operands[::-1]] if node and node.op == op else []
 
 
 def in_loops_too(local: Pass) -> Pass:
