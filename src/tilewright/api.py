@@ -131,7 +131,7 @@ def compile(
     model: Any,
     example_inputs: Any = None,
     precision: str | None = None,
-    target: str = "c600",
+    target: str | os.PathLike[str] = "c600",
     tiles: int | None = None,
     calibration: Iterable[Any] | None = None,
     plan: str | os.PathLike[str] | None = None,
@@ -149,7 +149,7 @@ def compile(
         example_inputs: a tuple, or a dict by name. Only a `torch.nn.Module` needs them.
         precision: "model" keeps the model's types, "f16", or "fp8" for F16 with FP8 products.
             The default is "model", except that each built-in model has its own.
-        target: the chip.
+        target: "c600", "bow", "gc200", or the path of a TOML file that changes one of them.
         tiles: how many of its tiles to use; by default, all.
         plan: a TOML file of choices to keep, as `Program.save_plan` writes.
         effort: from 0 to 3, how widely to search for the rest of the plan.

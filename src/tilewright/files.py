@@ -3,11 +3,12 @@
 import io
 import json
 import os
+import tomllib
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 from tilewright.errors import InputError
 
@@ -38,3 +39,23 @@ def read_text(path: Path) -> str:
         raise InputError(f"cannot read {path}: {error.strerror or error}") from error
     except UnicodeError as error:
         raise InputError(f"{path} is not Unicode text: {error}. Save it as UTF-8") from error
+
+
+def parse_toml(text: str, source: str, version: int) -> dict[str, Any]:
+    """A plan's or a target's tables, without its version. One that states none is taken to be current."""
+    try:
+        tables = lowered(tomllib.loads(text))
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{source} is not TOML: {error}") from None
+    if (found := tables.pop("version", version)) not in (version, str(version)):
+        newer = isinstance(found, int) and found > version
+        raise InputError(
+            f"{source} has version {found!r}, and this Tilewright reads {version}" + ": upgrade it" * newer
+        )
+    return tables
+
+
+def lowered(table: dict[str, Any]) -> dict[str, Any]:
+    """With its keys in lower case, unless two would then be the same."""
+    lower = {key.lower(): value for key, value in table.items()}
+    return lower if len(lower) == len(table) else table

@@ -5,11 +5,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple, ParamSpec, TypeVar
 
-from tilewright.errors import DoesNotFitError, InputError
+from tilewright.errors import DoesNotFitError, InputError, UnsupportedError
 from tilewright.exchange import Scheduler
 from tilewright.graph import Block
 from tilewright.graph.passes import PRECISIONS, SIMPLIFICATIONS, set_precision, split_softmax
 from tilewright.graph.passes.fp8 import use_fp8
+from tilewright.kernels import check_prices
 from tilewright.lowering import form_supersteps, link, lower
 from tilewright.lowering.empty_ports import with_empty_ports, without_empty_ports
 from tilewright.lowering.estimates import estimates_of
@@ -47,6 +48,11 @@ class Options:
             raise InputError(f"effort must be 0, 1, 2 or 3, not {self.effort!r}")
         if self.scheduler is not None and not callable(self.scheduler):
             raise InputError(f"an exchange scheduler is a function, not {self.scheduler!r}")
+        check_prices(self.target)
+        if self.precision == "fp8" and not self.target.fp8:
+            raise UnsupportedError(
+                f"{self.target.name} has no FP8: use the precision f16, or a target that has it, such as c600"
+            )
 
 
 class Passes(list[tuple[str, float, float]]):

@@ -74,7 +74,7 @@ def test_long_waits_and_the_longest_message_survive_it_too():
 )
 def test_a_damaged_row_is_refused(old, new, cause):
     with pytest.raises(tw.CheckError, match=cause):
-        check_rows(example(80), with_row(example(80), 100, EXAMPLE.replace(old, new)))
+        check_rows(example(80), with_row(example(80), 100, EXAMPLE.replace(old, new)), TARGET)
 
 
 def test_the_published_row_builders_answers():

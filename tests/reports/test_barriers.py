@@ -98,7 +98,11 @@ def test_a_superstep_worked_by_hand():
 @pytest.mark.parametrize("seed", range(5))
 def test_sending_and_receiving_at_once_counts_once(seed):
     phase = schedule(random_phase(seed), load_target())
-    lands = phase.start[phase.transfer] + phase.switch_delays() + fabric.landing_delay(phase.dst_tile)
+    lands = (
+        phase.start[phase.transfer]
+        + phase.switch_delays(load_target())
+        + fabric.landing_delay(phase.dst_tile)
+    )
     spans = [
         *zip(phase.src_tile, phase.start, phase.words, strict=True),
         *zip(phase.dst_tile, lands, phase.words[phase.transfer], strict=True),

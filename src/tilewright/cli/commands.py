@@ -120,13 +120,14 @@ def export(
 @app.command()
 def check(
     file: Annotated[Path, typer.Argument(metavar="PROGRAM.twp|PHASE.npz", show_default=False)],
+    target: options.Target = "c600",
     json: options.Json = False,
 ) -> None:
     """Judge a saved program, or a scheduled phase, by the chip's rules."""
     with supervised():
         from tilewright.cli import phases, tables
 
-        figures = phases.check_file(file)
+        figures = phases.check_file(file, target)
     (print_json if json else tables.print_phase)(figures)
 
 
@@ -136,13 +137,14 @@ def schedule(
     output: Annotated[
         Path | None, Option("-o", "--output", metavar="OUT.npz", help="Save it, with its rows, here.")
     ] = None,
+    target: options.Target = "c600",
     json: options.Json = False,
 ) -> None:
     """Give each transfer of a phase file a legal start, and encode the rows."""
     with supervised(output):
         from tilewright.cli import phases, tables
 
-        figures = phases.schedule_file(phase, output)
+        figures = phases.schedule_file(phase, output, target)
     (print_json if json else tables.print_phase)(figures)
 
 

@@ -32,7 +32,7 @@ Precision = Annotated[
         metavar="model|f16|fp8", help="fp8 is F16 with FP8 products. By default: a built-in's own, or model."
     ),
 ]
-Target = Annotated[str, Option(metavar="NAME", help="The chip.")]
+Target = Annotated[str, Option(metavar="c600|bow|gc200|FILE.toml", help="The chip.")]
 Tiles = Annotated[int | None, Option(metavar="N", help="How many of its tiles to use. By default: all.")]
 Effort = Annotated[int, Option(metavar="0..3", help="How widely to search for a plan.")]
 Inputs = Annotated[list[str] | None, Option("--input", metavar="NAME=FILE", help="An input, as a .npy file.")]

@@ -7,65 +7,71 @@ from typing import Any
 from tilewright import api
 from tilewright.errors import CheckError, InputError
 from tilewright.exchange import lower_bound, schedule
+from tilewright.pipeline import Options
 from tilewright.program import Phase, rows
-from tilewright.program.checker import PROVED, check_phase, check_rows, check_transfers
+from tilewright.program.checker import check_phase, check_rows, check_transfers, proved, proved_of_exchanges
 from tilewright.program.phase import Rows
 from tilewright.program.phase_file import read_phase, write_phase
 from tilewright.progress import busy
 from tilewright.reports.staging import Record, phase_staging_report
-from tilewright.target import WORD, load_target
-
-TARGET = load_target()
+from tilewright.target import WORD, Target, load_target
 
 
 def is_phase_file(name: str | Path) -> bool:
     return Path(name).suffix.lower() == ".npz"
 
 
-def _read_transfers(path: Path) -> Phase:
+def _read_transfers(path: Path, target: Target) -> Phase:
     phase = read_phase(path, timed=False)[0]
     try:
-        check_transfers(phase, TARGET, any_length=True)
+        check_transfers(phase, target, any_length=True)
     except CheckError as error:
         raise InputError(f"{path} cannot be scheduled: {error}") from None
     return phase
 
 
-def _figures(phase: Phase, code: Rows) -> dict[str, Any]:
+def _figures(phase: Phase, code: Rows, target: Target) -> dict[str, Any]:
     return {
         "transfers": len(phase.words),
-        "cycles": int(phase.row_ends(TARGET).max()),
-        "bound": lower_bound(phase, TARGET),
+        "cycles": int(phase.row_ends(target).max()),
+        "bound": lower_bound(phase, target),
         "row_bytes": WORD * int(code.length.max(initial=0)),
+        "notes": target.notes,
     }
 
 
-def schedule_file(path: Path, output: Path | None) -> dict[str, Any]:
-    phase = _read_transfers(path)
+def schedule_file(path: Path, output: Path | None, chip: str) -> dict[str, Any]:
+    target = load_target(chip)
+    phase = _read_transfers(path, target)
     with busy("Scheduling"):
         start = time.perf_counter()
-        phase = schedule(phase, TARGET)
+        phase = schedule(phase, target)
         seconds = time.perf_counter() - start
     with busy("Checking"):
-        check_phase(phase, TARGET)
-        code = rows.encode(phase, TARGET)
-        check_rows(phase, code)
+        check_phase(phase, target)
+        code = rows.encode(phase, target)
+        check_rows(phase, code, target)
     if output:
         write_phase(phase, code, output)
-    return _figures(phase, code) | {"seconds": seconds}
+    return _figures(phase, code, target) | {"seconds": seconds}
 
 
-def check_file(path: Path) -> dict[str, Any]:
+def check_file(path: Path, chip: str) -> dict[str, Any]:
     if not is_phase_file(path):
-        return {"cycles": api.load(path).cycles, "proved": list(PROVED)}
+        program = api.load_unchanged(path, Options(None, load_target(chip)), None)
+        target = program._executable.target
+        return {"cycles": program.cycles, "proved": proved(target), "notes": target.notes}
+    target = load_target(chip)
     phase, code = read_phase(path, timed=True)
-    check_phase(phase, TARGET)
-    proved = ["every tile and address is in range", "the exchange obeys R1 to R7"]
+    check_phase(phase, target)
+    timing, encoding = proved_of_exchanges(target)
+    shown = ["every tile and address is in range", timing]
     if code:
-        check_rows(phase, code)
-        proved.append("its rows decode to exactly its transfers")
-    return _figures(phase, code or rows.encode(phase, TARGET)) | {"proved": proved}
+        check_rows(phase, code, target)
+        shown.append(encoding)
+    return _figures(phase, code or rows.encode(phase, target), target) | {"proved": shown}
 
 
-def staging_of_file(path: Path) -> list[Record]:
-    return phase_staging_report(_read_transfers(path), path.name, TARGET)
+def staging_of_file(path: Path, chip: str) -> list[Record]:
+    target = load_target(chip)
+    return phase_staging_report(_read_transfers(path, target), path.name, target)

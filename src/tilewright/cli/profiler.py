@@ -25,7 +25,7 @@ def report_of(kind: str, request: Request) -> Any:
     if phases.is_phase_file(path):
         if kind != "staging":
             raise InputError(f"a phase file has only a report of staging; one of {kind} needs a model")
-        return phases.staging_of_file(path)
+        return phases.staging_of_file(path, request.target)
     found, report = read_report(path)
     if found != kind:
         raise InputError(f"{path} is a report of {found}, not of {kind}")
@@ -61,7 +61,7 @@ def _profile(name: str, request: Request, quick: bool) -> Profile:
     if is_report_file(name):
         return file_profile(Path(name))
     if phases.is_phase_file(name):
-        return {"name": Path(name).name, "staging": phases.staging_of_file(Path(name))}
+        return {"name": Path(name).name, "staging": phases.staging_of_file(Path(name), request.target)}
     job = Job(Request(name) if api.is_saved(name) else replace(request, model=name))
     return _job_profile(job, Path(name).name if Path(name).is_file() else name, quick)
 
@@ -79,5 +79,7 @@ def _is_finished(name: str) -> bool:
 
 
 def _refuse_options(request: Request) -> None:
-    if request != Request(request.model):
+    if request != Request(
+        request.model, target=request.target if phases.is_phase_file(request.model) else "c600"
+    ):
         raise InputError(f"{request.model} is not compiled here, so sizes, precision and chip cannot be set")

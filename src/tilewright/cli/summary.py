@@ -13,7 +13,8 @@ Figures = Mapping[str, Any]
 
 def print_summary(figures: Figures) -> None:
     precision = "its own types" if figures["precision"] == "model" else figures["precision"].upper()
-    chip = f"{figures['tiles']:,} simulated {figures['target'].upper()} tile{'s' * (figures['tiles'] > 1)}"
+    kind = "extrapolated" if figures["extrapolated"] else "simulated"
+    chip = f"{figures['tiles']:,} {kind} {figures['target'].upper()} tile{'s' * (figures['tiles'] > 1)}"
     print_rendered(Text(plain(f"{figures['model']} in {precision}, on {chip}\n"), "bold"))
     table = Table.grid(padding=(0, 2))
     table.add_column(style="bold", no_wrap=True)

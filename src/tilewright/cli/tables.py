@@ -47,6 +47,8 @@ def print_phase(figures: Mapping[str, Any]) -> None:
         print(f"The program takes {figures['cycles']:,} simulated cycles.")
     if "proved" in figures:
         print("It is legal:", *(f"  - {fact}" for fact in figures["proved"]), sep="\n")
+    for note in figures["notes"]:
+        print(plain(note))
 
 
 def print_staging(records: Sequence[Mapping[str, Any]]) -> None:

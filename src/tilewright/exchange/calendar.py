@@ -17,11 +17,11 @@ import numpy as np
 from tilewright.exchange.bitsets import first_common_gap, first_gap, is_marked, mark
 from tilewright.native import Array, Ints, leaf, native
 from tilewright.program import Phase
-from tilewright.target import WORD, Target, fabric
+from tilewright.target import WORD, Target
 
 SENDING, LANDING, NO_OPENING, NO_SOURCE, NO_POINTER, SETS_A_TILE = range(6)
 
-TILE, WORDS, EARLIEST, FIRST, STOP, SHARED, SHARED_STOP = range(7)
+TILE, CYCLES, EARLIEST, FIRST, STOP, SHARED, SHARED_STOP = range(7)
 """A transfer: its receivers are [FIRST, STOP), and the R4 sets that it reads [SHARED, SHARED_STOP)."""
 SWITCH, LAND = 1, 2
 """A receiver has TILE, M - S, L - S, and likewise SHARED and SHARED_STOP."""
@@ -37,38 +37,41 @@ class Demands(NamedTuple):
     receivers: Ints
     sets: int
     guard: int
+    controls: bool  # whether R5 and R6 hold
     bound: int  # no schedule is shorter than its busiest sender, receiver or element
 
 
 def demands(phase: Phase, target: Target, iterations: int) -> Demands:
-    memory, size = target.memory, phase.words[phase.transfer]
+    memory, cycles = target.memory, phase.durations(target)
+    size = cycles[phase.transfer]
     elements = int(memory.element(np.array(memory.end))) + 1
     spans: list[tuple[Array, Array]] = [
         (tile * elements + memory.element(low), tile * elements + memory.element(high - 1) + 1)
         for tile, low, high in (
             (phase.src_tile, phase.src_addr, phase.source_end(iterations)),
-            (phase.dst_tile, phase.dst_addr, phase.dst_addr + WORD * size),
+            (phase.dst_tile, phase.dst_addr, phase.dst_addr + WORD * phase.words[phase.transfer]),
         )
     ]
     count = target.tiles * elements + 1
     read, written = (
         np.cumsum(np.bincount(first, words, count) - np.bincount(stop, words, count))
-        for (first, stop), words in zip(spans, (phase.words, size), strict=True)
+        for (first, stop), words in zip(spans, (cycles, size), strict=True)
     )
     shared: Array = (read > 0) & (written > 0)
     first_set = 2 * (np.cumsum(shared, dtype=np.int64) - shared) + SETS_A_TILE * target.tiles
 
-    switch, first = phase.switch_delays(), phase.first_receiver
+    switch, first = phase.switch_delays(target), phase.first_receiver
     earliest = np.maximum(np.maximum.reduceat(1 - switch, first[:-1]), 0)  # R1
-    land = switch + fabric.landing_delay(phase.dst_tile)
-    transfers = [phase.src_tile, phase.words, earliest, first[:-1], first[1:], *first_set[np.array(spans[0])]]
+    land = switch + target.landing_delay(phase.dst_tile)
+    transfers = [phase.src_tile, cycles, earliest, first[:-1], first[1:], *first_set[np.array(spans[0])]]
     receivers = [phase.dst_tile, switch, land, size, size, *first_set[np.array(spans[1])]]
-    bound = max(phase.traffic(), int((read + written).max()))
+    bound = max(phase.traffic(cycles), int((read + written).max()))
     return Demands(
         np.column_stack(transfers),
         np.column_stack(receivers),
         int(first_set[-1]),
         target.exchange.guard,
+        not target.uniform,
         bound,
     )
 
@@ -78,7 +81,7 @@ def _first_fit(
     bits: Ints, transfers: Ints, receivers: Ints, guard: int, t: int, start: int, limit: int
 ) -> int:
     """The first legal start from `start`, or some cycle from `limit` on if there is none before that."""
-    sender, words = transfers[t, TILE] * SETS_A_TILE, transfers[t, WORDS]
+    sender, words = transfers[t, TILE] * SETS_A_TILE, transfers[t, CYCLES]
     first, stop = transfers[t, FIRST], transfers[t, STOP]
     r, agreed = stop, 0  # go round the receivers and the sender until all agree
     while agreed <= stop - first and start < limit:
@@ -109,12 +112,15 @@ def _first_fit(
 
 
 @leaf
-def _book(bits: Ints, transfers: Ints, receivers: Ints, guard: int, t: int, start: int) -> int:
+def _book(
+    bits: Ints, transfers: Ints, receivers: Ints, guard: int, controls: bool, t: int, start: int
+) -> int:
     """Returns when the transfer's last receiver is done."""
-    sender, words, end = transfers[t, TILE] * SETS_A_TILE, transfers[t, WORDS], 0
+    sender, words, end = transfers[t, TILE] * SETS_A_TILE, transfers[t, CYCLES], 0
     mark(bits, sender + SENDING, start, words)
-    mark(bits, sender + NO_SOURCE, start, 2)
-    mark(bits, sender + NO_POINTER, start, 2)
+    if controls:
+        mark(bits, sender + NO_SOURCE, start, 2)
+        mark(bits, sender + NO_POINTER, start, 2)
     for element in range(transfers[t, SHARED], transfers[t, SHARED_STOP], 2):
         mark(bits, element, start, words)
     for r in range(transfers[t, FIRST], transfers[t, STOP]):
@@ -126,25 +132,28 @@ def _book(bits: Ints, transfers: Ints, receivers: Ints, guard: int, t: int, star
         mark(bits, tile + LANDING, land, words)
         for element in range(receivers[r, SHARED], receivers[r, SHARED_STOP], 2):
             mark(bits, element + 1, land, words + guard)
-        for control in (switch, switch + words):
-            mark(bits, tile + NO_POINTER, control, 1)
-            mark(bits, tile + NO_OPENING, control, 1)
-        mark(bits, tile + NO_SOURCE, land, 1)
-        mark(bits, tile + NO_OPENING, land, 1)
+        if controls:
+            for control in (switch, switch + words):
+                mark(bits, tile + NO_POINTER, control, 1)
+                mark(bits, tile + NO_OPENING, control, 1)
+            mark(bits, tile + NO_SOURCE, land, 1)
+            mark(bits, tile + NO_OPENING, land, 1)
         end = max(end, land + words + guard)
     return end
 
 
 @leaf
-def book_in_order(bits: Ints, transfers: Ints, receivers: Ints, guard: int, order: Ints, starts: Ints) -> int:
+def book_in_order(
+    bits: Ints, transfers: Ints, receivers: Ints, guard: int, controls: bool, order: Ints, starts: Ints
+) -> int:
     """Give each transfer its first legal start. Returns the last end, or -1 if `bits` is too short."""
     end = 0
     for t in order:
-        limit = 64 * bits.shape[1] - transfers[t, WORDS] - SLACK
+        limit = 64 * bits.shape[1] - transfers[t, CYCLES] - SLACK
         starts[t] = _first_fit(bits, transfers, receivers, guard, t, transfers[t, EARLIEST], limit)
         if starts[t] >= limit:
             return -1
-        end = max(end, _book(bits, transfers, receivers, guard, t, starts[t]))
+        end = max(end, _book(bits, transfers, receivers, guard, controls, t, starts[t]))
     return end
 
 
@@ -154,6 +163,7 @@ def book_by_queues(
     transfers: Ints,
     receivers: Ints,
     guard: int,
+    controls: bool,
     order: Ints,
     starts: Ints,
     by_receiver: bool,
@@ -176,7 +186,7 @@ def book_by_queues(
                 break
             t = order[i]
             delay = receivers[transfers[t, FIRST], LAND] if by_receiver else 0
-            limit = min(64 * bits.shape[1] - transfers[t, WORDS] - SLACK, best_time - delay)
+            limit = min(64 * bits.shape[1] - transfers[t, CYCLES] - SLACK, best_time - delay)
             starts[t] = _first_fit(
                 bits, transfers, receivers, guard, t, max(transfers[t, EARLIEST], clock - delay), limit
             )
@@ -185,9 +195,9 @@ def book_by_queues(
         if best < 0:
             return -1
         t = order[best]
-        end = max(end, _book(bits, transfers, receivers, guard, t, starts[t]))
+        end = max(end, _book(bits, transfers, receivers, guard, controls, t, starts[t]))
         for i in range(best, head, -1):
             order[i] = order[i - 1]
         if head + 1 < len(order) and owners[head + 1] == owners[head]:
-            heapq.heappush(heap, (best_time + transfers[t, WORDS], head + 1))
+            heapq.heappush(heap, (best_time + transfers[t, CYCLES], head + 1))
     return end

@@ -81,6 +81,6 @@ def single_orders(phase: Phase, tiles: int, half_duplex: bool) -> Iterator[Order
     yield queued(idler, rotation)
 
 
-def latest_first(order: Order, phase: Phase, starts: Array) -> Order:
+def latest_first(order: Order, ends: Array) -> Order:
     """What ended last in a schedule is booked first in the next, which squeezes out many gaps."""
-    return Order(_sorted(order.transfers, -(starts + phase.words)[order.transfers]))
+    return Order(_sorted(order.transfers, -ends[order.transfers]))

@@ -39,7 +39,8 @@ def schedule(phase: Phase, target: Target, iterations: int = 1, scheduler: Sched
         return phase.starting(_ask(scheduler, phase, iterations))
     search = _Search(phase, target, iterations)
     multicasts = multicast_orders(phase)
-    singles = single_orders(phase, target.tiles, half_duplex=search.needs.bound > 1.2 * phase.traffic())
+    half_duplex = search.needs.bound > 1.2 * phase.traffic(search.cycles)
+    singles = single_orders(phase, target.tiles, half_duplex)
     search.attempt(next(multicasts), next(singles))
     size = phase.words[phase.transfer]
     mostly_single = size[np.diff(phase.first_receiver)[phase.transfer] == 1].sum() > 0.75 * size.sum()
@@ -47,7 +48,7 @@ def schedule(phase: Phase, target: Target, iterations: int = 1, scheduler: Sched
         search.attempt(wide, search.singles)
     while search.goes_on() and (order := next(singles, None)):
         if search.attempt(search.multicasts, order) and search.goes_on():
-            search.attempt(search.multicasts, latest_first(order, phase, search.starts))
+            search.attempt(search.multicasts, latest_first(order, search.starts + search.cycles))
     return phase.starting(search.starts)
 
 
@@ -56,6 +57,7 @@ class _Search:
 
     def __init__(self, phase: Phase, target: Target, iterations: int) -> None:
         self.phase, self.needs = phase, demands(phase, target, iterations)
+        self.cycles = phase.durations(target)
         self.waiters, self.awaited = forwards(phase, target)
         self.rounds = _rounds(len(phase.words), self.waiters, phase.transfer[self.awaited])
         self.shortest = _shortest(phase, self.needs, target.tiles)
@@ -81,11 +83,11 @@ class _Search:
         phase, needs = self.phase, self.needs
         bits = np.zeros((needs.sets, (horizon + calendar.SLACK) // 64 + 2), np.int64)
         transfers, starts, end = needs.transfers.copy(), np.zeros(len(phase.words), np.int64), 0
-        state = bits, transfers, needs.receivers, needs.guard
+        state = bits, transfers, needs.receivers, needs.guard, needs.controls
         for number in range(self.rounds.max() + 1):
             now = self.rounds == number
             waiter, receive = self.waiters[now[self.waiters]], self.awaited[now[self.waiters]]
-            landed = (starts + phase.words)[phase.transfer[receive]] + needs.receivers[receive, calendar.LAND]
+            landed = (starts + self.cycles)[phase.transfer[receive]] + needs.receivers[receive, calendar.LAND]
             np.maximum.at(transfers[:, calendar.EARLIEST], waiter, landed + needs.guard)
             wide, single = (order[now[order]] for order in (multicasts, singles.transfers))
             ends = [book_in_order(*state, wide, starts)]
@@ -102,10 +104,10 @@ class _Search:
 def _shortest(phase: Phase, needs: Demands, tiles: int) -> int:
     """No schedule is shorter than a tile's traffic, after the least latency that any of it has."""
     earliest, land = needs.transfers[phase.transfer, calendar.EARLIEST], needs.receivers[:, calendar.LAND]
-    shortest = needs.bound
+    shortest, cycles = needs.bound, needs.transfers[:, calendar.CYCLES]
     for tile, load, latency in (
-        (phase.dst_tile, np.bincount(phase.dst_tile, phase.words[phase.transfer], tiles), earliest + land),
-        (phase.src_tile[phase.transfer], np.bincount(phase.src_tile, phase.words, tiles), land),
+        (phase.dst_tile, np.bincount(phase.dst_tile, cycles[phase.transfer], tiles), earliest + land),
+        (phase.src_tile[phase.transfer], np.bincount(phase.src_tile, cycles, tiles), land),
     ):
         least = np.full(tiles, latency.max())
         np.minimum.at(least, tile, latency)
@@ -114,7 +116,7 @@ def _shortest(phase: Phase, needs: Demands, tiles: int) -> int:
 
 
 def lower_bound(phase: Phase, target: Target) -> int:
-    """The words of the busiest sender, receiver or memory element."""
+    """The cycles of the busiest sender, receiver or memory element."""
     return demands(phase, target, 1).bound if len(phase.words) else 0
 
 

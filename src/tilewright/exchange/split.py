@@ -13,7 +13,7 @@ def split_illegal(phase: Phase, target: Target) -> Phase:
     if phase.words.max(initial=0) > longest:
         pieces = ceil_div(phase.words.astype(np.int64), longest)
         phase = _split(phase, pieces, ceil_div(phase.words.astype(np.int64), pieces))
-    while True:
+    while not target.uniform:
         size = phase.words[phase.transfer]
         # Its neutral control would fall on its own pointer control (R6), or on its own send's opening (R5).
         illegal = size == fabric.landing_delay(phase.dst_tile)
@@ -22,9 +22,10 @@ def split_illegal(phase: Phase, target: Target) -> Phase:
             size[own] + fabric.switch_delay(phase.dst_tile[own], phase.dst_tile[own]), (0, 1)
         )
         if not illegal.any():
-            return phase
+            break
         halved = np.bincount(phase.transfer[illegal], minlength=len(phase.words)) > 0
         phase = _split(phase, 1 + halved, np.where(halved, ceil_div(phase.words, 2), phase.words))
+    return phase
 
 
 def _split(phase: Phase, pieces: Ints, length: Ints) -> Phase:

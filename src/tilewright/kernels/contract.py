@@ -8,11 +8,12 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
+from typing import TypeVar
 
 import numpy as np
 
 from tilewright.native import Array, Bools, Bytes, Ints
-from tilewright.target import Memory
+from tilewright.target import Memory, Target
 
 SLOTS = 6
 ALIGNMENT = 8
@@ -34,6 +35,7 @@ CALL = np.dtype(
     ]
 )
 Calls = Array
+Cycles = TypeVar("Cycles", float, Array)
 
 Reader = Callable[[Ints, Ints, Ints], Bytes]
 """Takes tiles, addresses and sizes, and gives those bytes of the program's image, end to end."""
@@ -79,6 +81,23 @@ class Kernel(ABC):
     def placed_cycles(self, calls: Calls, memory: Memory) -> Ints:
         """The price of each call at its addresses."""
         return self.cycles(calls)
+
+    @property
+    def listed_as(self) -> str:
+        """The name by which a target changes its price."""
+        return self.name
+
+    @property
+    def needs_fp8(self) -> bool:
+        return "fp8" in self.name
+
+    def on(self, target: Target, cycles: Cycles) -> Cycles:
+        """Its price on the target, from its `cycles` on a C600. Calls take whole cycles."""
+        factor = target.factor(self.listed_as)
+        return cycles if factor == 1 else -(-cycles * round(10_000 * factor) // 10_000)
+
+    def evidence_on(self, target: Target) -> Evidence:
+        return self.evidence if target.factor(self.listed_as) == 1 else Evidence.DERIVED
 
     def labels(self, calls: Calls, memory: Memory) -> list[str]:
         """The name that each call has in the price list."""

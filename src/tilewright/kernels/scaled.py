@@ -23,6 +23,10 @@ class ScaledFromMemory(Kernel):
         self.kernel, self.name = kernel, f"{kernel.name}_scaled_from_memory"
         self.evidence, self.alignment = kernel.evidence, kernel.alignment
 
+    @property
+    def listed_as(self) -> str:
+        return self.kernel.name
+
     def accesses(self, calls: Calls, image: Reader) -> list[Access]:
         return [*self.kernel.accesses(calls, image), Access(SCALE_SLOT, False, WORD)]
 

@@ -119,7 +119,7 @@ def _superstep(
         moving = phase.src_stride != 0
         tiles, sends = np.unique(phase.src_tile[moving], return_counts=True)
         calls = np.zeros(len(tiles), CALL)
-        calls["tile"], calls["size"], calls["cycles"] = tiles, sends, PATCH.price(sends)
+        calls["tile"], calls["size"], calls["cycles"] = tiles, sends, PATCH.on(target, PATCH.price(sends))
         batches.append(Batch(PATCH, calls, int(phase.label[moving][0])))
     # A user's schedule may be illegal, and then has no rows: the checker says which rule it breaks.
     if scheduler:
@@ -146,7 +146,7 @@ def _batch(run: Run, needed: Bools | None, target: Target, addresses: Addresses,
     for slot, (buffer, strides) in operands.items():
         calls["address"][:, slot] += addresses[buffer][calls["tile"]]
         calls["stride"][:, slot] = 0 if strides is None else strides[calls["tile"]]
-    calls["cycles"] = run.kernel.placed_cycles(calls, target.memory)
+    calls["cycles"] = run.kernel.on(target, run.kernel.placed_cycles(calls, target.memory))
     return Batch(SCALED[run.kernel.name] if run.scales else run.kernel, calls, labels[run.origin])
 
 
@@ -174,7 +174,7 @@ def _phase(sends: dict[Send, Bools], addresses: Addresses, labels: Labels) -> Ph
 
 def _multicasts(segments: Ints) -> tuple[Ints, Ints]:
     """The first segment of each transfer, in their order, and each segment's transfer."""
-    words = (segments[:, s.SOURCE] << 42) + (segments[:, s.START] << 21) + segments[:, s.COUNT]
+    words = (segments[:, s.SOURCE] << 48) + (segments[:, s.START] << 24) + segments[:, s.COUNT]
     leaders = _leaders(words, segments[:, s.TARGET].copy(), np.argsort(words, kind="stable"))
     leading = leaders == np.arange(len(leaders))
     return np.flatnonzero(leading), (np.cumsum(leading) - 1)[leaders]

@@ -9,7 +9,6 @@ What a file leaves out is searched.
 """
 
 import difflib
-import tomllib
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -19,7 +18,7 @@ import msgspec
 import tomli_w
 
 from tilewright.errors import InputError
-from tilewright.files import read_text
+from tilewright.files import lowered, parse_toml, read_text
 
 VERSION = 1
 Count = Annotated[int, msgspec.Meta(ge=1, lt=2**31)]
@@ -102,18 +101,8 @@ def read_choices(path: Path) -> Choices:
 
 
 def parse_choices(text: str, source: str) -> Choices:
-    try:
-        tables = _lowered(tomllib.loads(text))
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise InputError(f"{source} is not TOML: {error}") from None
-    version = tables.pop("version", VERSION)
-    if version != VERSION:
-        newer = isinstance(version, int) and version > VERSION
-        raise InputError(
-            f"{source} has version {version!r}, and this Tilewright reads {VERSION}" + ": upgrade it" * newer
-        )
     found = {}
-    for kind, operations in tables.items():
+    for kind, operations in parse_toml(text, source, VERSION).items():
         for name, fields in operations.items() if isinstance(operations, dict) else [("", None)]:
             if not isinstance(fields, dict) or any(isinstance(x, dict) for x in fields.values()):
                 raise InputError(
@@ -121,7 +110,7 @@ def parse_choices(text: str, source: str) -> Choices:
                     'as in [matmul."layers.*.qkv"]'
                 )
             key = Key(kind, name)
-            words = {k: v.strip().lower() if isinstance(v, str) else v for k, v in _lowered(fields).items()}
+            words = {k: v.strip().lower() if isinstance(v, str) else v for k, v in lowered(fields).items()}
             try:
                 found[key] = msgspec.convert(words, Choice, strict=False)
             except msgspec.ValidationError as error:
@@ -130,8 +119,3 @@ def parse_choices(text: str, source: str) -> Choices:
                 )
                 raise InputError(f"{source}: {key}: {error}{known}") from None
     return Choices(found, source)
-
-
-def _lowered(table: dict[str, Any]) -> dict[str, Any]:
-    lowered = {key.lower(): value for key, value in table.items()}
-    return lowered if len(lowered) == len(table) else table

@@ -38,7 +38,7 @@ def _largest(tiles: Ints, amounts: Ints | None = None) -> float:
 def _calls_cost(kernel: Kernel, calls: Calls, target: Target) -> Cost:
     table = calls["rows"].max() * TABLE_ROW_BYTES if kernel is REARRANGE else 0
     code = _largest(calls["tile"]) * target.memory.code_per_step + table
-    return Cost(compute=_largest(calls["tile"], kernel.cycles(calls)), code=code)
+    return Cost(compute=_largest(calls["tile"], kernel.on(target, kernel.cycles(calls))), code=code)
 
 
 @lru_cache(maxsize=16384)
@@ -130,14 +130,18 @@ class _SampledMove(NamedTuple):
             pair = np.unique(runs[:, s.SOURCE] * target.tiles + runs[:, s.TARGET], return_inverse=True)[1]
             sent = sent if packed else max(min(sent, 4 * piece), _largest(pair, words))
         sends, receives = np.ceil(sent / words.mean()), _largest(runs[:, s.TARGET])
-        cycles = max(sent + FRAGMENT_CYCLES * sends, _largest(runs[:, s.TARGET], words + FRAGMENT_CYCLES))
+        busy = target.exchange.cycles(words)
+        sending = sent * (busy.sum() / words.sum()) + FRAGMENT_CYCLES * sends
+        cycles = max(sending, _largest(runs[:, s.TARGET], busy + FRAGMENT_CYCLES))
         code = SEND_BYTES * sends + RECEIVE_BYTES * receives + target.memory.code_per_step
         traffic = WORD * max(sent, _largest(runs[:, s.TARGET], words))
         costs = [Cost(exchange=cycles + LATENCY, code=code, traffic=traffic, fragments=max(sends, receives))]
         if packed:
-            cycles = REARRANGE.START + REARRANGE.PER_ELEMENT * sent * WORD / width
+            cycles = REARRANGE.on(target, REARRANGE.START + REARRANGE.PER_ELEMENT * sent * WORD / width)
             code = sends * TABLE_ROW_BYTES + target.memory.code_per_step
             costs.append(Cost(cycles, code=code, scratch=sent * WORD, copied=sent * WORD))
         elif self.moving:
-            costs.append(Cost(PATCH.price(np.array([sends]))[0], code=target.memory.code_per_step))
+            costs.append(
+                Cost(PATCH.on(target, PATCH.price(np.array([sends])))[0], code=target.memory.code_per_step)
+            )
         return costs

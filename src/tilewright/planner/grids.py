@@ -20,7 +20,7 @@ from tilewright.native import Array, Ints, ceil_div, ranks
 from tilewright.numerics import DType
 from tilewright.planner.estimates import LATENCY, RECEIVE_BYTES
 from tilewright.planner.limits import OVERDRAFT
-from tilewright.target import WORD, Target
+from tilewright.target import Target
 
 ONWARD_CYCLES = 2
 """Roughly what each element of a tile's result costs in the steps that follow."""
@@ -124,15 +124,19 @@ def _forecasts(product: Product, target: Target) -> _Forecasts:
     items, *block = ceil_div(np.array(product.units)[:, None], grids) * np.array(product.grains)[:, None]
     *operands, output = (items * size for size in kernel.sizes(*block))
     exchange, travels = target.barrier + LATENCY, np.array([[1.0], [0.0]])
+    width, adder = target.exchange.width, SUM_PARTIALS[kernel.result]
 
     result = ceil_div(output // kernel.result.bytes, partials)
     others = output * (partials - 1) / partials
     summing = (
-        others / WORD
-        + exchange
-        + items * SUM_PARTIALS[kernel.result].price(ceil_div(result, items), partials)
+        others / width + exchange + items * adder.on(target, adder.price(ceil_div(result, items), partials))
     )
-    cycles = items * kernel.price(*block) + (partials > 1) * summing + ONWARD_CYCLES * result + 0 * travels
+    cycles = (
+        items * kernel.on(target, kernel.price(*block))
+        + (partials > 1) * summing
+        + ONWARD_CYCLES * result
+        + 0 * travels
+    )
     code = items * (target.memory.code_per_step + 2 * RECEIVE_BYTES * partials) + 0 * travels
     working, replicas = output + 0 * travels, np.zeros_like(cycles)
     lengths = product.sizes.rows, product.sizes.columns
@@ -140,7 +144,7 @@ def _forecasts(product: Product, target: Target) -> _Forecasts:
         operands, (column_parts, row_parts), product.layers, lengths, strict=True
     ):
         moved = (copies > 1) * (travels if layers else 1)
-        cycles += moved * size / WORD
+        cycles += moved * size / width
         code += moved * RECEIVE_BYTES * items * copies
         working += size * moved if layers else size
         if layers:
@@ -148,7 +152,7 @@ def _forecasts(product: Product, target: Target) -> _Forecasts:
             replicas += size / np.where(travels, copies, 1) - even
         else:
             packed = size / copies * (3 if kernel.dtype is DType.FP8 else 1)  # as F16, and then cast
-            cycles += packed / WORD + exchange * (copies > 1)
+            cycles += packed / width + exchange * (copies > 1)
     return _Forecasts(grids, cycles, code, np.maximum(working, 2 * output * (partials > 1)), replicas)
 
 

@@ -7,11 +7,14 @@ from typing import NamedTuple
 import numpy as np
 
 from tilewright.native import Array, Ints
-from tilewright.target import WORD, Target, fabric
+from tilewright.target import WORD, Target
 
 
 class Rows(NamedTuple):
-    """Machine code. Each tile with traffic has `length` of the `words`, from `offset`."""
+    """Machine code. Each tile with traffic has `length` of the `words`, from `offset`.
+
+    On a uniform chip, rows have only their lengths.
+    """
 
     tile: Array
     offset: Array
@@ -51,9 +54,17 @@ class Phase:
     def starting(self, start: Array) -> "Phase":
         return replace(self, start=start)
 
-    def switch_delays(self) -> Ints:
+    def durations(self, target: Target) -> Ints:
+        """Each transfer's cycles: on the IPU21, its words."""
+        return target.exchange.cycles(self.words)
+
+    def switch_delays(self, target: Target) -> Ints:
         """M - S for each receiver."""
-        return fabric.switch_delay(self.src_tile[self.transfer], self.dst_tile)
+        return target.switch_delay(self.src_tile[self.transfer], self.dst_tile)
+
+    def landings(self, target: Target) -> Ints:
+        """L for each receiver."""
+        return self.start[self.transfer] + self.switch_delays(target) + target.landing_delay(self.dst_tile)
 
     def source_end(self, iterations: int) -> Ints:
         """The first byte after everything that each transfer reads in a loop."""
@@ -62,16 +73,17 @@ class Phase:
 
     def row_ends(self, target: Target) -> Ints:
         """When each tile is done: after its last send, or a guard after its last word lands."""
-        ends, sent = np.zeros(target.tiles, np.int64), (self.start + self.words).astype(np.int64)
-        landed = sent[self.transfer] + self.switch_delays() + fabric.landing_delay(self.dst_tile)
-        np.maximum.at(ends, self.src_tile, sent)
+        ends, cycles = np.zeros(target.tiles, np.int64), self.durations(target)
+        landed = self.landings(target) + cycles[self.transfer]
+        np.maximum.at(ends, self.src_tile, self.start + cycles)
         np.maximum.at(ends, self.dst_tile, landed + target.exchange.guard)
         return ends
 
-    def traffic(self) -> int:
-        """The words of the busiest sender or receiver."""
-        ends = np.bincount(self.src_tile, self.words), np.bincount(self.dst_tile, self.words[self.transfer])
-        return int(max(words.max(initial=0) for words in ends))
+    def traffic(self, amounts: Array | None = None) -> int:
+        """The words of the busiest sender or receiver, or its sum of other `amounts` for each transfer."""
+        amounts = self.words if amounts is None else amounts
+        ends = np.bincount(self.src_tile, amounts), np.bincount(self.dst_tile, amounts[self.transfer])
+        return int(max(sums.max(initial=0) for sums in ends))
 
 
 PHASE_ARRAYS = [field.name for field in fields(Phase)]

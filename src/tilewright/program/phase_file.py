@@ -18,9 +18,10 @@ ROWS = [f"row_{name}" for name in Rows._fields]
 
 
 def write_phase(phase: Phase, rows: Rows | None, path: Path) -> None:
-    arrays = {name: phase.arrays[name] for name in SENDS + RECEIVES} | dict(
-        zip(ROWS, rows or (), strict=False)
-    )
+    """Rows that are only sized are left out."""
+    arrays = {name: phase.arrays[name] for name in SENDS + RECEIVES}
+    if rows and (len(rows.words) or not len(rows.tile)):
+        arrays |= dict(zip(ROWS, rows, strict=True))
     with replacing(path) as file:
         np.savez(file, allow_pickle=False, **arrays)
 

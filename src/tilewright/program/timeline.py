@@ -13,6 +13,7 @@ import numpy as np
 from tilewright.kernels import Evidence
 from tilewright.native import Bools, Ints
 from tilewright.program.program import Executable, Superstep
+from tilewright.target import Target
 
 
 class Lap(NamedTuple):
@@ -51,19 +52,19 @@ class Timing:
         return self.compute_cycles + self.exchange_cycles + self.sync_cycles
 
 
-def _work(superstep: Superstep, tiles: int) -> Ints:
+def _work(superstep: Superstep, target: Target) -> Ints:
     """The cycles of each tile's calls, with a row for each kind of evidence."""
-    work = np.zeros((len(Evidence), tiles), np.int64)
+    work = np.zeros((len(Evidence), target.tiles), np.int64)
     for batch in superstep.batches:
-        cycles = np.bincount(batch.calls["tile"], batch.calls["cycles"], tiles)
-        work[list(Evidence).index(batch.kernel.evidence)] += cycles.astype(np.int64)
+        cycles = np.bincount(batch.calls["tile"], batch.calls["cycles"], target.tiles)
+        work[list(Evidence).index(batch.kernel.evidence_on(target))] += cycles.astype(np.int64)
     return work
 
 
 def laps(program: Executable) -> Iterator[Lap]:
     target = program.target
     steps = [superstep for _, superstep in program.supersteps()]
-    work = [_work(step, target.tiles).sum(axis=0) for step in steps]
+    work = [_work(step, target).sum(axis=0) for step in steps]
     rows = [step.exchange.row_ends(target) if step.exchange else None for step in steps]
     clock = np.zeros(target.tiles, np.int64)
     for number in program.order():
@@ -89,7 +90,7 @@ def call_spans(program: Executable, superstep: Superstep, begins: Ints) -> Itera
 def timing(program: Executable) -> Timing:
     target = program.target
     steps = [superstep for _, superstep in program.supersteps()]
-    work = [_work(step, target.tiles) for step in steps]
+    work = [_work(step, target) for step in steps]
     critical = np.zeros(len(Evidence), np.int64)
     since_barrier = np.zeros((len(Evidence), target.tiles), np.int64)
     clock, barriers = np.zeros(target.tiles, np.int64), 0

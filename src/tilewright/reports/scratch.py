@@ -36,7 +36,7 @@ def elements_of(spans: Ranges, target: Target) -> Ranges:
     memory = target.memory
     edges = np.append(
         np.arange(memory.start, memory.region1, memory.region0_element),
-        np.arange(memory.region1, memory.end + 1, memory.region1_element),
+        np.arange(memory.region1, memory.end + memory.region1_element, memory.region1_element),
     )
     spans = spans[spans[:, 2] > spans[:, 1]]
     keys = np.unique(

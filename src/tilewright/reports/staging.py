@@ -112,8 +112,8 @@ def _record(setting: _Setting, mode: str) -> Record:
             int(placed.row_ends(target).max()),
             WORD * int(rows.encode(placed, target).length.max()),
         )
-    copy_cycles = _copy_cycles(staged.gathers, ADDRESS, OFFSET) + _copy_cycles(
-        staged.scatters, OFFSET, ADDRESS
+    copy_cycles = _copy_cycles(staged.gathers, ADDRESS, OFFSET, target) + _copy_cycles(
+        staged.scatters, OFFSET, ADDRESS, target
     )
     fragments = np.bincount(phase.src_tile, minlength=tiles) + np.bincount(phase.dst_tile, minlength=tiles)
     return {
@@ -167,15 +167,16 @@ def _with_scratch(setting: _Setting, staged: Staged, sizes: list[Ints], live: Ra
     return placed
 
 
-def _copy_cycles(copies: Ints, source: int, target: int) -> int:
+def _copy_cycles(copies: Ints, source: int, destination: int, target: Target) -> int:
     """On the slowest tile, with the calls that the compiler would make."""
     words, tile = copies // WORD, copies[:, TILE]
     segments = np.column_stack(
-        [tile, words[:, source], np.ones_like(tile), tile, words[:, target], words[:, BYTES]]
+        [tile, words[:, source], np.ones_like(tile), tile, words[:, destination], words[:, BYTES]]
     )
     batches = list(copy_calls(segments, DType.F32)) if len(copies) else []
     by_tile = (
-        np.bincount(calls["tile"], kernel.cycles(calls), tile.max() + 1) for kernel, calls, _ in batches
+        np.bincount(calls["tile"], kernel.on(target, kernel.cycles(calls)), tile.max() + 1)
+        for kernel, calls, _ in batches
     )
     return int(sum(by_tile, np.zeros(1)).max())
 

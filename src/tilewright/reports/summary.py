@@ -16,6 +16,7 @@ def summarise(program: Executable, provenance: Provenance) -> dict[str, Any]:
         "model": provenance.model,
         "precision": provenance.precision,
         "target": target.name,
+        "extrapolated": bool(target.changes),
         "tiles": target.tiles,
         "cycles": time.cycles,
         "milliseconds": 1000 * time.cycles / target.clock_hz,
@@ -26,5 +27,5 @@ def summarise(program: Executable, provenance: Provenance) -> dict[str, Any]:
         "fullest_tile": asdict(fullest),
         "row_bytes": int(code_size(program.sections, target.tiles)[1].max()),
         "fp8_share": provenance.fp8_share,
-        "notes": list(provenance.notes),
+        "notes": [*target.notes, *provenance.notes],
     }

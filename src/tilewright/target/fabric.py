@@ -8,19 +8,31 @@ import numpy as np
 
 from tilewright.native import Array, Ints
 
-_BLOCK, _ROW_IN_BLOCK = np.arange(1472) // 46, np.arange(1472) // 2 % 23
+TILES, ADDRESSES = 1472, 2**20
+"""As far as its routes and its rows' instructions reach."""
+SLOWEST_ROUTE = 165
+"""Cycles from S to L."""
+MOST_TILES = 16384
+"""Of any chip."""
+
+_BLOCK, _ROW_IN_BLOCK = np.arange(TILES) // 46, np.arange(TILES) // 2 % 23
 
 # Where each logical tile lies on the die.
 _ROW = np.where(_BLOCK % 2 == 0, _ROW_IN_BLOCK, 22 - _ROW_IN_BLOCK)
 _HALF = _BLOCK // 16
 _DEPTH = np.minimum(_BLOCK // 2, 15 - _BLOCK // 2)
-_LANE = _BLOCK % 2 + 2 * (np.arange(1472) % 2)
+_LANE = _BLOCK % 2 + 2 * (np.arange(TILES) % 2)
 
 _ENTRY = np.array([[1, 5, 2, 4], [5, 1, 4, 2]])[_HALF, _LANE]
 _EXIT = (_HALF + _LANE) % 2
 
 
 PHYSICAL_ID: Ints = 64 * _ROW + 4 * (_BLOCK // 2) + _LANE
+
+
+def physical_ids(tiles: int = MOST_TILES) -> Ints:
+    """For at least a whole IPU21. A tile beyond those has no place on the die, and goes by its number."""
+    return np.concatenate([PHYSICAL_ID, np.arange(TILES, tiles)])
 
 
 def crossing(source: Array, destination: Array) -> Ints:

@@ -14,7 +14,7 @@ from tilewright.kernels.indexing import LOOK_UP, POSITION_BYTES, WRITE_ROWS, Loo
 from tilewright.kernels.partials import SUM_PARTIALS
 from tilewright.layout import Cut, Layout, View
 from tilewright.layout import segments as s
-from tilewright.native import Ints, ceil_div, round_up
+from tilewright.native import Array, Ints, ceil_div, round_up
 from tilewright.numerics import DType
 from tilewright.planner.calls import call_table, compute_calls
 from tilewright.planner.draft import Draft
@@ -22,7 +22,6 @@ from tilewright.planner.estimates import LATENCY, RECEIVE_BYTES
 from tilewright.planner.limits import OVERDRAFT
 from tilewright.planner.plan import Weights
 from tilewright.planner.strategies.products import add_partials
-from tilewright.target import WORD
 
 UNIT = 8
 """Columns and positions are dealt in eights, which keeps rows whole words and suits `sum_partials`."""
@@ -66,9 +65,11 @@ def _rank_grids(node: Node, draft: Draft) -> Ints:
     resident, limits = isinstance(draft.find(table).source, Weights), draft.limits
     fetched = held * ((groups > 1) | (not resident))
 
-    cycles = LOOK_UP[table.dtype].price(asked, columns) + (asked * POSITION_BYTES + fetched + found) / WORD
-    summing = SUM_PARTIALS[table.dtype].price(ceil_div(asked * columns, row_parts), row_parts)
-    cycles += (row_parts > 1) * (found / WORD + limits.target.barrier + LATENCY + summing)
+    target, looker, adder = limits.target, LOOK_UP[table.dtype], SUM_PARTIALS[table.dtype]
+    cycles: Array = looker.on(target, looker.price(asked, columns))
+    cycles = cycles + (asked * POSITION_BYTES + fetched + found) / target.exchange.width
+    summing = adder.on(target, adder.price(ceil_div(asked * columns, row_parts), row_parts))
+    cycles += (row_parts > 1) * (found / target.exchange.width + target.barrier + LATENCY + summing)
     kept = resident * held / groups + RECEIVE_BYTES * (groups + 2 * row_parts)
     working = asked * POSITION_BYTES + fetched + found * (1 + (row_parts > 1))
     # Weights that rest unevenly crowd out everything else on their tiles, whatever a byte's price.

@@ -1,7 +1,7 @@
 """The judge of every Program. Nothing runs that it has not passed, since kernels check no bounds.
 
 It shares no logic with the planner, the placer or the scheduler, and works from the Program's tables
-and the target alone. `PROVED` lists what it shows.
+and the target alone. `proved` lists what it shows.
 """
 
 from tilewright.errors import CheckError
@@ -12,17 +12,30 @@ from tilewright.program.checker.dataflow import check_dataflow
 from tilewright.program.checker.exchanges import check_phase, check_rows, check_transfers
 from tilewright.program.program import Executable, Section, Superstep
 from tilewright.progress import busy
+from tilewright.target import Target
 
-__all__ = ["PROVED", "check", "check_phase", "check_rows", "check_transfers"]
+__all__ = ["check", "check_phase", "check_rows", "check_transfers", "proved", "proved_of_exchanges"]
 
-PROVED = (
-    "every call obeys its kernel's contract, is aligned, and bears its kernel's price",
-    "every exchange obeys R1 to R7, and its rows decode to exactly its transfers",
-    "code and rows fit in region 0, and no buffer lies in them or in anything reserved",
-    "the host writes or reads each element of an input or output in exactly one place",
-    "live buffers do not overlap, every access stays within one, and no constant is written",
-    "nothing is read before it is written or after it has died",
-)
+
+def proved_of_exchanges(target: Target) -> tuple[str, str]:
+    """By `check_phase`, and by `check_rows`."""
+    if target.uniform:
+        return (
+            "every exchange obeys R1 to R4 and R7",
+            "rows, which this chip does not encode, are as long as needed",
+        )
+    return "every exchange obeys R1 to R7", "rows decode to exactly their exchange's transfers"
+
+
+def proved(target: Target) -> list[str]:
+    return [
+        "every call obeys its kernel's contract, is aligned, and bears its kernel's price",
+        *proved_of_exchanges(target),
+        "code and rows fit in region 0, and no buffer lies in them or in anything reserved",
+        "the host writes or reads each element of an input or output in exactly one place",
+        "live buffers do not overlap, every access stays within one, and no constant is written",
+        "nothing is read before it is written or after it has died",
+    ]
 
 
 def check(program: Executable) -> None:
@@ -35,7 +48,7 @@ def check(program: Executable) -> None:
                 check_batch(program, batch)
             if superstep.exchange:
                 check_phase(superstep.exchange, program.target, section.count)
-                check_rows(superstep.exchange, superstep.rows)
+                check_rows(superstep.exchange, superstep.rows, program.target)
                 check_patches(superstep, superstep.exchange, program.target.tiles)
         except CheckError as error:
             raise CheckError(f"superstep {number}: {error}") from None

@@ -20,9 +20,16 @@ def check_batch(program: Executable, batch: Batch) -> None:
     )
     refuse(np.diff(tiles) < 0, tiles, f"{kernel.name} calls are not sorted by tile")
     refuse(np.full(len(calls), not 0 <= batch.label < len(program.labels)), tiles, "a call has no operation")
+    refuse(
+        np.full(len(calls), kernel.needs_fp8 and not program.target.fp8),
+        tiles,
+        f"a {kernel.name} call is for a chip without FP8",
+    )
     for name in SIZES:
         refuse(
-            (calls[name] < 0) | (calls[name] > 2**20), tiles, f"a {kernel.name} call's {name} is out of range"
+            (calls[name] < 0) | (calls[name] > max(memory.size, 2**20)),
+            tiles,
+            f"a {kernel.name} call's {name} is out of range",
         )
     for rule, broken in kernel.breaches(calls, memory):
         refuse(broken, tiles, f"a {kernel.name} call {rule}")
@@ -36,7 +43,7 @@ def check_batch(program: Executable, batch: Batch) -> None:
         (calls["stride"] < 0).any(axis=1), tiles, f"a {kernel.name} call has an address that moves backwards"
     )
     refuse(
-        calls["cycles"] != kernel.placed_cycles(calls, memory),
+        calls["cycles"] != kernel.on(program.target, kernel.placed_cycles(calls, memory)),
         tiles,
         f"a {kernel.name} call has the wrong price",
     )

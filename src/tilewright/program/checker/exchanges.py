@@ -8,6 +8,8 @@ R4  A send does not overlap a landing, or the guard after it, in the same elemen
 R5  No control (M, M+n or L) falls on the first or second cycle of one of its tile's sends.
 R6  No L falls in the same cycle as an M or M+n. There is no L where the pointer is already in place.
 R7  No byte is written twice. A send that forwards a receive starts after its guard.
+
+On a uniform chip, n is the cycles that the words take, and R5 and R6 are off.
 """
 
 import numpy as np
@@ -17,7 +19,7 @@ from tilewright.native import Array, Bools, Ints, ranks
 from tilewright.program import rows
 from tilewright.program.checker.refusal import refuse
 from tilewright.program.phase import Phase, Rows
-from tilewright.target import WORD, Target, fabric
+from tilewright.target import WORD, Target
 
 
 def _keyed(owner: Array, number: Array) -> Ints:
@@ -105,30 +107,45 @@ def check_transfers(phase: Phase, target: Target, iterations: int = 1, any_lengt
 def check_phase(phase: Phase, target: Target, iterations: int = 1) -> None:
     check_transfers(phase, target, iterations)
     src, dst, guard = phase.src_tile, phase.dst_tile, target.exchange.guard
-    start, size = phase.start.astype(np.int64), phase.words[phase.transfer]
-    switch = start[phase.transfer] + fabric.switch_delay(src[phase.transfer], dst)
-    land = switch + fabric.landing_delay(dst)
+    start, size = phase.start.astype(np.int64), WORD * phase.words[phase.transfer]
+    sending = target.exchange.cycles(phase.words)
+    landing = sending[phase.transfer]
+    switch = start[phase.transfer] + target.switch_delay(src[phase.transfer], dst)
+    land = switch + target.landing_delay(dst)
     refuse(start < 0, src, "R1: a transfer starts before the exchange")
     refuse(switch < 1, dst, "R1: a receiver must switch before the exchange starts")
-    refuse(_overlapping(_keyed(src, start), phase.words), src, "R2: two sends overlap")
-    refuse(_overlapping(_keyed(dst, land), size), dst, "R3: two landings overlap")
+    refuse(_overlapping(_keyed(src, start), sending), src, "R2: two sends overlap")
+    refuse(_overlapping(_keyed(dst, land), landing), dst, "R3: two landings overlap")
 
     sender, read = _elements(target, src, phase.src_addr, phase.source_end(iterations))
-    receiver, written = _elements(target, dst, phase.dst_addr, phase.dst_addr + WORD * size)
+    receiver, written = _elements(target, dst, phase.dst_addr, phase.dst_addr + size)
     clash = _meeting(
         _keyed(read, start[sender]),
-        phase.words[sender],
+        sending[sender],
         _keyed(written, land[receiver]),
-        size[receiver] + guard,
+        landing[receiver] + guard,
     )
     refuse(clash, src[sender], "R4: an element is sent from while it is being received into")
+    if not target.uniform:
+        _check_controls(phase, switch, land)
 
+    by_address = np.argsort(_keyed(dst, phase.dst_addr))
+    low, ready = _keyed(dst, phase.dst_addr)[by_address], (land + landing + guard)[by_address]
+    first = np.searchsorted(low + size[by_address], _keyed(src, phase.src_addr), "right")
+    counts = np.maximum(np.searchsorted(low, _keyed(src, phase.source_end(iterations))) - first, 0)
+    forwarder = np.repeat(np.arange(len(src)), counts)
+    early = start[forwarder] < ready[first[forwarder] + ranks(counts)]
+    refuse(early, src[forwarder], "R7: a send forwards words that have not landed")
+
+
+def _check_controls(phase: Phase, switch: Ints, land: Ints) -> None:
+    src, dst, size = phase.src_tile, phase.dst_tile, phase.words[phase.transfer]
     order = np.argsort(_keyed(dst, land))
     place = _keyed(dst, phase.dst_addr)[order]
     in_place = np.concatenate([[False], place[1:] == (place + WORD * size[order])[:-1]])[: len(order)]
     pointers = _keyed(dst, land)[order[~in_place]]
     sources = np.concatenate([_keyed(dst, switch), _keyed(dst, switch + size)])
-    opening = _meeting(_keyed(src, start), 2, np.concatenate([sources, pointers]), 1)
+    opening = _meeting(_keyed(src, phase.start), 2, np.concatenate([sources, pointers]), 1)
     refuse(opening, src, "R5: a control falls on the opening of a send")
     refuse(
         _meeting(pointers, 1, sources, 1),
@@ -136,27 +153,22 @@ def check_phase(phase: Phase, target: Target, iterations: int = 1) -> None:
         "R6: a pointer and a source are set in one cycle",
     )
 
-    by_address = np.argsort(place)
-    low, ready = place[by_address], (land + size + guard)[order][by_address]
-    high = low + WORD * size[order][by_address]
-    first = np.searchsorted(high, _keyed(src, phase.src_addr), "right")
-    counts = np.maximum(np.searchsorted(low, _keyed(src, phase.source_end(iterations))) - first, 0)
-    forwarder = np.repeat(np.arange(len(src)), counts)
-    early = start[forwarder] < ready[first[forwarder] + ranks(counts)]
-    refuse(early, src[forwarder], "R7: a send forwards words that have not landed")
-
 
 def _elements(target: Target, tile: Array, low: Array, high: Array) -> tuple[Ints, Ints]:
     """For each element that each span touches: the span, and the element's number on the chip."""
     first, last = target.memory.element(low), target.memory.element(high - 1)
     span = np.repeat(np.arange(len(tile)), last - first + 1)
-    return span, (tile[span].astype(np.int64) << 12) + first[span] + ranks(last - first + 1)
+    return span, (tile[span].astype(np.int64) << 14) + first[span] + ranks(last - first + 1)
 
 
-def check_rows(phase: Phase, code: Rows | None) -> None:
-    """The rows must perform exactly the phase."""
+def check_rows(phase: Phase, code: Rows | None, target: Target) -> None:
+    """The rows must perform exactly the phase, or on a uniform chip, be as long as it needs."""
     if code is None:
         raise CheckError("an exchange has no rows")
+    if target.uniform:
+        if not all(map(np.array_equal, code, rows.encode(phase, target))):
+            raise CheckError("the rows' sizes are not those of the exchange's transfers")
+        return
     stated, decoded = _listed(phase), _listed(rows.decode(code))
     if len(stated[0]) != len(decoded[0]):
         raise CheckError(f"the rows make {len(decoded[0])} receives, but the exchange has {len(stated[0])}")

@@ -10,6 +10,7 @@ import numpy as np
 from tilewright.native import Array, Ints, leaf, native
 from tilewright.program.phase import Phase, Rows
 from tilewright.program.rows import instructions as i
+from tilewright.program.rows.size import sized
 from tilewright.target import WORD, Target, fabric
 
 
@@ -20,7 +21,9 @@ def directions(phase: Phase) -> Ints:
 
 
 def encode(phase: Phase, target: Target) -> Rows:
-    delays, ends = phase.switch_delays(), phase.row_ends(target)
+    if target.uniform:
+        return sized(phase, target)
+    delays, ends = phase.switch_delays(target), phase.row_ends(target)
     earliest = np.maximum(np.maximum.reduceat(1 - delays, phase.first_receiver[:-1]), 0)
     np.maximum.at(ends, phase.src_tile, phase.start - earliest + target.exchange.guard + 1)
 

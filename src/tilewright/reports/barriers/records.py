@@ -51,7 +51,7 @@ class Exchange(Struct, rename="camel"):
     first_entry: Count
     last_entry: Count
     last_exit: Count
-    last_arriving_tile: Annotated[int, Meta(ge=0, lt=len(fabric.PHYSICAL_ID))]  # a physical id
+    last_arriving_tile: Annotated[int, Meta(ge=0, lt=fabric.MOST_TILES)]  # a physical id
     arrival_spread_cycles: int
     after_last_arrival_cycles: int
     scheduled_event_cycles: Count
@@ -60,7 +60,7 @@ class Exchange(Struct, rename="camel"):
     @property
     def late_tile(self) -> int:
         """The logical tile."""
-        return int(fabric.PHYSICAL_ID.argsort()[self.last_arriving_tile])
+        return int((fabric.physical_ids() == self.last_arriving_tile).argmax())
 
 
 class Parts(Struct):
@@ -98,7 +98,7 @@ class Barrier(Struct, rename="camel"):
     late_tile_kernels: list[Calls]
     unattributed_before_barrier_cycles: int | None
     simulated: bool = False
-    chip_tiles: Positive = len(fabric.PHYSICAL_ID)
+    chip_tiles: Annotated[int, Meta(ge=1, le=fabric.MOST_TILES)] = fabric.TILES
     superstep: Count | None = None
     iterations: Positive = 1
     total_cycles: Parts | None = None  # over all the iterations

@@ -9,7 +9,7 @@ from tilewright.program import Executable, Phase, Superstep
 from tilewright.program.timeline import Lap, Spans, call_spans, laps
 from tilewright.progress import track
 from tilewright.reports.barriers.records import FIRST_PHASE, Barrier, Calls, Exchange, Parts, Traffic, derive
-from tilewright.target import fabric
+from tilewright.target import Target, fabric
 
 
 def simulated_barriers(program: Executable) -> list[Barrier]:
@@ -68,13 +68,15 @@ def _record(program: Executable, step: Superstep, lap: Lap, epoch: int, phase: i
             first_entry=int(lap.arrives.min()),
             last_entry=entry,
             last_exit=done,
-            last_arriving_tile=int(fabric.PHYSICAL_ID[late]),
+            last_arriving_tile=int(fabric.physical_ids()[late]),
             arrival_spread_cycles=0,
             after_last_arrival_cycles=0,
             scheduled_event_cycles=scheduled,
             operations=list(_traffic(program, step.exchange)),
         )
-        record.exchange_occupancy = _busy_cycles(step.exchange) / max(program.target.tiles * scheduled, 1)
+        record.exchange_occupancy = _busy_cycles(step.exchange, program.target) / max(
+            program.target.tiles * scheduled, 1
+        )
         record.late_tile_kernels = _grouped(program, (span.where(span.tile == late) for span in spans))
     return record
 
@@ -104,10 +106,10 @@ def _traffic(program: Executable, phase: Phase) -> Iterator[Traffic]:
         yield Traffic(operation, source, int(words[label]))
 
 
-def _busy_cycles(phase: Phase) -> int:
+def _busy_cycles(phase: Phase, target: Target) -> int:
     """Tile-cycles spent sending or receiving. With the tiles' times laid end to end, it is one union."""
-    lands = phase.start[phase.transfer] + phase.switch_delays() + fabric.landing_delay(phase.dst_tile)
+    lands, cycles = phase.landings(target), phase.durations(target)
     tiles = np.concatenate([phase.src_tile, phase.dst_tile]).astype(np.int64)
     starts = (tiles << 32) + np.concatenate([phase.start, lands])
-    ends = np.sort(starts + np.concatenate([phase.words, phase.words[phase.transfer]]))
+    ends = np.sort(starts + np.concatenate([cycles, cycles[phase.transfer]]))
     return int((ends - np.maximum(np.sort(starts), np.append(0, ends[:-1]))).sum())

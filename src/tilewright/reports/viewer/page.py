@@ -32,7 +32,7 @@ def write_page(profiles: Sequence[Profile], path: Path) -> None:
         title=escape(", ".join(profile["name"] for profile in profiles)),
         style=(ASSETS / "style.css").read_text("utf-8"),
         modules=json.dumps({"imports": modules}),
-        data=_inline({"profiles": profiles, "physicalIds": fabric.PHYSICAL_ID}),
+        data=_inline({"profiles": profiles, "physicalIds": fabric.physical_ids()}),
     )
     with replacing(path) as file:
         file.write(page.encode(errors="backslashreplace"))

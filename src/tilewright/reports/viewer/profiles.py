@@ -71,14 +71,18 @@ def _barriers(records: Sequence[Barrier]) -> dict[str, Any]:
 
 def _arithmetic(program: Executable) -> list[dict[str, Any]]:
     """For each type of product, its FLOPs and the most that the chip can do in a cycle."""
-    flops = Counter[MatMul]()
+    flops, target = Counter[MatMul](), program.target
     for section, step in program.supersteps():
         for batch in step.batches:
             if isinstance(batch.kernel, MatMul):
                 sizes = [batch.calls[name].astype(np.int64) for name in ("rows", "inner", "columns")]
                 flops[batch.kernel] += 2 * section.count * int(np.prod(sizes, axis=0).sum())
     return [
-        {"type": str(kernel.dtype).upper(), "flops": count, "peak": _peak(kernel) * program.target.tiles}
+        {
+            "type": str(kernel.dtype).upper(),
+            "flops": count,
+            "peak": _peak(kernel) * target.tiles / target.factor(kernel.name),
+        }
         for kernel, count in flops.most_common()
     ]
 

@@ -8,6 +8,7 @@ import { hasSelection, isLit, isStepSelected, selectTile, setter, settingsOf, st
 import { number, picture, table } from "table";
 
 const ACROSS = 64; // a physical id is 64 × row + column
+const DIE = 1472; // tiles that have a place on the die
 const GROUP = 4; // columns that share a stretch of the fabric
 const GAP = 5; // pixels between groups
 
@@ -108,7 +109,10 @@ export function chipView(profile) {
     card(
       {
         title: `The chip, over ${scope}`,
-        note: `Tiles lie as their physical ids do, in 23 rows.${values.length < state.physicalIds.length ? " Dots are tiles that are not used." : ""}`,
+        note:
+          "Tiles lie as their physical ids do, in 23 rows." +
+          (values.length < state.physicalIds.length ? " Dots are tiles that are not used." : "") +
+          (values.length > DIE ? " The tiles that an IPU21 lacks follow in order." : ""),
         controls: choice(names, name, setter(own, "metric")),
       },
       dieMap(values, shade, [least, most], (tile) => `${format(values[tile])} ${unit}`),
@@ -129,7 +133,8 @@ function shader(hue) {
 }
 
 function dieMap(values, shade, [least, most], describe) {
-  const rows = state.physicalIds.length / ACROSS;
+  const places = Math.max(DIE, values.length);
+  const rows = Math.ceil(places / ACROSS);
   const pitchAt = (width) => (width - GAP * (ACROSS / GROUP - 1)) / ACROSS;
   const cornerOf = (tile, pitch) => {
     const [row, column] = [Math.floor(state.physicalIds[tile] / ACROSS), state.physicalIds[tile] % ACROSS];
@@ -137,7 +142,7 @@ function dieMap(values, shade, [least, most], describe) {
   };
   function draw(pen, width) {
     const [pitch, ink] = [pitchAt(width), palette("line", "bad")];
-    state.physicalIds.forEach((_, tile) => {
+    range(places).forEach((tile) => {
       const [x, y] = cornerOf(tile, pitch);
       const share = most > least ? (values[tile] - least) / (most - least) : Math.sign(most) / 2;
       const strength = values[tile] > least ? 0.06 + 0.94 * share : share;

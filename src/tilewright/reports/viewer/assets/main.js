@@ -57,6 +57,7 @@ function title() {
   const names = profiles.map((each) => each.name);
   const badges = present([
     barriers && timingOf(profile),
+    summary?.extrapolated && "extrapolated chip",
     summary && (summary.precision === "model" ? "its own types" : summary.precision.toUpperCase()),
     barriers && plural(barriers.tiles, summary ? `${summary.target.toUpperCase()} tile` : "tile"),
   ]);

@@ -1,0 +1,35 @@
+"""How long rows would be on a chip that the IPU21's instructions cannot describe.
+
+It counts what the encoder would emit, as if every field were wide enough and no two events collided:
+a word for each control, send and wait, and one more for each stretch of a message that is too long for one.
+"""
+
+import numpy as np
+
+from tilewright.native import Array, Bools, Ints
+from tilewright.program.phase import Phase, Rows
+from tilewright.program.rows.instructions import SEND_MOST
+from tilewright.target import WORD, Target
+
+ENDING = 2
+"""Words: the last wait, and the return."""
+
+
+def sized(phase: Phase, target: Target) -> Rows:
+    """Rows with lengths, and no words."""
+    cycles, start = phase.durations(target), phase.start.astype(np.int64)
+    sends = 1 + (cycles > SEND_MOST) + ~_abuts(phase.src_tile, start, start, cycles)
+    switch, size = start[phase.transfer] + phase.switch_delays(target), WORD * phase.words[phase.transfer]
+    neutral = ~_abuts(phase.dst_tile, switch, switch, cycles[phase.transfer])
+    pointer = ~_abuts(phase.dst_tile, switch, phase.dst_addr, size)
+    words = np.bincount(phase.src_tile, sends, target.tiles)
+    words += np.bincount(phase.dst_tile, 1 + neutral + pointer, target.tiles)
+    tile = np.flatnonzero(words).astype(np.int32)
+    return Rows(tile, np.zeros_like(tile), words[tile].astype(np.int32) + ENDING, np.zeros(0, np.uint32))
+
+
+def _abuts(tile: Array, time: Ints, begin: Array, length: Array) -> Bools:
+    """Which spans begin where their tile's previous one ended."""
+    order, found = np.lexsort((time, tile)), np.zeros(len(tile), bool)
+    found[order[1:]] = (np.diff(tile[order]) == 0) & (np.diff(begin[order]) == length[order[:-1]])
+    return found
