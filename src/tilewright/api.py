@@ -15,6 +15,7 @@ from tilewright.exchange import Scheduler
 from tilewright.files import replacing
 from tilewright.frontends import Convention, Model, import_model
 from tilewright.frontends.inputs import checked_input
+from tilewright.frontends.integers import TypedConvention
 from tilewright.graph import Block, ops
 from tilewright.graph.products import fp8_share
 from tilewright.native import Array
@@ -153,15 +154,19 @@ def compile(
         tiles: how many of its tiles to use; by default, all.
         plan: a TOML file of choices to keep, as `Program.save_plan` writes.
         effort: from 0 to 3, how widely to search for the rest of the plan.
+        weights: the positions of a JAX function's arguments that are packed once and stay resident.
         exchange_scheduler: a function from a phase's arrays to each transfer's start, in place of ours.
         dims: sizes of a built-in, `hf:` or ONNX model, by name.
     """
     fixed = Choices() if plan is None else read_choices(_path(plan, "plan"))
     options = Options(precision, load_target(target, tiles), effort, exchange_scheduler, fixed)
-    if is_saved(model):
+    if is_saved(model) and not weights:
         return load_unchanged(model, options, dims)
-    imported = import_model(model, example_inputs, dims)
-    if example_inputs is not None and type(imported.convention) is Convention:  # shapes that must agree
+    imported = import_model(model, example_inputs, dims, weights=weights)
+    if example_inputs is not None and type(imported.convention) in (
+        Convention,
+        TypedConvention,
+    ):  # shapes that must agree
         given = example_inputs if isinstance(example_inputs, tuple | list | Mapping) else (example_inputs,)
         args, kwargs = ((), given) if isinstance(given, Mapping) else (given, {})
         for x, value in zip(imported.convention.flatten(args, kwargs), imported.graph.inputs, strict=True):
@@ -210,7 +215,7 @@ def compile_model(model: Model, options: Options) -> Program:
         precision,
         tuple(model.output_types or (value.dtype.numpy.name for value in model.graph.outputs)),
         tuple(model.classes),
-        tuple(_notes(model.graph, graph)),
+        (*model.notices, *_notes(model.graph, graph)),
         fp8_share(graph, in_f16),
         plan.estimated_cycles,
         compiled.estimates,

@@ -88,11 +88,12 @@ class Job:
                 f"There are NaNs in {', '.join(lost)}. A NaN counts as agreeing with a NaN."
             )
         if self.model:
+            stored = None if files else self.model.stored_outputs
             with busy("Computing the reference"):
-                wanted = self.model.reference(*inputs)
+                wanted = stored or self.model.reference(*inputs)
             cosines, errors = zip(*map(agreement, result.outputs, wanted), strict=True)
             figures |= {
-                "reference": self.model.reference_name,
+                "reference": "the snapshot's stored result" if stored else self.model.reference_name,
                 "cosine": min(cosines),
                 "max_abs_error": max(errors),
             }

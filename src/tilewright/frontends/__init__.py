@@ -16,6 +16,9 @@ from tilewright.workloads import WORKLOADS
 
 __all__ = ["Convention", "Model", "import_model"]
 
+HLO_SUFFIXES = (".pb", ".binpb", ".hlo", ".txt", ".mlir", ".mlirbc", ".stablehlo")
+"""Which kind of HLO such a file holds is told by its content."""
+
 
 def import_model(
     model: Any,
@@ -23,6 +26,7 @@ def import_model(
     dims: Mapping[str, int] | None = None,
     images: Sequence[Path] = (),
     texts: Sequence[str] = (),
+    weights: Sequence[int] = (),
 ) -> Model:
     if isinstance(model, Model):
         return model
@@ -41,6 +45,13 @@ def import_model(
             "only a built-in or an hf: model has sizes to set; this one takes them from its inputs"
         )
 
+    if not isinstance(weights, Sequence) or isinstance(weights, str):
+        raise InputError(
+            f"weights lists the positions of arguments, as in weights=(0,), and cannot be {weights!r}"
+        )
+    if weights and not _is_function(model):
+        raise InputError("weights is only for a JAX function's arguments: other models hold their own")
+
     with busy("Importing"):
         if name in WORKLOADS:
             return _of_graph(name, WORKLOADS[name].graph(dims), WORKLOADS[name].precision)
@@ -56,6 +67,17 @@ def import_model(
             from tilewright.frontends.pytorch import import_file
 
             return import_file(Path(name).expanduser(), example_inputs)
+        if Path(name).suffix.lower() in HLO_SUFFIXES:
+            if dims:
+                raise InputError(f"{name} has no sizes to set: an HLO module's are fixed")
+            from tilewright.frontends import hlo
+
+            return hlo.import_file(Path(name).expanduser())
+        if _is_function(model):
+            _require("jax", extra="jax")
+            from tilewright.frontends.jax_function import import_function
+
+            return import_function(model, example_inputs, weights)
         if isinstance(model, Graph):
             return _of_graph("graph", model, "model")
         if (torch := sys.modules.get("torch")) and isinstance(
@@ -65,6 +87,12 @@ def import_model(
 
             return import_module(model, example_inputs)
     raise _not_a_model(model, name)
+
+
+def _is_function(model: object) -> bool:
+    torch = sys.modules.get("torch")
+    modules = (torch.nn.Module, torch.export.ExportedProgram) if torch else ()
+    return callable(model) and not isinstance(model, (type, *modules))
 
 
 def _of_graph(name: str, graph: Graph, precision: str) -> Model:
@@ -81,14 +109,16 @@ def _require(*modules: str, extra: str) -> None:
 
 
 def _not_a_model(model: object, name: str) -> Exception:
-    named = f"{', '.join(WORKLOADS)}, hf:ID, hf:FOLDER, a .pt2 file or a saved .twp program"
+    named = (
+        f"{', '.join(WORKLOADS)}, hf:ID, hf:FOLDER, a .pt2, .pb, .hlo or .mlir file or a saved .twp program"
+    )
     if isinstance(model, Mapping):
         return InputError(
             "this is a state dict, which has no operations: load it into its module, and pass that"
         )
     if not name:
         return InputError(
-            "a model is a torch.nn.Module, an ExportedProgram, a tw.Graph or a name, "
+            "a model is a torch.nn.Module, an ExportedProgram, a JAX function, a tw.Graph or a name, "
             f"not {type(model).__name__}"
         )
     if os.path.isfile(name):  # noqa: PTH113 (Path.is_file raises on a name that is too long)

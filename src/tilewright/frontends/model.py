@@ -52,6 +52,7 @@ class Model:
     output_types: Sequence[str] = ()  # NumPy's names, where the model's differ from the Graph's
     classes: Sequence[str] = ()  # what a classifier's first output means
     inputs: Sequence[Array] | None = None  # real ones, if the front end was given any
+    stored_outputs: Sequence[Array] | None = None  # what a snapshot says that those inputs give
     notices: Sequence[str] = ()  # sentences on what the front end has ignored
     preprocess: Callable[[Sequence[Sample]], list[list[Array]]] | None = None
     """Turns samples into the inputs of as many runs as they need. The first ones fill up the last batch."""

@@ -1,0 +1,75 @@
+"""A whole module: its parameters become inputs or weights, and its root the outputs."""
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from tilewright.errors import InputError, UnsupportedError
+from tilewright.frontends.hlo import rules  # noqa: F401 (which fills RULES)
+from tilewright.frontends.hlo.bounds import check_bounds
+from tilewright.frontends.hlo.module import Computation, computations_of
+from tilewright.frontends.hlo.notices import notices
+from tilewright.frontends.hlo.origins import distinguished
+from tilewright.frontends.hlo.translator import Translator, carrier, leaves, nested
+from tilewright.frontends.integers import signed
+from tilewright.frontends.refusals import unsupported
+from tilewright.graph import Block, Value
+from tilewright.hlo.literals import arrays_in, held_as, type_of
+from tilewright.hlo.schema import Message
+from tilewright.native import Array
+
+
+class Translation(NamedTuple):
+    graph: Block
+    input_types: list[str]  # NumPy's names
+    output_types: list[str]
+    notices: list[str]
+
+
+def translate(
+    module: Message, names: Sequence[str] = (), weights: Mapping[int, Array] | None = None, file: str = ""
+) -> Translation:
+    """`names` and `weights` go by position among the parameters' arrays, with tuples flattened."""
+    computations, weights = computations_of(module), weights or {}
+    check_bounds(computations)
+    entry, t = computations[-1], Translator(module, file)
+    shapes = [shape for x in entry.parameters for shape in arrays_in(x.proto.shape)]
+    if names and len(names) != len(shapes):
+        raise UnsupportedError(f"the module takes {len(shapes)} arrays, but the function takes {len(names)}")
+    values = []
+    for k, (name, shape) in enumerate(zip(distinguished(names or _names(entry)), shapes, strict=True)):
+        values.append(_argument(t, name, shape, weights.get(k)))
+    inputs = t.inputs()
+    rest = iter(values)
+    outputs = leaves(t.call(entry, [nested(x.proto.shape, rest) for x in entry.parameters]))
+    if t.refusals:
+        raise unsupported(t.refusals)
+    if not outputs:
+        raise InputError("the module has no outputs")
+    return Translation(
+        t.finished(outputs, inputs),
+        [held_as(type_of(shape)) for k, shape in enumerate(shapes) if k not in weights],
+        [held_as(type_of(shape)) for shape in arrays_in(entry.root.proto.shape)],
+        list(notices(module, computations)),
+    )
+
+
+def _argument(t: Translator, name: str, shape: Message, weights: Array | None) -> Value:
+    try:
+        dtype = carrier(shape)
+    except UnsupportedError:  # the parameter will say so, under its own name
+        return leaves(t.stand_in(shape))[0]
+    if weights is None:
+        return t.g.input(name, shape.dimensions, dtype)
+    return t.g.constant(signed(weights), name, dtype)
+
+
+def _names(entry: Computation) -> list[str]:
+    """As JAX recorded them, or else without XLA's serial numbers: "p['w'][0]" is "p.w.0", and "x.1" is "x"."""
+    names = []
+    for x in entry.parameters:
+        recorded, count = x.proto.metadata.op_name, len(list(arrays_in(x.proto.shape)))
+        name = recorded if recorded and "/" not in recorded else re.sub(r"\.\d+$", "", x.proto.name)
+        name = ".".join(re.findall(r"[\w-]+", name)) or f"argument{x.proto.parameter_number}"
+        names += [f"{name}.{k}" for k in range(count)] if x.type == "tuple" else [name] * count
+    return names

@@ -1,0 +1,5 @@
+"""A rule for each opcode. Importing a file enters its rules in `translator.RULES`."""
+
+from tilewright.frontends.hlo.rules import control, elementwise, indexing, products, reductions, views
+
+__all__ = ["control", "elementwise", "indexing", "products", "reductions", "views"]

@@ -1,0 +1,133 @@
+"""Tuples, calls, branches and loops.
+
+A `while` does not say how often it runs, so a trial translation finds out. Its *counters* are the
+scalars of its state that start as constants and depend only on each other. If the condition needs
+nothing else, running the counters here gives the length, and a table of their values for the `repeat`.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from tilewright.errors import UnsupportedError
+from tilewright.frontends.hlo.module import Instruction
+from tilewright.frontends.hlo.rules.elementwise import choose
+from tilewright.frontends.hlo.translator import Translator, Tree, leaves, nested, rule
+from tilewright.graph import Block, Value
+from tilewright.graph.constants import uniform
+from tilewright.hlo.literals import arrays_in, type_of
+from tilewright.native import Array
+
+MOST_ITERATIONS = 2**16
+
+ANNOTATIONS = ("Sharding", "xla.sdy.FuncResultSharding", "LayoutConstraint")
+"""Custom calls that give their operand back."""
+
+
+@rule("parameter", "copy", "opt-barrier", "domain", "add-dependency", pointwise=True)
+def unchanged(t: Translator, i: Instruction, x: Tree, *tokens: Tree) -> Tree:
+    return x
+
+
+@rule("custom-call")
+def custom_call(t: Translator, i: Instruction, *operands: Tree) -> Tree:
+    if i.proto.custom_call_target not in ANNOTATIONS:
+        raise UnsupportedError(f"custom-call to {i.proto.custom_call_target}")
+    return operands[0]
+
+
+@rule("tuple", "after-all", pointwise=True)
+def make_tuple(t: Translator, i: Instruction, *parts: Tree) -> Tree:
+    return parts if i.opcode == "tuple" else ()
+
+
+@rule("get-tuple-element", pointwise=True)
+def element(t: Translator, i: Instruction, parts: tuple[Tree, ...]) -> Tree:
+    return dict(enumerate(parts))[i.proto.tuple_index]
+
+
+@rule("call", "fusion", pointwise=True)
+def call(t: Translator, i: Instruction, *arguments: Tree) -> Tree:
+    return t.call(i.called[0], arguments)
+
+
+@rule("conditional", pointwise=True)
+def conditional(t: Translator, i: Instruction, choice: Value, *arguments: Tree) -> Tree:
+    """Every branch runs. The first is for true, or for 0, and the last for whatever names no other."""
+    g, branches = t.g, list(zip(i.called, arguments, strict=True))
+    with t.naming(i):
+        tests = [
+            choice if i.operands[0].type == "bool" else g.map("eq", choice, k)
+            for k in range(len(branches) - 1)
+        ]
+    if all(uniform(test) is not None for test in tests):
+        branches, tests = [branches[next((k for k, test in enumerate(tests) if uniform(test)), -1)]], []
+    *others, results = (leaves(t.call(branch, [argument])) for branch, argument in branches)
+    with t.naming(i):
+        for test, taken in zip(tests, others, strict=True):
+            results = [choose(g, test, x, y) for x, y in zip(taken, results, strict=True)]
+    return nested(i.proto.shape, iter(results))
+
+
+@rule("while")
+def loop(t: Translator, i: Instruction, start: Tree) -> Tree:
+    (body, condition), shape, state = i.called, i.proto.shape, leaves(start)
+    trial = t.aside()
+    before = leaves(tree := trial.stand_in(shape))
+    goes_on, *after = leaves((trial.call(condition, [tree]), trial.call(body, [tree])))
+    counters = _counters(trial, i, state, before, after)
+    if not _needs(trial.finished([goes_on])) <= {before[k] for k in counters}:
+        t.adopt_refusals(trial)
+        raise UnsupportedError("while, of a length that is not known")
+    step = trial.finished([goes_on, *(after[k] for k in counters)], [before[k] for k in counters])
+    history = _run(step, [state[k].data for k in counters])
+
+    count = len(history) - 1
+    tables = [np.array(column) for column in zip(*history, strict=True)]
+    carried = [k for k, x in enumerate(state) if x.size and k not in counters and after[k] is not before[k]]
+    moving = {k: table for k, table in zip(counters, tables, strict=True) if after[k] is not before[k]}
+
+    def iterate(_: Value, *values: Value) -> list[Value]:
+        given = dict(zip([*carried, *moving], values, strict=True))
+        results = leaves(t.call(body, [nested(shape, (given.get(k, x) for k, x in enumerate(state)))]))
+        return [results[k] for k in carried]
+
+    final = {k: t.g.constant(table[-1], "", str(state[k].dtype)) for k, table in moving.items()}
+    if count and carried:
+        sliced = [t.g.constant(table[:-1], "counter", str(state[k].dtype)) for k, table in moving.items()]
+        with t.naming(i):
+            final |= zip(
+                carried, t.g.repeat(count, iterate, [state[k] for k in carried], sliced), strict=True
+            )
+    else:
+        t.adopt_refusals(trial)
+    return nested(shape, (final.get(k, x) for k, x in enumerate(state)))
+
+
+def _needs(block: Block) -> set[Value]:
+    return {x for x in block.inputs if block.users[x]}
+
+
+def _counters(
+    trial: Translator, i: Instruction, state: Sequence[Value], before: Sequence[Value], after: Sequence[Value]
+) -> list[int]:
+    """A 16-bit float is never one: here it would not be rounded as XLA rounds it."""
+    needs = {
+        k: _needs(trial.finished([after[k]]))
+        for k, (x, shape) in enumerate(zip(state, arrays_in(i.proto.shape), strict=True))
+        if x.data is not None and x.size == 1 and not type_of(shape).endswith("float16")
+    }
+    while spoilt := [k for k, needed in needs.items() if not needed <= {before[other] for other in needs}]:
+        del needs[spoilt[0]]
+    return list(needs)
+
+
+def _run(step: Block, counters: Sequence[Array | None]) -> list[list[Array]]:
+    """The counters before each iteration, and after the last."""
+    history = [[np.asarray(counter) for counter in counters]]
+    while len(history) <= MOST_ITERATIONS + 1:
+        goes_on, *following = step.evaluate(*history[-1])
+        if not goes_on:
+            return history
+        history.append(following)
+    raise UnsupportedError(f"while, of more than {MOST_ITERATIONS:,} iterations")
