@@ -52,6 +52,13 @@ class Origin(NamedTuple):
 
     name: str
     source: str = ""
+    layers: tuple[str, ...] = ()  # its name in each layer, if layers were rolled into a loop
+
+    def name_in(self, iteration: int | None) -> str:
+        """With the number of its layer in place of the star."""
+        if iteration is None:
+            return self.name
+        return self.layers[iteration] if self.layers else self.name.replace("*", str(iteration))
 
     def __str__(self) -> str:
         return f"{self.name} ({self.source})" if self.source else self.name

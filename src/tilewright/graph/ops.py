@@ -290,6 +290,7 @@ class Repeat(Op):
     count: int
     carried: int
     sliced: int
+    first: int = 0  # in a part of a loop that was split: the iteration of the whole at which it begins
 
     @property
     def blocks(self) -> tuple[Block, ...]:

@@ -50,12 +50,12 @@ def link(
         sections,
         np.concatenate([_buffer(x, agenda, addresses[x], starts.get(x), labels) for x in agenda.lifetimes]),
         image,
-        tuple(_port(terminal.value.name, terminal, addresses) for terminal in agenda.inputs),
+        tuple(port_of(terminal.value.name, terminal, addresses) for terminal in agenda.inputs),
         tuple(
-            _port(name, terminal, addresses)
+            port_of(name, terminal, addresses)
             for name, terminal in zip(output_names, agenda.outputs, strict=True)
         ),
-        tuple((name, source) for name, source in labels),
+        tuple((origin.name, origin.source) for origin in labels),
     )
 
 
@@ -209,7 +209,7 @@ def _buffer(buffer: Buffer, agenda: Agenda, addresses: Ints, image: Ints | None,
     return table
 
 
-def _port(name: str, terminal: Terminal, addresses: Addresses) -> Port:
+def port_of(name: str, terminal: Terminal, addresses: Addresses) -> Port:
     value, buffer, segments = terminal
     runs, tile = np.zeros(len(segments), RUN), segments[:, s.TARGET]
     runs["tile"], runs["address"] = tile, addresses[buffer][tile] + segments[:, s.AT] * value.dtype.bytes

@@ -48,7 +48,7 @@ def explain_shortage(agenda: Agenda, target: Target, code_end: Ints, tile: int) 
         "available": available,
         "weights": weights,
         "code": code,
-        "tensors": largest_tensors((*x.origin, x.role, int(x.sizes[tile])) for x in live),
+        "tensors": largest_tensors((*x.origin[:2], x.role, int(x.sizes[tile])) for x in live),
     }
     report["advice"] = list(_advice(report, agenda, target))
     largest = "".join(

@@ -6,10 +6,11 @@ addresses and transfers are right. Nothing checks bounds here: load only what th
 """
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -27,27 +28,33 @@ SHARES_A_THREAD = 4
 """Tiles are dealt to threads in several shares each, since some supersteps keep only some tiles busy."""
 
 
+class Moment(NamedTuple):
+    """A batch or an exchange that has just run, numbered as buffers' lifetimes are."""
+
+    number: int
+    iteration: int
+    clipped: Counter[str]
+
+
 class Chip:
     def __init__(self, program: Executable) -> None:
         self.program = program
         tiles, self._base = program.target.tiles, program.target.memory.start
         self.memory = np.empty((tiles, program.target.memory.size), np.uint8)
         """`[tile, address - the start of memory]`."""
-        edges = np.unique(np.linspace(0, tiles, SHARES_A_THREAD * threads() + 1).astype(np.int64))
+        self._edges = edges = np.unique(np.linspace(0, tiles, SHARES_A_THREAD * threads() + 1).astype(np.int64))
         supersteps = [superstep for _, superstep in program.supersteps()]
         with busy("Loading the chip"):
             in_parallel(lambda share: share.view(np.uint16).fill(POISON), np.split(self.memory, edges[1:-1]))
             constants = program.buffers[program.buffers["role"] == Role.CONSTANT]
             _load(self.memory, constants, program.image, self._base)
-            self._shares = [self._shares_of(superstep, edges) for superstep in supersteps]
+            self._shares = [self._shares_of(superstep) for superstep in supersteps]
             self._deliveries = in_parallel(self._deliveries_of, (step.exchange for step in supersteps))
 
     def run(self, inputs: Sequence[Array]) -> tuple[list[Array], Counter[str]]:
         """The outputs, and how many values each operation clipped."""
-        clipped = Counter[str]()
-        for port, array in zip(self.program.inputs, inputs, strict=True):
-            codes, clipped[f"the input {port.name}"] = encode(array, port.dtype)
-            self._exchange_with_host(port, codes, inward=True)
+        counts = zip(self.program.inputs, self.write_inputs(inputs), strict=True)
+        clipped = Counter({f"the input {port.name}": count for port, count in counts})
         iterations = Counter[int]()
         with ThreadPoolExecutor(threads()) as pool:
             for number in track("Simulating", self.program.order()):
@@ -55,10 +62,37 @@ class Chip:
                 clipped = sum(pool.map(compute, self._shares[number]), clipped)
                 list(pool.map(partial(_deliver, self.memory, iterations[number]), self._deliveries[number]))
                 iterations[number] += 1
-        outputs = [np.empty(port.shape, port.dtype.numpy) for port in self.program.outputs]
-        for port, array in zip(self.program.outputs, outputs, strict=True):
-            self._exchange_with_host(port, array, inward=False)
-        return outputs, +clipped
+        return [self.read(port) for port in self.program.outputs], +clipped
+
+    def write_inputs(self, inputs: Sequence[Array]) -> list[int]:
+        """Returns how many values of each were clipped."""
+        counts = []
+        for port, array in zip(self.program.inputs, inputs, strict=True):
+            codes, clipped = encode(array, port.dtype)
+            self._exchange_with_host(port, codes, inward=True)
+            counts.append(clipped)
+        return counts
+
+    def read(self, port: Port) -> Array:
+        """What is at a port's addresses now."""
+        array = np.empty(port.shape, port.dtype.numpy)
+        self._exchange_with_host(port, array, inward=False)
+        return array
+
+    def single_steps(self) -> Iterator[Moment]:
+        """Run on the inputs that have been written, and pause after each batch of calls and each exchange."""
+        listed = list(zip(self.program.supersteps(), self.program.moments(), strict=True))
+        iterations = Counter[int]()
+        for number in track("Simulating", self.program.order()):
+            ((_, superstep), moments), iteration = listed[number], iterations[number]
+            for batch, moment in zip(superstep.batches, moments, strict=False):
+                shares = self._shares_of(Superstep((batch,)))
+                clipped = sum(in_parallel(partial(self._compute, iteration), shares), Counter[str]())
+                yield Moment(moment, iteration, clipped)
+            if superstep.exchange:
+                in_parallel(partial(_deliver, self.memory, iteration), self._deliveries[number])
+                yield Moment(moments[-1], iteration, Counter())
+            iterations[number] += 1
 
     def _compute(self, iteration: int, share: Sequence[Batch]) -> Counter[str]:
         clipped = Counter[str]()
@@ -71,14 +105,14 @@ class Chip:
                 clipped[self.program.describe(batch.label)] += count
         return clipped
 
-    def _shares_of(self, superstep: Superstep, edges: Ints) -> list[list[Batch]]:
+    def _shares_of(self, superstep: Superstep) -> list[list[Batch]]:
         """The calls of each range of tiles that has any, with addresses that count from `memory[tile]`."""
-        shares: list[list[Batch]] = [[] for _ in edges[1:]]
+        shares: list[list[Batch]] = [[] for _ in self._edges[1:]]
         for batch in superstep.batches:
             calls = batch.calls.copy()
             calls["address"] -= self._base
             for share, part in zip(
-                shares, np.split(calls, calls["tile"].searchsorted(edges[1:-1])), strict=True
+                shares, np.split(calls, calls["tile"].searchsorted(self._edges[1:-1])), strict=True
             ):
                 share += [replace(batch, calls=part)] * bool(len(part))
         return [share for share in shares if share]

@@ -8,29 +8,52 @@ just holds 1, and any other operand 2^0, which suits activations. Attention's pr
 from collections.abc import Mapping
 from dataclasses import replace
 
+import numpy as np
+
 from tilewright.graph import ops
 from tilewright.graph.constants import distinct
 from tilewright.graph.ir import Block, Node, Op, Value
 from tilewright.graph.passes.masks import logits_of
 from tilewright.graph.products import Site, products
 from tilewright.kernels.softmax import TERMS_SCALE
+from tilewright.native import Array
 from tilewright.numerics import SCALE_LIMIT, DType, fp8_scale
 
 
+def candidates(block: Block) -> list[Site]:
+    return [site for site in products(block) if site.node.operands[0].dtype is DType.F16]
+
+
 def use_fp8(block: Block) -> Block:
-    sites = [site for site in products(block) if site.node.operands[0].dtype is DType.F16]
-    return with_ops(block, {site.node: uncalibrated(site) for site in sites})
+    return with_ops(block, {site.node: in_fp8(site, default_scales(site)) for site in candidates(block)})
 
 
-def uncalibrated(site: Site) -> ops.MatMul:
-    terms = [is_softmax(site.block, x) for x in site.node.operands]
-    left, right = (
-        fp8_scale(distinct(weights.data)) if weights else TERMS_SCALE * is_terms
-        for weights, is_terms in zip(site.weights, terms, strict=True)
-    )
-    attends = any(terms) or site.node.results[0] in logits_of(site.block)
-    left = min(max(left, -SCALE_LIMIT - right), SCALE_LIMIT - right)
-    return ops.MatMul(((left,), (right,)), optional=attends and not any(site.weights))
+def default_scales(site: Site) -> Array:
+    """[operand, 1]."""
+    scales = [
+        [fp8_scale(distinct(weights.data)) if weights else TERMS_SCALE * is_softmax(site.block, x)]
+        for x, weights in zip(site.node.operands, site.weights, strict=True)
+    ]
+    return within_limits(np.array(scales), site)
+
+
+def within_limits(scales: Array, site: Site) -> Array:
+    """The sum of a product's two exponents is bounded. Weights keep theirs, since a loop may share it."""
+    yielding = int(site.weights[0] is not None and not site.weights[0].sliced)
+    scales, other = scales.copy(), scales[1 - yielding]
+    scales[yielding] = scales[yielding].clip(-SCALE_LIMIT - other, SCALE_LIMIT - other)
+    return scales
+
+
+def in_fp8(site: Site, scales: Array) -> ops.MatMul:
+    """`scales` is [operand, iteration]."""
+    left, right = (tuple(row if len(set(row)) > 1 else row[:1]) for row in scales.tolist())
+    return ops.MatMul((left, right), optional=attends(site))
+
+
+def attends(site: Site) -> bool:
+    terms = any(is_softmax(site.block, x) for x in site.node.operands)
+    return not any(site.weights) and (terms or site.node.results[0] in logits_of(site.block))
 
 
 def is_softmax(block: Block, value: Value) -> bool:

@@ -169,7 +169,8 @@ def _roll(block: Block, layers: Layers) -> list[Node] | None:
 
 
 def _common_origin(nodes: Sequence[Node]) -> Origin:
-    return Origin(_generalised([node.origin.name for node in nodes]), nodes[0].origin.source)
+    names = [node.origin.name for node in nodes]
+    return Origin(_generalised(names), nodes[0].origin.source, tuple(names))
 
 
 def _all_equal(constants: Sequence[Value]) -> bool:

@@ -45,7 +45,7 @@ def check(program: Executable) -> None:
         number, (section, superstep) = numbered
         try:
             for batch in superstep.batches:
-                check_batch(program, batch)
+                check_batch(program, batch, section.count)
             if superstep.exchange:
                 check_phase(superstep.exchange, program.target, section.count)
                 check_rows(superstep.exchange, superstep.rows, program.target)

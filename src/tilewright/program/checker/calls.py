@@ -1,8 +1,12 @@
 """Each call by itself: its tile, its sizes, its alignment, its kernel's own rules and its price."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from tilewright.kernels.copies import PATCH
+from tilewright.kernels import Calls
+from tilewright.kernels.scaled import ScaledFromMemory
 from tilewright.program.checker.refusal import refuse
 from tilewright.program.phase import Phase
 from tilewright.program.program import Batch, Executable, Superstep
@@ -10,7 +14,7 @@ from tilewright.program.program import Batch, Executable, Superstep
 SIZES = ("rows", "inner", "columns", "size", "partials")
 
 
-def check_batch(program: Executable, batch: Batch) -> None:
+def check_batch(program: Executable, batch: Batch, iterations: int) -> None:
     kernel, calls, memory = batch.kernel, batch.calls, program.target.memory
     tiles = calls["tile"]
     refuse(
@@ -31,8 +35,9 @@ def check_batch(program: Executable, batch: Batch) -> None:
             tiles,
             f"a {kernel.name} call's {name} is out of range",
         )
-    for rule, broken in kernel.breaches(calls, memory):
-        refuse(broken, tiles, f"a {kernel.name} call {rule}")
+    for seen in _as_they_run(program, batch, iterations):
+        for rule, broken in kernel.breaches(seen, memory):
+            refuse(broken, tiles, f"a {kernel.name} call {rule}")
     offsets = np.column_stack([calls["address"], calls["stride"]])
     refuse(
         (offsets % kernel.alignment).any(axis=1),
@@ -47,6 +52,14 @@ def check_batch(program: Executable, batch: Batch) -> None:
         tiles,
         f"a {kernel.name} call has the wrong price",
     )
+
+
+def _as_they_run(program: Executable, batch: Batch, iterations: int) -> Iterator[Calls]:
+    """The calls; or, if their scales are in memory, the calls of each iteration."""
+    if isinstance(batch.kernel, ScaledFromMemory):
+        yield from (batch.kernel.in_iteration(batch.calls, program.read_image, i) for i in range(iterations))
+    else:
+        yield batch.calls
 
 
 def check_patches(superstep: Superstep, phase: Phase, tiles: int) -> None:
