@@ -67,7 +67,9 @@ def test_a_changed_chip_computes_the_same_says_so_and_is_saved(text, chip, tmp_p
 
 def test_tiles_beyond_an_ipu21s_are_used(chip, tmp_path):
     model = ["gemm", "--dim=m=3000", "--dim=k=32", "--dim=n=256", "--effort=0"]
-    tilewright("compile", *model, "--target", chip("tiles = 2000\nmemory_kib = 256"), "-o", tmp_path / "x.twp")
+    tilewright(
+        "compile", *model, "--target", chip("tiles = 2000\nmemory_kib = 256"), "-o", tmp_path / "x.twp"
+    )
     program = tw.load(tmp_path / "x.twp")
     assert max(record["activeTiles"] for record in program.report("barriers")) > 1472
     assert "R1 to R4 and R7" in tilewright("check", tmp_path / "x.twp").stdout
@@ -95,7 +97,12 @@ def test_a_kernels_own_name_comes_before_a_longer_pattern_and_that_before_a_shor
 
 @pytest.mark.parametrize(
     ("fields", "cycles"),
-    [({"tiles": 1473}, 80), ({"memory_kib": 721}, 80), ({"exchange_width": 8}, 40), ({"exchange_width": 3}, 107)],
+    [
+        ({"tiles": 1473}, 80),
+        ({"memory_kib": 721}, 80),
+        ({"exchange_width": 8}, 40),
+        ({"exchange_width": 3}, 107),
+    ],
 )
 def test_on_a_uniform_chip_every_route_takes_165_cycles(fields, cycles):
     target = c600_with(**fields)
@@ -113,7 +120,9 @@ def test_only_r5_and_r6_are_off_on_a_uniform_chip():
     target = c600_with(tiles=2000)
     check_phase(make_phase((0, 0x60000, 52, 0, [(1, 0x90000)]), (1, 0x60000, 8, 165, [(2, 0x90000)])), target)
     with pytest.raises(tw.CheckError, match="R3"):
-        check_phase(make_phase((0, 0x60000, 8, 0, [(1, 0x90000)]), (2, 0x60000, 8, 7, [(1, 0x98000)])), target)
+        check_phase(
+            make_phase((0, 0x60000, 8, 0, [(1, 0x90000)]), (2, 0x60000, 8, 7, [(1, 0x98000)])), target
+        )
 
 
 @pytest.mark.parametrize("width", [1, 6, 32])
@@ -127,7 +136,9 @@ def test_sized_rows_are_about_as_long_as_encoded_ones():
     target = load_target()
     for seed in range(20):
         phase = schedule(random_phase(seed), target)
-        assert sized(phase, target).length.sum() == pytest.approx(rows.encode(phase, target).length.sum(), 0.15)
+        assert sized(phase, target).length.sum() == pytest.approx(
+            rows.encode(phase, target).length.sum(), 0.15
+        )
 
 
 def test_a_file_that_changes_nothing_is_no_extrapolation(chip):

@@ -42,7 +42,7 @@ def _probe(output: Array, generator: np.random.Generator) -> Array:
 
 def _record(block: Block, inputs: Sequence[Array], iteration: int | None) -> tuple[list[Step], list[Array]]:
     """The block's own steps, and its outputs. Those within its loops are computed again when needed."""
-    tape, running = [], steps(block, inputs, iteration)
+    tape, running = list[Step](), steps(block, inputs, iteration)
     while True:
         try:
             step = next(running)
@@ -54,7 +54,7 @@ def _record(block: Block, inputs: Sequence[Array], iteration: int | None) -> tup
 def _backwards(
     block: Block, tape: list[Step], seeds: Sequence[Gradient], varying: set[Value]
 ) -> Generator[Found, None, list[Gradient]]:
-    """Returns the gradients of the block's inputs. Only `varying` ones, and what follows a product, get one."""
+    """Returns the gradients of the block's inputs. Only `varying` ones and what follows a product get one."""
     for node in block.nodes:
         if isinstance(node.op, ops.MatMul | ops.Repeat) or varying.intersection(node.operands):
             varying.update(x for x in node.results if x.dtype.is_float)
@@ -75,7 +75,10 @@ def _backwards(
             if isinstance(node.op, ops.MatMul):
                 yield step, gradient
             with np.errstate(all="ignore"):
-                add(node.operands, [_pull(node.op, step, i, gradient) if x else None for i, x in enumerate(wanted)])
+                add(
+                    node.operands,
+                    [_pull(node.op, step, i, gradient) if x else None for i, x in enumerate(wanted)],
+                )
     return [known.get(x) for x in block.inputs]
 
 
@@ -86,7 +89,9 @@ def _sum(a: Gradient, b: Gradient) -> Gradient:
 def _through_loop(
     loop: ops.Repeat, step: Step, after: list[Gradient], wanted: list[bool]
 ) -> Generator[Found, None, list[Gradient]]:
-    varying = {x for i, x in enumerate(loop.body.inputs) if wanted[i] or (i < loop.carried and x.dtype.is_float)}
+    varying = {
+        x for i, x in enumerate(loop.body.inputs) if wanted[i] or (i < loop.carried and x.dtype.is_float)
+    }
     carried, stacks = after[: loop.carried], after[loop.carried :]
     totals = [np.zeros_like(x) if flag else None for x, flag in zip(step.operands, wanted, strict=True)]
     for iteration in reversed(range(loop.count)):

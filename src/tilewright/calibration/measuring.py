@@ -51,7 +51,7 @@ def measure(block: Block, samples: Sequence[Sequence[Array]]) -> list[Measured]:
     found: dict[Node, Measured] = {}
     for site in candidates(block):
         each, pairs = site.runs, (2, site.runs)
-        found[site.node] = Measured(site, *map(np.zeros, (pairs, pairs, pairs, each, each)))
+        found[site.node] = Measured(site, *(np.zeros(x) for x in (pairs, pairs, pairs, each, each)))
     if not found:
         return []
     for sample in track("Measuring ranges", samples):
@@ -100,7 +100,9 @@ def _weigh(product: Measured, step: Step, gradient: Array, weight: float) -> Non
     by_row = np.einsum("...ij,...ij->...i", gradient, (near_left - left) @ right)
     by_column = np.einsum("...ij,...ij->...j", gradient, near_left @ (near_right - right))
     by_column = by_column.reshape(-1, right.shape[-1]).sum(axis=0) if right.ndim == 2 else by_column
-    product.effect[iteration] += weight * sum(np.nansum(np.square(x, dtype=float)) for x in (by_row, by_column))
+    product.effect[iteration] += weight * sum(
+        np.nansum(np.square(x, dtype=float)) for x in (by_row, by_column)
+    )
 
     rows = np.s_[..., :: -(-left.shape[-2] // ROWS), :]
     got, wanted = near_left[rows] @ near_right, step.results[0][rows]

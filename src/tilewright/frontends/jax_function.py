@@ -44,7 +44,7 @@ class JaxConvention(Convention):
     def flatten(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
         whole = len(args) + len(kwargs) >= len(self.arguments)
         arguments = [argument for argument in self.arguments if whole or not argument.resident]
-        inputs = []
+        inputs: list[Any] = []
         for argument, given in zip(arguments, bind([x.name for x in arguments], args, kwargs), strict=True):
             try:
                 leaves = argument.structure.flatten_up_to(given)

@@ -39,7 +39,7 @@ def gather_samples(model: Model, given: object) -> Samples:
             return _of_path(model, Path(given).expanduser())
         if isinstance(given, Mapping) or not isinstance(given, Iterable):
             raise InputError(
-                f"samples are a path or a list of inputs, not {type(given).__name__}: put one sample in a list"
+                f"samples are a path or a list of inputs, not {type(given).__name__}: put one in a list"
             )
         items = list(given)
         names = [f"sample {i}" for i in range(len(items))]
@@ -47,7 +47,9 @@ def gather_samples(model: Model, given: object) -> Samples:
             raise InputError("there are no samples: give at least one")
         if all(isinstance(x, str | os.PathLike) for x in items):
             return _preprocessed(model, items, names)
-        return _of_arrays(model, [(name, _flat(model, x, name)) for name, x in zip(names, items, strict=True)])
+        return _of_arrays(
+            model, [(name, _flat(model, x, name)) for name, x in zip(names, items, strict=True)]
+        )
 
 
 def flat_inputs(model: Model, given: Any) -> list[Any]:
@@ -87,7 +89,11 @@ def _of_path(model: Model, path: Path) -> Samples:
 def _files_in(folder: Path) -> list[Path]:
     """In its subfolders too, but without the hidden ones that file managers and archivers leave."""
     found = [x for x in sorted(folder.rglob("*")) if x.is_file()]
-    return [x for x in found if not any(part.startswith((".", "__MACOSX")) for part in x.relative_to(folder).parts)]
+    return [
+        x
+        for x in found
+        if not any(part.startswith((".", "__MACOSX")) for part in x.relative_to(folder).parts)
+    ]
 
 
 def _lines_of(file: Path) -> list[str]:
@@ -131,7 +137,9 @@ def _read_archive(path: Path) -> dict[str, Array]:
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror or error}") from error
     except (zipfile.BadZipFile, zlib.error, ValueError, SyntaxError, EOFError, RuntimeError) as error:
-        raise InputError(f"{path} is not a whole .npz file of numbers, as numpy.savez writes: {error}") from error
+        raise InputError(
+            f"{path} is not a whole .npz file of numbers, as numpy.savez writes: {error}"
+        ) from error
 
 
 def _of_arrays(model: Model, groups: Sequence[tuple[str, Sequence[Any]]]) -> Samples:

@@ -358,7 +358,7 @@ class Graph:
 
     def _node(self, op: Op, operands: Sequence[Value]) -> Node:
         self._check_visible(*operands)
-        name, source = self._origin or (self._fresh_name(op), "")
+        name, source, _ = self._origin or Origin(self._fresh_name(op))
         node = Node.make(op, operands, Origin(name, source or _calling_line()))
         self._nodes.append(node)
         self._visible.update(node.results)

@@ -111,7 +111,8 @@ MESSAGES = {
         start_timestamp_usec:int64=8 end_timestamp_usec:int64=9""",
     # What files hold, besides a bare module
     "HloProto": "hlo_module:HloModuleProto=1 buffer_assignment:BufferAssignmentProto=3",
-    "HloSnapshot": "hlo:HloProto=1 arguments:*LiteralProto=2 result:LiteralProto=3 execution_platform:string=4",
+    "HloSnapshot": """
+        hlo:HloProto=1 arguments:*LiteralProto=2 result:LiteralProto=3 execution_platform:string=4""",
     "HloInputs.LiteralDescriptor": "argument_size_bytes:uint64=2",
     "HloInputs": "arguments:*LiteralProto=1 arguments_descriptors:*HloInputs.LiteralDescriptor=2",
     "HloUnoptimizedSnapshot": "hlo_module:HloModuleProto=1 partitions:*HloInputs=2",

@@ -20,7 +20,11 @@ class Probe(NamedTuple):
 
     def port(self, program: Executable) -> Port:
         """The whole tensor, flat, as the host could read it."""
-        layout, origin, rows = self.place.tensor.layout, self.place.tensor.origin, program.buffers[self.buffer]
+        layout, origin, rows = (
+            self.place.tensor.layout,
+            self.place.tensor.origin,
+            program.buffers[self.buffer],
+        )
         addresses = np.zeros(program.target.tiles, np.int64)
         addresses[rows["tile"]] = rows["address"]
         buffer, segments = Buffer(origin, rows["size"]), from_host(View.identity(layout.size), layout)

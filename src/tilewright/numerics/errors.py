@@ -17,7 +17,10 @@ def largest(values: Array) -> float:
 def relative_error(got: Array, wanted: Array) -> float:
     """The error's length over that of `wanted`. Infinite if the two are not finite in the same places."""
     with np.errstate(all="ignore"):
-        error, length = _length(np.subtract(got, wanted, dtype=np.result_type(got, np.float32))), _length(wanted)
+        error, length = (
+            _length(np.subtract(got, wanted, dtype=np.result_type(got, np.float32))),
+            _length(wanted),
+        )
     if np.isfinite(error):
         return error / length if length else float(error > 0)
     finite = np.isfinite(wanted)

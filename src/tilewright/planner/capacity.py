@@ -14,8 +14,8 @@ from tilewright.target import Target
 
 USUAL_CODE = 32768
 """Bytes of code and rows that a model usually has beyond the least."""
-USABLE = 0.9
-"""The share of a tile's free bytes that can usually be packed under the chip's rules."""
+USUAL_WASTE = 49152
+"""Bytes that packing usually loses, since some buffers must not share an element."""
 BYTE_PRICE = 0.25
 SHARES = 8
 """The steps in which a tile's room is tried divided between working memory and replicas of weights."""
@@ -27,7 +27,8 @@ def first_limits(block: Block, target: Target, effort: int, fixed: Choices) -> L
     if weights > capacity:
         raise _hopeless(f"its weights take {weights:,} bytes, and {_chip(target)}", weights, capacity, target)
     free = (capacity - weights) // target.tiles
-    return Limits(target, int(USABLE * (free - min(USUAL_CODE, free / 3))), BYTE_PRICE, effort, fixed=fixed)
+    room = free - min(USUAL_CODE + USUAL_WASTE, 2 * free // 5)
+    return Limits(target, room, BYTE_PRICE, effort, fixed=fixed)
 
 
 def thriftier(limits: Limits, shortage: DoesNotFitError) -> Limits:

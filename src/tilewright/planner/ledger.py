@@ -19,8 +19,8 @@ from tilewright.planner.estimates import LATENCY, compute_cost, move_costs, part
 from tilewright.planner.limits import OVERDRAFT, Limits
 from tilewright.planner.plan import Assumption, Compute, Cost, Loop, Move, Step, Tensor
 
-DOUBT = 0.05
-"""Prices are good to about this share, so a near tie goes against a kernel whose price is only derived."""
+DOUBT = 0.1
+"""A price that is only derived may be off by this share, so a near tie goes to a kernel that was timed."""
 
 Item = TypeVar("Item")
 

@@ -42,7 +42,9 @@ class Chip:
         tiles, self._base = program.target.tiles, program.target.memory.start
         self.memory = np.empty((tiles, program.target.memory.size), np.uint8)
         """`[tile, address - the start of memory]`."""
-        self._edges = edges = np.unique(np.linspace(0, tiles, SHARES_A_THREAD * threads() + 1).astype(np.int64))
+        self._edges = edges = np.unique(
+            np.linspace(0, tiles, SHARES_A_THREAD * threads() + 1).astype(np.int64)
+        )
         supersteps = [superstep for _, superstep in program.supersteps()]
         with busy("Loading the chip"):
             in_parallel(lambda share: share.view(np.uint16).fill(POISON), np.split(self.memory, edges[1:-1]))

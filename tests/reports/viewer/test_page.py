@@ -120,10 +120,17 @@ def test_the_plan_runs_downwards_through_its_loop_without_overlaps(opened, small
     page = opened(profile_of(small_program))
     go(page, "Plan")
     expect(page.locator(".graph .caption")).to_have_text("repeat 3")
-    boxes = page.locator(".node rect").evaluate_all("(all) => all.map((x) => x.getBoundingClientRect().toJSON())")
+    boxes = page.locator(".node rect").evaluate_all(
+        "(all) => all.map((x) => x.getBoundingClientRect().toJSON())"
+    )
     assert len(boxes) > 20
     for a, b in combinations(boxes, 2):
-        assert a["right"] < b["left"] or b["right"] < a["left"] or a["bottom"] < b["top"] or b["bottom"] < a["top"]
+        assert (
+            a["right"] < b["left"]
+            or b["right"] < a["left"]
+            or a["bottom"] < b["top"]
+            or b["bottom"] < a["top"]
+        )
     rises = "(all) => all.filter((x) => x.getPointAtLength(0).y >= x.getPointAtLength(1e9).y).length"
     assert page.locator(".edge").evaluate_all(rises) == 0
 

@@ -65,7 +65,7 @@ def _argument(t: Translator, name: str, shape: Message, weights: Array | None) -
 
 
 def _names(entry: Computation) -> list[str]:
-    """As JAX recorded them, or else without XLA's serial numbers: "p['w'][0]" is "p.w.0", and "x.1" is "x"."""
+    """As JAX recorded them, or without XLA's serial numbers: "p['w'][0]" is "p.w.0", and "x.1" is "x"."""
     names = []
     for x in entry.parameters:
         recorded, count = x.proto.metadata.op_name, len(list(arrays_in(x.proto.shape)))

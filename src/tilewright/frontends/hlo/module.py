@@ -1,4 +1,4 @@
-"""A module's computations with their ids resolved: each instruction follows its operands, and nothing recurs."""
+"""A module's computations with ids resolved: each instruction follows its operands, and nothing recurs."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field

@@ -24,13 +24,10 @@ _LEFT_OUT = re.compile(r"__elided__|elided_large_const")
 
 def module_of_text(text: str) -> Message:
     code = _ASIDES.sub(lambda aside: "\n" * aside[0].count("\n"), text)
-    if (
-        re.search(r"\b(stablehlo|mhlo|chlo|func)\.\w|^\s*module\b", code, re.MULTILINE)
-        or '"func.func"' in text
-    ):
-        if not re.match(r"\s*HloModule\b", code):
-            _refuse_elided(text)
-            return _parse("stablehlo", text.encode())
+    in_mlir = re.search(r"\b(stablehlo|mhlo|chlo|func)\.\w|^\s*module\b", code, re.MULTILINE)
+    if (in_mlir or '"func.func"' in text) and not re.match(r"\s*HloModule\b", code):
+        _refuse_elided(text)
+        return _parse("stablehlo", text.encode())
     if not re.search(r"^\s*(HloModule|ENTRY|ROOT)\b", code, re.MULTILINE):
         raise InputError("it is empty" if not text.strip() else "it is text, but neither HLO nor StableHLO")
     _check_constants(code)
@@ -54,7 +51,7 @@ def _check_constants(code: str) -> None:
         shapes, values = found.groups()
         if "..." in values:
             raise InputError(
-                f"on line {_line(code, found.start())}, a constant is printed as {{...}}, without its values. "
+                f"on line {_line(code, found.start())}, a constant is printed as {{...}}, without values. "
                 "Dump with --xla_dump_hlo_as_proto, or with --xla_dump_large_constants"
             )
         for sizes in _SIZES.findall(shapes):  # the parser makes room for them all before it reads one

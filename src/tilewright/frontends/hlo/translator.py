@@ -124,7 +124,7 @@ class Translator:
         if self._lifted:
             yield
             return
-        name, source = self._place.origin
+        name, source, _ = self._place.origin
         if instruction.opcode == "while":
             name = ".".join(self._place.path)
         outer, own = self._prefix, name.removeprefix(self._prefix) or instruction.proto.name
@@ -153,7 +153,7 @@ class Translator:
             if not self._gives(instruction.proto.shape, result):
                 raise InputError(f"it does not give the {describe(instruction.proto.shape)} that it declares")
         except UnsupportedError as error:
-            name, source = self._place.origin
+            name, source, _ = self._place.origin
             name = name or instruction.proto.name
             self.refusals[str(error)].append(f"{source} in {name}" if source else name)
             return self.stand_in(instruction.proto.shape)

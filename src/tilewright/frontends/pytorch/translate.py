@@ -21,6 +21,7 @@ from torch.utils import _pytree as pytree
 
 from tilewright.errors import InputError, UnsupportedError
 from tilewright.frontends.pytorch.rules import KEPT, RULES, Result
+from tilewright.frontends.refusals import unsupported
 from tilewright.graph import Graph, Value, composites
 from tilewright.native import Array
 
@@ -69,16 +70,11 @@ def translate(exported: ExportedProgram) -> tuple[Graph, ExportedProgram]:
             try:
                 exported = exported.run_decompositions(table)
             except Exception as error:
-                raise translation.error() from error
+                raise unsupported(translation.refusals) from error
         translation = _Translation(exported)
     if translation.refusals:
-        raise translation.error()
+        raise unsupported(translation.refusals)
     return translation.graph, exported
-
-
-def _some(places: list[str]) -> str:
-    distinct = list(dict.fromkeys(places))
-    return "; ".join(distinct[:3]) + f" and {len(distinct) - 3} more" * (len(distinct) > 3)
 
 
 def _name(target: Any) -> str:
@@ -142,10 +138,6 @@ class _Translation:
                     self.graph.output(self._operand(result))
                 except (UnsupportedError, InputError) as error:
                     self._refuse(f"an output: {error}", _where(result))
-
-    def error(self) -> UnsupportedError:
-        lines = [f"\n  {what}, at {_some(places)}" for what, places in self.refusals.items()]
-        return UnsupportedError("the model uses what Tilewright does not support:" + "".join(lines))
 
     def _refuse(self, what: str, where: str) -> object:
         self.refusals[what].append(where)

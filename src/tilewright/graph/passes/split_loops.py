@@ -29,7 +29,9 @@ def _in_parts(rewriter: Rewriter, node: Node, loop: ops.Repeat, runs: Runs) -> l
     carried = operands[: loop.carried]
     for start, stop in pairwise([0, *cuts, loop.count]):
         body = Rewriter()
-        body.substitute(loop.body.inputs, [replace(x) for x in loop.body.inputs])  # each part's values are its own
+        body.substitute(
+            loop.body.inputs, [replace(x) for x in loop.body.inputs]
+        )  # each part's values are its own
         for inner in loop.body.nodes:
             body.copy(inner, _joined(runs[inner][start:stop]) if inner in runs else None)
         others = [

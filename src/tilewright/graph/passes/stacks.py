@@ -124,7 +124,7 @@ class _Loop:
         return self._viewed(table, view.then(rows), (self.count, *node.results[0].shape))
 
     def _filled(self, start: Value, end: Value) -> tuple[Value, View] | None:
-        """If the loop only writes each row of a carried value once: what it writes, and where that ends up."""
+        """If the loop only writes each row of a carried value once: what it writes, and where that goes."""
         *after, (written, outwards) = self._views_behind(end)
         update = self.body.producers.get(written)
         if not update or update.op != ops.Update() or (starts := self._constant(update.operands[1])) is None:

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from tilewright.kernels.copies import PATCH
 from tilewright.kernels import Calls
+from tilewright.kernels.copies import PATCH
 from tilewright.kernels.scaled import ScaledFromMemory
 from tilewright.program.checker.refusal import refuse
 from tilewright.program.phase import Phase

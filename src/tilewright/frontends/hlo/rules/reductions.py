@@ -11,13 +11,13 @@ from tilewright.frontends.hlo.module import Instruction
 from tilewright.frontends.hlo.rules.elementwise import is_limit
 from tilewright.frontends.hlo.rules.products import Window
 from tilewright.frontends.hlo.translator import Translator, Tree, rule
-from tilewright.graph import Value, composites, ops
+from tilewright.graph import Op, Value, composites, ops
 from tilewright.graph.constants import neutral, uniform
 from tilewright.kernels.functions import REDUCTIONS
 from tilewright.numerics import DType
 
-_PLAIN = {ops.Map(function): reduction for reduction, function in REDUCTIONS.items()}
-_LOGICAL = {ops.Map("or"): "max", ops.Map("and"): "min"}
+_PLAIN: dict[Op, str] = {ops.Map(function): reduction for reduction, function in REDUCTIONS.items()}
+_LOGICAL: dict[Op, str] = {ops.Map("or"): "max", ops.Map("and"): "min"}
 
 
 def _plain_reduction(t: Translator, i: Instruction, sources: Sequence[Value]) -> str | None:
@@ -84,7 +84,7 @@ def reduce_window(t: Translator, i: Instruction, *operands: Value) -> Tree:
 
 
 def _running(window: Window, shape: Sequence[int]) -> tuple[int, bool] | None:
-    """The axis of windows that each reach to one end of it, as a cumsum's do, and whether that is the last."""
+    """The axis of windows that each reach to one end of it, as a cumsum's do, and whether it is the last."""
     ones = [1] * len(shape)
     for axis, length in enumerate(shape):
         for reverse in (False, True):
