@@ -35,6 +35,11 @@ def run_and_compare(graph, inputs, precision="model", tiles=8, **options):
     return program
 
 
+def kernels_of(program):
+    """The name of each batch's kernel, with a loop's counted once."""
+    return [batch.kernel.name for _, step in program._executable.supersteps() for batch in step.batches]
+
+
 def small_network(layers=3, rows=37, width=48):
     """A loop with products, a norm and a transposition, so that it has every kind of task."""
     g = tw.Graph()

@@ -150,7 +150,9 @@ def test_layers_with_caches_of_their_own_still_roll():
         return x, torch.stack(updated)
 
     block = simplified(decode, X[0, :1], seeded(4, 7, 12))
-    assert [str(node.op) for node in block.nodes] == ["repeat[4 times, 1 carried, 2 sliced]"]
+    assert [str(node.op) for node in block.nodes if not isinstance(node.op, ops.Reindex)] == [
+        "repeat[4 times, 1 carried, 2 sliced]"
+    ]
 
 
 def test_products_with_stacked_weights_merge_inside_a_loop():

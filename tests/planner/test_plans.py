@@ -18,11 +18,11 @@ def test_a_product_of_any_shape(sizes, precision):
 
 
 def test_weights_rest_as_one_evenly_spread_copy_when_memory_is_short():
-    dims = {"layers": 58, "tokens": 64, "width": 256, "heads": 4, "hidden": 512}
+    dims = {"layers": 54, "tokens": 64, "width": 256, "heads": 4, "hidden": 512}
     buffers = tw.compile("siglip-so400m", dims=dims, tiles=64)._executable.buffers
     resident = buffers[buffers["role"] == Role.CONSTANT]
     by_tile = [resident["size"][resident["tile"] == tile].sum() for tile in range(64)]
-    weights = 59 * (4 * 256 * 256 + 2 * 256 * 512) + 588 * 256
+    weights = 55 * (4 * 256 * 256 + 2 * 256 * 512) + 588 * 256
     assert weights < sum(by_tile) < 1.06 * weights
     assert max(by_tile) < 1.1 * weights / 64
 

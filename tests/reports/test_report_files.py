@@ -39,7 +39,7 @@ def test_a_file_saved_on_windows_reads_like_a_clean_one(kind, encoding, tmp_path
         (b'{"cycles": 1}', "is not a report"),
         (b"[1]", "is not a report"),
         (TEXTS["barriers"].replace("lastExit", "LastExit").encode(), "missing required field `lastExit`"),
-        (TEXTS["barriers"].replace(": 64", ": 1472").encode(), "lastArrivingTile"),
+        (TEXTS["barriers"].replace(": 64", ": 20000").encode(), "lastArrivingTile"),
         (b'{"mid": {"plan": {"a": [1]}}}', "report of costs.*length 2"),
         (b'[{"mode": "both"}]', "report of staging.*`phase`"),
         (b"digraph { a -> \n ; }", "line 2 has ';'"),

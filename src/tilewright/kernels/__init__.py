@@ -9,6 +9,7 @@ from tilewright.kernels import (
     cast,
     copies,
     elementwise,
+    fused,
     indexing,
     matmul,
     norm,
@@ -40,13 +41,26 @@ KERNELS: dict[str, Kernel] = {
     for kernel in family.KERNELS
 }
 
-__all__ = ["CALL", "KERNELS", "Calls", "Evidence", "Kernel", "check_prices"]
+__all__ = ["CALL", "KERNELS", "Calls", "Evidence", "Kernel", "check_prices", "kernel_named"]
+
+
+def kernel_named(name: str) -> Kernel:
+    """One of `KERNELS`, or a fusion of them. Raises ValueError."""
+    stages = [
+        fused.Stage(kernel, int(takes) if takes.isdecimal() else None)
+        for own, _, takes in (part.partition("@") for part in name.split("+"))
+        if isinstance(kernel := KERNELS.get(own), elementwise.Stepwise)
+    ]
+    found = KERNELS.get(name) or fused.fused(tuple(stages))
+    if not found or found.name != name:
+        raise ValueError(f"there is no kernel named {name!r}")
+    return found
 
 
 def check_prices(target: Target) -> None:
     """A price that names no kernel is a slip, which would silently change nothing."""
     for pattern, _ in target.prices:
-        names = sorted({kernel.listed_as for kernel in KERNELS.values()})
+        names = sorted({fused.LISTED_AS, *(kernel.listed_as for kernel in KERNELS.values())})
         if not fnmatch.filter(names, pattern):
             close = (
                 [f"{pattern}_*"]

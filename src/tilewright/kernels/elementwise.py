@@ -40,7 +40,7 @@ _LOGIC = {"and": ("max",), "or": ("max",), "xor": ("compare",)}
 """What these are on booleans."""
 
 
-class _Stepwise(Kernel):
+class Stepwise(Kernel):
     """A kernel whose price is the sum of its steps'."""
 
     def __init__(self, name: str, operands: list[DType], result: DType, steps: tuple[str, ...]) -> None:
@@ -70,7 +70,7 @@ class _Stepwise(Kernel):
         return encode(decode(stored[0], self.operands[0]), self.result)
 
 
-class Elementwise(_Stepwise):
+class Elementwise(Stepwise):
     """`immediate` is the position of the operand that is the call's scalar, if one is."""
 
     def __init__(self, name: str, dtype: DType, immediate: int | None = None) -> None:
@@ -156,12 +156,12 @@ def immediates(function: str) -> range:
 
 
 @cache
-def conversion(source: DType, result: DType) -> Kernel:
+def conversion(source: DType, result: DType) -> Stepwise:
     if DType.BOOL in (source, result):
         step = "select" if source is DType.BOOL else "compare"
     else:
         step = "cast" if source.is_float and result.is_float else UNLISTED
-    return _Stepwise(f"elementwise_cast_{source}_to_{result}", [source], result, (step,))
+    return Stepwise(f"elementwise_cast_{source}_to_{result}", [source], result, (step,))
 
 
 KERNELS: list[Kernel] = [

@@ -21,6 +21,7 @@ from tilewright.numerics import DType
 from tilewright.planner import missing
 from tilewright.planner.choices import OPEN, Choice, Key
 from tilewright.planner.estimates import compute_cost
+from tilewright.planner.forms import STRETCHES
 from tilewright.planner.journeys import Hop, journeys
 from tilewright.planner.ledger import Ledger, Trail
 from tilewright.planner.limits import Limits
@@ -116,6 +117,17 @@ class Draft(Ledger):
 
     def spread(self, value: Value, least: int = 64) -> Layout:
         return Layout.spread(value.size, value.dtype, self.tiles, least)
+
+    def ownership(self, operands: Sequence[Value], result: Held) -> Choice:
+        """Who owns the result of an operation that began with this draft."""
+        if not isinstance(result.source, Tensor):
+            return OPEN
+        layout, sources = result.source.layout, [self.find(x).source for x in operands]
+        places = [replace(x.layout, dtype=layout.dtype) for x in sources if isinstance(x, Tensor)]
+        even = any(layout == Layout.spread(result.view.size, layout.dtype, self.tiles, n) for n in STRETCHES)
+        return Choice(
+            owners="operand" if layout in places and not even else "spread", tiles=len(layout.pieces)
+        )
 
     def place(self, value: Value) -> Place:
         """Where a value is on the chip. If it is not there yet, its source is spread evenly."""

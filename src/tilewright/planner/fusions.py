@@ -1,18 +1,21 @@
-"""Pairs of operations that the chip has one kernel for. Whether that pays is for the search to find."""
+"""Operations that the chip can do in one call. Whether that pays is for the search to find."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 from tilewright.graph import Block, Node, Value, ops
 from tilewright.kernels.bias_gelu import BIAS_GELU, GROUP
+from tilewright.kernels.fused import Stage, fused
 from tilewright.kernels.norm import ADD_NORM
 from tilewright.layout import Layout, View
 from tilewright.native import ceil_div
 from tilewright.numerics import DType
+from tilewright.planner.choices import Choice
 from tilewright.planner.draft import Draft
 from tilewright.planner.forms import ROW_GRAIN, is_dense, row_parts, whole_rows
 from tilewright.planner.plan import Tensor, factors
+from tilewright.planner.strategies.elementwise import Call, call_for, ways_to_call
 from tilewright.planner.strategies.rows import beside_rows
 
 
@@ -25,7 +28,50 @@ class Fusion(NamedTuple):
 
 
 def find_fusions(block: Block) -> dict[Node, Fusion]:
-    """By their last nodes."""
+    """By their last nodes. No node is in two."""
+    found = _measured_pairs(block)
+    taken = {node for fusion in found.values() for node in fusion.nodes}
+    for node in block.nodes:
+        nodes: list[Node] = []
+        user: Node | None = node
+        while user and user not in taken and _in_one_call([*nodes, user]):
+            nodes.append(user)
+            user = block.sole_user(user.results[0])
+        if len(nodes) > 1:
+            found[nodes[-1]] = Fusion("elementwise", tuple(nodes), _elementwise_chain)
+            taken.update(nodes)
+    return found
+
+
+def _in_one_call(nodes: Sequence[Node]) -> Call | None:
+    """For nodes of which each uses the one before."""
+    if not isinstance(nodes[-1].op, ops.Map | ops.Cast):
+        return None
+    calls, results = [call_for(node) for node in nodes], [node.results[0] for node in nodes]
+    if len(calls) == 1:
+        return calls[0]
+    stages = [Stage(calls[0].kernel, None)]
+    stages += [
+        Stage(call.kernel, call.operands.index(x)) for call, x in zip(calls[1:], results, strict=False)
+    ]
+    kernel, scalars = fused(tuple(stages)), {call.scalar for call in calls if call.scalar is not None}
+    if not kernel or len(scalars) > 1:
+        return None
+    operands = tuple(x for call in calls for x in call.operands if x not in results)
+    return Call(kernel, operands, max(scalars, default=None), all(call.keeps_padding for call in calls))
+
+
+def _elementwise_chain(fusion: Fusion, start: Draft) -> Iterator[Draft]:
+    call = _in_one_call(fusion.nodes)
+    assert call
+    for draft in ways_to_call(call, fusion.nodes[-1], start):
+        draft.choice = Choice(fused=True) | start.ownership(
+            call.operands, draft.find(fusion.nodes[-1].results[0])
+        )
+        yield draft
+
+
+def _measured_pairs(block: Block) -> dict[Node, Fusion]:
     found = {}
     for node in block.nodes:
         if node.op != ops.Map("add") or node.results[0].dtype is not DType.F16:

@@ -7,14 +7,12 @@ so the same Graph always gives the same Plan.
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
 from functools import partial
 
 from tilewright.graph import Block, Node, Origin, Value, ops
 from tilewright.layout import View
 from tilewright.planner.choices import OPEN, Choice, Choices, Impossible, Key
 from tilewright.planner.draft import Draft, Held
-from tilewright.planner.forms import STRETCHES
 from tilewright.planner.fusions import Fusion, find_fusions
 from tilewright.planner.ledger import Trail, unwound
 from tilewright.planner.limits import Limits
@@ -182,16 +180,11 @@ def _best(drafts: Iterable[Draft], dead: Sequence[Value] | None, lasting: Sequen
 
 
 def _described(node: Node, start: Draft, draft: Draft) -> Choice:
-    """For a strategy that names no choice of its own: who owns the result."""
-    result = draft.find(node.results[0]).source
-    if isinstance(node.op, ops.Reindex) or not isinstance(result, Tensor):
-        return OPEN
-    sources = [start.find(x).source for x in node.operands]
-    places = [replace(x.layout, dtype=result.layout.dtype) for x in sources if isinstance(x, Tensor)]
-    even = result.layout in (start.spread(node.results[0], least) for least in STRETCHES)
-    return Choice(
-        owners="operand" if result.layout in places and not even else "spread",
-        tiles=len(result.layout.pieces),
+    """For a strategy that names no choice of its own."""
+    return (
+        OPEN
+        if isinstance(node.op, ops.Reindex)
+        else start.ownership(node.operands, draft.find(node.results[0]))
     )
 
 

@@ -16,7 +16,7 @@ from numpy.typing import DTypeLike
 
 from tilewright.errors import InputError
 from tilewright.files import replacing
-from tilewright.kernels import CALL, KERNELS
+from tilewright.kernels import CALL, kernel_named
 from tilewright.native import Array
 from tilewright.numerics import VALUE_TYPES, DType
 from tilewright.program.phase import PHASE_ARRAYS, Phase, Rows
@@ -166,11 +166,10 @@ def _assemble(archive: zipfile.ZipFile, manifest: _Manifest) -> Executable:
         )
 
     def superstep(folder: str, outline: _Superstep) -> Superstep:
-        if unknown := [kernel for kernel, _ in outline.batches if kernel not in KERNELS]:
-            raise ValueError(f"there is no kernel named {unknown[0]!r}")
         calls = enumerate(outline.batches)
         batches = tuple(
-            Batch(KERNELS[kernel], array(f"{folder}/calls/{i}", CALL), label) for i, (kernel, label) in calls
+            Batch(kernel_named(kernel), array(f"{folder}/calls/{i}", CALL), label)
+            for i, (kernel, label) in calls
         )
         if not outline.exchange:
             return Superstep(batches)
