@@ -8,7 +8,9 @@ import numpy as np
 import pytest
 
 import tilewright as tw
+from tilewright.pipeline import Options, Passes, prepare
 from tilewright.program import Phase
+from tilewright.target import load_target
 
 TOLERANCES = {"model": 2e-5, "f16": 1e-2, "fp8": 0.15}
 """The error's length over the reference's. FP8 has three bits of mantissa, so one product is off by 4%."""
@@ -33,6 +35,11 @@ def run_and_compare(graph, inputs, precision="model", tiles=8, **options):
     for got, wanted in zip(program.run(*inputs).outputs, graph.evaluate(*inputs), strict=True):
         assert_close(got, wanted, precision)
     return program
+
+
+def prepared(block, precision):
+    """The Graph that the planner is given."""
+    return prepare(block, Options(precision, load_target()), Passes(), [])
 
 
 def kernels_of(program):

@@ -4,7 +4,8 @@ import copy
 import os
 import threading
 import warnings
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -14,20 +15,18 @@ from tilewright.errors import InputError, SaturationWarning
 from tilewright.exchange import Scheduler
 from tilewright.files import replacing
 from tilewright.frontends import Convention, Model, import_model
-from tilewright.frontends.inputs import checked_input
-from tilewright.frontends.integers import TypedConvention
-from tilewright.graph import Block, ops
-from tilewright.graph.products import fp8_share
+from tilewright.frontends.inputs import checked_input, random_inputs
+from tilewright.frontends.samples import gather_samples, with_examples
 from tilewright.native import Array
 from tilewright.pipeline import Compiled, Options, compile_graph
 from tilewright.planner.choices import Choices, read_choices
-from tilewright.planner.search import name_operations
 from tilewright.program import Executable, file
 from tilewright.program.checker import check
 from tilewright.progress import busy
+from tilewright.reports.accuracy import accuracy_report
 from tilewright.reports.catalogue import REPORTS
-from tilewright.reports.drawing import draw
 from tilewright.reports.opportunities import opportunities_report
+from tilewright.reports.provenance import provenance_of
 from tilewright.reports.summary import summarise
 from tilewright.reports.viewer import notebook_summary
 from tilewright.simulator import Chip
@@ -51,8 +50,9 @@ class Program:
         provenance: file.Provenance,
         convention: Convention | None = None,
         compiled: Compiled | None = None,
+        examples: Sequence[Array] | None = None,
     ) -> None:
-        self._compiled = compiled
+        self._compiled, self._examples = compiled, examples
         self._executable, self._provenance = executable, provenance
         self._convention = convention or Convention([port.name for port in executable.inputs])
         self._chip: Chip | None = None
@@ -85,25 +85,44 @@ class Program:
     def _run(self, inputs: Sequence[Any]) -> Result:
         ports = self._executable.inputs
         arrays = [checked_input(x, port) for x, port in zip(inputs, ports, strict=True)]
-        with self._chip_lock:
-            self._chip = self._chip or Chip(self._executable)
-            outputs, clipped = self._chip.run(arrays)
+        with self._loaded_chip() as chip:
+            outputs, clipped = chip.run(arrays)
         for operation, count in clipped.items():
             message = f"{operation} clipped {count:,} values that were too large for their type or table"
             warnings.warn(message, SaturationWarning, stacklevel=3)
         typed = [x.astype(dtype) for x, dtype in zip(outputs, self._provenance.output_types, strict=True)]
         return Result(typed, clipped.total())
 
-    def report(self, name: str) -> Any:
-        """A report as plain data: "summary", or one of those of `tilewright report`."""
+    def report(self, name: str, *inputs: Any, **named: Any) -> Any:
+        """A report as plain data: "summary", or one of those of `tilewright report`.
+
+        That of "accuracy" runs on `inputs`, or else on the example inputs, or else on random ones.
+        """
+        if name == "accuracy":
+            return self._accuracy(self._convention.flatten(inputs, named) if inputs or named else None)
+        if inputs or named:
+            raise InputError("only the accuracy report takes inputs")
         if name == "summary":
             return copy.deepcopy(self._summary)
         if name in REPORTS:
             return REPORTS[name](self._executable, self._provenance)
         if name == "opportunities":
             return opportunities_report(self._with_graph("the opportunity report"))
-        names = ", ".join(sorted(["summary", "opportunities", *REPORTS]))
+        names = ", ".join(sorted(["summary", "accuracy", "opportunities", *REPORTS]))
         raise InputError(f"there is no report named {name!r}; there are: {names}")
+
+    def _accuracy(self, inputs: Sequence[Any] | None) -> dict[str, Any]:
+        ports, compiled = self._executable.inputs, self._with_graph("the accuracy report")
+        inputs = inputs or self._examples or random_inputs(ports, 0)
+        arrays = [checked_input(x, port) for x, port in zip(inputs, ports, strict=True)]
+        with self._loaded_chip() as chip:
+            return accuracy_report(compiled, self._provenance, chip, arrays)
+
+    @contextmanager
+    def _loaded_chip(self) -> Iterator[Chip]:
+        with self._chip_lock:
+            self._chip = self._chip or Chip(self._executable)
+            yield self._chip
 
     def _with_graph(self, purpose: str) -> Compiled:
         if not self._compiled:
@@ -134,43 +153,41 @@ def compile(
     precision: str | None = None,
     target: str | os.PathLike[str] = "c600",
     tiles: int | None = None,
-    calibration: Iterable[Any] | None = None,
+    calibration: Iterable[Any] | str | os.PathLike[str] | None = None,
     plan: str | os.PathLike[str] | None = None,
     effort: int = 1,
     weights: Sequence[int] = (),
     exchange_scheduler: Scheduler | None = None,
     *,
     dims: Mapping[str, int] | None = None,
+    keep_f16: str | Sequence[str] = (),
 ) -> Program:
     """Compile a model for a simulated chip.
 
     Args:
-        model: a `torch.nn.Module`, an `ExportedProgram`, a `tw.Graph`, a built-in model's name,
-            `"hf:ID"`, `"hf:FOLDER"`, or the path of a saved program.
-        example_inputs: a tuple, or a dict by name. Only a `torch.nn.Module` needs them.
+        model: a `torch.nn.Module`, an `ExportedProgram`, a JAX function, an `onnx.ModelProto`, a
+            `tw.Graph`, a built-in model's name, `"hf:ID"`, `"hf:FOLDER"`, or the path of a file.
+        example_inputs: a tuple, or a dict by name. A model that has its shapes needs none.
         precision: "model" keeps the model's types, "f16", or "fp8" for F16 with FP8 products.
             The default is "model", except that each built-in model has its own.
         target: "c600", "bow", "gc200", or the path of a TOML file that changes one of them.
         tiles: how many of its tiles to use; by default, all.
+        calibration: samples from which to choose FP8 scales: more such inputs, or a path.
         plan: a TOML file of choices to keep, as `Program.save_plan` writes.
         effort: from 0 to 3, how widely to search for the rest of the plan.
         weights: the positions of a JAX function's arguments that are packed once and stay resident.
         exchange_scheduler: a function from a phase's arrays to each transfer's start, in place of ours.
         dims: sizes of a built-in, `hf:` or ONNX model, by name.
+        keep_f16: patterns of the names of products that must not use FP8.
     """
     fixed = Choices() if plan is None else read_choices(_path(plan, "plan"))
-    options = Options(precision, load_target(target, tiles), effort, exchange_scheduler, fixed)
+    patterns = (keep_f16,) if isinstance(keep_f16, str) else tuple(keep_f16)
+    options = Options(precision, load_target(target, tiles), effort, exchange_scheduler, fixed, (), patterns)
     if is_saved(model) and not weights:
-        return load_unchanged(model, options, dims)
-    imported = import_model(model, example_inputs, dims, weights=weights)
-    if example_inputs is not None and type(imported.convention) in (
-        Convention,
-        TypedConvention,
-    ):  # shapes that must agree
-        given = example_inputs if isinstance(example_inputs, tuple | list | Mapping) else (example_inputs,)
-        args, kwargs = ((), given) if isinstance(given, Mapping) else (given, {})
-        for x, value in zip(imported.convention.flatten(args, kwargs), imported.graph.inputs, strict=True):
-            checked_input(x, value)
+        return load_unchanged(model, options, bool(dims) or calibration is not None)
+    imported = with_examples(import_model(model, example_inputs, dims, weights=weights), example_inputs)
+    if calibration is not None:
+        options = replace(options, samples=gather_samples(imported, calibration).runs)
     return compile_model(imported, options)
 
 
@@ -188,8 +205,8 @@ def _path(path: object, what: str) -> Path:
     return Path(path)
 
 
-def load_unchanged(path: str | os.PathLike[str], options: Options, dims: Mapping[str, int] | None) -> Program:
-    if options != Options(None, load_target()) or dims:
+def load_unchanged(path: str | os.PathLike[str], options: Options, otherwise_changed: bool) -> Program:
+    if options != Options(None, load_target()) or otherwise_changed:
         raise InputError(
             f"{path} is already compiled, so its sizes, precision, plan and chip cannot be changed"
         )
@@ -204,33 +221,7 @@ def is_saved(model: object) -> bool:
 
 
 def compile_model(model: Model, options: Options) -> Program:
-    precision = options.precision or model.precision
-    compiled = compile_graph(model.graph, model.output_names, replace(options, precision=precision))
-    graph, plan = compiled.graph, compiled.plan
-    in_f16 = frozenset(
-        node for node, key in name_operations(graph).items() if plan.choices[key].precision == "f16"
-    )
-    provenance = file.Provenance(
-        model.name,
-        precision,
-        tuple(model.output_types or (value.dtype.numpy.name for value in model.graph.outputs)),
-        tuple(model.classes),
-        (*model.notices, *_notes(model.graph, graph)),
-        fp8_share(graph, in_f16),
-        plan.estimated_cycles,
-        compiled.estimates,
-        str(plan.choices),
-        draw(plan),
-    )
-    return Program(compiled.executable, provenance, model.convention, compiled)
-
-
-def _notes(original: Block, compiled: Block) -> list[str]:
-    """Where the chip computes something other than what the model says."""
-    before, after = ({node.op for node in block.walk()} for block in (original, compiled))
-    notes = []
-    if ops.Map("gelu") in before and ops.Map("gelu") not in after and ops.Map("gelu_tanh") in after:
-        notes.append("Exact GELU runs in its tanh form, which is within 0.0005 of it.")
-    if any(isinstance(op, ops.MatMul) and op.scales for op in after):
-        notes.append("FP8 activations are not calibrated: their scale is 2^0, so they clip beyond ±240.")
-    return notes
+    options = replace(options, precision=options.precision or model.precision)
+    compiled = compile_graph(model.graph, model.output_names, options)
+    provenance = provenance_of(model, compiled, calibrated=bool(options.samples))
+    return Program(compiled.executable, provenance, model.convention, compiled, model.inputs)

@@ -5,15 +5,18 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple, ParamSpec, TypeVar
 
+from tilewright.calibration import Finding, use_fp8
 from tilewright.errors import DoesNotFitError, InputError, UnsupportedError
 from tilewright.exchange import Scheduler
-from tilewright.graph import Block
+from tilewright.graph import Block, Value
 from tilewright.graph.passes import PRECISIONS, SIMPLIFICATIONS, set_precision, split_softmax
-from tilewright.graph.passes.fp8 import use_fp8
+from tilewright.graph.passes.log_sums import sharpen_log_sums
 from tilewright.kernels import check_prices
 from tilewright.lowering import form_supersteps, link, lower
-from tilewright.lowering.empty_ports import with_empty_ports, without_empty_ports
+from tilewright.lowering.empty_ports import with_empty_ports, with_stand_ins, without_empty_ports
 from tilewright.lowering.estimates import estimates_of
+from tilewright.lowering.probes import Probe, probes_of
+from tilewright.native import Array
 from tilewright.planner import Limits, Plan, make_plan
 from tilewright.planner.capacity import first_limits, refuse_huge_tensors, thriftier, with_spare_memory
 from tilewright.planner.choices import Choices
@@ -38,6 +41,8 @@ class Options:
     effort: int = 1
     scheduler: Scheduler | None = None
     fixed: Choices = field(default_factory=Choices)
+    samples: Sequence[Sequence[Array]] = ()  # the inputs of each run to calibrate on
+    keep_f16: Sequence[str] = ()
 
     def __post_init__(self) -> None:
         if isinstance(self.precision, str):
@@ -48,6 +53,9 @@ class Options:
             raise InputError(f"effort must be 0, 1, 2 or 3, not {self.effort!r}")
         if self.scheduler is not None and not callable(self.scheduler):
             raise InputError(f"an exchange scheduler is a function, not {self.scheduler!r}")
+        if (self.samples or self.keep_f16) and self.precision not in (None, "fp8"):
+            what = "calibrating" if self.samples else "keeping products in F16"
+            raise InputError(f"{what} is for the precision fp8, and this is {self.precision}")
         check_prices(self.target)
         if self.precision == "fp8" and not self.target.fp8:
             raise UnsupportedError(
@@ -67,25 +75,34 @@ class Passes(list[tuple[str, float, float]]):
 
 
 class Compiled(NamedTuple):
+    """A Program, and all that led to it."""
+
+    model: Block
+    options: Options
     graph: Block
+    findings: list[Finding]
     limits: Limits
     plan: Plan
     estimates: Estimates
+    probes: dict[Value, Probe]
     executable: Executable
     passes: Passes
 
 
-def prepare(graph: Block, precision: str, passes: Passes | None = None) -> Block:
-    passes = Passes() if passes is None else passes
+def prepare(graph: Block, options: Options, passes: Passes, findings: list[Finding]) -> Block:
+    samples = [with_stand_ins(sample) for sample in options.samples]
     for simplification in track("Simplifying", [without_empty_ports, *SIMPLIFICATIONS]):
         graph = passes.run(simplification, graph)
-    graph = passes.run(set_precision, graph, precision)
-    return passes.run(use_fp8, graph) if precision == "fp8" else graph
+    graph = passes.run(set_precision, graph, options.precision or "model")
+    graph = passes.run(sharpen_log_sums, graph)
+    if options.precision == "fp8":
+        graph = passes.run(use_fp8, graph, samples, options.keep_f16, findings)
+    return graph
 
 
 def compile_graph(model: Block, output_names: Sequence[str], options: Options) -> Compiled:
-    passes, target = Passes(), options.target
-    prepared = prepare(model, options.precision or "model", passes)
+    passes, target, findings = Passes(), options.target, list[Finding]()
+    prepared = prepare(model, options, passes, findings)
     limits = first_limits(prepared, target, options.effort, options.fixed)
     for attempt in range(ATTEMPTS):
         graph, rounds = passes.run(run_in_rounds, prepared, limits)
@@ -103,5 +120,7 @@ def compile_graph(model: Block, output_names: Sequence[str], options: Options) -
             shortage, limits = error, thriftier(limits, error)
             continue
         passes.run(check, executable)
-        return Compiled(graph, limits, plan, estimates_of(plan, agenda), executable, passes)
+        estimates, probes = estimates_of(plan, agenda), probes_of(plan, agenda)
+        options = replace(options, samples=())
+        return Compiled(model, options, graph, findings, limits, plan, estimates, probes, executable, passes)
     raise shortage

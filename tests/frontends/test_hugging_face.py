@@ -5,13 +5,12 @@ import torch
 import transformers
 from command_line import figures, tilewright
 from PIL import Image
-from support import assert_close
+from support import assert_close, prepared
 
 import tilewright as tw
 from tilewright.frontends import import_model
 from tilewright.frontends.inputs import random_inputs
 from tilewright.graph import ops
-from tilewright.pipeline import prepare
 
 LABELS = ["[bold]cat[/bold]", "\x1b[2Jdog", "bird"]
 
@@ -32,7 +31,7 @@ def folder(tmp_path_factory):
 
 
 def test_a_vits_layers_become_one_loop_with_merged_q_k_and_v(folder):
-    graph = prepare(import_model(f"hf:{folder}").graph, "f16")
+    graph = prepared(import_model(f"hf:{folder}").graph, "f16")
     (loop,) = (node.op for node in graph.nodes if isinstance(node.op, ops.Repeat))
     assert loop.count == 3
     assert sum(isinstance(node.op, ops.MatMul) for node in loop.body.nodes) == 6
@@ -95,7 +94,7 @@ def assert_matches(model, precision="model"):
 
 
 def loops(model):
-    return [node.op.count for node in prepare(model.graph, "f16").nodes if isinstance(node.op, ops.Repeat)]
+    return [node.op.count for node in prepared(model.graph, "f16").nodes if isinstance(node.op, ops.Repeat)]
 
 
 def test_an_encoder_takes_a_padded_batch_of_texts(tmp_path):

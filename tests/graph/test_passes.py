@@ -1,15 +1,14 @@
 import numpy as np
 import pytest
 from random_graphs import RandomGraph
-from support import assert_close, normal
+from support import assert_close, normal, prepared
 
 import tilewright as tw
+from tilewright.calibration import use_fp8
 from tilewright.graph import Op, ops
 from tilewright.graph.builder import finish
 from tilewright.graph.passes import merge_products, reroll, set_precision, simplify, split_softmax
-from tilewright.graph.passes.fp8 import use_fp8
 from tilewright.graph.products import fp8_share
-from tilewright.pipeline import prepare
 from tilewright.planner.strategies import STRATEGIES
 
 X = normal(6, 8)
@@ -98,7 +97,7 @@ def test_fp8_scales_suit_weights_and_softmax_terms_and_attention_may_decline_it(
     g = tw.Graph()
     y = g.matmul(g.input("x", X.shape), g.constant(np.full((8, 6), 0.1)))
     g.output(g.matmul(g.softmax(g.matmul(y, y)), y))
-    block = passed(g, lambda block: use_fp8(set_precision(block, "fp8")))
+    block = passed(g, lambda block: use_fp8(set_precision(block, "fp8"), (), (), []))
     assert [node.op for node in block.nodes if isinstance(node.op, ops.MatMul)] == [
         ops.MatMul(((0,), (-11,))),
         ops.MatMul(((0,), (0,)), optional=True),
@@ -110,8 +109,8 @@ def test_fp8_scales_suit_weights_and_softmax_terms_and_attention_may_decline_it(
 @pytest.mark.parametrize("seed", range(200, 260))
 def test_all_the_passes_together_keep_a_random_graphs_meaning(seed):
     model = RandomGraph(seed)
-    prepared = split_softmax(prepare(finish(model.g)[0], "model"))
-    for got, wanted in zip(prepared.evaluate(*model.inputs), model.g.evaluate(*model.inputs), strict=True):
+    block = split_softmax(prepared(finish(model.g)[0], "model"))
+    for got, wanted in zip(block.evaluate(*model.inputs), model.g.evaluate(*model.inputs), strict=True):
         assert_close(got, wanted)
 
 

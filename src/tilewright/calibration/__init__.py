@@ -1,1 +1,44 @@
-"""x"""
+"""Choosing FP8: a scale for each operand of each layer, and which products had better stay in F16.
+
+Without samples, weights get the scale that just holds them, and activations 2^0.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+from tilewright.calibration.choosing import kept_by_measurement
+from tilewright.calibration.measuring import measure
+from tilewright.calibration.patterns import kept_by_name
+from tilewright.graph import Block, Node, ops
+from tilewright.graph.passes.fp8 import candidates, default_scales, in_fp8
+from tilewright.graph.passes.split_loops import with_products
+from tilewright.native import Array
+
+Finding = dict[str, Any]
+
+
+def use_fp8(
+    block: Block, samples: Sequence[Sequence[Array]], patterns: Sequence[str], findings: list[Finding]
+) -> Block:
+    """Adds to `findings` a row for each product in each layer. Operands go left, then right."""
+    sites = candidates(block)
+    named = kept_by_name(sites, patterns)
+    measured = {x.site.node: x for x in measure(block, samples)} if samples else {}
+    kept = kept_by_measurement(list(measured.values()), named) if measured else named
+    runs: dict[Node, list[ops.MatMul]] = {}
+    for site in sites:
+        node, found = site.node, measured.get(site.node)
+        scales = found.scales if found else default_scales(site)
+        runs[node] = [ops.MatMul() if kept[node][i] else in_fp8(site, scales[:, i]) for i in range(site.runs)]
+        alike = not found and len(set(runs[node])) == 1
+        for i in range(1 if alike else site.runs):
+            row = {
+                "name": node.origin.name,
+                "source": node.origin.source,
+                "iteration": None if alike or site.runs == 1 else i,
+                "in_fp8": not kept[node][i],
+                "kept": ("by name" if named[node][i] else "by measurement") if kept[node][i] else None,
+                "scales": scales[:, i].tolist(),
+            }
+            findings.append(row | (found.figures(i) if found else {}))
+    return with_products(block, runs)

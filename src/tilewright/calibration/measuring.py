@@ -46,6 +46,14 @@ class Measured:
         """Of one iteration."""
         return 2 * self.site.node.results[0].size * self.site.node.operands[0].shape[-1]
 
+    def figures(self, iteration: int) -> dict[str, object]:
+        return {
+            "largest": self.largest[:, iteration].tolist(),
+            "clipped": self.clipped[:, iteration].astype(int).tolist(),
+            "error": float(np.nan_to_num(self.error[iteration], posinf=1, nan=1)),
+            "effect": float(np.nan_to_num(np.sqrt(self.effect[iteration]), posinf=1, nan=1)),
+        }
+
 
 def measure(block: Block, samples: Sequence[Sequence[Array]]) -> list[Measured]:
     found: dict[Node, Measured] = {}

@@ -18,6 +18,7 @@ app = typer.Typer(
 
 
 class Report(StrEnum):
+    ACCURACY = "accuracy"
     BARRIERS = "barriers"
     COSTS = "costs"
     MEMORY = "memory"
@@ -44,10 +45,7 @@ def _tilewright(
 @options.takes_a_model
 def run(
     request: options.Request,
-    inputs: options.Inputs = None,
-    seed: Annotated[
-        int, Option(metavar="N", min=0, help="For the random inputs that are used when none are given.")
-    ] = 0,
+    trial: options.Trial,
     output: Annotated[
         Path | None, Option(metavar="FILE.npz", help="Save the outputs here, in order.")
     ] = None,
@@ -57,16 +55,25 @@ def run(
     json: options.Json = False,
 ) -> None:
     """Compile, simulate, and compare with the reference."""
-    arrays = [text.partition("=")[2] or text for text in inputs or []]
-    with supervised(output, report, reads=[request.model, *arrays, *(request.images or [])]):
+    with supervised(output, report, request.save_plan, reads=options.files_read(request, trial)):
         from tilewright.cli import profiler
         from tilewright.cli.job import Job
 
         job = Job(request)
-        figures = job.run(inputs or [], seed, output)
+        figures = job.run(trial, output)
         if report:
             profiler.write_run_page(job, figures, report)
     show(figures, json)
+    _judge(trial, figures["cosine"], figures.get("eval"))
+
+
+def _judge(trial: options.Trial, cosine: float, evaluation: dict[str, Any] | None) -> None:
+    worst = min(cosine, evaluation["cosine"]) if evaluation else cosine
+    with supervised():
+        if trial.min_cosine is not None and worst < trial.min_cosine:
+            raise tilewright.CheckError(
+                f"the worst cosine is {worst:.6f}, under {trial.min_cosine}. `report accuracy` says why"
+            )
 
 
 @app.command("compile")
@@ -79,7 +86,7 @@ def compile_(
     json: options.Json = False,
 ) -> None:
     """Compile and check a model, and say how long it takes and how full it leaves the chip."""
-    with supervised(output):
+    with supervised(output, request.save_plan, reads=options.files_read(request)):
         from tilewright.cli.job import Job
 
         job = Job(request)
@@ -96,23 +103,36 @@ def export(
     tables: Annotated[
         Path | None, Option(metavar="DIR", help="Write the calls and exchanges that the simulator executes.")
     ] = None,
+    hlo: Annotated[
+        Path | None, Option(metavar="FILE.pb", help="Write an HloProto: the module, and one tile's buffers.")
+    ] = None,
+    tile: Annotated[int | None, Option(metavar="N", help="Which tile's. By default: the fullest.")] = None,
+    snapshot: Annotated[
+        Path | None, Option(metavar="FILE.pb", help="Run it, and write that with its arguments and result.")
+    ] = None,
+    passes: Annotated[
+        Path | None, Option(metavar="FILE.pb", help="Write each pass's timing, as an HloModuleMetadataProto.")
+    ] = None,
     perfetto: Annotated[
         Path | None, Option(metavar="FILE", help="Write the timeline as a Perfetto trace.")
     ] = None,
+    inputs: options.Inputs = None,
+    seed: options.Seed = 0,
     json: options.Json = False,
 ) -> None:
     """Compile a model, and write it out for other tools."""
-    if not (tables or perfetto):
-        raise typer.BadParameter("say what to write: --tables or --perfetto")
-    with supervised(perfetto, reads=[request.model]):
+    files, trial = (hlo, snapshot, passes, perfetto), options.Trial(inputs, seed)
+    if not (tables or any(files)):
+        raise typer.BadParameter("say what to write: --tables, --hlo, --snapshot, --passes or --perfetto")
+    if (tile is not None and not (hlo or snapshot)) or (trial != options.Trial() and not snapshot):
+        raise typer.BadParameter("--tile is for --hlo or --snapshot, and inputs are for --snapshot")
+    with supervised(*files, request.save_plan, reads=options.files_read(request, trial)):
+        from tilewright.cli import exports
         from tilewright.cli.job import Job
-        from tilewright.reports.perfetto import export_perfetto
 
         job = Job(request)
-        if tables:
-            job.export_tables(tables)
-        if perfetto:
-            export_perfetto(job.program._executable, job.program._provenance.model, perfetto)
+        exports.write_for_xla(job, trial, tile, hlo, snapshot, passes)
+        exports.write_timeline(job, tables, perfetto)
         figures = job.figures()
     show(figures, json)
 
@@ -153,6 +173,7 @@ def schedule(
 def report(
     kind: Annotated[Report, typer.Argument(show_default=False)],
     request: options.Request,
+    trial: options.Trial,
     output: Annotated[
         Path | None, Option("-o", "--output", metavar="FILE", help="Save the report here.")
     ] = None,
@@ -160,18 +181,23 @@ def report(
 ) -> None:
     """Explain a model, or print a report file.
 
-    `barriers` says who keeps the chip waiting; `costs`, what the planner expected of each operation;
+    `accuracy` says where the answer goes wrong; `barriers`, who keeps the chip waiting;
+    `costs`, what the planner expected of each operation;
     `memory`, what fills the fullest tile; `opportunities`, which missing kernel would be worth writing;
     and `staging`, which also takes a PHASE.npz, whether packing each exchange would pay.
     """
-    with supervised(output, reads=[request.model]):
-        from tilewright.cli import explain, findings, profiler, tables
+    if kind is not Report.ACCURACY and trial != options.Trial():
+        raise typer.BadParameter("only the accuracy report runs the model, and takes inputs or samples")
+    with supervised(output, request.save_plan, reads=options.files_read(request, trial)):
+        from tilewright.cli import accuracy, explain, findings, profiler, tables
+        from tilewright.cli.job import Job
 
-        data = profiler.report_of(kind, request)
+        data = Job(request).accuracy(trial) if kind is Report.ACCURACY else profiler.report_of(kind, request)
         if output:
             drawn = kind is Report.OPPORTUNITIES and output.suffix.lower() != ".json"
             save_text(output, data["dot"] if drawn else as_json(data))
     printers: dict[Report, Callable[[Any], None]] = {
+        Report.ACCURACY: accuracy.print_accuracy,
         Report.BARRIERS: findings.print_barriers,
         Report.COSTS: explain.print_costs,
         Report.MEMORY: explain.print_memory,
@@ -181,6 +207,8 @@ def report(
     (print_json if json else printers[kind])(data)
     if kind is Report.MEMORY and not data["fits"]:
         raise typer.Exit(1)
+    if kind is Report.ACCURACY:
+        _judge(trial, next(iter(data["precisions"].values()))["cosine"], data.get("eval"))
 
 
 @app.command()

@@ -4,6 +4,7 @@ import time
 import zipfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -11,12 +12,13 @@ from typing import Any
 import numpy as np
 
 from tilewright import api
-from tilewright.cli.options import Request
+from tilewright.cli.options import Request, Trial
 from tilewright.errors import InputError
 from tilewright.files import replacing
 from tilewright.frontends import import_model
 from tilewright.frontends.inputs import checked_input, random_inputs, read_array
 from tilewright.frontends.model import bind
+from tilewright.frontends.samples import Samples, gather_samples
 from tilewright.graph import Value
 from tilewright.native import Array
 from tilewright.pipeline import Options
@@ -24,7 +26,7 @@ from tilewright.planner.choices import Choices, read_choices
 from tilewright.program import Port
 from tilewright.progress import busy
 from tilewright.reports.agreement import agreement, top_labels
-from tilewright.reports.tables import export_tables
+from tilewright.reports.evaluation import evaluate
 from tilewright.target import load_target
 
 
@@ -34,20 +36,26 @@ class Job:
         plans = request.plans or []
         if len(plans) > 1:
             raise InputError("only `report costs` takes more than one --plan")
-        if request.save_plan and not request.save_plan.parent.is_dir():
-            raise InputError(f"cannot write {request.save_plan}: its folder does not exist")
         target, fixed = (
             load_target(request.target, request.tiles),
             read_choices(*plans) if plans else Choices(),
         )
-        self.options = Options(request.precision, target, request.effort, fixed=fixed)
+        self.options = Options(
+            request.precision, target, request.effort, fixed=fixed, keep_f16=tuple(request.keep_f16 or ())
+        )
         sizes = _pairs("--dim", "NAME=N", request.dims or [])
         dims = {name: _whole_number(name, size) for name, size in sizes.items()}
         images, texts = request.images or (), request.texts or ()
         with self._timed("import_seconds"):
             saved = api.is_saved(request.model) and not (images or texts)
             self.model = None if saved else import_model(request.model, None, dims, images, texts)
-            self._loaded = api.load_unchanged(request.model, self.options, dims) if saved else None
+            self._loaded = (
+                api.load_unchanged(request.model, self.options, bool(dims or request.calibrate))
+                if saved
+                else None
+            )
+        if self.model and request.calibrate:
+            self.options = replace(self.options, samples=gather_samples(self.model, request.calibrate).runs)
 
     @contextmanager
     def _timed(self, key: str) -> Iterator[None]:
@@ -69,26 +77,53 @@ class Job:
     def figures(self) -> dict[str, Any]:
         return dict(self.program.report("summary"), **self.seconds)
 
-    def export_tables(self, folder: Path) -> None:
-        export_tables(self.program._executable, folder)
+    def inputs(self, trial: Trial, samples: Samples | None = None) -> tuple[Sequence[Array], bool]:
+        """The user's, or the first of their samples, or random ones; and whether they are random."""
+        given = self._given_inputs(trial.inputs or []) or (samples.runs[0] if samples else [])
+        return given or random_inputs(self._ports, trial.seed), not given
 
-    def run(self, files: Sequence[str], seed: int, output: Path | None) -> dict[str, Any]:
-        given = self._given_inputs(files)
-        program = self.program
-        inputs = given or random_inputs(program._executable.inputs, seed)
+    @property
+    def _ports(self) -> Sequence[Value | Port]:
+        return self.model.graph.inputs if self.model else self.program._executable.inputs
+
+    def _samples(self, trial: Trial) -> Samples | None:
+        if not self.model and (trial.evaluate or trial.min_cosine is not None):
+            raise InputError("a saved program has no reference, so its accuracy cannot be measured")
+        return gather_samples(self.model, trial.evaluate) if self.model and trial.evaluate else None
+
+    def _evaluation(self, samples: Samples | None) -> dict[str, Any]:
+        if not (samples and self.model):
+            return {}
+        return {
+            "eval": evaluate(
+                samples,
+                lambda *x: self.program._run(x).outputs,
+                self.model.reference,
+                self.model.output_names,
+            )
+        }
+
+    def accuracy(self, trial: Trial) -> dict[str, Any]:
+        samples = self._samples(trial)
+        inputs, random = self.inputs(trial, samples)
+        return self.program._accuracy(inputs) | {"random_inputs": random} | self._evaluation(samples)
+
+    def run(self, trial: Trial, output: Path | None) -> dict[str, Any]:
+        samples = self._samples(trial)
+        (inputs, random), program = self.inputs(trial, samples), self.program
         with self._timed("simulate_seconds"):
             result = program._run(inputs)
         names, classes = [port.name for port in program._executable.outputs], program._provenance.classes
         if output:
             _save_outputs(output, names, result.outputs)
-        figures: dict[str, Any] = self.figures() | {"saturated": result.saturated, "random_inputs": not given}
+        figures: dict[str, Any] = self.figures() | {"saturated": result.saturated, "random_inputs": random}
         figures |= {"reference": None, "cosine": None, "max_abs_error": None, "output_cosines": None}
         if lost := [name for name, x in zip(names, result.outputs, strict=True) if np.isnan(x).any()]:
             figures["notes"].append(
                 f"There are NaNs in {', '.join(lost)}. A NaN counts as agreeing with a NaN."
             )
         if self.model:
-            stored = None if files else self.model.stored_outputs
+            stored = self.model.stored_outputs if inputs is self.model.inputs or not inputs else None
             with busy("Computing the reference"):
                 wanted = stored or self.model.reference(*inputs)
             cosines, errors = zip(*map(agreement, result.outputs, wanted), strict=True)
@@ -100,7 +135,7 @@ class Job:
             figures["output_cosines"] = dict(zip(names, cosines, strict=True))
         if classes and result.outputs[0].shape[-1:] == (len(classes),):
             figures["top_labels"] = top_labels(result.outputs[0], classes)
-        return figures
+        return figures | self._evaluation(samples)
 
     def _given_inputs(self, files: Sequence[str]) -> Sequence[Array]:
         preprocessed = (self.model and self.model.inputs) or []
@@ -110,9 +145,7 @@ class Job:
             raise InputError(
                 f"give either {'--image' if self.request.images else '--text'} or --input, not both"
             )
-        ports: Sequence[Value | Port] = (
-            self.model.graph.inputs if self.model else self.program._executable.inputs
-        )
+        ports = self._ports
         lone = len(ports) == len(files) == 1 and "=" not in files[0]
         paths = (
             files if lone else bind([port.name for port in ports], (), _pairs("--input", "NAME=FILE", files))

@@ -49,6 +49,26 @@ Plans = Annotated[
     Option("--plan", metavar="PLAN.toml", help="Choices to keep. `report costs` takes several, to compare."),
 ]
 SavePlan = Annotated[Path | None, Option(metavar="PLAN.toml", help="Save the plan's choices here, to edit.")]
+Calibrate = Annotated[
+    Path | None,
+    Option(
+        metavar="PATH", help="Samples for choosing FP8 scales: a folder of images, a text file or an .npz."
+    ),
+]
+KeepF16 = Annotated[
+    list[str] | None,
+    Option("--keep-f16", metavar="PATTERN", help="Products, by name, that must not use FP8."),
+]
+Seed = Annotated[
+    int, Option(metavar="N", min=0, help="For the random inputs that are used when none are given.")
+]
+Evaluate = Annotated[
+    Path | None,
+    Option("--eval", metavar="PATH", help="More samples, as for --calibrate, to measure accuracy on."),
+]
+MinCosine = Annotated[
+    float | None, Option(metavar="X", min=-1, max=1, help="The least cosine that counts as success.")
+]
 Json = Annotated[bool, Option("--json", help="Print the result as one JSON object.")]
 
 
@@ -64,24 +84,40 @@ class Request:
     effort: Effort = 1
     images: Images = None
     texts: Texts = None
+    calibrate: Calibrate = None
+    keep_f16: KeepF16 = None
     plans: Plans = None
     save_plan: SavePlan = None
 
 
+@dataclass(frozen=True)
+class Trial:
+    """What every command that runs a model takes."""
+
+    inputs: Inputs = None
+    seed: Seed = 0
+    evaluate: Evaluate = None
+    min_cosine: MinCosine = None
+
+
+def files_read(request: Request, trial: Trial | None = None) -> list[str | Path]:
+    """No command writes over these."""
+    arrays = [text.partition("=")[2] or text for text in (trial and trial.inputs) or []]
+    samples = [x for x in (request.calibrate, trial and trial.evaluate) if x]
+    return [request.model, request.target, *(request.images or []), *arrays, *samples]
+
+
 def takes_a_model(command: Callable[..., None]) -> Callable[..., None]:
-    """Show Typer the fields of a Request in place of the command's parameter `request`."""
-    shared = inspect.signature(Request).parameters
-    listed: list[inspect.Parameter] = []
-    for own in inspect.signature(command).parameters.values():
-        listed += shared.values() if own.name == "request" else [own]
+    """Show Typer the fields of a Request and a Trial in place of the command's parameters of those types."""
+    own = inspect.signature(command).parameters.values()
+    groups = {x: inspect.signature(x.annotation).parameters for x in own if x.annotation in (Request, Trial)}
+    listed = [field for x in own for field in (groups[x].values() if x in groups else [x])]
 
     @wraps(command)
     def gathering(**given: Any) -> None:
-        command(request=Request(**{name: given.pop(name) for name in shared}), **given)
+        gathered = {x.name: x.annotation(**{name: given.pop(name) for name in groups[x]}) for x in groups}
+        command(**gathered, **given)
 
-    signature = inspect.Signature([x.replace(kind=x.KEYWORD_ONLY) for x in listed])
-    vars(gathering)["__signature__"], gathering.__annotations__ = (
-        signature,
-        {x.name: x.annotation for x in listed},
-    )
+    vars(gathering)["__signature__"] = inspect.Signature([x.replace(kind=x.KEYWORD_ONLY) for x in listed])
+    gathering.__annotations__ = {x.name: x.annotation for x in listed}
     return gathering

@@ -58,7 +58,7 @@ def schedule_file(path: Path, output: Path | None, chip: str) -> dict[str, Any]:
 
 def check_file(path: Path, chip: str) -> dict[str, Any]:
     if not is_phase_file(path):
-        program = api.load_unchanged(path, Options(None, load_target(chip)), None)
+        program = api.load_unchanged(path, Options(None, load_target(chip)), False)
         target = program._executable.target
         return {"cycles": program.cycles, "proved": proved(target), "notes": target.notes}
     target = load_target(chip)

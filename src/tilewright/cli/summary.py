@@ -39,6 +39,12 @@ def _duration(milliseconds: float) -> str:
     return f"{milliseconds:.3g} ms" if milliseconds >= 0.1 else f"{1000 * milliseconds:.3g} µs"
 
 
+def evaluation_lines(found: Figures) -> list[str]:
+    samples, top = f"{found['samples']:,} sample{'s' * (found['samples'] != 1)}", found["top1_agreement"]
+    lines = [f"worst cosine {found['cosine']:.6f} over {samples}, on {found['worst_sample']}"]
+    return lines if top is None else [*lines, f"top-1 agreement {top:.1%}"]
+
+
 def _rows(f: Figures) -> Iterator[list[str]]:
     cycles, tile = max(f["cycles"], 1), f["fullest_tile"]
     parts = {"compute": f["compute_cycles"], "exchange": f["exchange_cycles"], "barriers": f["sync_cycles"]}
@@ -61,6 +67,8 @@ def _rows(f: Figures) -> Iterator[list[str]]:
     ]
     if f["fp8_share"]:
         yield ["FP8", f"{f['fp8_share']:.0%} of the arithmetic in products with weights"]
+    if f["kept_in_f16"]:
+        yield ["Kept in F16", *f["kept_in_f16"]]
     if "cosine" in f:
         inputs = "seeded random inputs" if f["random_inputs"] else "your inputs"
         if f["reference"] is None:
@@ -73,6 +81,8 @@ def _rows(f: Figures) -> Iterator[list[str]]:
                 f"largest error {f['max_abs_error']:.3g}, {f['saturated']:,} values clipped",
                 *[each] * (len(f["output_cosines"]) > 1),
             ]
+    if "eval" in f:
+        yield ["Evaluation", *evaluation_lines(f["eval"])]
     for item, labels in enumerate(f.get("top_labels", [])):
         heading = "Top labels" + f" {item}" * (len(f["top_labels"]) > 1)
         yield [heading, *(f"{entry['probability']:>6.1%}  {entry['label']}" for entry in labels)]

@@ -3,11 +3,12 @@
 import os
 import sys
 from collections.abc import Mapping, Sequence
-from importlib.util import find_spec
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
 from tilewright.errors import InputError, UnsupportedError
+from tilewright.extras import require_extra
 from tilewright.frontends.model import Convention, Model
 from tilewright.graph import Graph
 from tilewright.graph.builder import finish
@@ -40,11 +41,6 @@ def import_model(
             f"{'an image' if images else 'text'} needs an hf: model's own preprocessing; "
             "give other models arrays with --input"
         )
-    if dims and not name:
-        raise InputError(
-            "only a built-in or an hf: model has sizes to set; this one takes them from its inputs"
-        )
-
     if not isinstance(weights, Sequence) or isinstance(weights, str):
         raise InputError(
             f"weights lists the positions of arguments, as in weights=(0,), and cannot be {weights!r}"
@@ -56,43 +52,57 @@ def import_model(
         if name in WORKLOADS:
             return _of_graph(name, WORKLOADS[name].graph(dims), WORKLOADS[name].precision)
         if name.startswith("hf:"):
-            _require("torch", "transformers", "PIL", extra="torch")
+            require_extra("torch", "torch", "transformers", "PIL")
             from tilewright.frontends.hugging_face import import_pretrained
 
             return import_pretrained(name.removeprefix("hf:"), example_inputs, dims, images, texts)
-        if Path(name).suffix.lower() == ".pt2":
-            if dims:
-                raise InputError(f"{name} has no sizes to set: it takes them from its example inputs")
-            _require("torch", extra="torch")
-            from tilewright.frontends.pytorch import import_file
+        if Path(name).suffix.lower() == ".onnx" or _is_instance(model, "onnx", "ModelProto"):
+            require_extra("onnx", "onnx")
+            from tilewright.frontends import onnx
 
-            return import_file(Path(name).expanduser(), example_inputs)
-        if Path(name).suffix.lower() in HLO_SUFFIXES:
-            if dims:
-                raise InputError(f"{name} has no sizes to set: an HLO module's are fixed")
-            from tilewright.frontends import hlo
+            if name:
+                return onnx.import_file(Path(name).expanduser(), example_inputs, dims)
+            return onnx.import_proto(model, example_inputs, dims)
+        if dims and (not name or Path(name).suffix.lower() in (".pt2", *HLO_SUFFIXES)):
+            raise InputError(
+                "only a built-in, an hf: or an ONNX model has sizes to set; this one's are fixed"
+            )
+        return _with_fixed_sizes(model, name, example_inputs, weights)
 
-            return hlo.import_file(Path(name).expanduser())
-        if _is_function(model):
-            _require("jax", extra="jax")
-            from tilewright.frontends.jax_function import import_function
 
-            return import_function(model, example_inputs, weights)
-        if isinstance(model, Graph):
-            return _of_graph("graph", model, "model")
-        if (torch := sys.modules.get("torch")) and isinstance(
-            model, torch.nn.Module | torch.export.ExportedProgram
-        ):
-            from tilewright.frontends.pytorch import import_module
+def _with_fixed_sizes(model: Any, name: str, example_inputs: Any, weights: Sequence[int]) -> Model:
+    if Path(name).suffix.lower() == ".pt2" or _is_pytorch(model):
+        require_extra("torch", "torch")
+        from tilewright.frontends import pytorch
 
-            return import_module(model, example_inputs)
+        if name:
+            return pytorch.import_file(Path(name).expanduser(), example_inputs)
+        return pytorch.import_module(model, example_inputs)
+    if Path(name).suffix.lower() in HLO_SUFFIXES:
+        from tilewright.frontends import hlo
+
+        return hlo.import_file(Path(name).expanduser())
+    if _is_function(model):
+        require_extra("jax", "jax")
+        from tilewright.frontends.jax_function import import_function
+
+        return import_function(model, example_inputs, weights)
+    if isinstance(model, Graph):
+        return _of_graph("graph", model, "model")
     raise _not_a_model(model, name)
 
 
+def _is_instance(model: object, package: str, kind: str) -> bool:
+    """Without importing a package that the user has not."""
+    return package in sys.modules and isinstance(model, attrgetter(kind)(sys.modules[package]))
+
+
+def _is_pytorch(model: object) -> bool:
+    return any(_is_instance(model, "torch", kind) for kind in ("nn.Module", "export.ExportedProgram"))
+
+
 def _is_function(model: object) -> bool:
-    torch = sys.modules.get("torch")
-    modules = (torch.nn.Module, torch.export.ExportedProgram) if torch else ()
-    return callable(model) and not isinstance(model, (type, *modules))
+    return callable(model) and not isinstance(model, type) and not _is_pytorch(model)
 
 
 def _of_graph(name: str, graph: Graph, precision: str) -> Model:
@@ -101,25 +111,16 @@ def _of_graph(name: str, graph: Graph, precision: str) -> Model:
     return Model(name, block, output_names, convention, block.evaluate, precision=precision)
 
 
-def _require(*modules: str, extra: str) -> None:
-    if missing := [module for module in modules if find_spec(module) is None]:
-        raise InputError(
-            f"this model needs {missing[0]}: in Tilewright's checkout, run  pip install '.[{extra}]'"
-        )
-
-
 def _not_a_model(model: object, name: str) -> Exception:
-    named = (
-        f"{', '.join(WORKLOADS)}, hf:ID, hf:FOLDER, a .pt2, .pb, .hlo or .mlir file or a saved .twp program"
-    )
+    named = f"{', '.join(WORKLOADS)}, hf:ID, hf:FOLDER, or a file: .onnx, .pt2, .pb, .hlo, .mlir or .twp"
     if isinstance(model, Mapping):
         return InputError(
             "this is a state dict, which has no operations: load it into its module, and pass that"
         )
     if not name:
         return InputError(
-            "a model is a torch.nn.Module, an ExportedProgram, a JAX function, a tw.Graph or a name, "
-            f"not {type(model).__name__}"
+            "a model is a torch.nn.Module, an ExportedProgram, a JAX function, an onnx.ModelProto, "
+            f"a tw.Graph or a name, not {type(model).__name__}"
         )
     if os.path.isfile(name):  # noqa: PTH113 (Path.is_file raises on a name that is too long)
         return UnsupportedError(

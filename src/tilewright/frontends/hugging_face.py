@@ -1,5 +1,6 @@
 """Pretrained image, text and audio models from a Hugging Face hub id or a folder."""
 
+import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -14,6 +15,7 @@ from tilewright.frontends.model import Model, Sample
 from tilewright.frontends.preprocessing import Pictures, Preprocessor, Sounds, Texts
 from tilewright.frontends.pytorch import import_module
 from tilewright.frontends.pytorch.translate import as_numpy
+from tilewright.frontends.refusals import some
 from tilewright.native import Array
 
 PREPROCESSORS: dict[str, type[Preprocessor]] = {
@@ -77,7 +79,11 @@ def _load(name: str, wanted: Sequence[str]) -> tuple[Any, Sequence[str], str]:
     architecture = getattr(transformers, (config.architectures or ["AutoModel"])[0], transformers.AutoModel)
     # The chip carries bf16 in F32, and the reference should be no rougher than that.
     dtype = torch.float16 if config.dtype is torch.float16 else torch.float32
-    module = architecture.from_pretrained(name, dtype=dtype, trust_remote_code=False)
+    module, found = architecture.from_pretrained(
+        name, dtype=dtype, trust_remote_code=False, output_loading_info=True
+    )
+    if missing := sorted(found["missing_keys"]):
+        warnings.warn(f"hf:{name} lacks {some(missing)}, so those weights are random", stacklevel=2)
     for part in module.modules():
         if hasattr(getattr(part, "config", None), "use_cache"):
             part.config.use_cache = False
@@ -95,14 +101,18 @@ def _load(name: str, wanted: Sequence[str]) -> tuple[Any, Sequence[str], str]:
         )
     if config.is_encoder_decoder and (module.can_generate() or module.base_model is module):
         return module.get_encoder(), [takes], " (encoder)"
+    if type(module).__name__.endswith(("ForMaskedLM", "ForPreTraining")):  # a head that is only for training
+        return module.base_model, [takes], " (encoder)"
     return module, [takes], ""
 
 
 @contextmanager
 def _loading(name: str) -> Iterator[None]:
-    """Without the library's own progress bars, and with its many kinds of failure as one."""
-    bars = transformers.utils.logging.is_progress_bar_enabled()
-    transformers.utils.logging.disable_progress_bar()
+    """Without the library's own progress bars and remarks, and with its many kinds of failure as one."""
+    logging = transformers.utils.logging
+    bars, verbosity = logging.is_progress_bar_enabled(), logging.get_verbosity()
+    logging.disable_progress_bar()
+    logging.set_verbosity_error()
     try:
         yield
     except Error:
@@ -111,5 +121,6 @@ def _loading(name: str) -> Iterator[None]:
         cause = str(error).strip().partition("\n")[0] or type(error).__name__
         raise InputError(f"cannot load hf:{name}: {cause}") from error
     finally:
+        logging.set_verbosity(verbosity)
         if bars:
-            transformers.utils.logging.enable_progress_bar()
+            logging.enable_progress_bar()

@@ -4,7 +4,7 @@ import os
 import zipfile
 import zlib
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -50,6 +50,14 @@ def gather_samples(model: Model, given: object) -> Samples:
         return _of_arrays(
             model, [(name, _flat(model, x, name)) for name, x in zip(names, items, strict=True)]
         )
+
+
+def with_examples(model: Model, given: Any) -> Model:
+    """Checks example inputs against the model's shapes, and keeps a copy unless they are only shapes."""
+    if given is None or not all(isinstance(x, Iterable) or np.isscalar(x) for x in flat_inputs(model, given)):
+        return model
+    pairs = zip(flat_inputs(model, given), model.graph.inputs, strict=True)
+    return replace(model, inputs=[np.array(checked_input(x, value)) for x, value in pairs])
 
 
 def flat_inputs(model: Model, given: Any) -> list[Any]:

@@ -1,6 +1,6 @@
 """Where a Graph's products are, and which of their operands are weights."""
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from typing import NamedTuple
 
 from tilewright.graph import ops
@@ -41,6 +41,18 @@ def products(block: Block, known: dict[Value, Resident] | None = None, runs: int
             yield from products(op.body, inside, runs * op.count)
         elif isinstance(op, ops.MatMul):
             yield Site(node, block, runs, (weights.get(node.operands[0]), weights.get(node.operands[1])))
+
+
+def rounded_values(block: Block, in_f16: Container[Node] = ()) -> Iterator[tuple[Value, ops.Scale]]:
+    """Values that nothing uses but one FP8 product, so that their kernels may give them in FP8."""
+    for node in block.nodes:
+        if isinstance(node.op, ops.MatMul) and node.op.scales and node not in in_f16:
+            for value, scale in zip(node.operands, node.op.scales, strict=True):
+                while block.sole_user(value) and (maker := block.producers.get(value)):
+                    yield value, scale
+                    if not isinstance(maker.op, ops.Reindex) or maker.op.view.fills:
+                        break
+                    (value,) = maker.operands
 
 
 def fp8_share(block: Block, in_f16: frozenset[Node] = frozenset()) -> float:

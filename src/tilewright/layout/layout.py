@@ -88,7 +88,16 @@ class Layout:
             object.__setattr__(self, "holder_stride", 1)
             object.__setattr__(self, "dealt", False)
 
+    def __hash__(self) -> int:
+        return self._hash
+
+    @cached_property
+    def _hash(self) -> int:
+        """The search looks layouts up all the time."""
+        return hash((self.dtype, *self.cuts, self.order, self.holders, self.holder_stride, self.first_tile))
+
     @staticmethod
+    @lru_cache(maxsize=1024)
     def spread(size: int, dtype: DType, tiles: int, least: int = s.GRAIN) -> "Layout":
         """Row-major stretches of at least `least` elements on up to `tiles` tiles."""
         stretch = ceil_div(max(ceil_div(size, tiles), least), s.GRAIN) * s.GRAIN

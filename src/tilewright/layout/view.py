@@ -14,7 +14,7 @@ so that equal maps usually compare equal.
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -135,6 +135,7 @@ class View:
         return View((Stage.of(map(_free, shape, strides), offset),), source_size)
 
     @staticmethod
+    @lru_cache(maxsize=1024)
     def identity(size: int) -> "View":
         return View.strided([size], [1], 0, size)
 

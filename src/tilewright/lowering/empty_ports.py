@@ -1,10 +1,12 @@
 """Inputs and outputs with no elements. Nothing on the chip depends on them, but callers still pass them."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from tilewright.graph import Block, Value
+from tilewright.native import Array
 from tilewright.program import Executable, Port
 
 
@@ -13,6 +15,11 @@ def without_empty_ports(graph: Block) -> Block:
     inputs = (x if x.size else Value((), x.dtype, x.name) for x in graph.inputs)
     outputs = (x if x.size else Value((), x.dtype, x.name, np.zeros((), x.dtype.wide)) for x in graph.outputs)
     return replace(graph, inputs=tuple(inputs), outputs=tuple(outputs))
+
+
+def with_stand_ins(inputs: Sequence[Array]) -> list[Array]:
+    """The model's inputs as those of that Graph."""
+    return [x if x.size else np.zeros((), x.dtype) for x in inputs]
 
 
 def with_empty_ports(program: Executable, graph: Block) -> Executable:

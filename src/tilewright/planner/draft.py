@@ -5,6 +5,7 @@ Strategies work on a fork of a draft. They `fetch` operands into the layouts tha
 remembers the copies that it made, so that a later consumer can share one while there is room to keep it.
 """
 
+import math
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -20,9 +21,9 @@ from tilewright.native import Array, ceil_div
 from tilewright.numerics import DType
 from tilewright.planner import missing
 from tilewright.planner.choices import OPEN, Choice, Key
-from tilewright.planner.estimates import compute_cost
+from tilewright.planner.estimates import compute_cost, least_move_cycles
 from tilewright.planner.forms import STRETCHES
-from tilewright.planner.journeys import Hop, journeys
+from tilewright.planner.journeys import Hop, Journey, journeys
 from tilewright.planner.ledger import Ledger, Trail
 from tilewright.planner.limits import Limits
 from tilewright.planner.plan import Assumption, Contents, Place, Tensor, Weights, factors
@@ -167,9 +168,40 @@ class Draft(Ledger):
             self.inputs[source], view = Place(tensor, view.inverse), whole
         else:
             tensor, view = self._on_chip(Held(source, view), value.dtype)
-        ways = list(journeys(tensor.layout, view, layout, compact, self.tiles))
-        best = min(ways, key=lambda hops: self._fare(tensor, hops, scale)) if len(ways) > 1 else ways[0]
-        return self._travel(tensor, best, scale)
+        ways = journeys(tensor.layout, view, layout, compact, self.tiles)
+        return self._travel(tensor, self._cheapest(tensor, ways, scale) if len(ways) > 1 else ways[0], scale)
+
+    def _cheapest(self, start: Tensor, ways: Sequence[Journey], scale: Scale) -> Journey:
+        """Routing a move is most of a search's time, so a way is left as soon as it cannot win."""
+        legs = {way: list(self._legs(start, way, scale)) for way in ways}
+        floors = {way: [self._floor(*leg) for leg in legs[way]] for way in ways}
+        best, least = ways[0], math.inf
+        for way in sorted(ways, key=lambda way: sum(floors[way])):
+            fare = sum(floors[way])
+            for (layout, hop), floor in zip(legs[way], floors[way], strict=True):
+                if fare < least and isinstance(hop.by, View):
+                    fare += self.price(self.cheapest_move(layout, hop.by, hop.layout)[1]) - floor
+            if fare < least:
+                best, least = way, fare
+        return best
+
+    def _legs(self, start: Tensor, way: Journey, scale: Scale) -> Iterator[tuple[Layout, Hop]]:
+        """The hops that are not free, each with the layout that it starts from."""
+        tensor: Tensor | None = start
+        layout = start.layout
+        for hop in way:
+            tensor = self._shared(tensor, hop, scale)
+            if not tensor and not _coincide(layout, hop):
+                yield layout, hop
+            layout = hop.layout
+
+    def _floor(self, source: Layout, hop: Hop) -> float:
+        """A kernel's price; or the least that a move can cost, which is to copy or fill its largest piece."""
+        if isinstance(hop.by, View):
+            return least_move_cycles(hop.by, hop.layout, self.limits.target)
+        if imagined := self._imagined(source, hop):
+            return imagined.cycles
+        return self.price(compute_cost(hop.by, (source, hop.layout), self.limits.target))
 
     def _shared(self, tensor: Tensor | None, hop: Hop, scale: Scale) -> Tensor | None:
         """What an earlier hop like this made, if there has been room to keep it."""
@@ -182,29 +214,10 @@ class Draft(Ledger):
         return copy.tensor if copy and (fits or copy.crowding <= 0) else None
 
     def _imagined(self, source: Layout, hop: Hop) -> Assumption | None:
-        if not isinstance(hop.by, Cast):
+        if not isinstance(hop.by, Cast) or self.limits.imagined == frozenset():
             return None
         real = compute_cost(hop.by, (source, hop.layout), self.limits.target)
         return missing.cast_and_pack(self.limits, source, hop.layout, real)
-
-    def _fare(self, start: Tensor, hops: Sequence[Hop], scale: Scale) -> float:
-        tensor: Tensor | None = start
-        layout, fare = start.layout, 0.0
-        for hop in hops:
-            if tensor := self._shared(tensor, hop, scale):
-                pass
-            elif isinstance(hop.by, View):
-                fare += (
-                    0
-                    if _coincide(layout, hop)
-                    else self.price(self.cheapest_move(layout, hop.by, hop.layout)[1])
-                )
-            elif imagined := self._imagined(layout, hop):
-                fare += imagined.cycles
-            else:
-                fare += self.price(compute_cost(hop.by, (layout, hop.layout), self.limits.target))
-            layout = hop.layout
-        return fare
 
     def _travel(self, tensor: Tensor, hops: Sequence[Hop], scale: Scale) -> Tensor:
         for hop in hops:

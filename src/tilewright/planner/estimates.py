@@ -63,6 +63,12 @@ def partials_cost(partials: Layout, others: Layout, target: Target) -> Cost:
     )
 
 
+def least_move_cycles(view: View, destination: Layout, target: Target) -> float:
+    """Roughly, and for pruning only. Nothing writes more than 8 bytes a cycle, and only a fill that many."""
+    filled = view.fills or destination.padded or bool(target.prices)
+    return LATENCY + destination.largest_piece / max(target.exchange.width, 8 if filled else WORD)
+
+
 @lru_cache(maxsize=65536)
 def move_costs(
     source: Layout, view: View, destination: Layout, partial: bool, moving: bool, target: Target

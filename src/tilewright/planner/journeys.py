@@ -9,6 +9,7 @@ Without a reshaping, a transposition or a broadcast along rows costs five cycles
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import lru_cache
 from typing import NamedTuple
 
 from tilewright.kernels import Kernel
@@ -30,10 +31,13 @@ class Hop(NamedTuple):
     layout: Layout
 
 
+Journey = tuple[Hop, ...]
+
+
 class Start(NamedTuple):
     """The first hops of a journey, and the view that is then wanted of the `layout` that they reach."""
 
-    hops: tuple[Hop, ...]
+    hops: Journey
     layout: Layout
     view: View
 
@@ -46,9 +50,12 @@ class Start(NamedTuple):
         return Start((*self.hops, Hop(kernel, layout)), layout, self.view)
 
 
-def journeys(
-    source: Layout, view: View, target: Layout, compact: Layout, tiles: int
-) -> Iterator[tuple[Hop, ...]]:
+@lru_cache(maxsize=16384)
+def journeys(source: Layout, view: View, target: Layout, compact: Layout, tiles: int) -> tuple[Journey, ...]:
+    return tuple(dict.fromkeys(_journeys(source, view, target, compact, tiles)))
+
+
+def _journeys(source: Layout, view: View, target: Layout, compact: Layout, tiles: int) -> Iterator[Journey]:
     start = Start((), source, view)
     if view.fill and target.padded:  # one move cannot leave both a fill value and zeros
         start = start.moved(Layout.spread(view.size, source.dtype, tiles))

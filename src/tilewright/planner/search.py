@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 
 from tilewright.graph import Block, Node, Origin, Value, ops
+from tilewright.graph.products import rounded_values
 from tilewright.layout import View
 from tilewright.planner.choices import OPEN, Choice, Choices, Impossible, Key
 from tilewright.planner.draft import Draft, Held
@@ -74,7 +75,8 @@ class _Search:
 
     def through(self, block: Block, start: Draft, lasting: Sequence[Tensor] = ()) -> list[Draft]:
         """The best drafts at the end of a block, throughout which some tensors take memory."""
-        start.rounded.update(self._rounded(block))
+        in_f16 = {node for node in block.nodes if self.fixed[self.keys[node]].precision == "f16"}
+        start.rounded.update(rounded_values(block, in_f16))
         fused = {node for last in block.nodes if last in self.fusions for node in self.fusions[last].nodes}
         order = [node for node in block.nodes if node in self.fusions or node not in fused]
         groups = [self.fusions[node].nodes if node in self.fusions else (node,) for node in order]
@@ -150,21 +152,6 @@ class _Search:
         if needed and not agreeing:
             raise self.fixed.refusal(key, refusal or _alternatives(fixed, offered))
         return agreeing
-
-    def _rounded(self, block: Block) -> Iterator[tuple[Value, ops.Scale]]:
-        """Values that nothing uses but one FP8 product, so that their kernels may give them in FP8."""
-        for node in block.nodes:
-            if (
-                isinstance(node.op, ops.MatMul)
-                and node.op.scales
-                and self.fixed[self.keys[node]].precision != "f16"
-            ):
-                for value, scale in zip(node.operands, node.op.scales, strict=True):
-                    while block.sole_user(value) and (maker := block.producers.get(value)):
-                        yield value, scale
-                        if not isinstance(maker.op, ops.Reindex) or maker.op.view.fills:
-                            break
-                        (value,) = maker.operands
 
 
 def _best(drafts: Iterable[Draft], dead: Sequence[Value] | None, lasting: Sequence[Tensor]) -> list[Draft]:

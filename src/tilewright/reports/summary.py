@@ -27,5 +27,8 @@ def summarise(program: Executable, provenance: Provenance) -> dict[str, Any]:
         "fullest_tile": asdict(fullest),
         "row_bytes": int(code_size(program.sections, target.tiles)[1].max()),
         "fp8_share": provenance.fp8_share,
+        "kept_in_f16": list(
+            dict.fromkeys(x["name"] for x in provenance.fp8 if x["kept"] == "by measurement")
+        ),
         "notes": [*target.notes, *provenance.notes],
     }

@@ -8,10 +8,10 @@ import math
 import re
 import subprocess
 import sys
-from importlib.util import find_spec
 from pathlib import Path
 
 from tilewright.errors import InputError, UnsupportedError
+from tilewright.extras import require_extra
 from tilewright.hlo.schema import Message, parsed
 
 BYTECODE = b"ML\xefR"
@@ -67,8 +67,7 @@ def _line(text: str, position: int) -> int:
 
 def _parse(language: str, source: bytes) -> Message:
     title = "HLO text" if language == "hlo" else "StableHLO"
-    if find_spec("jaxlib") is None:
-        raise InputError(f"{title} needs jaxlib: in Tilewright's checkout, run  pip install '.[jax]'")
+    require_extra("jax", "jaxlib")
     command = [sys.executable, "-P", str(Path(__file__).with_name("jaxlib_parser.py")), language]
     done = subprocess.run(command, input=source, capture_output=True, check=False)
     if done.returncode == 0:

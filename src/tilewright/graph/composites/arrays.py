@@ -193,3 +193,32 @@ def power(g: Graph, x: Operand, exponent: Operand) -> Value:
 def log_softmax(g: Graph, x: Value, axis: int) -> Value:
     shifted = g.map("sub", x, g.reduce("max", x, axis, keepdims=True))
     return g.map("sub", shifted, g.map("log", g.reduce("sum", g.map("exp", shifted), axis, keepdims=True)))
+
+
+def leaky_relu(g: Graph, x: Value, slope: float) -> Value:
+    return g.map("max" if slope <= 1 else "min", x, g.map("mul", x, slope))
+
+
+def elu(g: Graph, x: Value, alpha: float, steepness: float = 1) -> Value:
+    below = g.map("expm1", g.map("mul", g.map("min", x, 0), steepness))
+    return g.map("add", g.map("relu", x), g.map("mul", below, alpha))
+
+
+def softplus(g: Graph, x: Value) -> Value:
+    """In a form whose exponential cannot overflow F16."""
+    return g.map("add", g.map("relu", x), g.map("log1p", g.map("exp", g.map("neg", g.map("abs", x)))))
+
+
+def tile(g: Graph, x: Value, repeats: Sequence[int]) -> Value:
+    """As `numpy.tile`, with a count for each axis of the result."""
+    pairs = list(zip(repeats, (1,) * (len(repeats) - len(x.shape)) + x.shape, strict=True))
+    x = g.broadcast(
+        g.reshape(x, [n for _, size in pairs for n in (1, size)]), [n for pair in pairs for n in pair]
+    )
+    return g.reshape(x, [count * size for count, size in pairs])
+
+
+def triangle(g: Graph, x: Value, diagonal: int, upper: bool) -> Value:
+    """As `numpy.triu` or `numpy.tril`."""
+    lower = np.tri(x.shape[-2], x.shape[-1], diagonal - upper, bool)
+    return g.map("select", g.constant(lower != upper, "triangle"), x, 0)

@@ -6,10 +6,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from tilewright.graph.builder import Graph
-from tilewright.graph.composites.arrays import even_runs, full, iota, strided
+from tilewright.graph.composites.arrays import even_runs, full, iota, move_axis, strided
 from tilewright.graph.ir import Value
 from tilewright.graph.ops import require
 from tilewright.layout.view import strides_of
+from tilewright.native import Array
 
 MOST_SLICES = 8
 """Constant positions that make no more runs than this are taken as slices, which need no look-up."""
@@ -128,4 +129,13 @@ def dynamic_update_slice(g: Graph, x: Value, window: Value, starts: Sequence[Val
         return g.update(x, start, window, axis)
     return g.concat(
         [g.slice(x, axis, 0, int(start.data)), window, g.slice(x, axis, int(start.data) + size)], axis
+    )
+
+
+def resample(g: Graph, x: Value, matrix: Array, axis: int) -> Value:
+    """An axis times a constant matrix [old, new]. One that only picks items needs no product."""
+    if np.isin(matrix, (0, 1)).all() and (matrix.sum(axis=0) == 1).all():
+        return take(g, x, g.constant(matrix.argmax(axis=0)), axis)
+    return move_axis(
+        g, g.matmul(move_axis(g, x, axis, -1), g.constant(matrix, "resizing", str(x.dtype))), -1, axis
     )

@@ -143,3 +143,31 @@ def transposed_convolution(
     ]
     padding = [(n - a, n - b) for n, (a, b) in zip(reaches, cropping or [(0, 0)] * len(sizes), strict=True)]
     return convolution(g, x, weights, bias, (), padding, dilations, strides, groups)
+
+
+def by_channel(g: Graph, x: Value, scales: Value | None, biases: Value | None) -> Value:
+    """[batch, channels, *space] times `scales`, plus `biases`."""
+    for function, operand in (("mul", scales), ("add", biases)):
+        x = g.map(function, x, g.reshape(operand, (-1, *[1] * (len(x.shape) - 2)))) if operand else x
+    return x
+
+
+def batch_norm(
+    g: Graph,
+    x: Value,
+    scales: Value | None,
+    biases: Value | None,
+    mean: Value,
+    variance: Value,
+    epsilon: float,
+) -> Value:
+    factors = g.map("rsqrt", g.map("add", variance, epsilon))
+    factors = g.map("mul", factors, scales) if scales else factors
+    return by_channel(g, x, factors, g.map("sub", biases or 0, g.map("mul", mean, factors)))
+
+
+def group_norm(
+    g: Graph, x: Value, groups: int, scales: Value | None, biases: Value | None, epsilon: float
+) -> Value:
+    normed = g.norm(g.reshape(x, (x.shape[0], groups, -1)), epsilon=epsilon)
+    return by_channel(g, g.reshape(normed, x.shape), scales, biases)

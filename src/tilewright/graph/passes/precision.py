@@ -23,6 +23,25 @@ def set_precision(block: Block, precision: str) -> Block:
     return block if precision == "model" else _narrow(block, top=True)
 
 
+def widened(block: Block) -> Block:
+    """A block without loops, in F32 between its inputs and its outputs."""
+    rewriter = Rewriter()
+
+    def cast(x: Value, dtype: DType) -> Value:
+        return x if x.dtype is dtype or not x.size else rewriter.emit(ops.Cast(dtype), [x], Origin(x.name))[0]
+
+    wide = {x: cast(x, DType.F32) for x in block.inputs if x.dtype is DType.F16}
+    wide |= {
+        x: replace(x, dtype=DType.F32) for x in block.users if x.data is not None and x.dtype is DType.F16
+    }
+    for node in block.nodes:
+        op = ops.Cast(DType.F32) if node.op == ops.Cast(DType.F16) else node.op
+        results = rewriter.emit(op, [wide.get(x, x) for x in node.operands], node.origin)
+        wide.update(zip(node.results, results, strict=True))
+    outputs = tuple(x if x.data is not None else cast(wide.get(x, x), x.dtype) for x in block.outputs)
+    return Block(block.inputs, tuple(rewriter.nodes), outputs)
+
+
 def _narrow(block: Block, top: bool) -> Block:
     logits = logits_of(block)
     rewriter = Rewriter()

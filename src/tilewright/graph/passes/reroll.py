@@ -190,8 +190,7 @@ def _stack(arrays: list[Array]) -> Array:
 
 
 def _generalised(names: list[str]) -> str:
-    """["layer.0.fc1", "layer.1.fc1"] gives "layer.*.fc1"."""
-    first, last = (re.split(r"(\d+)", name) for name in (names[0], names[-1]))
-    if len(first) != len(last):
-        return names[0]
+    """["layer.0.fc1", "layer.1.fc1"] gives "layer.*.fc1". The first layer may begin with another's work."""
+    last = re.split(r"(\d+)", names[-1])
+    first = next(parts for name in names if (parts := re.split(r"(\d+)", name))[::2] == last[::2])
     return "".join(a if a == b else "*" for a, b in zip(first, last, strict=True))

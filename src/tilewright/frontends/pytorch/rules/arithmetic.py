@@ -4,8 +4,6 @@ import math
 from functools import partial
 from typing import Any
 
-import numpy as np
-
 from tilewright.frontends.pytorch.rules.registry import Result, rule
 from tilewright.graph import Graph, Value, composites
 from tilewright.graph.builder import Operand
@@ -128,23 +126,20 @@ def _hardtanh(g: Graph, out: Result, x: Value, min_val: float = -1, max_val: flo
 
 @rule("leaky_relu")
 def _leaky_relu(g: Graph, out: Result, x: Value, negative_slope: float = 0.01) -> Value:
-    return g.map("max" if negative_slope <= 1 else "min", x, g.map("mul", x, negative_slope))
+    return composites.leaky_relu(g, x, negative_slope)
 
 
 @rule("elu")
 def _elu(
     g: Graph, out: Result, x: Value, alpha: float = 1, scale: float = 1, input_scale: float = 1
 ) -> Operand:
-    below = g.map("expm1", scaled(g, g.map("min", x, 0), input_scale))
-    return scaled(g, g.map("add", g.map("relu", x), scaled(g, below, alpha)), scale)
+    return scaled(g, composites.elu(g, x, alpha, input_scale), scale)
 
 
 @rule("softplus")
 def _softplus(g: Graph, out: Result, x: Value, beta: float = 1, threshold: float = 20) -> Value:
-    """In a form whose exponential cannot overflow F16."""
     steep = g.map("mul", x, beta)
-    tail = g.map("log1p", g.map("exp", g.map("neg", g.map("abs", steep))))
-    smooth = scaled(g, g.map("add", g.map("relu", steep), tail), 1 / beta)
+    smooth = scaled(g, composites.softplus(g, steep), 1 / beta)
     return g.map("select", g.map("gt", steep, threshold), x, smooth)
 
 
@@ -180,8 +175,7 @@ def _masked_fill(g: Graph, out: Result, x: Value, mask: Value, value: Operand) -
 
 
 def _triangle(upper: bool, g: Graph, out: Result, x: Value, diagonal: int = 0, **_: Any) -> Value:
-    lower = np.tri(x.shape[-2], x.shape[-1], diagonal - upper, bool)
-    return g.map("select", g.constant(lower != upper, "triangle"), x, 0)
+    return composites.triangle(g, x, diagonal, upper)
 
 
 rule("tril")(partial(_triangle, False))

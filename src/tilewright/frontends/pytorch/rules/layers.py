@@ -106,12 +106,6 @@ def _rms_norm(
     return _normalised(g, x, normalized_shape, (weight, None), eps, centred=False)
 
 
-def _by_channel(g: Graph, x: Value, scales: Value | None, biases: Value | None) -> Value:
-    for function, operand in (("mul", scales), ("add", biases)):
-        x = g.map(function, x, g.reshape(operand, (-1, *[1] * (len(x.shape) - 2)))) if operand else x
-    return x
-
-
 @rule("group_norm")
 def _group_norm(
     g: Graph,
@@ -123,8 +117,7 @@ def _group_norm(
     eps: float = 1e-5,
     cudnn_enabled: bool = True,
 ) -> Value:
-    groups = g.norm(g.reshape(x, (x.shape[0], num_groups, -1)), epsilon=eps)
-    return _by_channel(g, g.reshape(groups, x.shape), weight, bias)
+    return composites.group_norm(g, x, num_groups, weight, bias, eps)
 
 
 @rule("batch_norm")
@@ -147,10 +140,8 @@ def _batch_norm(
     if not (mean and variance):
         x = composites.move_axis(g, x, 0, across_batch)
         x = _normalised(g, x, x.shape[2 - across_batch :], (None, None), eps, centred=True)
-        return _by_channel(g, composites.move_axis(g, x, across_batch, 0), weight, bias)
-    scales = g.map("rsqrt", g.map("add", variance, eps))
-    scales = g.map("mul", scales, weight) if weight else scales
-    return _by_channel(g, x, scales, g.map("sub", bias or 0, g.map("mul", mean, scales)))
+        return composites.by_channel(g, composites.move_axis(g, x, across_batch, 0), weight, bias)
+    return composites.batch_norm(g, x, weight, bias, mean, variance, eps)
 
 
 rule("instance_norm")(partial(_batch_norm, across_batch=False))
@@ -274,14 +265,7 @@ def _resize(
         others[axis] = size
         units = torch.eye(size).reshape(1, size, *(size if a == axis else 1 for a in range(-rank, 0)))
         responses = operation(units.expand(1, size, *others), *arguments, **options)[0].movedim(axis, 1)
-        matrix = responses.reshape(size, out.shape[axis], -1)[..., 0].numpy()
-        if np.isin(matrix, (0, 1)).all():
-            x = composites.take(g, x, g.constant(matrix.argmax(axis=0)), axis)
-        else:
-            product = g.matmul(
-                composites.move_axis(g, x, axis, -1), g.constant(matrix, "resizing", out.dtype)
-            )
-            x = composites.move_axis(g, product, -1, axis)
+        x = composites.resample(g, x, responses.reshape(size, out.shape[axis], -1)[..., 0].numpy(), axis)
     return x
 
 

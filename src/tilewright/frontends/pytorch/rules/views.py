@@ -49,11 +49,7 @@ def _copy(g: Graph, out: Result, x: Value, src: Operand, non_blocking: bool = Fa
 
 @rule("repeat")
 def _repeat(g: Graph, out: Result, x: Value, repeats: Sequence[int]) -> Value:
-    sizes = (1,) * (len(repeats) - len(x.shape)) + x.shape
-    x = g.reshape(x, [n for size in sizes for n in (1, size)])
-    return g.reshape(
-        g.broadcast(x, [n for pair in zip(repeats, sizes, strict=True) for n in pair]), out.shape
-    )
+    return composites.tile(g, x, repeats)
 
 
 @rule("permute")

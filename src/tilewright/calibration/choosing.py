@@ -1,0 +1,76 @@
+"""Which products stay in F16, by what each was measured to do to the outputs.
+
+Effects are squared relative errors, so they add, and the outputs' cosine is about 1 less half their sum.
+F16 doubles a product's cycles and its weights' bytes, and a loop whose layers differ in it has to be split.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from tilewright.calibration.measuring import Measured
+from tilewright.graph import Block, Node
+from tilewright.native import Bools
+
+GOAL = 0.008
+"""Effects are removed, the cheapest first, until they come to this: a cosine of 0.996."""
+ALLOWANCE = 0.18
+"""But only for this share of the arithmetic in products with weights, ..."""
+SEVERE_EFFECT, SEVERE_ERROR = 0.01, 0.25
+"""... unless one layer's product does this much to the outputs, or to its own result."""
+BARGAIN = 20
+"""A product also stays if its share of the effects is this many times its share of the arithmetic."""
+SPLIT_PRICE, MOST_SPLITS = 0.02, 2
+"""Each split stores a loop's code once more. It counts as this share of the arithmetic."""
+MOST_EDGES = 32
+"""Of a long loop, only this many places are tried for a split."""
+
+
+class _Stretch(NamedTuple):
+    """Iterations of one product."""
+
+    product: Measured
+    iterations: slice
+    gain: float
+    share: float
+    cuts: frozenset[int]  # the splits that its loop would then have
+
+
+def kept_by_measurement(products: Sequence[Measured], named: Mapping[Node, Bools]) -> dict[Node, Bools]:
+    kept = {node: flags.copy() for node, flags in named.items()}
+    weighted = [x for x in products if any(x.site.weights)]
+    work = sum(x.flops * x.site.runs for x in weighted or products)
+    cuts: dict[Block, frozenset[int]] = {x.site.block: frozenset() for x in products}
+    for x in products:
+        cuts[x.site.block] |= set((np.flatnonzero(np.diff(kept[x.site.node])) + 1).tolist())
+
+    def price(x: _Stretch) -> float:
+        return x.share + SPLIT_PRICE * len(x.cuts - cuts[x.product.site.block]) + 1e-9
+
+    def stretches(product: Measured, *needed: int) -> Iterator[_Stretch]:
+        """That may be kept, and include some iterations."""
+        runs, made, rest = product.site.runs, cuts[product.site.block], ~kept[product.site.node]
+        edges = sorted({*range(0, runs, -(-runs // MOST_EDGES)), runs, *made})
+        for start in (edge for edge in edges if edge <= min(needed, default=runs)):
+            for stop in (edge for edge in edges if edge > max(needed, default=start)):
+                at, wanted = slice(start, stop), made | ({start, stop} - {0, runs})
+                if rest[at].any() and len(wanted) <= max(MOST_SPLITS, len(made)):
+                    gain, share = product.effect[at][rest[at]].sum(), product.flops * rest[at].sum() / work
+                    yield _Stretch(product, at, float(gain), float(share), wanted)
+
+    def keep(x: _Stretch) -> None:
+        kept[x.product.site.node][x.iterations], cuts[x.product.site.block] = True, x.cuts
+
+    for product in sorted(products, key=lambda x: -x.effect.max()):
+        bad = ~((product.effect < SEVERE_EFFECT) & (product.error < SEVERE_ERROR)) & ~kept[product.site.node]
+        if bad.any():
+            keep(min(stretches(product, *np.flatnonzero(bad).tolist()), key=price))
+    while True:
+        left = sum(x.effect[~kept[x.site.node]].sum() for x in products)
+        spent = sum(x.flops * kept[x.site.node].sum() for x in weighted) / work
+        offers = [x for product in products for x in stretches(product) if spent + x.share <= ALLOWANCE]
+        best = max(offers, key=lambda x: x.gain / price(x), default=None)
+        if not best or best.gain < GOAL / 50 or (left <= GOAL and best.gain < BARGAIN * left * price(best)):
+            return kept
+        keep(best)

@@ -1,0 +1,88 @@
+"""The accuracy report, for a person to read."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from tilewright.cli.summary import evaluation_lines
+from tilewright.cli.tables import print_table
+from tilewright.cli.terminal import plain
+
+Row = Mapping[str, Any]
+
+
+def print_accuracy(report: Row) -> None:
+    values = report["values"]
+    print_table(
+        [
+            "Value",
+            "Operation",
+            "Source",
+            "Iteration",
+            "Type",
+            "Own error",
+            "Accumulated",
+            "Largest",
+            "Clipped",
+        ],
+        (
+            [
+                *(x[key] or None for key in ("name", "operation", "source")),
+                x["iteration"],
+                x["type"],
+                *(_percent(x[key]) for key in ("own_error", "accumulated_error")),
+                f"{x['largest']:.4g}",
+                x["clipped"] or None,
+            ]
+            for x in values
+        ),
+        f"Values from tile memory, on {'seeded random' if report['random_inputs'] else 'your'} inputs",
+    )
+    _print_products([x for x in values if x["type"] == "fp8" and "operands" in x])
+    _print_kept([x for x in report["calibration"] if x["kept"] == "by measurement"])
+    rows = [
+        (name, x["cycles"], f"{x['cosine']:.6f}" if x["cycles"] is not None else "it does not fit")
+        for name, x in report["precisions"].items()
+    ]
+    print()
+    print_table(["Precision", "Simulated cycles", "Cosine with the Graph in F32"], rows, "The outputs")
+    if "eval" in report:
+        print(plain(f"\nEvaluation: {'; '.join(evaluation_lines(report['eval']))}."))
+    first = report["first"]
+    print(
+        plain(
+            f"\nThe first trouble: {first['message']}"
+            if first
+            else "\nNo value is off by more than rounding explains."
+        )
+    )
+
+
+def _print_products(products: Sequence[Row]) -> None:
+    rows = [
+        [
+            x["name"],
+            x["iteration"],
+            ", ".join(f"2^{side['scale']}" for side in x["operands"]),
+            ", ".join(f"{side['largest']:.4g}" for side in x["operands"]),
+            sum(side["beyond_range"] for side in x["operands"]) or None,
+            _percent(x["own_error"]),
+        ]
+        for x in products
+    ]
+    if rows:
+        print()
+        print_table(
+            ["Product", "Iteration", "Scales", "Largest", "Beyond range", "Own error"], rows, "In FP8"
+        )
+
+
+def _print_kept(products: Sequence[Row]) -> None:
+    rows = [[x["name"], x["iteration"], _percent(x["error"]), _percent(x["effect"])] for x in products]
+    if rows:
+        print()
+        headings = ["Product", "Iteration", "Own error in FP8", "The outputs' error from it"]
+        print_table(headings, rows, "Kept in F16, as measured on the calibration samples")
+
+
+def _percent(error: float) -> str:
+    return f"{error:.2%}" if error < 100 else "not finite" if error == float("inf") else f"{error:.0%}"

@@ -1,0 +1,37 @@
+"""What `export` writes."""
+
+from pathlib import Path
+
+from tilewright.cli.job import Job
+from tilewright.cli.options import Trial
+from tilewright.progress import busy
+from tilewright.reports import xla
+from tilewright.reports.perfetto import export_perfetto
+from tilewright.reports.tables import export_tables
+
+
+def write_for_xla(
+    job: Job, trial: Trial, tile: int | None, hlo: Path | None, snapshot: Path | None, passes: Path | None
+) -> None:
+    if not (hlo or snapshot or passes):
+        return
+    inputs = job.inputs(trial)[0] if snapshot else []
+    compiled = job.program._with_graph("exporting HLO")
+    if hlo or snapshot:
+        with busy("Writing HLO"):
+            proto = xla.hlo_proto(compiled, job.program._provenance.model, tile)
+    if hlo:
+        xla.save_message(proto, hlo)
+    if snapshot:
+        xla.save_message(
+            xla.hlo_snapshot(compiled, proto, inputs, job.program._run(inputs).outputs), snapshot
+        )
+    if passes:
+        xla.save_message(xla.pass_metadata(compiled), passes)
+
+
+def write_timeline(job: Job, tables: Path | None, perfetto: Path | None) -> None:
+    if tables:
+        export_tables(job.program._executable, tables)
+    if perfetto:
+        export_perfetto(job.program._executable, job.program._provenance.model, perfetto)

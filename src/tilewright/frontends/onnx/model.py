@@ -1,0 +1,139 @@
+"""From a file or a ModelProto to a Model: external data, symbolic axes, and the reference."""
+
+from collections.abc import Mapping, Sequence
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+from google.protobuf.message import DecodeError
+from onnx.reference import ReferenceEvaluator
+
+from tilewright.errors import InputError, UnsupportedError
+from tilewright.frontends.integers import TypedConvention
+from tilewright.frontends.model import Model, bind
+from tilewright.frontends.onnx.tensors import type_name
+from tilewright.frontends.onnx.translate import translate
+from tilewright.layout.view import Shape
+from tilewright.native import Array
+
+
+def import_file(path: Path, example_inputs: Any, dims: Mapping[str, int]) -> Model:
+    try:
+        proto = onnx.load_model_from_string(path.read_bytes())
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror or error}") from error
+    except DecodeError:
+        proto = onnx.ModelProto()
+    if not (proto.graph.output and proto.opset_import):
+        raise InputError(f"{path} is not an ONNX model: it is another kind of file, or it has been cut short")
+    for tensor in proto.graph.initializer:
+        for entry in tensor.external_data:
+            if entry.key == "location" and not (path.parent / entry.value).is_file():
+                raise InputError(f"{path} keeps its weights in {path.parent / entry.value}, which is missing")
+    try:
+        onnx.load_external_data_for_model(proto, str(path.parent))
+    except (OSError, ValueError, onnx.checker.ValidationError) as error:
+        raise InputError(f"cannot read the external data of {path}: {error}") from error
+    return import_proto(proto, example_inputs, dims, path.name)
+
+
+class OnnxConvention(TypedConvention):
+    """Gives bf16, which is carried in F32, its own type again."""
+
+    def __init__(self, names: Sequence[str], types: Sequence[str], output_types: Sequence[str]) -> None:
+        super().__init__(names, types)
+        self.output_types = list(output_types)
+
+    def rebuild(self, outputs: Sequence[Array]) -> Any:
+        return super().rebuild([x.astype(name) for x, name in zip(outputs, self.output_types, strict=True)])
+
+
+def inputs_of(proto: onnx.ModelProto) -> list[onnx.ValueInfoProto]:
+    """Older models list their weights as inputs too."""
+    weights = {tensor.name for tensor in proto.graph.initializer}
+    return [x for x in proto.graph.input if x.name not in weights]
+
+
+def import_proto(
+    proto: onnx.ModelProto,
+    example_inputs: Any,
+    dims: Mapping[str, int],
+    name: str = "",
+    bound: Mapping[str, Array] | None = None,
+) -> Model:
+    """Inputs that are `bound` are constants."""
+    bound = bound or {}
+    declared = [x for x in inputs_of(proto) if x.name not in bound]
+    if others := [x for x in (*declared, *proto.graph.output) if x.type.WhichOneof("value") not in _TENSORS]:
+        raise UnsupportedError(f"{others[0].name} is of {others[0].type.WhichOneof('value')}, not a tensor")
+    names, types = [x.name for x in declared], [type_name(x.type.tensor_type.elem_type) for x in declared]
+    shapes = _shapes(declared, _examples(names, example_inputs), dims)
+    graph, output_types = translate(
+        proto, dict(zip(names, zip(shapes, types, strict=True), strict=True)), bound
+    )
+    held = [x.replace("bfloat16", "float32") for x in output_types]
+    evaluator = cache(lambda: ReferenceEvaluator(proto))
+
+    def reference(*inputs: Array) -> list[Array]:
+        feeds = {key: np.asarray(x).astype(kind) for key, x, kind in zip(names, inputs, types, strict=True)}
+        with np.errstate(all="ignore"):
+            results = evaluator().run(None, {**feeds, **bound})
+        return [np.asarray(x).astype(kind) for x, kind in zip(results, held, strict=True)]
+
+    return Model(
+        name or proto.graph.name or "onnx",
+        graph,
+        [x.name for x in proto.graph.output],
+        OnnxConvention(names, types, output_types),
+        reference,
+        "ONNX's reference evaluator",
+        output_types=held,
+    )
+
+
+_TENSORS = ("tensor_type", None)
+
+
+def _examples(names: Sequence[str], given: Any) -> dict[str, Shape]:
+    if given is None:
+        return {}
+    if isinstance(given, Mapping):
+        arrays = bind(names, (), given)
+    else:
+        arrays = bind(names, given if isinstance(given, tuple | list) else (given,), {})
+    return {name: tuple(np.shape(x)) for name, x in zip(names, arrays, strict=True)}
+
+
+def _shapes(
+    inputs: Sequence[onnx.ValueInfoProto], examples: Mapping[str, Shape], dims: Mapping[str, int]
+) -> list[Shape]:
+    """An axis with neither a size nor a name is called after its input, as in "x.0"."""
+    declared: list[list[int | str]] = []
+    for x in inputs:
+        if not x.type.tensor_type.HasField("shape") and x.name not in examples:
+            raise InputError(f"the input {x.name} has no shape: give example inputs")
+        axes = [
+            axis.dim_value
+            if axis.HasField("dim_value") and axis.dim_value >= 0
+            else axis.dim_param or f"{x.name}.{i}"
+            for i, axis in enumerate(x.type.tensor_type.shape.dim)
+        ]
+        declared.append(axes if x.type.tensor_type.HasField("shape") else list(examples[x.name]))
+    symbols = dict.fromkeys(axis for axes in declared for axis in axes if isinstance(axis, str))
+    if unknown := [name for name in dims if name not in symbols]:
+        raise InputError(
+            f"this model has no size named {unknown[0]!r}; it has {', '.join(symbols) or 'none'}"
+        )
+    sizes = dict(dims)
+    for x, axes in zip(inputs, declared, strict=True):
+        for axis, size in zip(axes, examples.get(x.name, ()), strict=False):
+            if isinstance(axis, str) and sizes.setdefault(axis, size) != size:
+                raise InputError(f"the size {axis} is {sizes[axis]}, but {size} in the input {x.name}")
+    if unset := [name for name in symbols if name not in sizes]:
+        raise InputError(
+            f"the model leaves {' and '.join(unset)} open: give {' '.join(f'--dim {x}=N' for x in unset)}, "
+            "or in Python, dims or example inputs"
+        )
+    return [tuple(sizes[axis] if isinstance(axis, str) else axis for axis in axes) for axes in declared]

@@ -1,0 +1,295 @@
+"""Walk an ONNX graph, and build the Graph.
+
+A node is computed at once if its operands are known, which disposes of shape arithmetic. Otherwise it
+has a rule, or a definition by other nodes, or is refused. The walk goes on, so one error lists everything.
+"""
+
+import inspect
+import re
+from collections import ChainMap, defaultdict
+from collections.abc import Iterable, Mapping, MutableMapping, Sequence
+from pathlib import PureWindowsPath
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx.reference import ReferenceEvaluator
+
+from tilewright.bounds import BeyondBoundsError, check_depth, check_length, check_shape
+from tilewright.errors import Error, InputError, UnsupportedError
+from tilewright.frontends.onnx import functions
+from tilewright.frontends.onnx.rules import RULES, Call
+from tilewright.frontends.onnx.tensors import Computed, Tensor, array_of, carrier, type_of, type_proto
+from tilewright.frontends.refusals import unsupported
+from tilewright.graph import Block, Graph, Origin, Value, composites
+from tilewright.graph.builder import finish
+from tilewright.layout.view import Shape
+from tilewright.native import Array
+
+FIRST_OPSET = 11
+"""An older model is taken too, as far as its operators had not changed by then."""
+
+_RANDOM = re.compile("Random.*|Bernoulli|Multinomial|Dropout")
+_OF_SHAPES = ("Shape", "Size", "EyeLike")
+
+Scope = MutableMapping[str, Tensor | None]
+"""None stands for the result of what has been refused."""
+Opsets = Mapping[str, int]
+
+
+class NotKnownError(UnsupportedError):
+    """A shape or an axis depends on these `inputs`."""
+
+    def __init__(self, message: str, inputs: frozenset[str] = frozenset()) -> None:
+        super().__init__(message)
+        self.inputs = inputs
+
+
+def translate(
+    proto: onnx.ModelProto, inputs: Mapping[str, tuple[Shape, str]], bound: Mapping[str, Array]
+) -> tuple[Block, list[str]]:
+    """The Graph, and NumPy's names for its outputs' types."""
+    walk = _Walk(proto)
+    scope: Scope = dict(bound)
+    for name, (shape, kind) in inputs.items():
+        try:
+            scope[name] = Computed(walk.g.input(name, shape, carrier(kind)), kind, frozenset([name]))
+        except UnsupportedError as error:
+            scope[name] = None
+            walk.refusals[str(error)].append(f"the input {name}")
+    outputs = walk.graph(proto.graph, scope, _opsets(proto.opset_import))
+    for declared, output in zip(proto.graph.output, outputs, strict=True):
+        try:
+            if output is not None:
+                walk.g.output(walk.value(output))
+        except (UnsupportedError, InputError) as error:
+            walk.refusals[str(error)].append(f"the output {declared.name}")
+    if walk.refusals:
+        raise NotKnownError(str(unsupported(walk.refusals)), walk.wanted)
+    return finish(walk.g)[0], [type_of(x) for x in outputs if x is not None]
+
+
+def _opsets(imports: Iterable[onnx.OperatorSetIdProto]) -> Opsets:
+    return {"" if x.domain == "ai.onnx" else x.domain: x.version for x in imports}
+
+
+class _Walk:
+    def __init__(self, proto: onnx.ModelProto) -> None:
+        self.g = Graph()
+        self.refusals: dict[str, list[str]] = defaultdict(list)
+        self.wanted = frozenset[str]()  # inputs that would have to be known
+        self._functions = {(x.domain, x.name, x.overload): x for x in proto.functions}
+        self._names: dict[int, tuple[str, Array]] = {}  # by an array's id, which holding it keeps its own
+        self._callers: list[onnx.NodeProto] = []
+        self._nodes = 0
+
+    def graph(self, graph: onnx.GraphProto, scope: Scope, opsets: Opsets) -> list[Tensor | None]:
+        for tensor in graph.initializer:
+            scope[tensor.name] = array = array_of(tensor)
+            self._names[id(array)] = tensor.name, array
+        for sparse in graph.sparse_initializer:
+            scope[sparse.values.name] = None
+            self.refusals["a sparse initializer"].append(sparse.values.name)
+        return self._run(graph.node, [x.name for x in graph.output], scope, opsets)
+
+    def value(self, tensor: Tensor) -> Value:
+        if isinstance(tensor, Computed):
+            return tensor.value
+        return self.g.constant(tensor, self._names.get(id(tensor), ("",))[0], carrier(tensor.dtype.name))
+
+    def _run(
+        self, nodes: Iterable[onnx.NodeProto], outputs: Sequence[str], scope: Scope, opsets: Opsets
+    ) -> list[Tensor | None]:
+        check_depth(len(self._callers), "functions and branches")
+        for node in nodes:
+            self._nodes += 1
+            check_length(self._nodes)
+            _require_defined(node.input, scope, _name(node))
+            try:
+                results = self._node(node, scope, opsets)
+                if missing := [i for i, name in enumerate(node.output) if name and i >= len(results) > 0]:
+                    raise UnsupportedError(f"its output {missing[0]}")
+            except BeyondBoundsError:
+                raise
+            except UnsupportedError as error:
+                what = ": ".join(
+                    filter(None, [".".join(filter(None, [node.domain, node.op_type])), str(error)])
+                )
+                self.refusals[what].append(str(Origin(*_origin([*self._callers, node][0]))))
+                results = []
+            scope.update(dict.fromkeys(node.output) | dict(zip(node.output, results, strict=False)))
+        _require_defined(outputs, scope, "an output")
+        return [scope.get(name) for name in outputs]
+
+    def _node(self, node: onnx.NodeProto, scope: Scope, opsets: Opsets) -> Sequence[Tensor | None]:
+        """Nothing, if an operand has been refused."""
+        operands = [scope[name] if name else None for name in node.input]
+        blocked = any(name and x is None for name, x in zip(node.input, operands, strict=True))
+        if function := self._functions.get((node.domain, node.op_type, node.overload)):
+            return self._call(function, node, operands)
+        schema = _schema(node, opsets)
+        known = not any(isinstance(x, Computed) for x in operands) or node.op_type in _OF_SHAPES
+        if node.op_type == "If":
+            return [] if blocked else self._branches(node, operands[0], scope, opsets)
+        pure = not _RANDOM.fullmatch(node.op_type) and not any(x.HasField("g") for x in node.attribute)
+        if not (
+            node.op_type in RULES or functions.has_definition(schema) or (known and pure and not blocked)
+        ):
+            raise UnsupportedError
+        if blocked:
+            return []
+        try:
+            rule = RULES.get(node.op_type)
+            if known and pure and not (rule.spreads if rule else functions.has_definition(schema)):
+                return self._computed(schema, node, operands, opsets)
+            if rule:
+                return self._by_rule(node, operands, schema.since_version)
+            return self._call(functions.definition(schema, node, operands), node, operands)
+        except (UnsupportedError, MemoryError):
+            raise
+        except Exception as error:
+            if isinstance(error, Error) and (self._callers or not isinstance(error, InputError)):
+                raise
+            raise InputError(f"the {node.op_type} node {_name(node)} is malformed: {error}") from error
+
+    def _computed(
+        self,
+        schema: onnx.defs.OpSchema,
+        node: onnx.NodeProto,
+        operands: Sequence[Tensor | None],
+        opsets: Opsets,
+    ) -> list[Array]:
+        feeds = {
+            name: np.broadcast_to(np.zeros((), x.type), x.shape) if isinstance(x, Computed) else x
+            for name, x in zip(node.input, operands, strict=True)
+            if x is not None
+        }
+        if node.op_type != "Constant":
+            _refuse_huge_results(schema, node, feeds, opsets)
+        with np.errstate(all="ignore"):
+            results = ReferenceEvaluator(node, opsets=dict(opsets)).run(None, feeds)
+        if not all(isinstance(x, np.ndarray | np.generic) for x in results):
+            raise UnsupportedError("a result that is not a tensor")
+        arrays = [np.asarray(x) for x in results]
+        name = next((self._names[id(x)][0] for x in operands if id(x) in self._names), "")
+        self._names.update({id(x): (name, x) for x in arrays if name})
+        return arrays
+
+    def _by_rule(self, node: onnx.NodeProto, operands: Sequence[Tensor | None], version: int) -> list[Tensor]:
+        rule, given = RULES[node.op_type], [x for x in operands if x is not None]
+        attributes = {x.name: _attribute(x) for x in node.attribute}
+        if unknown := attributes.keys() - inspect.signature(rule.build).parameters.keys():
+            raise UnsupportedError(f"the attribute {min(unknown)}")
+        if unset := [x for i, x in enumerate(operands) if i in rule.static and isinstance(x, Computed)]:
+            self.wanted = self.wanted.union(*(x.inputs for x in unset))
+            raise UnsupportedError(f"a shape or axis that depends on the input {min(unset[0].inputs)}")
+        arguments = [x if x is None or i in rule.static else self.value(x) for i, x in enumerate(operands)]
+        while arguments and arguments[-1] is None:
+            arguments.pop()
+        call = Call(self.g, version, [type_of(x) for x in given], len(node.output))
+        with self.g.named(*_origin([*self._callers, node][0])):
+            built = rule.build(call, *arguments, **attributes)
+            values = [built] if isinstance(built, Value | np.ndarray) else built
+            inputs = frozenset[str]().union(*(x.inputs for x in given if isinstance(x, Computed)))
+            return [self._typed(x, call, rule.wraps, inputs) if isinstance(x, Value) else x for x in values]
+
+    def _typed(self, value: Value, call: Call, wraps: bool, inputs: frozenset[str]) -> Tensor:
+        """By default, a result has the type of the first operand that is carried as it is."""
+        names = (
+            [call.result_type] if call.result_type else [*call.types, "bool", "int64", "float32", "float16"]
+        )
+        kind = next(name for name in names if composites.dtype_for(name) == str(value.dtype))
+        value = composites.wrap(self.g, value, kind) if wraps else value
+        if value.data is not None and (value.size <= 64 or not inputs):
+            return value.data.astype(kind, copy=False)
+        return Computed(value, kind, inputs)
+
+    def _call(
+        self, function: onnx.FunctionProto, node: onnx.NodeProto, operands: Sequence[Tensor | None]
+    ) -> list[Tensor | None]:
+        scope: Scope = dict(zip(function.input, operands, strict=False))
+        wanted = [inner if outer else "" for inner, outer in zip(function.output, node.output, strict=False)]
+        self._callers.append(node)
+        try:
+            return self._run(functions.called(function, node), wanted, scope, _opsets(function.opset_import))
+        finally:
+            self._callers.pop()
+
+    def _branches(
+        self, node: onnx.NodeProto, condition: Tensor | None, scope: Scope, opsets: Opsets
+    ) -> list[Tensor | None]:
+        """Time may not depend on values, so a condition that is not known selects between both results."""
+        graphs = {x.name: x.g for x in node.attribute}
+        if condition is None or graphs.keys() != {"then_branch", "else_branch"}:
+            raise InputError(f"the If node {_name(node)} is malformed: it needs a condition and two branches")
+        if not isinstance(condition, Computed):
+            return self.graph(
+                graphs["then_branch" if condition.all() else "else_branch"], ChainMap({}, scope), opsets
+            )
+        taken, other = (
+            self.graph(graphs[x], ChainMap({}, scope), opsets) for x in ("then_branch", "else_branch")
+        )
+        results: list[Tensor | None] = []
+        test = condition._replace(value=self.g.reshape(condition.value, ()))
+        for x, y in zip(taken, other, strict=False):
+            if x is not None and y is not None and x.shape != y.shape:
+                raise UnsupportedError("branches whose results differ in shape")
+            choice = onnx.helper.make_node("Where", [], ["chosen"], _name(node))
+            results += [None] if x is None or y is None else self._by_rule(choice, [test, x, y], FIRST_OPSET)
+        return results
+
+
+def _schema(node: onnx.NodeProto, opsets: Opsets) -> onnx.defs.OpSchema:
+    domain = "" if node.domain == "ai.onnx" else node.domain
+    try:
+        schema = onnx.defs.get_schema(node.op_type, opsets.get(domain, 0), domain)
+    except (onnx.defs.SchemaError, TypeError):
+        raise UnsupportedError from None
+    if domain and node.op_type in RULES:
+        raise UnsupportedError
+    old = not domain and node.op_type != "Constant" and opsets[""] < FIRST_OPSET
+    if old and onnx.defs.get_schema(node.op_type, FIRST_OPSET).since_version > opsets[""]:
+        raise UnsupportedError(f"its form in opset {opsets['']}. Convert the model to {FIRST_OPSET} or later")
+    return schema
+
+
+def _refuse_huge_results(
+    schema: onnx.defs.OpSchema, node: onnx.NodeProto, feeds: Mapping[str, Array], opsets: Opsets
+) -> None:
+    types = {name: type_proto(x) for name, x in feeds.items()}
+    small = {name: onnx.numpy_helper.from_array(x, name) for name, x in feeds.items() if x.size <= 64}
+    imports = [onnx.helper.make_opsetid(*pair) for pair in opsets.items()]
+    for found in onnx.shape_inference.infer_node_outputs(schema, node, types, small, None, imports).values():
+        check_shape(
+            [axis.dim_value or 1 for axis in found.tensor_type.shape.dim], f"the result of {_name(node)}"
+        )
+
+
+def _require_defined(names: Iterable[str], scope: Scope, user: str) -> None:
+    if unknown := [name for name in names if name and name not in scope]:
+        raise InputError(f"{user} uses {unknown[0]}, which no earlier node makes")
+
+
+def _attribute(proto: onnx.AttributeProto) -> Any:
+    value = onnx.helper.get_attribute_value(proto)
+    if isinstance(value, onnx.TensorProto):
+        return array_of(value)
+    return value.decode() if isinstance(value, bytes) else value
+
+
+def _name(node: onnx.NodeProto) -> str:
+    """With dots for the slashes of a path."""
+    return str(node.name or next(iter(node.output), "") or node.op_type).strip("/").replace("/", ".")
+
+
+def _origin(node: onnx.NodeProto) -> tuple[str, str]:
+    """PyTorch's exporter leaves a stack trace. Without one, the node's type stands for the source line."""
+    traces = " ".join([node.doc_string, *(x.value for x in node.metadata_props)])
+    frames = [
+        x
+        for x in re.findall(r'File "(.*?)", line (\d+)', traces)
+        if "torch" not in PureWindowsPath(x[0]).parts
+    ]
+    return _name(node), "".join(
+        f"{PureWindowsPath(file).name}:{line}" for file, line in frames[-1:]
+    ) or node.op_type

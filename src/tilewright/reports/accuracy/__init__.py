@@ -1,0 +1,47 @@
+"""Where a model's answer goes wrong: every value as it lay in tile memory, beside two references.
+
+A value's *own* error is against its operation done in F32 on the chip's operands. Its *accumulated* error
+is against the whole Graph in F32. Both are relative to the reference's length.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from tilewright.errors import DoesNotFitError
+from tilewright.native import Array
+from tilewright.pipeline import Compiled, compile_graph
+from tilewright.planner.choices import Choices
+from tilewright.program import Executable
+from tilewright.program.file import Provenance
+from tilewright.program.timeline import timing
+from tilewright.reports.accuracy.diagnosis import first_trouble
+from tilewright.reports.accuracy.values import compare_values
+from tilewright.reports.agreement import agreement
+from tilewright.simulator import Chip
+
+
+def accuracy_report(
+    compiled: Compiled, provenance: Provenance, chip: Chip, inputs: Sequence[Array]
+) -> dict[str, Any]:
+    values, wanted = compare_values(compiled, chip, inputs), compiled.model.evaluate(*inputs)
+
+    def figures(program: Executable, outputs: Sequence[Array]) -> dict[str, Any]:
+        cosine = min(agreement(got, x).cosine for got, x in zip(outputs, wanted, strict=True))
+        return {"cycles": timing(program).cycles, "cosine": cosine}
+
+    program = compiled.executable
+    precisions = {provenance.precision: figures(program, [chip.read(port) for port in program.outputs])}
+    if provenance.precision == "fp8":
+        options = replace(compiled.options, precision="f16", keep_f16=(), fixed=Choices())
+        try:
+            other = compile_graph(compiled.model, [port.name for port in program.outputs], options).executable
+            precisions["f16"] = figures(other, Chip(other).run(inputs)[0])
+        except DoesNotFitError:
+            precisions["f16"] = {"cycles": None, "cosine": None}
+    return {
+        "first": first_trouble(values),
+        "precisions": precisions,
+        "values": values,
+        "calibration": [dict(row) for row in provenance.fp8 if "error" in row],
+    }

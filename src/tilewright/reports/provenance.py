@@ -1,0 +1,48 @@
+"""What a Program keeps of its model and its plan, so that a saved one can still report on itself."""
+
+from collections.abc import Iterator
+
+from tilewright.frontends import Model
+from tilewright.graph import Block, ops
+from tilewright.graph.products import fp8_share, products
+from tilewright.pipeline import Compiled
+from tilewright.planner.search import name_operations
+from tilewright.program.file import Provenance
+from tilewright.reports.drawing import draw
+
+
+def provenance_of(model: Model, compiled: Compiled, calibrated: bool) -> Provenance:
+    graph, plan = compiled.graph, compiled.plan
+    keys = name_operations(graph)
+    offered = [x.node for x in products(graph) if isinstance(x.node.op, ops.MatMul) and x.node.op.scales]
+    declined = frozenset(node for node in offered if plan.choices[keys[node]].precision == "f16")
+    in_f16 = {x.origin[:2] for x in declined} - {x.origin[:2] for x in offered if x not in declined}
+    findings = [
+        row | {"in_fp8": False, "kept": "by the plan"}
+        if row["in_fp8"] and (row["name"], row["source"]) in in_f16
+        else row
+        for row in compiled.findings
+    ]
+    return Provenance(
+        model.name,
+        compiled.options.precision or "model",
+        tuple(model.output_types or (value.dtype.numpy.name for value in model.graph.outputs)),
+        tuple(model.classes),
+        (*model.notices, *_notes(graph, model.graph, len(offered) > len(declined) and not calibrated)),
+        fp8_share(graph, declined),
+        plan.estimated_cycles,
+        compiled.estimates,
+        str(plan.choices),
+        draw(plan),
+        tuple(findings),
+    )
+
+
+def _notes(compiled: Block, original: Block, uncalibrated: bool) -> Iterator[str]:
+    """Where the chip computes something other than what the model says."""
+    before, after = ({node.op for node in block.walk()} for block in (original, compiled))
+    exact = {ops.Map("gelu"), ops.Map("erf"), ops.Map("erfc")}
+    if exact & before and ops.Map("gelu") not in after and ops.Map("gelu_tanh") in after:
+        yield "Exact GELU runs in its tanh form, which is within 0.0005 of it."
+    if uncalibrated:
+        yield "FP8 activations are not calibrated: their scale is 2^0, so they clip beyond ±240."
