@@ -17,7 +17,7 @@ test-models: .venv/dev
 	$(BIN)/pytest tests/models
 
 bench: .venv/dev
-	PYTHONPATH=tests $(BIN)/python -m benchmarks
+	PYTHONPATH=tests $(BIN)/python -m benchmarks $(PARTS)
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv
@@ -29,5 +29,5 @@ $(BIN)/pip:
 # The pinned torch goes in first, so that no range makes pip fetch another build.
 .venv/dev: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --quiet $(shell grep -o 'torch==[0-9.]*' pyproject.toml)
-	$(BIN)/pip install --quiet --editable '.[torch,onnx,jax,dev]'
+	$(BIN)/pip install --quiet --editable '.[torch,onnx,jax,dask,dev]'
 	touch $@ .venv/core

@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
+from weakref import WeakSet
 
 from tilewright.errors import InputError, SaturationWarning
 from tilewright.exchange import Scheduler
@@ -55,15 +56,20 @@ class Program:
         self._compiled, self._examples = compiled, examples
         self._executable, self._provenance = executable, provenance
         self._convention = convention or Convention([port.name for port in executable.inputs])
+        self._unload()
+
+    def _unload(self) -> None:
         self._chip: Chip | None = None
         self._chip_lock = threading.Lock()
+        _PROGRAMS.add(self)
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy loads a chip of its own."""
         return {name: x for name, x in vars(self).items() if name not in ("_chip", "_chip_lock")}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, _chip=None, _chip_lock=threading.Lock())
+        vars(self).update(state)
+        self._unload()
 
     @cached_property
     def _summary(self) -> dict[str, Any]:
@@ -145,6 +151,20 @@ class Program:
     def __repr__(self) -> str:
         chip = f"{self._executable.target.tiles} {self._executable.target.name} tiles"
         return f"<Program {self._provenance.model}: {self.cycles:,} simulated cycles on {chip}>"
+
+
+_PROGRAMS: "WeakSet[Program]" = WeakSet()
+
+
+def _forget_runs_of_other_threads() -> None:
+    """A forked child has only the thread that forked, so a run that another had begun will never end."""
+    for program in list(_PROGRAMS):
+        if program._chip_lock.locked():
+            program._unload()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_forget_runs_of_other_threads)
 
 
 def compile(

@@ -9,6 +9,8 @@ from collections.abc import Sequence
 from tilewright.errors import DoesNotFitError, UnsupportedError
 
 MOST_AXES, MOST_ELEMENTS = 24, 2**31 - 1
+MOST_COMPUTED = 2**29
+"""Elements of a constant that is computed while compiling, and so takes the host's memory."""
 MOST_OPERATIONS, MOST_DEPTH, MOST_ITERATIONS = 200_000, 40, 2**16
 
 
@@ -16,15 +18,30 @@ class BeyondBoundsError(UnsupportedError):
     """A front end does not go on after this to look for more to refuse."""
 
 
-def check_shape(sizes: Sequence[int], what: str) -> None:
+def too_large(
+    cause: str, tensor: str, needed: int, available: int, advice: Sequence[str] = ()
+) -> DoesNotFitError:
+    """For what is hopeless before there is a plan. An empty `tensor` means the weights."""
+    advice = [*advice, "use a smaller model or batch", "use a lower precision"]
+    kind = "temporary" if tensor else "weights"
+    report = {
+        "fits": False,
+        "cause": "size",
+        **dict.fromkeys(("tile", "step", "operation")),
+        "needed": needed,
+        "available": available,
+        "tensors": [{"name": tensor or "the weights", "source": "", "kind": kind, "bytes": needed}],
+        "advice": advice,
+    }
+    return DoesNotFitError(f"the model does not fit: {cause}.\nWhat to try: {'; '.join(advice)}", report)
+
+
+def check_shape(sizes: Sequence[int], what: str, most: int = MOST_ELEMENTS) -> None:
     if len(sizes) > MOST_AXES:
         raise BeyondBoundsError(f"{what} has {len(sizes)} axes, and at most {MOST_AXES} are supported")
-    if (count := math.prod(size or 1 for size in sizes)) > MOST_ELEMENTS:
-        raise DoesNotFitError(
-            f"the model does not fit: {what} has the shape {list(sizes)}, "
-            f"and no tensor may have more than {MOST_ELEMENTS:,} elements",
-            {"needed": count, "available": MOST_ELEMENTS},
-        )
+    if (count := math.prod(size or 1 for size in sizes)) > most:
+        cause = f"{what} has the shape {list(sizes)}, and may have at most {most:,} elements"
+        raise too_large(cause, what, count, most)
 
 
 def check_length(operations: int) -> None:

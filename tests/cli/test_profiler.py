@@ -3,6 +3,7 @@ import json
 import pytest
 from command_line import figures, tilewright
 from profiled import MARKUP, marked_up_network, measured_barriers
+from support import shared
 
 import tilewright as tw
 
@@ -76,3 +77,8 @@ def test_validate_says_what_was_fitted_and_keeps_compute_and_exchange_apart(tmp_
     (tmp_path / "mine.csv").write_text("kernel,size,cycles\ncopy,400,360\n")
     (row,) = figures("validate", "--measurements", tmp_path / "mine.csv")["kernels"]
     assert (row["kernel"], row["measured"], row["predicted"]) == ("copy", 360, 358)
+
+
+@pytest.mark.parametrize("name", ["barriers.json", "costs.json", "staging.json", "opportunities.dot"])
+def test_each_of_ipu_stacks_reports_can_be_printed(name):
+    assert tilewright("report", name.partition(".")[0], shared(f"data/samples/{name}")).stdout.strip()

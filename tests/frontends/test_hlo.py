@@ -87,7 +87,7 @@ def test_text_as_people_save_it_keeps_names_and_lines(tmp_path):
 
 
 def test_what_is_ignored_gets_a_notice(tmp_path):
-    text = TEXT.replace("example", "example, input_output_alias={ {}: 0 }").replace(
+    text = TEXT.replace("example", "example, input_output_alias={ {}: (0, {}, may-alias) }").replace(
         "parameter(0)", "parameter(0), sharding={replicated}"
     )
     notes = " ".join(figures("compile", saved(tmp_path, text.encode(), "a.hlo"), "--tiles=1")["notes"])

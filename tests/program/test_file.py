@@ -1,9 +1,10 @@
 import json
-import zipfile
+from pathlib import Path
 
 import numpy as np
 import pytest
-from support import normal
+from saved_programs import rewrite
+from support import assert_close, normal, small_network
 
 import tilewright as tw
 
@@ -12,15 +13,6 @@ import tilewright as tw
 def saved(small_program, tmp_path):
     small_program.save(tmp_path / "model.twp")
     return tmp_path / "model.twp"
-
-
-def rewrite(path, name, change):
-    with zipfile.ZipFile(path) as archive:
-        members = {member: archive.read(member) for member in archive.namelist()}
-    members[name] = change(members[name])
-    with zipfile.ZipFile(path, "w") as archive:
-        for member, data in members.items():
-            archive.writestr(member, data)
 
 
 def test_a_saved_program_gives_identical_outputs_and_figures(small_program, saved):
@@ -50,7 +42,7 @@ def test_one_flipped_bit_in_the_weights_is_found(small_program, saved):
     data = bytearray(saved.read_bytes())
     data[data.index(small_program._executable.image.tobytes()) + 5] ^= 1
     saved.write_bytes(data)
-    with pytest.raises(tw.InputError, match="CRC"):
+    with pytest.raises(tw.InputError, match="checksum does not match"):
         tw.load(saved)
 
 
@@ -70,3 +62,35 @@ def test_a_failed_save_leaves_the_earlier_file_whole(small_program, saved, monke
         small_program.save(saved)
     assert saved.read_bytes() == before
     assert list(saved.parent.iterdir()) == [saved]
+
+
+def test_an_edit_is_found_even_if_the_zip_is_whole(saved):
+    rewrite(saved, "image.npy", lambda data: data[:-1] + bytes([data[-1] ^ 1]), sealed=False)
+    with pytest.raises(tw.InputError, match="has been altered"):
+        tw.load(saved)
+
+
+def test_an_interrupted_save_leaves_the_earlier_file_whole(small_program, saved, monkeypatch):
+    def interrupt(*_, **__):
+        raise KeyboardInterrupt
+
+    before = saved.read_bytes()
+    monkeypatch.setattr("os.fsync", interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        small_program.save(saved)
+    assert [path.read_bytes() for path in saved.parent.iterdir()] == [before]
+
+
+def test_files_of_version_1_still_open():
+    """Never write these again: they stand for what users have saved."""
+    folder, x = Path(__file__).parent / "version1", normal(37, 48)
+    program = tw.load(folder / "network.twp")
+    with np.load(folder / "network.npz") as then:
+        assert program.cycles == then["cycles"]
+        assert_close(program(x), then["output"], "f16")
+    assert all(program.report(name) for name in ("summary", "barriers", "costs", "memory", "staging"))
+    again = tw.compile(
+        small_network(), precision="fp8", target=folder / "target.toml", plan=folder / "plan.toml"
+    )
+    assert again.report("summary")["tiles"] == 4
+    assert_close(again(x), program(x), "fp8")

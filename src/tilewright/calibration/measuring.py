@@ -23,7 +23,7 @@ from tilewright.progress import track
 HEADROOM = 2
 """An activation's scale holds at least this many times the largest value that the samples gave it."""
 
-WEIGHING_FLOPS, WEIGHINGS = 1e12, (2, 16)
+WEIGHING_FLOPS, WEIGHINGS = 1.2e11, (1, 8)
 """Errors are measured on as many samples as have this much arithmetic, within these bounds."""
 
 ROWS = 128

@@ -236,6 +236,48 @@ def view(
 
 
 @app.command()
+@options.takes_a_model
+def sweep(
+    request: options.Request,
+    others: Annotated[list[str] | None, typer.Argument(metavar="[MODEL]...", show_default=False)] = None,
+    vary: Annotated[
+        list[str] | None,
+        Option(
+            metavar="NAME=A,B,...",
+            help="A size, precision, plan, effort, target, tiles, a target's field, or prices.KERNEL.",
+        ),
+    ] = None,
+    output: Annotated[
+        Path, Option("-o", "--output", metavar="RESULTS.csv", help="Save each row here. A rerun resumes.")
+    ] = Path("tilewright-sweep.csv"),
+    plot: Annotated[
+        Path | None, Option(metavar="FILE", help="An .svg, .png or .pdf. By default: an .svg beside the CSV.")
+    ] = None,
+    cluster: Annotated[str | None, Option(metavar="ADDRESS", help="Compile on this Dask cluster.")] = None,
+    workers: Annotated[
+        int | None, Option(metavar="N", min=1, help="How many local processes to use.")
+    ] = None,
+    json: options.Json = False,
+) -> None:
+    """Compile one or more models with every combination of some settings."""
+    picture = plot or output.parent / f"{output.stem}.svg"
+    if picture.suffix.lower() not in (".svg", ".png", ".pdf"):
+        raise typer.BadParameter("a plot is an .svg, a .png or a .pdf")
+    with supervised(output, picture, reads=[*options.files_read(request), *(others or [])]):
+        from tilewright.cli import sweeps
+
+        varied = sweeps.parse_varied(vary or [])
+        rows = sweeps.run_sweep(request, others or [], varied, (output, picture), cluster, workers)
+    if json:
+        print_json({"rows": rows, "csv": str(output), "plot": str(picture)})
+    else:
+        sweeps.print_sweep(rows, list(varied))
+        print(f"\nWrote {plain(output)} and {plain(picture)}.")
+    if all(row["status"] == "failed" for row in rows):
+        raise typer.Exit(1)
+
+
+@app.command()
 def validate(
     measurements: Annotated[
         Path | None,

@@ -82,7 +82,7 @@ def print_memory(report: Report) -> None:
 
 
 def print_opportunities(report: Report) -> None:
-    if "real_cycles" in report:
+    if {"real_cycles", "optimistic_cycles", "conservative_cycles"} <= report.keys():
         real, least, most = (report[f"{name}_cycles"] for name in ("real", "optimistic", "conservative"))
         print(f"The best real plan takes an estimated {real:,} cycles.")
         print(f"With missing kernels, the best takes {least:,} optimistically and {most:,} conservatively.\n")

@@ -43,8 +43,7 @@ class Job:
         self.options = Options(
             request.precision, target, request.effort, fixed=fixed, keep_f16=tuple(request.keep_f16 or ())
         )
-        sizes = _pairs("--dim", "NAME=N", request.dims or [])
-        dims = {name: _whole_number(name, size) for name, size in sizes.items()}
+        dims = sizes(request)
         images, texts = request.images or (), request.texts or ()
         with self._timed("import_seconds"):
             saved = api.is_saved(request.model) and not (images or texts)
@@ -148,22 +147,28 @@ class Job:
         ports = self._ports
         lone = len(ports) == len(files) == 1 and "=" not in files[0]
         paths = (
-            files if lone else bind([port.name for port in ports], (), _pairs("--input", "NAME=FILE", files))
+            files if lone else bind([port.name for port in ports], (), pairs("--input", "NAME=FILE", files))
         )
         arrays = [read_array(Path(path).expanduser()) for path in paths]
         return [checked_input(array, port) for array, port in zip(arrays, ports, strict=True)]
 
 
-def _pairs(option: str, form: str, texts: Sequence[str]) -> dict[str, str]:
-    pairs = {}
+def sizes(request: Request) -> dict[str, int]:
+    return {
+        name: _whole_number(name, size) for name, size in pairs("--dim", "NAME=N", request.dims or []).items()
+    }
+
+
+def pairs(option: str, form: str, texts: Sequence[str]) -> dict[str, str]:
+    found = {}
     for text in texts:
         name, equals, value = (part.strip() for part in text.partition("="))
         if not (name and equals and value):
             raise InputError(f"{option} takes {form}, not {text!r}")
-        if name in pairs:
+        if name in found:
             raise InputError(f"{option} gives {name} twice")
-        pairs[name] = value
-    return pairs
+        found[name] = value
+    return found
 
 
 def _whole_number(name: str, text: str) -> int:

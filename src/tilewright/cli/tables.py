@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import groupby
 from typing import Any
 
 from rich import box
@@ -66,14 +67,14 @@ def print_staging(records: Sequence[Mapping[str, Any]]) -> None:
         if records
         else "There are no exchanges."
     )
-    for first in range(0, len(records), 4):
-        modes = records[first : first + 4]
-        print(plain(f"\nPhase {modes[0]['phase']}: {modes[0]['label']}\n{modes[0]['verdict']}"))
+    for phase, group in groupby(records, lambda record: record["phase"]):
+        modes = list(group)
+        print(plain(f"\nPhase {phase}: {modes[0]['label']}\n{modes[0].get('verdict', '')}".rstrip()))
         names = [
             record["mode"] + " (no room)" * (not record["replay_address_ranges_valid"]) for record in modes
         ]
         rows = [
-            [name, *(record[key] for key in fields.values())]
+            [name, *(record.get(key) for key in fields.values())]
             for name, record in zip(names, modes, strict=True)
         ]
         print_table(["Mode", *fields], rows)

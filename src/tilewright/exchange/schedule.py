@@ -5,6 +5,7 @@ what another delivers (R7) waits for a later round. The search is counted in boo
 so the same phase always gets the same schedule.
 """
 
+import reprlib
 from collections.abc import Callable, Mapping
 
 import numpy as np
@@ -126,13 +127,19 @@ def _ask(scheduler: Scheduler, phase: Phase, iterations: int) -> Array:
         for name, array in phase.arrays.items()
         if name not in ("start", "label", "src_stride")
     }
-    starts = np.asarray(scheduler(arrays | {"src_end": phase.source_end(iterations)}))
-    if starts.shape != phase.words.shape or starts.dtype.kind not in "iu" or np.abs(starts).max() >= 2**30:
-        raise InputError(
-            f"the exchange scheduler must return {len(phase.words)} integers below 2^30, "
-            f"one for each transfer, but returned {starts.dtype}{list(starts.shape)}"
-        )
-    return starts
+    answer = scheduler(arrays | {"src_end": phase.source_end(iterations)})
+    wanted = (
+        f"the exchange scheduler must return {len(phase.words)} integers below 2^30, one for each transfer"
+    )
+    try:
+        starts = np.asarray(answer, np.float64)
+    except (TypeError, ValueError):
+        starts = np.empty(0)
+    if starts.shape != phase.words.shape:
+        raise InputError(f"{wanted}, but returned {reprlib.repr(answer)}")
+    if (wrong := ~(np.abs(starts) < 2**30) | (starts != np.trunc(starts))).any():
+        raise InputError(f"{wanted}, but its start for transfer {wrong.argmax()} is {starts[wrong][0]:g}")
+    return starts.astype(np.int64)
 
 
 def forwards(phase: Phase, target: Target) -> tuple[Ints, Ints]:

@@ -12,6 +12,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import ArrayLike
 
+from tilewright.bounds import check_depth, check_iterations, check_length, check_shape
 from tilewright.errors import InputError, UnsupportedError
 from tilewright.graph import ops
 from tilewright.graph.constants import fold, make_constant, neutral
@@ -46,6 +47,7 @@ class Graph:
         self._visible: set[Value] = set()
         self._names = Counter[str]()
         self._origin: Origin | None = None
+        self._depth = 0  # of loops
 
     # Inputs, constants and outputs
 
@@ -54,6 +56,7 @@ class Graph:
             all(name != value.name for value in self._inputs), f"there is already an input named {name!r}"
         )
         value = Value(_shape(shape), _dtype(dtype), name)
+        check_shape(value.shape, f"the input {name}")
         self._inputs.append(value)
         self._visible.add(value)
         return value if value.size else self._full(value.shape, 0, value.dtype)
@@ -304,6 +307,8 @@ class Graph:
         values, and then any others. The result is the last carried values, then the others stacked.
         """
         require(isinstance(count, int) and count >= 1, f"a loop runs a whole number of times, not {count!r}")
+        check_iterations(count)
+        check_depth(self._depth + 1, "loops")
         for value in sliced:
             require(value.shape[:1] == (count,), f"cannot take {count} slices of {value.type}")
         if not all(value.size for value in (*carried, *sliced)):
@@ -312,7 +317,7 @@ class Graph:
         states = [Value(*value.type, value.name) for value in carried]
         index, *items = (Value(value.shape[1:], value.dtype, value.name) for value in sliced)
         outer_nodes, outer = self._nodes, self._visible
-        self._nodes, self._visible = [], outer | {*states, index, *items}
+        self._nodes, self._visible, self._depth = [], outer | {*states, index, *items}, self._depth + 1
         try:
             returned = body(index, *states, *items)
             outputs = list(returned) if isinstance(returned, Sequence) else [returned]
@@ -321,7 +326,7 @@ class Graph:
                 raise UnsupportedError("a loop cannot return an empty value")
             nodes = self._nodes
         finally:
-            self._nodes, self._visible = outer_nodes, outer
+            self._nodes, self._visible, self._depth = outer_nodes, outer, self._depth - 1
         used = [operand for node in nodes for operand in node.operands] + outputs
         invariant = list(dict.fromkeys(value for value in used if value in outer))
         block = Block((*states, index, *items, *invariant), tuple(nodes), tuple(outputs))
@@ -360,7 +365,10 @@ class Graph:
         self._check_visible(*operands)
         name, source, _ = self._origin or Origin(self._fresh_name(op))
         node = Node.make(op, operands, Origin(name, source or _calling_line()))
+        for result in node.results:
+            check_shape(result.shape, f"the result of {node.origin}")
         self._nodes.append(node)
+        check_length(len(self._nodes))
         self._visible.update(node.results)
         return node
 

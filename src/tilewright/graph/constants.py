@@ -1,10 +1,12 @@
 """Constants: making them from the user's arrays, and computing with them while compiling."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from tilewright.bounds import MOST_COMPUTED, MOST_ELEMENTS, check_shape
 from tilewright.errors import InputError
 from tilewright.graph import ops
 from tilewright.graph.ir import Op, Value
@@ -57,18 +59,23 @@ def _narrowed(array: Array, dtype: DType) -> Array:
 def fold(op: Op, operands: Sequence[Value]) -> tuple[Value, ...]:
     """Evaluate an operation on constants. Views share their source's memory, and broadcasts stay so."""
     arrays: list[Array] = [operand.data for operand in operands if operand.data is not None]
+    name = next((operand.name for operand in operands if operand.name), "")
+    types, what = op.infer(*(operand.type for operand in operands)), f"the constant {name or op}"
     if isinstance(op, ops.Reindex):
         source, view = View.of_array(arrays[0])
-        folded = [view.then(op.view).apply(source, op.shape)]
+        view = view.then(op.view)
+        check_shape(op.shape, what, MOST_COMPUTED if view.fills or len(view.stages) > 1 else MOST_ELEMENTS)
+        folded = [view.apply(source, op.shape)]
     else:
+        shapes = [x.shape for x in (*types, *(operand.type for operand in operands))]
         if isinstance(op, ops.Map | ops.Cast):
             arrays = [distinct(array) for array in arrays]
+            shapes = [np.broadcast_shapes(*(array.shape for array in arrays))]
+        check_shape(max(shapes, key=math.prod), what, MOST_COMPUTED)
         with np.errstate(all="ignore"):
             folded = op.evaluate(
                 *(np.asarray(a, x.dtype.wide) for a, x in zip(arrays, operands, strict=True))
             )
-    name = next((operand.name for operand in operands if operand.name), "")
-    types = op.infer(*(operand.type for operand in operands))
     return tuple(
         Value(*result, name, np.broadcast_to(array, result.shape))
         for result, array in zip(types, folded, strict=True)

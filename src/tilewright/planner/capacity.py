@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from tilewright.bounds import too_large
 from tilewright.errors import DoesNotFitError
 from tilewright.graph import Block, Node, Value, ops
 from tilewright.graph.constants import distinct
@@ -60,32 +61,9 @@ def _chip(target: Target) -> str:
 
 def _hopeless(cause: str, needed: int, available: int, target: Target, tensor: str = "") -> DoesNotFitError:
     tiles = target.tiles - (available - needed) // target.memory.data_bytes
-    advice = [
-        f"use at least {tiles:,} tiles, if the chip has them",
-        "use a smaller model or batch",
-        "use a lower precision",
-    ]
-    report = {
-        "fits": False,
-        "cause": "size",
-        "tile": None,
-        "step": None,
-        "operation": None,
-        "needed": needed,
-        "available": available,
-    }
-    report |= {
-        "tensors": [
-            {
-                "name": tensor or "the weights",
-                "source": "",
-                "kind": "temporary" if tensor else "weights",
-                "bytes": needed,
-            }
-        ],
-        "advice": advice,
-    }
-    return DoesNotFitError(f"the model does not fit: {cause}.\nWhat to try: {'; '.join(advice)}", report)
+    return too_large(
+        cause, tensor, needed, available, [f"use at least {tiles:,} tiles, if the chip has them"]
+    )
 
 
 def weight_bytes(block: Block) -> int:

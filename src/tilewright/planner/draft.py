@@ -224,7 +224,8 @@ class Draft(Ledger):
             if not (reached := self._shared(tensor, hop, scale)):
                 if not isinstance(hop.by, View):
                     imagined = self._imagined(tensor.layout, hop)
-                    (reached,) = self.compute(hop.by, [tensor], [hop.layout], factors(scale, -1), imagined)
+                    scalars = factors(scale if isinstance(hop.by, Cast) else UNSCALED, -1)
+                    (reached,) = self.compute(hop.by, [tensor], [hop.layout], scalars, imagined)
                 elif _coincide(tensor.layout, hop) and not tensor.stack:
                     reached = Tensor(hop.layout, tensor.origin, alias=tensor.storage)
                 else:

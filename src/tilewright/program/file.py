@@ -1,14 +1,18 @@
 """`.twp` files: a zip of `manifest.json` and NumPy arrays, with no pickle and no code.
 
-The manifest says the format's version, and holds everything that is not an array. The zip's CRC-32 of
-each member finds damage. Reading checks only the file's form: whether the Program is legal is for the
-checker to say. A change to any of this needs a new version, and a migration from the old one here.
+The manifest says the format's version, and holds everything that is not an array. The zip's comment,
+which ends the file, is the SHA-256 of all that comes before it. Reading checks only that and the file's
+form: whether the Program is legal is for the checker to say.
+A change to any of this needs a new version, and a migration from the old one here.
 """
 
+import hashlib
+import os
 import zipfile
 import zlib
 from pathlib import Path
-from typing import Any
+from tokenize import TokenError
+from typing import Any, BinaryIO
 
 import msgspec
 import numpy as np
@@ -24,7 +28,9 @@ from tilewright.program.program import BUFFER, RUN, Batch, Executable, Port, Sec
 from tilewright.target import Target
 
 FORMAT, VERSION = "tilewright-program", 1
-MANIFEST = "manifest.json"
+MANIFEST, MOST_MANIFEST_BYTES = "manifest.json", 2**28
+SEAL = 64
+"""Hexadecimal digits."""
 OUTPUT_TYPES = {np.dtype(letter).name for letter in "efd?" + np.typecodes["AllInteger"]}
 
 
@@ -101,11 +107,24 @@ def save(program: Executable, provenance: Provenance, path: Path) -> None:
     manifest = _Manifest(
         FORMAT, VERSION, provenance, program.target, inputs, outputs, sections, program.labels
     )
-    with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
-        archive.writestr(zipfile.ZipInfo(MANIFEST), msgspec.json.encode(manifest))
-        for name, array in arrays.items():
-            with archive.open(zipfile.ZipInfo(f"{name}.npy"), "w", force_zip64=True) as member:
-                np.lib.format.write_array(member, array, (1, 0), allow_pickle=False)
+    with replacing(path) as file:
+        with zipfile.ZipFile(file, "w") as archive:
+            archive.comment = bytes(SEAL)
+            archive.writestr(zipfile.ZipInfo(MANIFEST), msgspec.json.encode(manifest))
+            for name, array in arrays.items():
+                with archive.open(zipfile.ZipInfo(f"{name}.npy"), "w", force_zip64=True) as member:
+                    np.lib.format.write_array(member, array, (1, 0), allow_pickle=False)
+        file.write(digest(file))
+
+
+def digest(file: BinaryIO) -> bytes:
+    """Of all but the seal, at which the file is left."""
+    hashed, left = hashlib.sha256(), max(file.seek(0, os.SEEK_END) - SEAL, 0)
+    file.seek(0)
+    while chunk := file.read(min(left, 2**22)):
+        hashed.update(chunk)
+        left -= len(chunk)
+    return hashed.hexdigest().encode()
 
 
 def looks_saved(path: Path) -> bool:
@@ -119,12 +138,17 @@ def looks_saved(path: Path) -> bool:
 
 def load(path: Path) -> tuple[Executable, Provenance]:
     try:
-        with zipfile.ZipFile(path) as archive:
-            text = archive.read(MANIFEST)
+        with path.open("rb") as file, zipfile.ZipFile(file) as archive:
+            with archive.open(MANIFEST) as member:
+                text = member.read(MOST_MANIFEST_BYTES)
             header = msgspec.json.decode(text, type=_Header)
             if header.format != FORMAT or header.version < 1:
                 raise ValueError("its manifest is for something else")
             if header.version <= VERSION:
+                if digest(file) != file.read():
+                    raise ValueError("it has been altered, since its checksum does not match")
+                if sum(member.file_size for member in archive.infolist()) > file.tell():
+                    raise ValueError("its members are compressed")
                 manifest = msgspec.json.decode(text, type=_Manifest)
                 return _assemble(archive, manifest), manifest.provenance
     except OSError as error:
@@ -137,6 +161,7 @@ def load(path: Path) -> tuple[Executable, Provenance]:
         ValueError,
         EOFError,
         RuntimeError,
+        TokenError,
     ) as error:
         cause = error.args[0] if error.args else type(error).__name__
         raise InputError(

@@ -1,6 +1,7 @@
 """Opening a report file of any of the four kinds, ours or ipu-stack's. Its content says which it is."""
 
 import json
+import math
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -20,13 +21,19 @@ class ReportFile(NamedTuple):
     data: Any  # as `Program.report(kind)` gives it
 
 
-class _Cycles(msgspec.Struct):
+class _Cycles(msgspec.Struct, frozen=True):
     mid: dict[str, dict[str, tuple[float, float]]]
     phases: dict[str, dict[str, tuple[str | None, float, float, float]]] = {}
 
 
-class _Costs(_Cycles):
-    simulated: _Cycles | None = None
+class _Total(msgspec.Struct):
+    estimated_cycles: int
+    cycles: int
+
+
+class _Costs(_Cycles, frozen=True):
+    simulated: _Cycles = _Cycles({})
+    totals: dict[str, _Total] = {}
 
 
 class _Staging(msgspec.Struct):
@@ -57,6 +64,8 @@ class _Opportunities(msgspec.Struct):
     dot: str
     kernels: list[_Kernel] = []
     real_cycles: int = 0
+    optimistic_cycles: int = 0
+    conservative_cycles: int = 0
 
 
 def is_report_file(name: str | Path) -> bool:
@@ -98,9 +107,17 @@ def _checked(kind: str, data: Any) -> Any:
         return as_report(barrier_records(data))
     shapes: dict[str, Any] = {"costs": _Costs, "staging": list[_Staging], "opportunities": _Opportunities}
     msgspec.convert(data, shapes[kind])
+    if kind == "costs" and not all(map(math.isfinite, _numbers(data))):
+        raise ValueError("it has a number that is not finite")
     if kind == "opportunities":
         read_dot(data["dot"])
     return data
+
+
+def _numbers(data: Any) -> list[float]:
+    if isinstance(data, dict | list):
+        return [x for item in (data.values() if isinstance(data, dict) else data) for x in _numbers(item)]
+    return [data] * isinstance(data, float)
 
 
 def barrier_records(report: Any) -> list[Barrier]:

@@ -13,11 +13,14 @@ class Workload(NamedTuple):
     build: Callable[..., Graph]
     precision: str  # its default
 
-    def graph(self, dims: Mapping[str, int]) -> Graph:
+    def check_names(self, dims: Mapping[str, int]) -> None:
         known = inspect.signature(self.build).parameters
         if unknown := [name for name in dims if name not in known]:
             sizes = " ".join(f"{name}={parameter.default}" for name, parameter in known.items())
             raise InputError(f"this model has no size named {unknown[0]!r}; it has {sizes}")
+
+    def graph(self, dims: Mapping[str, int]) -> Graph:
+        self.check_names(dims)
         return self.build(**dims)
 
 

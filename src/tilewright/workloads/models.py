@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from tilewright.bounds import MOST_COMPUTED, check_iterations, check_shape
 from tilewright.errors import InputError
 from tilewright.graph import Graph, Value
 from tilewright.workloads.weights import Weights
@@ -35,6 +36,10 @@ def siglip(
     """The vision tower of SigLIP So400m/14, from patches to the pooled embedding."""
     if width % heads:
         raise InputError(f"width ({width}) must be a multiple of heads ({heads})")
+    check_iterations(layers)
+    check_shape(
+        (layers, 4 * width + 2 * hidden, width), "the stack of the layers' weights", 2 * MOST_COMPUTED
+    )
     g = Graph()
     weights, stacks = Weights(g), Weights(g, "layers.*.", layers)
 

@@ -5,15 +5,12 @@ import zlib
 
 import numpy as np
 
-from tilewright.errors import DoesNotFitError
+from tilewright.bounds import MOST_COMPUTED, check_shape
 from tilewright.graph import Graph, Value
 from tilewright.native import in_parallel
 
 TINY = 1e-3
 """The deviation of biases."""
-
-MOST_WEIGHTS = 2**31
-"""No chip holds this many, and drawing them would exhaust the host before the compiler could say so."""
 
 
 class Weights:
@@ -24,9 +21,8 @@ class Weights:
         self.stack = () if layers is None else (layers,)
 
     def normal(self, name: str, shape: tuple[int, ...], deviation: float) -> Value:
-        name, count = self.prefix + name, math.prod(self.stack + shape)
-        if count > MOST_WEIGHTS:
-            raise DoesNotFitError(f"the model does not fit: {name} alone would have {count:,} weights")
+        name = self.prefix + name
+        check_shape(self.stack + shape, name, MOST_COMPUTED)
         layers = np.empty((math.prod(self.stack), *shape), np.float32)
 
         def draw(layer: int) -> None:

@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, TypeAlias, TypeVar
 
+from tilewright.bounds import BeyondBoundsError
 from tilewright.errors import InputError, UnsupportedError
 from tilewright.frontends.hlo.module import Computation, Instruction
 from tilewright.frontends.hlo.origins import Place, Places
@@ -152,6 +153,8 @@ class Translator:
             result = self._translate(instruction, operands)
             if not self._gives(instruction.proto.shape, result):
                 raise InputError(f"it does not give the {describe(instruction.proto.shape)} that it declares")
+        except BeyondBoundsError:
+            raise
         except UnsupportedError as error:
             name, source, _ = self._place.origin
             name = name or instruction.proto.name

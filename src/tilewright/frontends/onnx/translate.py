@@ -15,7 +15,7 @@ import numpy as np
 import onnx
 from onnx.reference import ReferenceEvaluator
 
-from tilewright.bounds import BeyondBoundsError, check_depth, check_length, check_shape
+from tilewright.bounds import MOST_COMPUTED, BeyondBoundsError, check_depth, check_length, check_shape
 from tilewright.errors import Error, InputError, UnsupportedError
 from tilewright.frontends.onnx import functions
 from tilewright.frontends.onnx.rules import RULES, Call
@@ -261,7 +261,9 @@ def _refuse_huge_results(
     imports = [onnx.helper.make_opsetid(*pair) for pair in opsets.items()]
     for found in onnx.shape_inference.infer_node_outputs(schema, node, types, small, None, imports).values():
         check_shape(
-            [axis.dim_value or 1 for axis in found.tensor_type.shape.dim], f"the result of {_name(node)}"
+            [axis.dim_value or 1 for axis in found.tensor_type.shape.dim],
+            f"the result of {_name(node)}",
+            MOST_COMPUTED,
         )
 
 

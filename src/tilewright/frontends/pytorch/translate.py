@@ -19,6 +19,7 @@ from torch.export.graph_signature import InputKind, OutputKind
 from torch.fx import Node
 from torch.utils import _pytree as pytree
 
+from tilewright.bounds import MOST_COMPUTED, BeyondBoundsError, check_shape
 from tilewright.errors import InputError, UnsupportedError
 from tilewright.frontends.pytorch.rules import KEPT, RULES, Result
 from tilewright.frontends.refusals import unsupported
@@ -161,6 +162,8 @@ class _Translation:
             elif node.op == "call_function":
                 try:
                     self._known[node] = self._call(node)
+                except BeyondBoundsError:
+                    raise
                 except (UnsupportedError, InputError) as error:
                     what = ": ".join(filter(None, [_name(node.target), str(error)]))
                     self._known[node] = self._refuse(what, _where(node))
@@ -198,6 +201,10 @@ class _Translation:
         pure = torch.Tag.nondeterministic_seeded not in getattr(node.target, "tags", ())
         if schema and pure and not (refused or any(isinstance(x, Value) for x in leaves)):
             self._names[node] = next((self._names[x] for x in node.all_input_nodes if self._names.get(x)), "")
+            for example in pytree.tree_leaves(node.meta.get("val")):
+                sizes = zip(example.shape, example.stride(), strict=True) if torch.is_tensor(example) else ()
+                stored = [size for size, stride in sizes if type(size) is type(stride) is int and stride]
+                check_shape(stored, f"the constant at {_where(node)}", MOST_COMPUTED)
             with torch.no_grad():
                 return node.target(*args, **kwargs)  # type: ignore[operator]
         if name not in RULES and not (refused and not schema):  # sizes of what was refused say nothing new

@@ -11,7 +11,7 @@ often far beyond F16, becomes the least F16 instead.
 from dataclasses import replace
 
 from tilewright.graph import ops
-from tilewright.graph.ir import Block, Node, Op, Value
+from tilewright.graph.ir import Block, Node, Op, Origin, Value
 from tilewright.graph.passes.masks import logits_of, mask_inputs, narrowed_on_chip, within_f16
 from tilewright.graph.passes.rewrite import Rewriter
 from tilewright.numerics import DType

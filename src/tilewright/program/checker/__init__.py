@@ -4,12 +4,14 @@ It shares no logic with the planner, the placer or the scheduler, and works from
 and the target alone. `proved` lists what it shows.
 """
 
+from tilewright.bounds import MOST_ITERATIONS
 from tilewright.errors import CheckError
 from tilewright.native import in_parallel
 from tilewright.program.checker.buffers import check_buffers, check_ports
 from tilewright.program.checker.calls import check_batch, check_patches
 from tilewright.program.checker.dataflow import check_dataflow
 from tilewright.program.checker.exchanges import check_phase, check_rows, check_transfers
+from tilewright.program.checker.refusal import refuse
 from tilewright.program.program import Executable, Section, Superstep
 from tilewright.progress import busy
 from tilewright.target import Target
@@ -48,14 +50,16 @@ def check(program: Executable) -> None:
                 check_batch(program, batch, section.count)
             if superstep.exchange:
                 check_phase(superstep.exchange, program.target, section.count)
+                label, tile = superstep.exchange.label, superstep.exchange.src_tile
+                refuse((label < 0) | (label >= len(program.labels)), tile, "a transfer has no operation")
                 check_rows(superstep.exchange, superstep.rows, program.target)
                 check_patches(superstep, superstep.exchange, program.target.tiles)
         except CheckError as error:
             raise CheckError(f"superstep {number}: {error}") from None
 
     with busy("Checking"):
-        if any(section.count < 1 for section in program.sections):
-            raise CheckError("a section runs fewer times than once")
+        if not all(1 <= section.count <= MOST_ITERATIONS for section in program.sections):
+            raise CheckError(f"a section runs fewer times than once, or more than {MOST_ITERATIONS:,}")
         in_parallel(check_superstep, enumerate(program.supersteps()))
         check_buffers(program)
         check_ports(program)

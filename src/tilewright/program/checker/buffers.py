@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from tilewright.bounds import MOST_AXES, MOST_ELEMENTS
 from tilewright.errors import CheckError
 from tilewright.native import Array, Bools, native
 from tilewright.program.checker.refusal import refuse
@@ -54,6 +55,8 @@ def check_ports(program: Executable) -> None:
     memory = program.target.memory
     for port in (*program.inputs, *program.outputs):
         runs, size = port.runs, math.prod(port.shape)
+        if math.prod(max(n, 1) for n in port.shape) > MOST_ELEMENTS or len(port.shape) > MOST_AXES:
+            raise CheckError(f"{port.name} has an impossible shape")
         tiles, real = runs["tile"], runs["start"] != -1
         refuse((tiles < 0) | (tiles >= program.target.tiles), tiles, f"{port.name} is on no tile of the chip")
         refuse(runs["address"] % port.dtype.bytes != 0, tiles, f"{port.name} is not aligned")

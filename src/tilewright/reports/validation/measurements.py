@@ -1,7 +1,5 @@
 """Timed kernel calls: the published ones that ship here, and a user's own from a CSV file."""
 
-import csv
-import io
 import re
 from collections.abc import Iterator
 from importlib import resources
@@ -11,7 +9,7 @@ import msgspec
 from msgspec.structs import replace
 
 from tilewright.errors import InputError
-from tilewright.files import read_text
+from tilewright.files import read_table
 
 SIZES = ("rows", "inner", "columns", "size", "partials")
 NEEDED = {"kernel", "cycles"}
@@ -69,46 +67,34 @@ def listed(table: Table) -> list[Measurement]:
 
 def read_measurements(path: Path) -> dict[str, Measurement]:
     """By the place of each in the file, for messages."""
-    try:
-        found = dict(_measurements(read_text(path), path))
-    except csv.Error as error:
-        raise InputError(f"{path} is not a CSV file: {error}") from error
+    found = dict(_measurements(path))
     if not found:
         raise InputError(f"{path} has no measurements under its header")
     return found
 
 
-def _measurements(text: str, path: Path) -> Iterator[tuple[str, Measurement]]:
-    """The header is the first row that names the needed columns, with whichever delimiter shows them."""
-    for delimiter in ",;\t|":
-        rows = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
-        header = next((names for row in rows if NEEDED.issubset(names := _lowered(row))), None)
-        if header:
-            break
-    else:
+def _measurements(path: Path) -> Iterator[tuple[str, Measurement]]:
+    if not (table := read_table(path, NEEDED)):
         raise InputError(
             f"{path} has no header with the columns `kernel` and `cycles`. It may also have "
             f"{', '.join(SIZES)} and source, and be separated by commas, semicolons or tabs"
         )
+    delimiter, header = table.delimiter, [name.lower() for name in table.header]
     if twice := [name for name in (*NEEDED, *SIZES) if header.count(name) > 1]:
         raise InputError(f"{path} has two columns named {twice[0]}")
-    for row in rows:
-        place = f"{path}, line {rows.line_num}"
-        if not "".join(row).strip() or row[0].startswith("#") or _lowered(row) == header:
+    for line, row in table.rows.items():
+        place = f"{path}, line {line}"
+        if row[0].startswith("#"):
             continue
         if "".join(row[len(header) :]).strip():
             raise InputError(f"{place} has {len(row)} cells, and the header has {len(header)}")
-        cells = dict(zip(header, (cell.strip() for cell in row), strict=False))
+        cells = dict(zip(header, row, strict=False))
         numbers = {name: _number(cells.get(name, ""), name, delimiter, place) for name in (*SIZES, "cycles")}
         sizes = {name: None if (size := numbers[name]) is None else int(size) for name in SIZES}
         kernel, cycles = cells.get("kernel", "").lower(), numbers["cycles"]
         if not (kernel and cycles):
             raise InputError(f"{place} has no {'cycles' if kernel else 'kernel'}: {delimiter.join(row)!r}")
         yield place, replace(Measurement(cycles, kernel, source=cells.get("source", "")), **sizes)
-
-
-def _lowered(row: list[str]) -> list[str]:
-    return [cell.strip().lower() for cell in row]
 
 
 def _number(text: str, column: str, delimiter: str, place: str) -> int | float | None:

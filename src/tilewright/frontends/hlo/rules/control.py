@@ -9,6 +9,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from tilewright.bounds import MOST_ITERATIONS
 from tilewright.errors import UnsupportedError
 from tilewright.frontends.hlo.module import Instruction
 from tilewright.frontends.hlo.rules.elementwise import choose
@@ -17,8 +18,6 @@ from tilewright.graph import Block, Value
 from tilewright.graph.constants import uniform
 from tilewright.hlo.literals import arrays_in, type_of
 from tilewright.native import Array
-
-MOST_ITERATIONS = 2**16
 
 ANNOTATIONS = ("Sharding", "xla.sdy.FuncResultSharding", "LayoutConstraint")
 """Custom calls that give their operand back."""

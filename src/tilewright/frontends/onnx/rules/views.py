@@ -6,7 +6,7 @@ from itertools import accumulate, pairwise
 import numpy as np
 from numpy.typing import ArrayLike
 
-from tilewright.bounds import check_shape
+from tilewright.bounds import MOST_COMPUTED, check_shape
 from tilewright.errors import UnsupportedError
 from tilewright.frontends.onnx.rules.registry import Call, integers, rule
 from tilewright.graph import Value, composites
@@ -69,7 +69,7 @@ def _full(n: Call, shape: Array, value: Array | None = None) -> Array:
 @rule("Range", static=[0, 1, 2], spreads=True)
 def _range(n: Call, start: Array, limit: Array, delta: Array, stash_type: int = 1) -> Array:
     count = max(math.ceil((limit.item() - start.item()) / delta.item()), 0)
-    check_shape([count], "a range")
+    check_shape([count], "a range", MOST_COMPUTED)
     return np.asarray(start.item() + np.arange(count) * delta.item(), start.dtype)
 
 

@@ -1,0 +1,63 @@
+"""The `sweep` command's arguments, and its table."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from tilewright.cli.job import pairs, sizes
+from tilewright.cli.options import Request
+from tilewright.cli.tables import print_table
+from tilewright.errors import InputError
+from tilewright.sweep import sweep
+from tilewright.sweep.plot import save_plot
+from tilewright.sweep.points import FITS, SEARCHED, Row, Settings, make_points
+
+
+def parse_varied(texts: Sequence[str]) -> dict[str, list[str]]:
+    listed = pairs("--vary", "NAME=A,B,...", texts)
+    return {
+        name: [x.strip() for x in values.split(",") if x.strip()] or [values]
+        for name, values in listed.items()
+    }
+
+
+def run_sweep(
+    request: Request,
+    others: Sequence[str],
+    varied: dict[str, list[str]],
+    files: tuple[Path, Path],
+    cluster: str | None,
+    workers: int | None,
+) -> list[Row]:
+    if request.save_plan or len(request.plans or []) > 1:
+        raise InputError("a sweep saves no plan, and compares several by --vary plan=A.toml,B.toml")
+    settings = Settings(
+        sizes(request),
+        request.precision,
+        request.target,
+        request.tiles,
+        request.effort,
+        str(request.plans[0]) if request.plans else SEARCHED,
+        tuple(request.keep_f16 or ()),
+        request.calibrate and request.calibrate.resolve(),
+        tuple(path.resolve() for path in request.images or ()),
+        tuple(request.texts or ()),
+    )
+    rows = sweep(make_points([request.model, *others], settings, varied), files[0], cluster, workers)
+    save_plot(rows, list(varied), files[1])
+    return rows
+
+
+def print_sweep(rows: Sequence[Row], varied: Sequence[str]) -> None:
+    def cells(row: Row) -> list[object]:
+        figures = (int(row["cycles"]), row["milliseconds"]) if row["status"] == FITS else (None, None)
+        remark = row["mark"] if row["status"] == FITS else f"{row['status']}: {row['cause']}"
+        return [
+            row["model"],
+            *(row[name] for name in varied),
+            *figures,
+            remark.replace("the model does not fit: ", ""),
+        ]
+
+    print_table(["Model", *varied, "Cycles", "ms", ""], map(cells, rows), "Simulated time for one run")
+    if any(row["extrapolated"] == "true" for row in rows):
+        print("\nFigures for a changed chip are extrapolated: no such chip was measured.")

@@ -1,0 +1,201 @@
+"""A point of a sweep: one compile, with everything that a worker needs for it but the model's own files."""
+
+import hashlib
+import itertools
+import math
+import os
+import warnings
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from msgspec.structs import replace as replace_fields
+
+import tilewright
+from tilewright import api
+from tilewright.errors import DoesNotFitError, Error, InputError, SaturationWarning, UnsupportedError
+from tilewright.frontends import import_model
+from tilewright.frontends.samples import gather_samples
+from tilewright.graph.passes import PRECISIONS
+from tilewright.kernels import check_prices
+from tilewright.pipeline import Options
+from tilewright.planner.choices import Choices, read_choices
+from tilewright.target import Target, load_target
+from tilewright.target.changes import FIELDS, changed
+from tilewright.workloads import WORKLOADS
+
+Row = dict[str, str]
+
+FITS, DOES_NOT_FIT, UNSUPPORTED, FAILED = "fits", "does not fit", "unsupported", "failed"
+FIGURES = ("cycles", "compute_cycles", "exchange_cycles", "sync_cycles", "peak_tile_bytes", "row_bytes")
+FRACTIONS = ("milliseconds", "fp8_share")
+SEARCHED = "searched"
+"""In place of a plan's file."""
+MOST_POINTS = 100_000
+
+
+@dataclass(frozen=True)
+class Settings:
+    """What is the same for every point, unless it is varied."""
+
+    dims: Mapping[str, int]
+    precision: str | None
+    target: str
+    tiles: int | None
+    effort: int
+    plan: str
+    keep_f16: tuple[str, ...] = ()
+    calibrate: Path | None = None
+    images: tuple[Path, ...] = ()
+    texts: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Point:
+    model: str  # as the user wrote it
+    location: str  # as a worker in any folder finds it
+    varied: Mapping[str, str]
+    settings: Settings
+    target: Target
+    choices: Choices
+
+    @cached_property
+    def key(self) -> str:
+        """Differs if anything that decides the result does, so that a rerun knows which rows still hold."""
+        s, version = self.settings, tilewright.__version__
+        files = [_stamp(x) for x in (self.location.removeprefix("hf:"), s.calibrate, *s.images) if x]
+        own = sorted(s.dims.items()), s.precision, s.effort, s.keep_f16, s.texts, s.plan, str(self.choices)
+        return (
+            "p"
+            + hashlib.sha256(repr((version, self.model, own, self.target, files)).encode()).hexdigest()[:16]
+        )
+
+    def row(self, status: str, cause: object = "") -> Row:
+        s, workload = self.settings, WORKLOADS.get(self.model)
+        return {
+            "model": self.model,
+            **{name: str(size) for name, size in s.dims.items()},
+            **self.varied,
+            "precision": s.precision or (workload.precision if workload else "model"),
+            "plan": s.plan,
+            "effort": str(s.effort),
+            "target": self.target.name,
+            "tiles": str(self.target.tiles),
+            "extrapolated": str(bool(self.target.changes)).lower(),
+            "status": status,
+            **dict.fromkeys((*FIGURES, *FRACTIONS, "mark"), ""),
+            "cause": str(cause)
+            .partition("\nThe tile is")[0]
+            .partition("\nWhat to try")[0]
+            .replace("\n", " "),
+            "version": tilewright.__version__,
+            "point": self.key,
+        }
+
+
+def _stamp(name: str | Path) -> object:
+    if not os.path.exists(name):  # noqa: PTH110 (Path.exists raises on an impossible name)
+        return None
+    files = [Path(name), *sorted(Path(name).rglob("*"))]
+    return [(x.name, x.stat().st_size, x.stat().st_mtime_ns) for x in files if x.is_file()]
+
+
+def evaluate(point: Point) -> Row:
+    s = point.settings
+    try:
+        with warnings.catch_warnings(action="ignore", category=SaturationWarning):
+            options = Options(
+                s.precision,
+                point.target,
+                s.effort,
+                None,
+                point.choices,
+                (),
+                s.keep_f16 * (s.precision in (None, "fp8")),
+            )
+            model = import_model(point.location, None, s.dims, s.images, s.texts)
+            if s.calibrate and (s.precision or model.precision) == "fp8":
+                options = replace(options, samples=gather_samples(model, s.calibrate).runs)
+            summary: dict[str, Any] = api.compile_model(model, options).report("summary")
+    except DoesNotFitError as error:
+        return point.row(DOES_NOT_FIT, error)
+    except (Error, MemoryError) as error:
+        return point.row(
+            UNSUPPORTED if isinstance(error, UnsupportedError) else FAILED, str(error) or "out of memory"
+        )
+    return (
+        point.row(FITS) | {x: str(summary[x]) for x in FIGURES} | {x: f"{summary[x]:.6g}" for x in FRACTIONS}
+    )
+
+
+def make_points(
+    models: Sequence[str], settings: Settings, varied: Mapping[str, Sequence[str]]
+) -> list[Point]:
+    """Whatever can be refused without compiling is refused here."""
+    if len(models) * math.prod(map(len, varied.values())) > MOST_POINTS:
+        raise InputError(f"a sweep may have at most {MOST_POINTS:,} points")
+    combinations = [dict(zip(varied, values, strict=True)) for values in itertools.product(*varied.values())]
+    points = [_point(model, settings, each) for model in models for each in combinations]
+    return list({point.key: point for point in points}.values())
+
+
+def _point(model: str, base: Settings, varied: Mapping[str, str]) -> Point:
+    own = {
+        name: _parsed(name, text)
+        for name, text in varied.items()
+        if name in ("precision", "target", "tiles", "effort", "plan")
+    }
+    prices = {
+        name.removeprefix("prices."): text for name, text in varied.items() if name.startswith("prices.")
+    }
+    fields: dict[str, Any] = {
+        name: text for name, text in varied.items() if name in FIELDS and name != "tiles"
+    }
+    sizes = [
+        name for name in varied if name not in own and name not in fields and not name.startswith("prices.")
+    ]
+    s = replace(base, **own, dims={**base.dims, **{name: _parsed(name, varied[name]) for name in sizes}})
+    _parsed("effort", str(s.effort))
+    if s.precision:
+        s = replace(s, precision=_parsed("precision", s.precision))
+
+    target = load_target(s.target)
+    if s.tiles and s.tiles > target.tiles:
+        fields["tiles"] = s.tiles
+    if fields or prices:
+        target = changed(target, {"prices": prices} | fields, "--vary")
+    check_prices(target)
+    if s.tiles is not None:
+        target = replace_fields(target, tiles=_parsed("tiles", str(s.tiles)))
+    choices = Choices() if s.plan == SEARCHED else read_choices(Path(s.plan).expanduser())
+    return Point(model, _located(model, s.dims), varied, s, target, choices)
+
+
+def _parsed(name: str, text: str) -> Any:
+    if name in ("target", "plan"):
+        return text
+    if name == "precision":
+        if text.lower() not in PRECISIONS:
+            raise InputError(f"precision must be one of {', '.join(PRECISIONS)}, not {text!r}")
+        return text.lower()
+    least, most = (0, 3) if name == "effort" else (1, 2**31)
+    if not (text.isdecimal() and len(text) < 11 and least <= int(text) <= most):
+        wanted = "from 0 to 3" if name == "effort" else "of at least 1"
+        raise InputError(f"{name} must be a whole number {wanted}, not {text!r}")
+    return int(text)
+
+
+def _located(model: str, dims: Mapping[str, int]) -> str:
+    if model in WORKLOADS:
+        WORKLOADS[model].check_names(dims)
+        return model
+    prefix, name = "hf:" * model.startswith("hf:"), os.path.expanduser(model.removeprefix("hf:"))  # noqa: PTH111
+    if api.is_saved(model):
+        raise InputError(f"{model} is already compiled, so there is nothing to vary")
+    if not os.path.exists(name):  # noqa: PTH110
+        if prefix:
+            return model
+        raise InputError(f"there is no model or file named {model!r}")
+    return f"{prefix}{Path(name).resolve()}"
