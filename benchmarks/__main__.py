@@ -1,16 +1,16 @@
 """`make bench`: speed and memory, each beside its baseline from the same run. Use an idle machine.
 
-Name parts to run only those: `python -m benchmarks siglip exchanges`.
+`make bench PARTS="records models"` runs only those parts. These two take long, and run only when named.
 """
 
 import sys
+from importlib import import_module
 
-from benchmarks import exchanges, packing, siglip
 from tilewright.native import threads
 
-PARTS = {"siglip": siglip.run, "exchanges": exchanges.run, "packing": packing.run}
+USUAL = ("siglip", "planner", "exchanges", "packing")
 
 print(f"On {threads()} cores. Chip cycles are simulated.")
-for name in sys.argv[1:] or PARTS:
+for name in sys.argv[1:] or USUAL:
     print(f"\n{name}")
-    PARTS[name]()
+    import_module(f"benchmarks.{name}").run()

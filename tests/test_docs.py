@@ -2,6 +2,7 @@ import re
 from pathlib import Path
 
 import pytest
+from manual import operations_page
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -27,3 +28,7 @@ def test_links_lead_somewhere(page):
             for line in re.findall(r"^#.*", text, re.M)
         ]
         assert not anchor or anchor in headings, (file, anchor)
+
+
+def test_the_list_of_operations_is_what_the_code_says():
+    assert (ROOT / "docs/operations.md").read_text() == operations_page()

@@ -11,10 +11,15 @@ from tilewright.workloads import WORKLOADS
 def test_siglip_fits_and_is_right_for_two_inputs_on_one_loaded_chip():
     graph = WORKLOADS["siglip-so400m"].graph({})
     program = tw.compile(graph, precision="fp8")
-    assert program.cycles <= 10_088_124
+    assert program.cycles <= 7_800_000
+    assert program.report("summary")["evidence"]["measured"] >= 0.85
     for seed in (1, 2):
         patches = normal(1, 729, 588, seed=seed)
         assert agreement(program(patches), graph.evaluate(patches)[0]).cosine >= 0.99
+
+
+def test_the_mlp_beats_its_record_without_a_replicated_input():
+    assert tw.compile("siglip-mlp").cycles <= 150_000
 
 
 @pytest.mark.parametrize("precision", ["model", "f16"])

@@ -52,10 +52,11 @@ def test_operators_that_are_defined_by_others_and_other_hard_cases(name):
 
 def test_shape_arithmetic_folds_and_a_written_out_norm_is_recognised():
     model = model_of(
-        """net (float[batch, 6, 16] x) => (float[batch, 96] y) <int64[1] zero = {0}, int64[1] rest = {-1},
+        """net (float[batch, 6, 16] x) => (float[batch, 96] y) <int64 zero = {0}, int64[1] rest = {-1},
                                                            float two = {2}, float epsilon = {1e-5}> {
             shape = Shape(x)
-            count = Gather(shape, zero)
+            size = Gather(shape, zero)
+            count = Unsqueeze <axes = [0]> (size)
             flat = Concat <axis = 0> (count, rest)
             rows = Reshape(x, flat)
             mean = ReduceMean <axes = [-1]> (rows)

@@ -166,8 +166,13 @@ class _Walk:
         }
         if node.op_type != "Constant":
             _refuse_huge_results(schema, node, feeds, opsets)
+        ends = (
+            [onnx.helper.make_empty_tensor_value_info(x) for x in names if x]
+            for names in (feeds, node.output)
+        )
+        alone = onnx.helper.make_graph([node], "alone", next(ends), next(ends))  # a bare node has no opset
         with np.errstate(all="ignore"):
-            results = ReferenceEvaluator(node, opsets=dict(opsets)).run(None, feeds)
+            results = ReferenceEvaluator(alone, opsets=dict(opsets)).run(None, feeds)
         if not all(isinstance(x, np.ndarray | np.generic) for x in results):
             raise UnsupportedError("a result that is not a tensor")
         arrays = [np.asarray(x) for x in results]

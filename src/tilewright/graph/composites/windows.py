@@ -8,12 +8,15 @@ import math
 from collections.abc import Sequence
 
 from tilewright.graph.builder import Graph, Operand
-from tilewright.graph.composites.arrays import full, pad
+from tilewright.graph.composites.arrays import full, move_axis, pad
 from tilewright.graph.constants import neutral, uniform
 from tilewright.graph.ir import Value
 from tilewright.graph.ops import require
 
 Padding = Sequence[tuple[int, int]]
+
+MOST_TAPS = 49
+"""Of a depthwise convolution that is written out, since each tap takes code."""
 
 
 def window_view(
@@ -101,6 +104,9 @@ def convolution(
         f"cannot convolve {x.type} with {weights.type} in {groups} group{'s' * (groups != 1)}",
     )
     outputs, inputs, *sizes = weights.shape
+    if inputs == 1 and groups > 1 and 1 <= math.prod(sizes) <= MOST_TAPS:
+        result = _depthwise(g, x, weights, (strides, padding, dilations, input_dilations))
+        return by_channel(g, result, None, bias)
     batch, rank, inner = x.shape[0], len(sizes), inputs * math.prod(sizes)
     space, within = range(3, 3 + rank), range(3 + rank, 3 + 2 * rank)
     x = g.reshape(x, (batch, groups, inputs, *x.shape[2:]))
@@ -116,6 +122,27 @@ def convolution(
         product = g.map("add", product, g.reshape(bias, (groups, 1, outputs // groups)))
     product = g.reshape(product, (groups, batch, math.prod(places), outputs // groups))
     return g.reshape(g.transpose(product, (1, 0, 3, 2)), (batch, outputs, *places))
+
+
+def _depthwise(
+    g: Graph, x: Value, weights: Value, window: tuple[Sequence[int], Padding, Sequence[int], Sequence[int]]
+) -> Value:
+    """A sum of shifted products, with channels last. One channel's windows are very short runs."""
+    (batch, groups, *space), (outputs, _, *sizes) = x.shape, weights.shape
+    x = g.broadcast(
+        g.reshape(move_axis(g, x, 1, -1), (batch, *space, groups, 1)),
+        (batch, *space, groups, outputs // groups),
+    )
+    x, taps, total = g.reshape(x, (batch, *space, outputs)), g.reshape(weights, (outputs, -1)), None
+    for tap in range(taps.shape[1]):
+        term = move_axis(g, g.map("mul", x, g.reshape(g.slice(taps, 1, tap, tap + 1), (outputs,))), -1, 1)
+        term = window_view(g, term, sizes, *window)
+        places = term.shape[: len(x.shape)]
+        term = g.reshape(g.slice(g.reshape(term, (*places, taps.shape[1])), -1, tap, tap + 1), places)
+        term = move_axis(g, term, 1, -1)
+        total = g.map("add", total, term) if total else term
+    assert total
+    return move_axis(g, total, -1, 1)
 
 
 def transposed_convolution(
