@@ -18,7 +18,13 @@ from tilewright.lowering.estimates import estimates_of
 from tilewright.lowering.probes import Probe, probes_of
 from tilewright.native import Array
 from tilewright.planner import Limits, Plan, make_plan
-from tilewright.planner.capacity import first_limits, refuse_huge_tensors, thriftier, with_spare_memory
+from tilewright.planner.capacity import (
+    excess,
+    first_limits,
+    refuse_huge_tensors,
+    thriftier,
+    with_spare_memory,
+)
 from tilewright.planner.choices import Choices
 from tilewright.planner.rounds import run_in_rounds
 from tilewright.program import Executable
@@ -27,8 +33,8 @@ from tilewright.program.file import Estimates
 from tilewright.progress import track
 from tilewright.target import Target
 
-ATTEMPTS = 5
-"""Ever thriftier plans are tried until one can be placed."""
+ATTEMPTS, HOPELESS = 5, 1.5
+"""Ever thriftier plans are tried until one can be placed, or a retry needs this many times the memory."""
 
 Arguments = ParamSpec("Arguments")
 Form = TypeVar("Form")
@@ -96,7 +102,8 @@ def prepare(graph: Block, options: Options, passes: Passes, findings: list[Findi
     graph = passes.run(set_precision, graph, options.precision or "model")
     graph = passes.run(sharpen_log_sums, graph)
     if options.precision == "fp8":
-        graph = passes.run(use_fp8, graph, samples, options.keep_f16, findings)
+        capacity = options.target.tiles * options.target.memory.data_bytes
+        graph = passes.run(use_fp8, graph, samples, options.keep_f16, capacity, findings)
     return graph
 
 
@@ -104,6 +111,7 @@ def compile_graph(model: Block, output_names: Sequence[str], options: Options) -
     passes, target, findings = Passes(), options.target, list[Finding]()
     prepared = prepare(model, options, passes, findings)
     limits = first_limits(prepared, target, options.effort, options.fixed)
+    shortages = []
     for attempt in range(ATTEMPTS):
         graph, rounds = passes.run(run_in_rounds, prepared, limits)
         graph = passes.run(split_softmax, graph)
@@ -117,10 +125,13 @@ def compile_graph(model: Block, output_names: Sequence[str], options: Options) -
                 passes.run(link, agenda, target, output_names, options.scheduler), model
             )
         except DoesNotFitError as error:
-            shortage, limits = error, thriftier(limits, error)
+            shortages.append(error)
+            if attempt and excess(error) > HOPELESS:
+                break
+            limits = thriftier(limits, error)
             continue
         passes.run(check, executable)
         estimates, probes = estimates_of(plan, agenda), probes_of(plan, agenda)
         options = replace(options, samples=())
         return Compiled(model, options, graph, findings, limits, plan, estimates, probes, executable, passes)
-    raise shortage
+    raise min(shortages, key=excess)

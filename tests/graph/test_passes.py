@@ -97,7 +97,7 @@ def test_fp8_scales_suit_weights_and_softmax_terms_and_attention_may_decline_it(
     g = tw.Graph()
     y = g.matmul(g.input("x", X.shape), g.constant(np.full((8, 6), 0.1)))
     g.output(g.matmul(g.softmax(g.matmul(y, y)), y))
-    block = passed(g, lambda block: use_fp8(set_precision(block, "fp8"), (), (), []))
+    block = passed(g, lambda block: use_fp8(set_precision(block, "fp8"), (), (), 2**30, []))
     assert [node.op for node in block.nodes if isinstance(node.op, ops.MatMul)] == [
         ops.MatMul(((0,), (-11,))),
         ops.MatMul(((0,), (0,)), optional=True),

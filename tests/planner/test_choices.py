@@ -16,7 +16,7 @@ UP = '[matmul."layers.*.up"]\n'
 
 def planned(tmp_path, text, encoding="utf-8"):
     (tmp_path / "plan.toml").write_bytes(text.encode(encoding))
-    program = run_and_compare(GRAPH, PATCHES, "fp8", tiles=24, plan=tmp_path / "plan.toml")
+    program = run_and_compare(GRAPH, PATCHES, "fp8", tiles=24, effort=0, plan=tmp_path / "plan.toml")
     program.save_plan(tmp_path / "saved.toml")
     return program, tomllib.loads((tmp_path / "saved.toml").read_text())
 

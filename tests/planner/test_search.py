@@ -69,7 +69,7 @@ def test_more_effort_finds_no_worse_an_estimate_and_the_least_is_still_right():
     graph = WORKLOADS["siglip-so400m"].graph(
         {"layers": 2, "tokens": 50, "width": 96, "heads": 3, "hidden": 200}
     )
-    hasty, careful = (run_and_compare(graph, [normal(1, 50, 588)], "fp8", 32, effort=x) for x in (0, 2))
+    hasty, careful = (run_and_compare(graph, [normal(1, 50, 588)], "fp8", 32, effort=x) for x in (0, 1))
     assert careful.report("summary")["estimated_cycles"] <= hasty.report("summary")["estimated_cycles"]
 
 

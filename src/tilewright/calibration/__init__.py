@@ -10,6 +10,7 @@ from tilewright.calibration.choosing import kept_by_measurement
 from tilewright.calibration.measuring import measure
 from tilewright.calibration.patterns import kept_by_name
 from tilewright.graph import Block, Node, ops
+from tilewright.graph.constants import distinct
 from tilewright.graph.passes.fp8 import candidates, default_scales, in_fp8
 from tilewright.graph.passes.split_loops import with_products
 from tilewright.native import Array
@@ -18,13 +19,18 @@ Finding = dict[str, Any]
 
 
 def use_fp8(
-    block: Block, samples: Sequence[Sequence[Array]], patterns: Sequence[str], findings: list[Finding]
+    block: Block,
+    samples: Sequence[Sequence[Array]],
+    patterns: Sequence[str],
+    capacity: int,
+    findings: list[Finding],
 ) -> Block:
-    """Adds to `findings` a row for each product in each layer. Operands go left, then right."""
+    """For a chip of `capacity` bytes. Adds to `findings` a row for each product in each layer."""
     sites = candidates(block)
     named = kept_by_name(sites, patterns)
     measured = {x.site.node: x for x in measure(block, samples)} if samples else {}
-    kept = kept_by_measurement(list(measured.values()), named) if measured else named
+    weights = sum(distinct(x.data).size for site in sites for x in site.weights if x)
+    kept = kept_by_measurement(list(measured.values()), named, weights / capacity) if measured else named
     runs: dict[Node, list[ops.MatMul]] = {}
     for site in sites:
         node, found = site.node, measured.get(site.node)

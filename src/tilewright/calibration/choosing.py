@@ -19,6 +19,9 @@ ALLOWANCE = 0.18
 """But only for this share of the arithmetic in products with weights, ..."""
 SEVERE_EFFECT, SEVERE_ERROR = 0.01, 0.25
 """... unless one layer's product does this much to the outputs, or to its own result."""
+COMFORTABLE, LEAST_ROOM = 0.5, 0.005
+"""Weights may grow to this share of the chip's memory, and always by this share of themselves. Only a
+product that ruins its own result goes beyond that, since plans slow down sharply as memory fills."""
 BARGAIN = 20
 """A product also stays if its share of the effects is this many times its share of the arithmetic."""
 SPLIT_PRICE, MOST_SPLITS = 0.02, 2
@@ -37,7 +40,11 @@ class _Stretch(NamedTuple):
     cuts: frozenset[int]  # the splits that its loop would then have
 
 
-def kept_by_measurement(products: Sequence[Measured], named: Mapping[Node, Bools]) -> dict[Node, Bools]:
+def kept_by_measurement(
+    products: Sequence[Measured], named: Mapping[Node, Bools], fullness: float
+) -> dict[Node, Bools]:
+    """`fullness` is the share of the chip's memory that the weights take in FP8."""
+    room = max(COMFORTABLE / fullness - 1, LEAST_ROOM) if fullness else np.inf
     kept = {node: flags.copy() for node, flags in named.items()}
     weighted = [x for x in products if any(x.site.weights)]
     work = sum(x.flops * x.site.runs for x in weighted or products)
@@ -62,14 +69,26 @@ def kept_by_measurement(products: Sequence[Measured], named: Mapping[Node, Bools
     def keep(x: _Stretch) -> None:
         kept[x.product.site.node][x.iterations], cuts[x.product.site.block] = True, x.cuts
 
-    for product in sorted(products, key=lambda x: -x.effect.max()):
-        bad = ~((product.effect < SEVERE_EFFECT) & (product.error < SEVERE_ERROR)) & ~kept[product.site.node]
-        if bad.any():
-            keep(min(stretches(product, *np.flatnonzero(bad).tolist()), key=price))
+    def spent() -> float:
+        return float(sum(x.flops * kept[x.site.node].sum() for x in weighted) / work)
+
+    for product in sorted(products, key=lambda x: -x.effect.max() / x.flops):
+        for harmless, affordable in (
+            (product.error < SEVERE_ERROR, np.inf),
+            (product.effect < SEVERE_EFFECT, room),
+        ):
+            if needed := np.flatnonzero(~(harmless | kept[product.site.node])).tolist():
+                cheapest = min(stretches(product, *needed), key=price)
+                if spent() + price(cheapest) <= affordable:
+                    keep(cheapest)
     while True:
-        left = sum(x.effect[~kept[x.site.node]].sum() for x in products)
-        spent = sum(x.flops * kept[x.site.node].sum() for x in weighted) / work
-        offers = [x for product in products for x in stretches(product) if spent + x.share <= ALLOWANCE]
+        left, used = sum(x.effect[~kept[x.site.node]].sum() for x in products), spent()
+        offers = [
+            x
+            for product in products
+            for x in stretches(product)
+            if used + x.share <= ALLOWANCE and used + price(x) <= room
+        ]
         best = max(offers, key=lambda x: x.gain / price(x), default=None)
         if not best or best.gain < GOAL / 50 or (left <= GOAL and best.gain < BARGAIN * left * price(best)):
             return kept

@@ -1,6 +1,7 @@
 """What a Graph needs of memory, as far as can be said before it has a plan."""
 
 from dataclasses import replace
+from typing import cast
 
 from tilewright.bounds import too_large
 from tilewright.errors import DoesNotFitError
@@ -39,6 +40,12 @@ def thriftier(limits: Limits, shortage: DoesNotFitError) -> Limits:
         return replace(limits, failures=failures, byte_price=8 * limits.byte_price)
     room = int(limits.room * (1 - 0.12 * failures))
     return replace(limits, failures=failures, room=room, byte_price=failures * limits.byte_price)
+
+
+def excess(shortage: DoesNotFitError) -> float:
+    """How many times what there is a plan needed."""
+    needed, available = (cast(int, shortage.report[key]) for key in ("needed", "available"))
+    return needed / max(available, 1)
 
 
 def refuse_huge_tensors(block: Block, target: Target) -> None:

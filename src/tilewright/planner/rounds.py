@@ -19,6 +19,8 @@ COPIES = 2.5
 """How many times over a value is in memory at worst: in two layouts, and part of what is made of it."""
 ROUND_CYCLES = 3000
 """Roughly what slicing and stacking add to each round."""
+MOST_WRITTEN_OUT = 32
+"""Rounds within a loop are written out, and no tile has room for the code of more."""
 PADDING_CYCLES = 1
 """And what padding the lines and cropping them again adds for each byte of the results."""
 
@@ -57,7 +59,7 @@ def run_in_rounds(block: Block, limits: Limits) -> tuple[Block, Choices]:
             if not chain or done.intersection(chain.nodes):
                 continue
             count = fixed.rounds or _best_count(
-                chain, block, [sites[x] for x in chain.nodes if x in sites], room(node), limits
+                chain, block, [sites[x] for x in chain.nodes if x in sites], room(node), limits, nested
             )
             done.update(chain.nodes if count > 1 or fixed.rounds else ())
             if count > 1:
@@ -72,14 +74,16 @@ def run_in_rounds(block: Block, limits: Limits) -> tuple[Block, Choices]:
     return simplify(unroll(rounded, written_out)), Choices(chosen)
 
 
-def _best_count(chain: Chain, block: Block, sites: list[Site], room: int, limits: Limits) -> int:
+def _best_count(
+    chain: Chain, block: Block, sites: list[Site], room: int, limits: Limits, nested: bool
+) -> int:
     """The fewest rounds that leave room for the values within, or more if its products then do better."""
     tiles, inside = limits.target.tiles, set(chain.nodes)
     results = [node.results[0] for node in chain.nodes]
     within = max((bytes_of(x) for x in results if inside.issuperset(block.users[x])), default=0) / tiles
     stacked = sum(bytes_of(x) for x in results if not inside.issuperset(block.users[x])) / tiles
     best, least = 1, (math.inf, math.inf)
-    for count in chain.counts():
+    for count in (count for count in chain.counts() if count <= MOST_WRITTEN_OUT or not nested):
         left, parts = int(room - stacked * (count > 1)) // 1024 * 1024, ceil_div(count, chain.batch)
         overdraft = max(COPIES * within / count - left, 0)
         cycles = (count > 1) * (

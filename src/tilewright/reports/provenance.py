@@ -1,7 +1,8 @@
 """What a Program keeps of its model and its plan, so that a saved one can still report on itself."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
+from tilewright.calibration import Finding
 from tilewright.frontends import Model
 from tilewright.graph import Block, ops
 from tilewright.graph.products import fp8_share, products
@@ -9,6 +10,8 @@ from tilewright.pipeline import Compiled
 from tilewright.planner.search import name_operations
 from tilewright.program.file import Provenance
 from tilewright.reports.drawing import draw
+
+DOUBTFUL_COSINE = 0.99
 
 
 def provenance_of(model: Model, compiled: Compiled, calibrated: bool) -> Provenance:
@@ -28,7 +31,11 @@ def provenance_of(model: Model, compiled: Compiled, calibrated: bool) -> Provena
         compiled.options.precision or "model",
         tuple(model.output_types or (value.dtype.numpy.name for value in model.graph.outputs)),
         tuple(model.classes),
-        (*model.notices, *_notes(graph, model.graph, len(offered) > len(declined) and not calibrated)),
+        (
+            *model.notices,
+            *_notes(graph, model.graph, len(offered) > len(declined) and not calibrated),
+            *_doubts(findings),
+        ),
         fp8_share(graph, declined),
         plan.estimated_cycles,
         compiled.estimates,
@@ -36,6 +43,15 @@ def provenance_of(model: Model, compiled: Compiled, calibrated: bool) -> Provena
         draw(plan),
         tuple(findings),
     )
+
+
+def _doubts(findings: Sequence[Finding]) -> Iterator[str]:
+    effects = sum(row.get("effect", 0) ** 2 for row in findings if row["in_fp8"])
+    if effects > 2 * (1 - DOUBTFUL_COSINE):
+        yield (
+            f"On the samples, some output's cosine is likely to be under {DOUBTFUL_COSINE}, and keeping "
+            "enough products in F16 would cost too much. `report accuracy` says which matter."
+        )
 
 
 def _notes(compiled: Block, original: Block, uncalibrated: bool) -> Iterator[str]:
