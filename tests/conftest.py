@@ -14,5 +14,6 @@ settings.load_profile("seeded")
 def small_program(tmp_path_factory):
     """Its weights rest compact, so that their sends advance with the loop."""
     plan = tmp_path_factory.mktemp("plan") / "plan.toml"
-    plan.write_text('[matmul.matmul1]\nweights = "compact"\n[softmax_terms.softmax1]\nprecision = "f16"')
+    choices = ['[matmul.matmul1]\nweights = "compact"', '[softmax_terms.softmax1]\nprecision = "f16"']
+    plan.write_text("\n".join([*choices, "[elementwise.add1]\nfused = false"]))
     return tw.compile(small_network(), precision="fp8", tiles=12, plan=plan)

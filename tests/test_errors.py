@@ -38,7 +38,7 @@ def test_code_that_does_not_fit():
     g = tw.Graph()
     x = g.input("x", (2,))
     for _ in range(1300):
-        x = g.map("tanh", x)
+        x = g.map("sin", x)
     g.output(x)
     with pytest.raises(tw.DoesNotFitError, match="bytes for code and exchange rows"):
         tw.compile(g, precision="f16", tiles=1)

@@ -101,3 +101,17 @@ def test_agreement_is_that_of_the_worst_item_and_nan_does_not_pass():
     assert agreement(np.array([[100.0, 0], [1, 1]]), wanted) == pytest.approx((0.5**0.5, 1))
     assert agreement(np.array([[np.nan, 0], [0, 1]]), wanted).cosine == 0
     assert agreement(np.zeros(3), np.zeros(3)).cosine == 1
+
+
+@pytest.mark.parametrize(
+    ("command", "extra"),
+    [
+        (["run", "hf:a/b"], "torch"),
+        (["run", "a.onnx"], "onnx"),
+        (["sweep", "gemm", "--cluster=localhost:1"], "dask"),
+    ],
+)
+def test_a_missing_extra_is_named_with_its_install_command(command, extra, monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("tilewright.extras.find_spec", lambda _: None)
+    assert f"pip install '.[{extra}]'" in tilewright(*command, status=2).stderr

@@ -159,3 +159,12 @@ def test_the_inputs_that_are_given_choose_the_towers(folder, tmp_path):
     assert_matches(vision)
     assert import_model(name, texts=["a cat"]).graph.inputs[0].shape == (1, 8)
     assert "logits_per_image" in import_model(name, images=images, texts=["a cat", "a mat"]).output_names
+
+
+def test_a_decoder_that_would_return_its_cache_is_taken_as_it_is():
+    config = transformers.GPT2Config(n_embd=16, n_layer=1, n_head=2, vocab_size=50)
+    model, ids = transformers.GPT2LMHeadModel(config).eval(), torch.tensor([[5, 9, 1, 42]])
+    program = tw.compile(model, (ids,), tiles=4, effort=0)
+    torch.testing.assert_close(program(ids).logits, model(ids).logits)
+    assert "returns no cache" in program.report("summary")["notes"][0]
+    assert model.config.use_cache

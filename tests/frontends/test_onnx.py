@@ -140,3 +140,57 @@ def test_the_backend_fixes_shapes_that_are_inputs_but_not_data():
         tw.compile(model)
     (total,) = onnx_backend.run_node(onnx.helper.make_node("Add", ["a", "b"], ["c"]), [x, x])
     np.testing.assert_array_equal(total, 2 * x)
+
+
+def assert_as_the_reference(model, inputs, precision):
+    wanted = ReferenceEvaluator(model).run(None, inputs)
+    for got, x in zip(
+        tw.compile(model, inputs, precision, tiles=4).run(**inputs).outputs, wanted, strict=True
+    ):
+        assert_close(got, x, precision)
+
+
+@pytest.mark.parametrize("precision", ["f16", "fp8"])
+@pytest.mark.parametrize("fill", [-1e9, np.finfo(np.float32).min, -65504, -np.inf])
+def test_masked_attention_is_finite_and_right(fill, precision):
+    text = """net (float[12, 16] x, bool[12, 12] allowed) => (float[12, 16] y) <float zero = {0}> {
+        keys = Transpose(x)
+        scores = MatMul(x, keys)
+        mask = Where(allowed, zero, fill)
+        masked = Add(scores, mask)
+        shares = Softmax(masked)
+        y = MatMul(shares, x)
+    }"""
+    inputs = {"x": normal(12, 16, scale=0.5), "allowed": np.tri(12, dtype=bool)}
+    assert_as_the_reference(model_of(text, fill=np.array(fill, np.float32)), inputs, precision)
+
+
+@pytest.mark.parametrize("width", [1, 7, 17, 1473])
+def test_padding_takes_no_part_in_rows_that_are_all_negative(width):
+    text = """net (float[3, n] x) => (float[3, n] a, float[3, 1] b, float[3, 1] c) {
+        a = Softmax(x)
+        b = ReduceMax <axes = [1]> (x)
+        c = ReduceMean <axes = [1]> (x)
+    }"""
+    assert_as_the_reference(model_of(text), {"x": -5 - np.abs(normal(3, width))}, "f16")
+
+
+def test_empty_tensors():
+    text = """net (float[0, 5] x, float[3, 0] a, float[0, 4] b) => (float[2, 5] y, float[3, 4] z)
+              <int64[4] widths = {1, 0, 1, 0}, float fill = {3}> {
+        y = Pad(x, widths, fill)
+        z = MatMul(a, b)
+    }"""
+    assert_as_the_reference(
+        model_of(text), {"x": normal(0, 5), "a": normal(3, 0), "b": normal(0, 4)}, "model"
+    )
+
+
+def test_a_tensor_that_cannot_fit_is_named():
+    model = model_of(
+        "net (float[20000, 1] a, float[1, 20000] b) => (float[20000, 20000] outer) { outer = MatMul(a, b) }"
+    )
+    with pytest.raises(
+        tw.DoesNotFitError, match=r"outer \(MatMul\) is f32\[20000, 20000\] and takes 1,600,000,000"
+    ):
+        tw.compile(model)

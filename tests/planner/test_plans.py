@@ -6,7 +6,6 @@ import pytest
 from support import normal, run_and_compare, small_network
 
 import tilewright as tw
-from tilewright.program import Role
 from tilewright.workloads import WORKLOADS
 
 
@@ -19,12 +18,12 @@ def test_a_product_of_any_shape(sizes, precision):
 
 def test_weights_rest_as_one_evenly_spread_copy_when_memory_is_short():
     dims = {"layers": 54, "tokens": 64, "width": 256, "heads": 4, "hidden": 512}
-    buffers = tw.compile("siglip-so400m", dims=dims, tiles=64)._executable.buffers
-    resident = buffers[buffers["role"] == Role.CONSTANT]
+    program = tw.compile("siglip-so400m", dims=dims, tiles=64)._executable
+    stacks = {f"layers.*.{product}.weight" for product in ("qkv", "out", "up", "down")}
+    resident = program.buffers[[program.labels[label][0] in stacks for label in program.buffers["label"]]]
     by_tile = [resident["size"][resident["tile"] == tile].sum() for tile in range(64)]
-    weights = 55 * (4 * 256 * 256 + 2 * 256 * 512) + 588 * 256
-    assert weights < sum(by_tile) < 1.06 * weights
-    assert max(by_tile) < 1.1 * weights / 64
+    assert sum(by_tile) == 54 * (4 * 256 * 256 + 2 * 256 * 512)
+    assert max(by_tile) < 1.05 * sum(by_tile) / 64
 
 
 def test_the_search_keeps_the_matrix_units_busy():

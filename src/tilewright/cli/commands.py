@@ -47,7 +47,7 @@ def run(
     request: options.Request,
     trial: options.Trial,
     output: Annotated[
-        Path | None, Option(metavar="FILE.npz", help="Save the outputs here, in order.")
+        Path | None, Option("-o", "--output", metavar="FILE.npz", help="Save the outputs here, in order.")
     ] = None,
     report: Annotated[
         Path | None, Option(metavar="FILE.html", help="Write the profiler's page here, as `view` does.")
@@ -228,7 +228,7 @@ def view(
     Each argument is a model, a saved program, a phase file, or a report file of barriers, costs, staging or
     opportunities, ours or ipu-stack's. Two or more are also compared.
     """
-    with supervised(output, reads=[request.model, *(others or [])]):
+    with supervised(output, request.save_plan, reads=[*options.files_read(request), *(others or [])]):
         from tilewright.cli import profiler
 
         profiler.view(request, others or [], output, quick)

@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,7 +14,7 @@ from tilewright.reports.barriers import Barrier, as_report
 from tilewright.reports.barriers.records import rederive
 from tilewright.reports.dot_reader import read_dot
 
-SUFFIXES = (".json", ".dot", ".gv", ".txt")
+SUFFIXES = (".json", ".dot", ".gv")
 
 
 class ReportFile(NamedTuple):
@@ -69,7 +70,11 @@ class _Opportunities(msgspec.Struct):
 
 
 def is_report_file(name: str | Path) -> bool:
-    return Path(name).suffix.lower() in SUFFIXES
+    """XLA dumps its modules as `.txt` too."""
+    path = Path(name)
+    if path.suffix.lower() != ".txt":
+        return path.suffix.lower() in SUFFIXES
+    return not re.search(r"^\s*(HloModule|module)\b", read_text(path), re.MULTILINE)
 
 
 def read_report(path: Path) -> ReportFile:

@@ -24,9 +24,9 @@ from tilewright.native import Array
 def import_module(model: torch.nn.Module | ExportedProgram, example_inputs: Any) -> Model:
     model = getattr(model, "_orig_mod", model)  # what `torch.compile` has wrapped
     if isinstance(model, ExportedProgram):
-        exported = _with_fixed_shapes(model, example_inputs)
+        exported, notices = _with_fixed_shapes(model, example_inputs), list[str]()
     else:
-        exported = _export(model, *_arguments(example_inputs))
+        exported, notices = _export_without_a_cache_if_need_be(model, *_arguments(example_inputs))
     graph, exported = translate(exported)
     convention = TorchConvention(exported)
 
@@ -45,6 +45,7 @@ def import_module(model: torch.nn.Module | ExportedProgram, example_inputs: Any)
         reference,
         "PyTorch",
         output_types=convention.output_types(),
+        notices=notices,
     )
 
 
@@ -92,6 +93,29 @@ def _arguments(example_inputs: Any) -> tuple[tuple[Any, ...], dict[str, Any]]:
     if isinstance(example_inputs, Mapping):
         return (), dict(example_inputs)
     return tuple(example_inputs) if isinstance(example_inputs, tuple | list) else (example_inputs,), {}
+
+
+def _export_without_a_cache_if_need_be(
+    module: torch.nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> tuple[ExportedProgram, list[str]]:
+    """A decoder from `transformers` returns its cache by default, as an object that cannot be exported."""
+    configs: list[Any] = [
+        x for part in module.modules() if getattr(x := getattr(part, "config", None), "use_cache", False)
+    ]
+    try:
+        return _export(module, args, kwargs), []
+    except UnsupportedError as error:
+        if not (configs and "Cache" in str(error)):
+            raise
+    try:
+        for config in configs:
+            config.use_cache = False
+        return _export(module, args, kwargs), [
+            "The model is compiled with use_cache=False: it returns no cache."
+        ]
+    finally:
+        for config in configs:
+            config.use_cache = True
 
 
 def _export(module: torch.nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> ExportedProgram:
