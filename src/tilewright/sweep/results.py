@@ -78,7 +78,7 @@ def _as_text(cell: str) -> str:
 def _read(path: Path, columns: dict[str, str]) -> Iterator[tuple[int, Row]]:
     if not (table := read_table(path, {"point", "status"})):
         raise InputError(f"{path} exists, and is not a sweep's results: name another file")
-    header = [columns.get(name.lower(), name) for name in table.header]
+    header = [columns.get(name.lower().replace(" ", "_"), name) for name in table.header]
     for line, cells in table.rows.items():
         if any(cells[len(header) :]):
             raise InputError(f"{path}, line {line} has {len(cells)} cells, and the header has {len(header)}")

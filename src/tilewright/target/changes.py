@@ -80,7 +80,9 @@ def _built_in(name: str) -> Target:
 
 
 def _read(path: Path) -> Target:
-    fields = parse_toml(read_text(path), str(path), VERSION)
+    if not (text := read_text(path)).strip():
+        raise InputError(f'{path} is empty. A target begins with base = "c600"')
+    fields = parse_toml(text, str(path), VERSION)
     base, name = fields.pop("base", "c600"), fields.pop("name", path.stem)
     if (word := str(base).strip().lower()) not in BUILT_IN:
         raise InputError(f"{path}: base must be one of {', '.join(BUILT_IN)}, not {base!r}")
