@@ -30,6 +30,13 @@ def planning_seconds(program):
     return sum(end - start for name, start, end in program._compiled.passes if name == "make_plan")
 
 
+def estimated_and_simulated(plan, **options):
+    with tempfile.TemporaryDirectory() as folder:
+        (path := Path(folder) / "plan.toml").write_text(plan)
+        program = tw.compile("siglip-so400m", plan=path, **options)
+    return program.report("summary")["estimated_cycles"], program.cycles
+
+
 def run():
     tw.compile("gemm", dims={"m": 99}, tiles=64)  # warms Numba
     program, seconds = timed(lambda: tw.compile("gemm", dims={"m": 729, "k": 1152, "n": 3456}))
@@ -42,14 +49,17 @@ def run():
     )
     line("plan 30 layers of a small model", f"{many:.1f} s", f"{many / few:.2f} × 3 layers ({few:.1f} s)")
 
-    found = []
-    with tempfile.TemporaryDirectory() as folder:
-        for (precision, tiles), text in itertools.product([("fp8", 1472), ("f16", 368)], PLANS):
-            (plan := Path(folder) / "plan.toml").write_text(text)
-            program = tw.compile(
-                "siglip-so400m", None, precision, tiles=tiles, plan=plan, dims=SMALL | {"layers": 12}
-            )
-            found.append((program.report("summary")["estimated_cycles"], program.cycles))
+    found = [
+        estimated_and_simulated(plan, precision=precision, tiles=tiles, effort=0, dims=SMALL | {"layers": 12})
+        for (precision, tiles), plan in itertools.product([("fp8", 736), ("f16", 184)], PLANS)
+    ]
+    pair = {
+        x: estimated_and_simulated(f'{APART}owners = "{x}"', dims={"layers": 3})
+        for x in ("operand", "spread")
+    }
+    for owners, (estimated, cycles) in pair.items():
+        line(f"three SigLIP layers, GELU's owners: {owners}", f"{cycles:,}", f"estimated {estimated:,}")
+    found += pair.values()
     errors = [abs(estimated / cycles - 1) for estimated, cycles in found]
     line(
         f"estimates' error over {len(found)} plans, median",
@@ -58,7 +68,3 @@ def run():
     )
     right = [a[0] > b[0] for a, b in itertools.permutations(found, 2) if a[1] > 1.05 * b[1]]
     line("pairs over 5% apart that they order rightly", f"{sum(right)} of {len(right)}")
-    for name, (estimated, cycles) in zip(
-        ("left on the bias add's tiles", "spread evenly"), found[1:3], strict=True
-    ):
-        line(f"GELU {name}", f"{cycles:,}", f"estimated {estimated:,}")

@@ -103,10 +103,12 @@ def _cast(memory: Bytes, calls: Calls) -> int:
 def in_fp8_panels(values: Floats, rows: int, columns: int, panel: int, factor: float) -> Floats:
     """Values in panels of `panel` columns, scaled and put in the left order of FP8."""
     result = np.zeros(-(-columns // PANEL) * rows * PANEL, np.float32)
-    for c in range(columns):
+    for c in range(0, columns, PANEL // 2):  # which both orders keep together
         start, at = c // panel * rows * panel + c % panel, c // PANEL * rows * PANEL + c % PANEL
         for r in range(rows):
-            result[at + r * PANEL] = values[start + r * panel] * factor
+            source, target = values[start + r * panel :], result[at + r * PANEL :]
+            for i in range(min(PANEL // 2, columns - c)):
+                target[i] = source[i] * factor
     return result
 
 

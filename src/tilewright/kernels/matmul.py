@@ -16,9 +16,9 @@ import numpy as np
 
 from tilewright.kernels.cast import bad_scales
 from tilewright.kernels.contract import Access, Calls, Evidence, Kernel, Reader, column, contiguous
-from tilewright.native import Bools, Bytes, Floats, Ints, ceil_div, native, round_up
+from tilewright.native import Bools, Bytes, Floats, Ints, ceil_div, leaf, native, round_up
 from tilewright.numerics import DType
-from tilewright.numerics.blocks import BLOCK_ROWS, block_f16, block_f32, block_fp8, transpose_8x8
+from tilewright.numerics.blocks import BLOCK_ROWS, block_f16, block_f32, block_fp8, most_bands, transpose_8x8
 from tilewright.numerics.formats import F16, F32, clip_f16, load, store, width
 from tilewright.numerics.lanes import from_f16, to_f16
 from tilewright.target import Memory
@@ -119,37 +119,70 @@ def _saturating_block(sums: Floats, left: Floats, row: int, rows: int, right: Fl
 
 
 @native
+def _aligned(count: int) -> Floats:
+    """From the start of a cache line, so that no vector straddles two."""
+    spare = np.empty(count + 16, np.float32)
+    start = -np.int64(spare.ctypes.data) % 64 // 4
+    return spare[start : start + count]
+
+
+@leaf
+def _load_band(right: Floats, stored: Floats, tile: Bytes, address: int, dtype: int, scale: float) -> None:
+    """Sixteen columns of the right operand as inner × 16, by way of one panel as it is `stored`."""
+    depth = len(stored) // PANEL_COLUMNS
+    for panel in range(0, len(right), len(stored)):
+        load(stored, tile, address + panel * width(dtype), dtype)
+        for k in range(0, depth, 8):
+            for c in range(0, PANEL_COLUMNS, 8):
+                transpose_8x8(right, panel + k * PANEL_COLUMNS + c, stored, c * depth + k, depth, scale)
+
+
+@native
 def _multiply(memory: Bytes, calls: Calls, dtype: int) -> int:
     depth, result = PANEL_BYTES // width(dtype), F32 if dtype == F32 else F16
-    clipped = 0
+    clipped, stored = 0, _aligned(depth * PANEL_COLUMNS)
     for call in calls:
         tile, rows, panels = memory[call.tile], call.rows, -(-call.inner // depth)
-        count = panels * rows * depth
-        left = np.empty(count + BLOCK_ROWS * depth, np.float32)  # the last block may overhang
-        left[count:] = 0
-        load(left[:count], tile, call.address[0], dtype)
-        stored = np.empty(panels * depth * PANEL_COLUMNS, np.float32)
-        right = np.empty_like(stored)
-        output = np.empty((rows + BLOCK_ROWS) * PANEL_COLUMNS, np.float32)
-        for band in range(-(-call.columns // PANEL_COLUMNS)):
-            load(stored, tile, call.address[1] + band * len(stored) * width(dtype), dtype)
-            for panel in range(0, len(stored), depth * PANEL_COLUMNS):
-                for k in range(0, depth, 8):
-                    for c in range(0, PANEL_COLUMNS, 8):
-                        at, start = panel + k * PANEL_COLUMNS + c, panel + c * depth + k
-                        transpose_8x8(right, at, stored, start, depth, call.scalar)
+        left = _aligned((panels * rows + BLOCK_ROWS) * depth)  # the last block may overhang
+        left[panels * rows * depth :] = 0
+        load(left[: panels * rows * depth], tile, call.address[0], dtype)
+        total, band_size, pitch = (
+            -(-call.columns // PANEL_COLUMNS),
+            panels * len(stored),
+            (rows + BLOCK_ROWS) * PANEL_COLUMNS,
+        )
+        right, sums = _aligned(most_bands() * band_size), _aligned(most_bands() * pitch)
+        groups = -(-total // most_bands())
+        for group in range(groups):
+            first = group * total // groups
+            bands = (group + 1) * total // groups - first
+            for i in range(bands):
+                address = call.address[1] + (first + i) * band_size * width(dtype)
+                _load_band(
+                    right[i * band_size : (i + 1) * band_size], stored, tile, address, dtype, call.scalar
+                )
             for row in range(0, rows, BLOCK_ROWS):
-                sums = output[row * PANEL_COLUMNS :]
                 if dtype == F32:
-                    block_f32(sums, left, row, rows, right, panels)
+                    block_f32(sums, left, row, rows, right, panels, bands)
                 elif not (
-                    block_f16(sums, left, row, rows, right, panels)
+                    block_f16(sums, left, row, rows, right, panels, bands)
                     if dtype == F16
-                    else block_fp8(sums, left, row, rows, right, panels)
+                    else block_fp8(sums, left, row, rows, right, panels, bands)
                 ):
-                    clipped += _saturating_block(sums, left, row, rows, right, depth)
+                    for i in range(bands):
+                        band, block = (
+                            right[i * band_size : (i + 1) * band_size],
+                            sums[i * pitch + row * PANEL_COLUMNS :],
+                        )
+                        clipped += _saturating_block(block, left, row, rows, band, depth)
             count = rows * PANEL_COLUMNS
-            store(output[:count], tile, call.address[2] + band * count * width(result), result)
+            for i in range(bands):
+                store(
+                    sums[i * pitch : i * pitch + count],
+                    tile,
+                    call.address[2] + (first + i) * count * width(result),
+                    result,
+                )
     return clipped
 
 

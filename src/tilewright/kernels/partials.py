@@ -54,7 +54,7 @@ def _sum_partials(memory: Bytes, calls: Calls, dtype: int) -> int:
         for other in range(call.partials - 1):
             load(total, tile, call.address[2 if other else 0], dtype)
             load(term, tile, call.address[1] + other * size, dtype)
-            for i in range(call.size):
+            for i in range(len(term)):
                 term[i] += total[i]
             clipped += store(term, tile, call.address[2], dtype)
     return clipped

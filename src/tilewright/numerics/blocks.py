@@ -11,7 +11,7 @@ from numba.extending import intrinsic
 from tilewright.numerics.lanes import F32, I32, Emitter, Lanes
 
 BLOCK_ROWS, BLOCK_COLUMNS = 6, 16
-"""Six rows of sixteen sums take twelve of AVX2's sixteen registers."""
+"""Six rows of sixteen sums take twelve of AVX2's sixteen registers, or six of AVX-512's thirty-two."""
 
 _INDEX = ir.IntType(64)
 _FLOATS = types.float32[::1]
@@ -29,48 +29,81 @@ def _shuffle(builder: Any, first: Lanes, second: Lanes, picks: list[int]) -> Lan
     return builder.shuffle_vector(first, second, ir.Constant(ir.VectorType(I32, len(picks)), picks))
 
 
+def _most_bands(context: Any) -> int:
+    return 4 if "+avx512f" in context.codegen().magic_tuple()[2].split(",") else 1
+
+
+most_bands: Callable[[], int] = intrinsic(
+    lambda typing: (types.int64(), lambda context, *_: _INDEX(_most_bands(context)))
+)
+"""How many bands of sixteen columns this processor's registers hold at once."""
+
+
+def _emit_block(
+    context: Any, builder: Any, arguments: list[Any], depth: int, to_f16: bool, bands: int
+) -> Any:
+    sums, left, right = (_data(context, builder, arguments[i]) for i in (0, 1, 4))
+    row, rows, panels = (arguments[i] for i in (2, 3, 5))
+    formats, vector = Emitter(context, builder), ir.VectorType(F32, BLOCK_COLUMNS)
+    multiply_add = cgutils.get_or_insert_function(
+        builder.module, ir.FunctionType(vector, [vector] * 3), f"llvm.fmuladd.v{BLOCK_COLUMNS}f32"
+    )
+
+    def line(data: Any, band: int, pitch: Any, index: Any) -> Any:
+        """Sixteen columns. Each band has `pitch` such lines."""
+        number = builder.add(builder.mul(pitch, _INDEX(band)), index)
+        return _pointer(builder, data, builder.mul(number, _INDEX(BLOCK_COLUMNS)), BLOCK_COLUMNS)
+
+    places = [(r, band) for r in range(BLOCK_ROWS) for band in range(bands)]
+    running = {place: cgutils.alloca_once_value(builder, vector(None)) for place in places}
+    inner = builder.mul(panels, _INDEX(depth))
+    with cgutils.for_range(builder, panels) as panel:
+        lefts = builder.gep(
+            left, [builder.mul(builder.add(builder.mul(panel.index, rows), row), _INDEX(depth))]
+        )
+        with cgutils.for_range(builder, _INDEX(depth)) as k:
+            index = builder.add(builder.mul(panel.index, _INDEX(depth)), k.index)
+            columns = [builder.load(line(right, band, inner, index), align=4) for band in range(bands)]
+            for r in range(BLOCK_ROWS):
+                one = builder.load(builder.gep(lefts, [builder.add(k.index, _INDEX(r * depth))]))
+                one = builder.insert_element(vector(ir.Undefined), one, I32(0))
+                factor = _shuffle(builder, one, one, [0] * BLOCK_COLUMNS)
+                for band, terms in enumerate(columns):
+                    total = running[r, band]
+                    builder.store(builder.call(multiply_add, [factor, terms, builder.load(total)]), total)
+        for total in running.values() if to_f16 else ():
+            builder.store(formats.from_f16(formats.to_f16(builder.load(total))), total)
+    zero_if_finite, height = vector(None), builder.add(rows, _INDEX(BLOCK_ROWS))
+    for (r, band), total in running.items():
+        value = builder.load(total)
+        builder.store(value, line(sums, band, height, builder.add(row, _INDEX(r))), align=4)
+        zero_if_finite = builder.fadd(builder.fsub(value, value), zero_if_finite)
+    spoilt, mask = builder.fcmp_unordered("uno", zero_if_finite, zero_if_finite), ir.IntType(BLOCK_COLUMNS)
+    return builder.icmp_unsigned("==", builder.bitcast(spoilt, mask), mask(0))
+
+
 def _block_product(depth: int, to_f16: bool) -> Callable[..., bool]:
     """A function that multiplies one block, in panels of `depth` products.
 
-    It takes (sums, left, row, rows, right, panels): `left` in left order with `rows` rows, of which
-    it uses six from `row`, and `right` as inner × 16. It writes 6 × 16 `sums`, which it rounds to F16
-    after every panel if `to_f16`, without saturating, and returns whether they are all finite.
+    It takes (sums, left, row, rows, right, panels, bands): `left` in left order with `rows` rows, of which
+    it uses six from `row`, and `right` as bands × inner × 16. It writes those rows of `sums`, which is
+    bands × (rows + 6) × 16, rounds them to F16 after every panel if `to_f16`, without saturating, and
+    returns whether they are all finite.
     """
 
     def emit(context: Any, builder: Any, signature: Any, arguments: list[Any]) -> Any:
-        sums, left, right = (_data(context, builder, arguments[i]) for i in (0, 1, 4))
-        row, rows, panels = (arguments[i] for i in (2, 3, 5))
-        formats, vector = Emitter(context, builder), ir.VectorType(F32, BLOCK_COLUMNS)
-        multiply_add = cgutils.get_or_insert_function(
-            builder.module, ir.FunctionType(vector, [vector] * 3), f"llvm.fmuladd.v{BLOCK_COLUMNS}f32"
-        )
-        running = [cgutils.alloca_once_value(builder, vector(None)) for _ in range(BLOCK_ROWS)]
-        with cgutils.for_range(builder, panels) as panel:
-            lefts = builder.gep(
-                left, [builder.mul(builder.add(builder.mul(panel.index, rows), row), _INDEX(depth))]
-            )
-            rights = builder.gep(right, [builder.mul(panel.index, _INDEX(depth * BLOCK_COLUMNS))])
-            with cgutils.for_range(builder, _INDEX(depth)) as k:
-                offset = builder.mul(k.index, _INDEX(BLOCK_COLUMNS))
-                columns = builder.load(_pointer(builder, rights, offset, BLOCK_COLUMNS), align=4)
-                for r, total in enumerate(running):
-                    one = builder.load(builder.gep(lefts, [builder.add(k.index, _INDEX(r * depth))]))
-                    one = builder.insert_element(vector(ir.Undefined), one, I32(0))
-                    factor = _shuffle(builder, one, one, [0] * BLOCK_COLUMNS)
-                    builder.store(builder.call(multiply_add, [factor, columns, builder.load(total)]), total)
-            for total in running if to_f16 else ():
-                builder.store(formats.from_f16(formats.to_f16(builder.load(total))), total)
-        zero_if_finite = vector(None)
-        for r, total in enumerate(running):
-            value = builder.load(total)
-            builder.store(value, _pointer(builder, sums, _INDEX(r * BLOCK_COLUMNS), BLOCK_COLUMNS), align=4)
-            zero_if_finite = builder.call(multiply_add, [value, vector(None), zero_if_finite])
-        spoilt = builder.fcmp_unordered("uno", zero_if_finite, zero_if_finite)
-        mask = ir.IntType(BLOCK_COLUMNS)
-        return builder.icmp_unsigned("==", builder.bitcast(spoilt, mask), mask(0))
+        finite = cgutils.alloca_once_value(builder, cgutils.false_bit)
+        for bands in range(1, _most_bands(context) + 1):
+            with builder.if_then(builder.icmp_signed("==", arguments[6], _INDEX(bands))):
+                builder.store(_emit_block(context, builder, arguments, depth, to_f16, bands), finite)
+        return builder.load(finite)
 
-    def typer(typing: Any, sums: Any, left: Any, row: Any, rows: Any, right: Any, panels: Any) -> Any:
-        return types.boolean(_FLOATS, _FLOATS, types.int64, types.int64, _FLOATS, types.int64), emit
+    def typer(
+        typing: Any, sums: Any, left: Any, row: Any, rows: Any, right: Any, panels: Any, bands: Any
+    ) -> Any:
+        return types.boolean(
+            _FLOATS, _FLOATS, types.int64, types.int64, _FLOATS, types.int64, types.int64
+        ), emit
 
     function: Callable[..., bool] = intrinsic(typer)
     return function
