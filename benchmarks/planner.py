@@ -21,7 +21,7 @@ PLANS = [
     '[layer_norm."layers.*.norm1"]\nparts = 1',
     *(
         f'[matmul."layers.*.up"]\nblock = {x}'
-        for x in ([196, 32, 96], [14, 384, 96], [49, 96, 512], [98, 192, 192])
+        for x in ([196, 64, 96], [28, 384, 96], [49, 96, 512], [98, 192, 192])
     ),
 ]
 
@@ -50,7 +50,7 @@ def run():
     line("plan 30 layers of a small model", f"{many:.1f} s", f"{many / few:.2f} × 3 layers ({few:.1f} s)")
 
     found = [
-        estimated_and_simulated(plan, precision=precision, tiles=tiles, effort=0, dims=SMALL | {"layers": 12})
+        estimated_and_simulated(plan, precision=precision, tiles=tiles, effort=0, dims=SMALL | {"layers": 6})
         for (precision, tiles), plan in itertools.product([("fp8", 736), ("f16", 184)], PLANS)
     ]
     pair = {

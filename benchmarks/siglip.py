@@ -16,6 +16,8 @@ from tilewright.workloads import WORKLOADS
 
 RECORD = 10_088_124
 """Cycles, measured on a C600 and published by osmarks/ipu-stack."""
+INPUTS = 3
+"""PyTorch runs before and after each, since a shared computer's speed drifts."""
 
 
 @torch.inference_mode()
@@ -46,12 +48,16 @@ def run():
     (loop,) = (node for node in finish(graph)[0].nodes if isinstance(node.op, ops.Repeat))
     stacks = [torch.from_numpy(value.data) for value in loop.operands[2:]]
     tokens = torch.from_numpy(rng.standard_normal(loop.results[0].shape[1:], np.float32))
-    for which in ("first input, loading the chip too", "second input on the same chip"):
+    for number in range(1, INPUTS + 1):
         patches = rng.standard_normal((1, 729, 588), np.float32)
-        baseline = timed(lambda: pytorch_layers(tokens, stacks))[1]
+        before = timed(lambda: pytorch_layers(tokens, stacks))[1]
         pooled, simulating = timed(lambda x=patches: program(x))
+        baseline = (before + timed(lambda: pytorch_layers(tokens, stacks))[1]) / 2
         cosine = agreement(pooled, graph.evaluate(patches)[0]).cosine
-        beside = f"{simulating / baseline:.2f} × PyTorch eager F32 ({baseline:.1f} s); cosine {cosine:.4f}"
-        line(f"simulate: {which}", f"{simulating:.1f} s", beside)
+        line(
+            f"simulate input {number}" + (", loading the chip too" if number == 1 else " on the same chip"),
+            f"{simulating:.1f} s",
+            f"{simulating / baseline:.2f} × PyTorch eager F32 ({baseline:.1f} s); cosine {cosine:.4f}",
+        )
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
     line("peak memory of all this, PyTorch included", f"{peak / 1e9:.2f} GB")

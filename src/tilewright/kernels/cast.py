@@ -6,9 +6,10 @@ from collections.abc import Iterator
 import numpy as np
 
 from tilewright.kernels.contract import Access, Calls, Evidence, Kernel, Reader, column, contiguous
-from tilewright.native import Bools, Bytes, Floats, Ints, ceil_div, native, round_up
+from tilewright.native import Bools, Bytes, Floats, Ints, ceil_div, leaf, native, round_up
 from tilewright.numerics import SCALE_LIMIT
 from tilewright.numerics.formats import F16, FP8, load, store
+from tilewright.numerics.memory import move_bytes
 from tilewright.target import Memory
 
 BLOCK = 32768
@@ -99,16 +100,23 @@ def _cast(memory: Bytes, calls: Calls) -> int:
     return clipped
 
 
+@leaf
+def _repack(result: Floats, values: Floats, rows: int, columns: int, panel: int) -> None:
+    target, source = result.view(np.uint8), values.view(np.uint8)
+    for c in range(0, columns, PANEL // 2):  # which both orders keep together
+        start, at = c // panel * rows * panel + c % panel, c // PANEL * rows * PANEL + c % PANEL
+        count = min(PANEL // 2, columns - c)
+        for r in range(rows):
+            move_bytes(target, 4 * (at + r * PANEL), source, 4 * (start + r * panel), 4 * count)
+
+
 @native
 def in_fp8_panels(values: Floats, rows: int, columns: int, panel: int, factor: float) -> Floats:
     """Values in panels of `panel` columns, scaled and put in the left order of FP8."""
     result = np.zeros(-(-columns // PANEL) * rows * PANEL, np.float32)
-    for c in range(0, columns, PANEL // 2):  # which both orders keep together
-        start, at = c // panel * rows * panel + c % panel, c // PANEL * rows * PANEL + c % PANEL
-        for r in range(rows):
-            source, target = values[start + r * panel :], result[at + r * PANEL :]
-            for i in range(min(PANEL // 2, columns - c)):
-                target[i] = source[i] * factor
+    _repack(result, values, rows, columns, panel)
+    for i in range(len(result)):
+        result[i] *= np.float32(factor)
     return result
 
 

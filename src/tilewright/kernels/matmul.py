@@ -18,7 +18,16 @@ from tilewright.kernels.cast import bad_scales
 from tilewright.kernels.contract import Access, Calls, Evidence, Kernel, Reader, column, contiguous
 from tilewright.native import Bools, Bytes, Floats, Ints, ceil_div, leaf, native, round_up
 from tilewright.numerics import DType
-from tilewright.numerics.blocks import BLOCK_ROWS, block_f16, block_f32, block_fp8, most_bands, transpose_8x8
+from tilewright.numerics.blocks import (
+    BLOCK_ROWS,
+    block_f16,
+    block_f32,
+    block_fp8,
+    most_bands,
+    panel_f16,
+    panel_f32,
+    panel_fp8,
+)
 from tilewright.numerics.formats import F16, F32, clip_f16, load, store, width
 from tilewright.numerics.lanes import from_f16, to_f16
 from tilewright.target import Memory
@@ -127,20 +136,21 @@ def _aligned(count: int) -> Floats:
 
 
 @leaf
-def _load_band(right: Floats, stored: Floats, tile: Bytes, address: int, dtype: int, scale: float) -> None:
-    """Sixteen columns of the right operand as inner × 16, by way of one panel as it is `stored`."""
-    depth = len(stored) // PANEL_COLUMNS
-    for panel in range(0, len(right), len(stored)):
-        load(stored, tile, address + panel * width(dtype), dtype)
-        for k in range(0, depth, 8):
-            for c in range(0, PANEL_COLUMNS, 8):
-                transpose_8x8(right, panel + k * PANEL_COLUMNS + c, stored, c * depth + k, depth, scale)
+def _load_right(right: Floats, tile: Bytes, address: int, dtype: int, scale: float) -> None:
+    """Bands of sixteen columns of the right operand, each as inner × 16."""
+    for at in range(0, len(right), PANEL_BYTES // width(dtype) * PANEL_COLUMNS):
+        if dtype == F32:
+            panel_f32(right, at, tile, address + 4 * at, scale)
+        elif dtype == F16:
+            panel_f16(right, at, tile, address + 2 * at, scale)
+        else:
+            panel_fp8(right, at, tile, address + at, scale)
 
 
 @native
 def _multiply(memory: Bytes, calls: Calls, dtype: int) -> int:
     depth, result = PANEL_BYTES // width(dtype), F32 if dtype == F32 else F16
-    clipped, stored = 0, _aligned(depth * PANEL_COLUMNS)
+    clipped = 0
     for call in calls:
         tile, rows, panels = memory[call.tile], call.rows, -(-call.inner // depth)
         left = _aligned((panels * rows + BLOCK_ROWS) * depth)  # the last block may overhang
@@ -148,7 +158,7 @@ def _multiply(memory: Bytes, calls: Calls, dtype: int) -> int:
         load(left[: panels * rows * depth], tile, call.address[0], dtype)
         total, band_size, pitch = (
             -(-call.columns // PANEL_COLUMNS),
-            panels * len(stored),
+            panels * depth * PANEL_COLUMNS,
             (rows + BLOCK_ROWS) * PANEL_COLUMNS,
         )
         right, sums = _aligned(most_bands() * band_size), _aligned(most_bands() * pitch)
@@ -156,11 +166,8 @@ def _multiply(memory: Bytes, calls: Calls, dtype: int) -> int:
         for group in range(groups):
             first = group * total // groups
             bands = (group + 1) * total // groups - first
-            for i in range(bands):
-                address = call.address[1] + (first + i) * band_size * width(dtype)
-                _load_band(
-                    right[i * band_size : (i + 1) * band_size], stored, tile, address, dtype, call.scalar
-                )
+            address = call.address[1] + first * band_size * width(dtype)
+            _load_right(right[: bands * band_size], tile, address, dtype, call.scalar)
             for row in range(0, rows, BLOCK_ROWS):
                 if dtype == F32:
                     block_f32(sums, left, row, rows, right, panels, bands)

@@ -9,9 +9,10 @@ import numpy as np
 
 from tilewright.kernels.contract import Access, Calls, Evidence, Kernel, Reader, column, contiguous
 from tilewright.kernels.operands import read, write
-from tilewright.native import Bools, Bytes, Ints, ceil_div, native
+from tilewright.native import Bools, Bytes, Floats, Ints, ceil_div, leaf, native
 from tilewright.numerics import VALUE_TYPES, DType
-from tilewright.numerics.formats import load, store, width
+from tilewright.numerics.formats import F32, clip_f16, load, store, width
+from tilewright.numerics.lanes import from_f16, to_f16, widest_vectors
 from tilewright.target import Memory
 
 
@@ -45,18 +46,33 @@ class SumPartials(Kernel):
         return 0
 
 
+@leaf
+def _add(total: Floats, tile: Bytes, address: int, dtype: int) -> int:
+    """Add a stored array, and round the sums to its format. Returns how many were clipped."""
+    widest_vectors()
+    stored, clipped = tile[address : address + len(total) * width(dtype)], np.int32(0)
+    if dtype == F32:
+        singles = stored.view(np.float32)
+        for i in range(len(total)):
+            total[i] += singles[i]
+    else:
+        halves = stored.view(np.uint16)
+        for i in range(len(total)):
+            value, overflows = clip_f16(total[i] + from_f16(halves[i]))
+            total[i] = from_f16(to_f16(value))
+            clipped = np.int32(clipped + overflows)
+    return int(clipped)
+
+
 @native
 def _sum_partials(memory: Bytes, calls: Calls, dtype: int) -> int:
     clipped = 0
     for call in calls:
-        tile, size = memory[call.tile], call.size * width(dtype)
-        total, term = np.empty(call.size, np.float32), np.empty(call.size, np.float32)
+        tile, total = memory[call.tile], np.empty(call.size, np.float32)
+        load(total, tile, call.address[0], dtype)
         for other in range(call.partials - 1):
-            load(total, tile, call.address[2 if other else 0], dtype)
-            load(term, tile, call.address[1] + other * size, dtype)
-            for i in range(len(term)):
-                term[i] += total[i]
-            clipped += store(term, tile, call.address[2], dtype)
+            clipped += _add(total, tile, call.address[1] + other * call.size * width(dtype), dtype)
+        store(total, tile, call.address[2], dtype)
     return clipped
 
 

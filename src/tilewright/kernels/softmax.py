@@ -15,7 +15,7 @@ from tilewright.kernels.contract import Access, Calls, Evidence, Kernel, Reader,
 from tilewright.native import Bytes, Floats, Ints, ceil_div, native, round_up
 from tilewright.numerics import DType
 from tilewright.numerics.formats import F32, FP8, load, store
-from tilewright.numerics.lanes import from_bits
+from tilewright.numerics.lanes import from_bits, widest_vectors
 
 PANEL = 16
 TERMS_SCALE = -7
@@ -62,6 +62,7 @@ _UNDERFLOW = np.float32(-87)
 @native
 def _exponentiate(values: Floats) -> None:
     """exp of numbers up to 0, as 2^n exp(r) with a small r. Unlike the C library's, it vectorises."""
+    widest_vectors()
     for i in range(len(values)):
         x = values[i]
         whole = np.rint((x if x > _UNDERFLOW else _UNDERFLOW) * _LOG2_E)
@@ -74,33 +75,36 @@ def _exponentiate(values: Floats) -> None:
 
 @native
 def _softmax(memory: Bytes, calls: Calls, dtype: int, result: int) -> None:
+    widest_vectors()
     for call in calls:
         tile, rows, columns = memory[call.tile], call.rows, call.columns
         width = columns if dtype == F32 else PANEL
         panels = -(-columns // width)
         values, sums = np.empty(panels * rows * width, np.float32), np.empty(rows, np.float32)
         load(values, tile, call.address[0], dtype)
-        grid, lanes = values.reshape(panels, rows, width), np.empty(width, np.float32)
         for i in range(len(values)):
             values[i] *= call.scalar
-        grid[-1, :, columns - (panels - 1) * width :] = -np.inf
+        # A whole panel at a time, since loops over its sixteen columns are too short to vectorise.
+        by_panel, lanes = values.reshape(panels, rows * width), np.full(rows * width, -np.inf, np.float32)
+        padding = by_panel[-1].reshape(rows, width)[:, columns - (panels - 1) * width :]
+        by_row = lanes.reshape(rows, width)
+        padding[:] = -np.inf
+        for panel in range(panels):
+            for i in range(len(lanes)):
+                lanes[i] = max(lanes[i], by_panel[panel, i])
         for r in range(rows):
-            lanes[:] = -np.inf
-            for panel in range(panels):
-                for c in range(width):
-                    lanes[c] = max(lanes[c], grid[panel, r, c])
-            largest = lanes.max()
-            for panel in range(panels):
-                for c in range(width):
-                    grid[panel, r, c] -= largest
+            by_row[r] = by_row[r].max()
+        for panel in range(panels):
+            for i in range(len(lanes)):
+                by_panel[panel, i] -= lanes[i]
         _exponentiate(values)
-        grid[-1, :, columns - (panels - 1) * width :] = 0
+        padding[:] = 0
+        lanes[:] = 0
+        for panel in range(panels):
+            for i in range(len(lanes)):
+                lanes[i] += by_panel[panel, i]
         for r in range(rows):
-            lanes[:] = 0
-            for panel in range(panels):
-                for c in range(width):
-                    lanes[c] += grid[panel, r, c]
-            sums[r] = lanes.sum()
+            sums[r] = by_row[r].sum()
         if result == FP8:
             values = in_fp8_panels(values, rows, columns, PANEL, 2.0**-TERMS_SCALE)
         store(values, tile, call.address[1], result)

@@ -1,6 +1,7 @@
 """The inner loops of a simulated product, written in LLVM vectors so that they stay in registers."""
 
 from collections.abc import Callable
+from itertools import product
 from typing import Any
 
 from llvmlite import ir
@@ -17,8 +18,8 @@ _INDEX = ir.IntType(64)
 _FLOATS = types.float32[::1]
 
 
-def _pointer(builder: Any, data: Any, offset: Any, lanes: int) -> Any:
-    return builder.bitcast(builder.gep(data, [offset]), ir.VectorType(F32, lanes).as_pointer())
+def _pointer(builder: Any, data: Any, offset: Any) -> Any:
+    return builder.bitcast(builder.gep(data, [offset]), ir.VectorType(F32, BLOCK_COLUMNS).as_pointer())
 
 
 def _data(context: Any, builder: Any, array: Any) -> Any:
@@ -27,6 +28,11 @@ def _data(context: Any, builder: Any, array: Any) -> Any:
 
 def _shuffle(builder: Any, first: Lanes, second: Lanes, picks: list[int]) -> Lanes:
     return builder.shuffle_vector(first, second, ir.Constant(ir.VectorType(I32, len(picks)), picks))
+
+
+def _spread(builder: Any, number: Any) -> Lanes:
+    one = builder.insert_element(ir.VectorType(F32, BLOCK_COLUMNS)(ir.Undefined), number, I32(0))
+    return _shuffle(builder, one, one, [0] * BLOCK_COLUMNS)
 
 
 def _most_bands(context: Any) -> int:
@@ -52,7 +58,7 @@ def _emit_block(
     def line(data: Any, band: int, pitch: Any, index: Any) -> Any:
         """Sixteen columns. Each band has `pitch` such lines."""
         number = builder.add(builder.mul(pitch, _INDEX(band)), index)
-        return _pointer(builder, data, builder.mul(number, _INDEX(BLOCK_COLUMNS)), BLOCK_COLUMNS)
+        return _pointer(builder, data, builder.mul(number, _INDEX(BLOCK_COLUMNS)))
 
     places = [(r, band) for r in range(BLOCK_ROWS) for band in range(bands)]
     running = {place: cgutils.alloca_once_value(builder, vector(None)) for place in places}
@@ -66,8 +72,7 @@ def _emit_block(
             columns = [builder.load(line(right, band, inner, index), align=4) for band in range(bands)]
             for r in range(BLOCK_ROWS):
                 one = builder.load(builder.gep(lefts, [builder.add(k.index, _INDEX(r * depth))]))
-                one = builder.insert_element(vector(ir.Undefined), one, I32(0))
-                factor = _shuffle(builder, one, one, [0] * BLOCK_COLUMNS)
+                factor = _spread(builder, one)
                 for band, terms in enumerate(columns):
                     total = running[r, band]
                     builder.store(builder.call(multiply_add, [factor, terms, builder.load(total)]), total)
@@ -114,27 +119,45 @@ block_f16 = _block_product(16, to_f16=True)
 block_fp8 = _block_product(32, to_f16=True)
 
 
-def _transpose_typer(
-    typing: Any, target: Any, at: Any, source: Any, start: Any, pitch: Any, factor: Any
-) -> Any:
+def _words_by_column(builder: Any, panel: Any) -> list[Lanes]:
+    """A stored panel has eight words for each of its columns. These are eight vectors with a word of each."""
+    columns, half = builder.bitcast(panel, ir.VectorType(I32, 8).as_pointer()), range(8)
+    loaded = [builder.load(builder.gep(columns, [_INDEX(c)]), align=1) for c in range(BLOCK_COLUMNS)]
+    lanes = range(BLOCK_COLUMNS)
+    words = [_shuffle(builder, loaded[c], loaded[c + 8], list(lanes)) for c in half]
+    for bit in (1, 2, 4):  # swap this bit of the vector's number with that of the lane's
+        for w in (w for w in half if not w & bit):
+            pair, other = (words[w], words[w + bit]), len(lanes)
+            words[w] = _shuffle(builder, *pair, [other + i - bit if i & bit else i for i in lanes])
+            words[w + bit] = _shuffle(builder, *pair, [other + i if i & bit else i + bit for i in lanes])
+    return words
+
+
+def _panel_loader(bits: int, decode: Callable[[Emitter, Lanes], Lanes]) -> Callable[..., None]:
+    """A function that decodes one panel of a right operand, whose elements have so many `bits`.
+
+    It takes (target, at, tile, address, factor), and writes the panel times `factor` as inner × 16.
+    """
+
     def emit(context: Any, builder: Any, signature: Any, arguments: list[Any]) -> None:
-        target, source = (_data(context, builder, arguments[i]) for i in (0, 2))
-        at, start, pitch, factor = (arguments[i] for i in (1, 3, 4, 5))
-        factor = builder.insert_element(ir.VectorType(F32, 8)(ir.Undefined), factor, I32(0))
-        factor = _shuffle(builder, factor, factor, [0] * 8)
-        offsets = [builder.add(start, builder.mul(pitch, _INDEX(r))) for r in range(8)]
-        rows = [builder.load(_pointer(builder, source, offset, 8), align=4) for offset in offsets]
-        for bit in (1, 2, 4):  # swap this bit of the row's number with that of the lane's
-            for r in (r for r in range(8) if not r & bit):
-                pair = rows[r], rows[r + bit]
-                rows[r] = _shuffle(builder, *pair, [8 + i - bit if i & bit else i for i in range(8)])
-                rows[r + bit] = _shuffle(builder, *pair, [8 + i if i & bit else i + bit for i in range(8)])
-        for r, values in enumerate(rows):
-            pointer = _pointer(builder, target, builder.add(at, _INDEX(r * BLOCK_COLUMNS)), 8)
-            builder.store(builder.fmul(values, factor), pointer, align=4)
+        target, at, tile, address, factor = arguments
+        target = builder.gep(_data(context, builder, target), [at])
+        panel = builder.gep(context.make_array(signature.args[2])(context, builder, tile).data, [address])
+        formats, codes = Emitter(context, builder), ir.VectorType(ir.IntType(bits), BLOCK_COLUMNS)
+        factor = _spread(builder, factor)
+        elements = product(_words_by_column(builder, panel), range(0, 32, bits))
+        for k, (words, shift) in enumerate(elements):
+            shifted = builder.lshr(words, ir.Constant(words.type, [shift] * BLOCK_COLUMNS))
+            values = builder.fmul(decode(formats, builder.trunc(shifted, codes)), factor)
+            builder.store(values, _pointer(builder, target, _INDEX(k * BLOCK_COLUMNS)), align=4)
 
-    return types.void(_FLOATS, types.int64, _FLOATS, types.int64, types.int64, types.float32), emit
+    def typer(typing: Any, target: Any, at: Any, tile: Any, address: Any, factor: Any) -> Any:
+        return types.void(_FLOATS, types.int64, tile, types.int64, types.float32), emit
+
+    function: Callable[..., None] = intrinsic(typer)
+    return function
 
 
-transpose_8x8: Callable[..., None] = intrinsic(_transpose_typer)
-"""(target, at, source, start, pitch, factor): eight rows, `pitch` apart, scaled into rows 16 apart."""
+panel_f32 = _panel_loader(32, Emitter.floats)
+panel_f16 = _panel_loader(16, Emitter.from_f16)
+panel_fp8 = _panel_loader(8, Emitter.from_fp8)

@@ -10,7 +10,7 @@ from enum import IntEnum
 import numpy as np
 
 from tilewright.native import Array, Bytes, Floats, leaf, native
-from tilewright.numerics.lanes import from_f16, from_fp8, to_f16, to_fp8
+from tilewright.numerics.lanes import from_f16, from_fp8, to_f16, to_fp8, widest_vectors
 
 F16_MAX = 65504.0
 FP8_MAX = 240.0
@@ -81,6 +81,7 @@ def clip_f16(value: np.float32) -> tuple[np.float32, bool]:
 @leaf
 def load(values: Floats, memory: Bytes, address: int, dtype: int) -> None:
     """Fill `values` from `memory`."""
+    widest_vectors()
     stored = memory[address : address + len(values) * width(dtype)]
     if dtype == F32:
         singles = stored.view(np.float32)
@@ -98,6 +99,7 @@ def load(values: Floats, memory: Bytes, address: int, dtype: int) -> None:
 @leaf
 def store(values: Floats, memory: Bytes, address: int, dtype: int) -> int:
     """Round `values` into `memory`, and return how many were clipped."""
+    widest_vectors()
     stored = memory[address : address + len(values) * width(dtype)]
     clipped = np.int32(0)
     if dtype == F32:

@@ -116,3 +116,11 @@ to_f16 = _scalar(types.uint16, types.float32, Emitter.to_f16)
 from_fp8 = _scalar(types.float32, types.uint8, Emitter.from_fp8)
 to_fp8 = _scalar(types.uint8, types.float32, Emitter.to_fp8)
 from_bits = _scalar(types.float32, types.int32, Emitter.floats)
+
+
+def _ask_for_widest_vectors(context: Any, builder: Any, signature: Any, values: Any) -> None:
+    set.add(builder.function.attributes, '"prefer-vector-width"="512"')  # llvmlite's own `add` lacks it
+
+
+widest_vectors: Callable[[], None] = intrinsic(lambda typing: (types.void(), _ask_for_widest_vectors))
+"""Lets the calling function's loops use all of AVX-512's lanes, of which LLVM otherwise takes half."""
