@@ -8,7 +8,7 @@ from benchmarks.measure import line, timed
 from tilewright.lowering.skyline import tightest
 
 CAPACITY = 2**20
-ROUNDS = 15_000
+ROUNDS = 5_000
 
 
 def largest_first(lifetimes, sizes):
