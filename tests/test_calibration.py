@@ -13,6 +13,7 @@ from tilewright.calibration.gradients import product_gradients
 from tilewright.graph.builder import finish
 from tilewright.graph.stepping import steps
 from tilewright.reports.agreement import agreement
+from tilewright.reports.viewer.profiles import program_profile
 
 pytestmark = pytest.mark.filterwarnings("ignore::tilewright.SaturationWarning")
 WIDTH, GAINS = 64, [1, 1, 1, 1]
@@ -64,6 +65,12 @@ def test_each_layer_of_one_loop_gets_scales_of_its_own(tmp_path):
     assert [x.count for x in calibrated._executable.sections if x.count > 1] == [4]
     calibrated.save(tmp_path / "scaled.twp")
     np.testing.assert_array_equal(tw.load(tmp_path / "scaled.twp")(X), calibrated(X))
+
+
+def test_the_profiler_counts_products_whose_scales_change_in_a_loop():
+    program = compiled(network([1, 4000, 1 / 2000, 1]), calibration=SAMPLES)
+    (counted,) = program_profile("scaled", program._executable, program._provenance, {})["arithmetic"]
+    assert (counted["type"], counted["flops"]) == ("FP8", 8 * 2 * 16 * WIDTH * WIDTH)
 
 
 def test_the_one_layer_that_fp8_would_ruin_stays_in_f16():

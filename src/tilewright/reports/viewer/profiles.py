@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from tilewright.kernels import KERNELS
 from tilewright.kernels.matmul import PANEL_COLUMNS, MatMul
 from tilewright.program import Executable
 from tilewright.program.file import Provenance
@@ -74,9 +75,9 @@ def _arithmetic(program: Executable) -> list[dict[str, Any]]:
     flops, target = Counter[MatMul](), program.target
     for section, step in program.supersteps():
         for batch in step.batches:
-            if isinstance(batch.kernel, MatMul):
+            if isinstance(kernel := KERNELS.get(batch.kernel.listed_as), MatMul):
                 sizes = [batch.calls[name].astype(np.int64) for name in ("rows", "inner", "columns")]
-                flops[batch.kernel] += 2 * section.count * int(np.prod(sizes, axis=0).sum())
+                flops[kernel] += 2 * section.count * int(np.prod(sizes, axis=0).sum())
     return [
         {
             "type": str(kernel.dtype).upper(),

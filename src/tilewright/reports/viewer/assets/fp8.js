@@ -11,7 +11,8 @@ const most = (value) => (value == null ? null : Math.max(...[value].flat()));
 
 export function fp8View({ fp8: products, summary }) {
   const has = (key) => products.some((product) => product[key] != null);
-  const worst = best(products, (product) => product.error ?? -1);
+  const inFp8 = products.filter((product) => product.in_fp8);
+  const worst = best(inFp8, (product) => product.error ?? -1);
   const clipped = (product) => (product.clipped == null ? null : sum([product.clipped].flat()));
   const greatest = largest(products, (product) => product.error ?? 0);
   const columns = [
@@ -45,17 +46,13 @@ export function fp8View({ fp8: products, summary }) {
   return [
     figures(
       ["In FP8", percent(summary.fp8_share), "of the arithmetic in products with weights"],
-      [
-        "Products",
-        count(products.filter((product) => product.in_fp8).length),
-        `of ${plural(products.length, "product")} run in FP8`,
-      ],
-      has("error") && ["Largest error", percent(worst.error), worst.name],
+      ["Products", count(inFp8.length), `of ${plural(products.length, "product")} run in FP8`],
+      worst?.error != null && ["Largest error in FP8", percent(worst.error), worst.name],
     ),
     card(
       {
         title: "FP8 by product",
-        note: "A value is its 8-bit code times its tensor's scale, and a code reaches 240.",
+        note: "A value is its 8-bit code times its tensor's scale, and a code reaches 240. A product in F16 shows what FP8 would have done.",
       },
       listing,
     ),

@@ -37,7 +37,7 @@ export function table(id, rows, columns, { selected, choose, height = "" } = {})
     h(
       "tr",
       { class: selected?.(row) ? "selected" : null, ...(choose && pressable(() => choose(row))) },
-      shown.map((column) => h("td", { class: column.kind }, column.show(row))),
+      shown.map((column) => h("td", { class: column.kind }, cellOf(column, row))),
     );
   const body = h(
     "table",
@@ -46,6 +46,13 @@ export function table(id, rows, columns, { selected, choose, height = "" } = {})
     h("tbody", {}, sorted.map(line)),
   );
   return h("div", { id, class: `scroller ${height}` }, body);
+}
+
+function cellOf(column, row) {
+  const content = [column.show(row)].flat();
+  if (column.kind !== "name") return content;
+  const breakable = (name) => name.split(/(?<=[.+])(?=\D)/).map((part, i) => [i > 0 && h("wbr"), part]);
+  return content.map((piece) => (typeof piece === "string" ? breakable(piece) : piece));
 }
 
 function compare(a, b) {
