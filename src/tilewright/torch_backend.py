@@ -5,11 +5,13 @@ weights, which stay on the chip, so a program is compiled for each set of weight
 """
 
 import inspect
+import zlib
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal
 
 import numpy as np
 import torch
+from torch._subclasses.fake_tensor import FakeTensorMode
 
 from tilewright import api
 from tilewright.errors import InputError
@@ -35,7 +37,7 @@ class _Compiled:
     def __init__(self, graph: torch.fx.GraphModule, options: dict[str, Any]) -> None:
         self.graph, self.options = graph, options
         self.roles = [_role(node) for node in graph.graph.find_nodes(op="placeholder")]
-        self.programs: dict[object, tuple[api.Program, torch.nn.Module]] = {}
+        self.programs: dict[object, tuple[api.Program, _Views]] = {}
 
     def __call__(self, *arguments: Any) -> Any:
         fixed = {
@@ -44,13 +46,17 @@ class _Compiled:
             if role != "input"
         }
         inputs = tuple(x for i, x in enumerate(arguments) if i not in fixed)
-        key = (*map(_identity, fixed.values()), *((x.shape, x.dtype) for x in inputs))
+        key = (
+            *map(_identity, fixed.values()),
+            *((x.shape, x.dtype, x.stride(), x.storage_offset()) for x in inputs),
+        )
         if key not in self.programs:
             if len(self.programs) == KEPT_PROGRAMS:
                 del self.programs[next(iter(self.programs))]
-            module = _Bound(self.graph, fixed)  # which keeps the weights alive, and so their ids their own
-            self.programs[key] = api.compile(module, inputs, **self.options), module
-        return self.programs[key][0](*inputs)
+            module = _Bound(self.graph, fixed)
+            self.programs[key] = api.compile(module, inputs, **self.options), _Views(module, inputs)
+        program, views = self.programs[key]
+        return views.restore(program(*inputs), inputs)
 
 
 def _role(argument: torch.fx.Node) -> Literal["number", "weight", "input"]:
@@ -67,10 +73,39 @@ def _role(argument: torch.fx.Node) -> Literal["number", "weight", "input"]:
 
 
 def _identity(argument: Any) -> object:
-    """What changes when a weight or a fixed argument does."""
+    """What changes when a weight or a fixed argument does. PyTorch's counter misses writes to `.data`."""
     if not torch.is_tensor(argument):
         return argument
-    return id(argument), argument.data_ptr(), argument.is_inference() or argument._version
+    contents = argument.detach().contiguous().reshape(-1).view(torch.uint8).numpy()
+    return argument.shape, argument.dtype, zlib.crc32(contents.data)
+
+
+class _Views:
+    """The strides of a graph's results, and the memory that they share with each other and its inputs.
+
+    The code after a graph break relies on both: it may view a result, or write through it.
+    """
+
+    def __init__(self, module: torch.nn.Module, inputs: Sequence[torch.Tensor]) -> None:
+        with torch.no_grad(), FakeTensorMode(allow_non_fake_inputs=True) as mode:
+            self.inputs = [mode.from_tensor(x, static_shapes=True) for x in inputs]
+            self.results = module(*self.inputs)
+
+    def restore(self, results: Sequence[Any], inputs: Sequence[torch.Tensor]) -> list[Any]:
+        given = {x.untyped_storage(): y for x, y in zip(self.inputs, inputs, strict=True)}
+        made, restored = dict[object, torch.Tensor](), list(results)
+        for i, like in enumerate(self.results):
+            if not torch.is_tensor(like):
+                continue
+            storage, place = like.untyped_storage(), (like.shape, like.stride(), like.storage_offset())
+            if storage in given and given[storage].dtype == like.dtype:
+                restored[i] = given[storage].as_strided(*place)
+                continue
+            memory = made.setdefault(storage, torch.empty(storage.nbytes(), dtype=torch.uint8))
+            restored[i] = memory.view(like.dtype).as_strided(*place)
+            once = tuple(slice(None) if stride else slice(1) for stride in like.stride())
+            restored[i][once] = results[i][once]
+        return restored
 
 
 class _Bound(torch.nn.Module):

@@ -63,6 +63,9 @@ def test_pytrees_go_in_and_out_and_weights_cannot_change():
     assert [x.name for x in program._executable.inputs] == ["pair.0", "pair.1"]
     with pytest.raises(tw.InputError, match=r"weights\.w is resident on the chip"):
         program({"w": normal(5, 4, seed=1)}, pair)
+    weights["w"] *= 2
+    with pytest.raises(tw.InputError, match="resident on the chip"):
+        program(weights, pair)
 
 
 @pytest.mark.parametrize(

@@ -164,3 +164,31 @@ def test_a_saved_program_with_a_dynamic_batch_takes_its_examples_shapes(tmp_path
     path.write_bytes(path.read_bytes()[:999])
     assert "is not a whole program" in tilewright("run", path, status=2).stderr
     assert "cannot read" in tilewright("run", tmp_path / "absent.pt2", status=2).stderr
+
+
+def test_a_plain_function_of_tensors_is_a_model():
+    layer, x = nn.Linear(6, 4), seeded(3, 6)
+    torch.testing.assert_close(tw.compile(lambda x: layer(x).relu(), (x,), tiles=2)(x), layer(x).relu())
+
+
+def test_a_modules_own_way_into_evaluation_mode_is_taken_and_undone():
+    class Switching(nn.Module):
+        gain = 1
+
+        def train(self, mode=True):
+            self.gain = 1 if mode else 2
+            return super().train(mode)
+
+        def forward(self, x):
+            return x * self.gain
+
+    module, x = Switching(), seeded(4)
+    torch.testing.assert_close(tw.compile(module, (x,), tiles=1)(x), 2 * x)
+    assert (module.training, module.gain) == (True, 1)
+
+
+def test_an_input_that_changes_may_not_overlap_another():
+    both = seeded(2, 4)
+    program = tw.compile(lambda a, b: a.add_(1) * b, tuple(both), tiles=1)
+    with pytest.raises(tw.InputError, match="changes a in place"):
+        program(both[0], both[0])

@@ -168,6 +168,7 @@ CASES = {
     "pooling": lambda x, n: (
         (f.max_pool2d(x, 3, 2, 1), f.max_pool1d(x, 2, dilation=2, ceil_mode=True), f.avg_pool1d(x, 2)),
         (f.avg_pool2d(x, 3, 2, 1, ceil_mode=True), f.avg_pool2d(x, 2, 1, 1, count_include_pad=False)),
+        (f.adaptive_max_pool1d(x, 1), f.adaptive_max_pool2d(x, (3, 4)), f.adaptive_max_pool1d(x, 11)),
         (f.adaptive_avg_pool2d(x, 1), f.adaptive_avg_pool2d(x, (3, 4))),
     ),
     "resizing": lambda x, n: (

@@ -45,7 +45,7 @@ def import_model(
         raise InputError(
             f"weights lists the positions of arguments, as in weights=(0,), and cannot be {weights!r}"
         )
-    if weights and not _is_function(model):
+    if weights and (not _is_function(model) or _holds_tensors(example_inputs)):
         raise InputError("weights is only for a JAX function's arguments: other models hold their own")
 
     with busy("Importing"):
@@ -82,6 +82,10 @@ def _with_fixed_sizes(model: Any, name: str, example_inputs: Any, weights: Seque
         from tilewright.frontends import hlo
 
         return hlo.import_file(Path(name).expanduser())
+    if _is_function(model) and _holds_tensors(example_inputs):
+        from tilewright.frontends import pytorch
+
+        return pytorch.import_module(pytorch.Function(model), example_inputs)
     if _is_function(model):
         require_extra("jax", "jax")
         from tilewright.frontends.jax_function import import_function
@@ -103,6 +107,12 @@ def _is_pytorch(model: object) -> bool:
 
 def _is_function(model: object) -> bool:
     return callable(model) and not isinstance(model, type) and not _is_pytorch(model)
+
+
+def _holds_tensors(inputs: object) -> bool:
+    if isinstance(inputs, Mapping | tuple | list):
+        return any(map(_holds_tensors, inputs.values() if isinstance(inputs, Mapping) else inputs))
+    return _is_instance(inputs, "torch", "Tensor")
 
 
 def _of_graph(name: str, graph: Graph, precision: str) -> Model:

@@ -142,6 +142,8 @@ def _argument(name: str, example: Any, resident: bool) -> Argument:
     leaves = []
     for path, leaf in found:
         traced = _is_number(leaf) or (hasattr(leaf, "shape") and hasattr(leaf, "dtype"))
+        if resident and isinstance(leaf, np.ndarray):
+            leaf = leaf.copy()  # so that a change in place is noticed
         leaves.append(Leaf(_joined(path, name), (WEIGHT if resident else INPUT) if traced else FIXED, leaf))
         if resident and isinstance(leaf, jax.ShapeDtypeStruct):
             raise InputError(f"{leaves[-1].name} is a weight, so it needs values, not only a shape")

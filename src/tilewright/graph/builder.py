@@ -250,14 +250,18 @@ class Graph:
             )
         return self._emit(ops.Reduce("sum", 1 / length) if function == "mean" else ops.Reduce(function), rows)
 
-    def matmul(self, left: Value, right: Value) -> Value:
-        """As `numpy.matmul`. The matrix unit takes no integers, so those are multiplied and then summed."""
+    def matmul(self, left: Value, right: Value, *, fp8: bool = True) -> Value:
+        """As `numpy.matmul`. Without `fp8`, no precision rounds its operands to FP8.
+
+        The matrix unit takes no integers, so those are multiplied and then summed.
+        """
         self._check_visible(left, right)
         require(left.shape and right.shape, f"cannot multiply {left.type} by {right.type}")
         if len(right.shape) == 1:
-            return self.reshape(self.matmul(left, self.reshape(right, (*right.shape, 1))), left.shape[:-1])
+            product = self.matmul(left, self.reshape(right, (*right.shape, 1)), fp8=fp8)
+            return self.reshape(product, left.shape[:-1])
         if len(left.shape) == 1:
-            product = self.matmul(self.reshape(left, (1, *left.shape)), right)
+            product = self.matmul(self.reshape(left, (1, *left.shape)), right, fp8=fp8)
             return self.reshape(product, right.shape[:-2] + right.shape[-1:])
         batch = _broadcast([left.shape[:-2], right.shape[:-2]])
         if not (left.dtype.is_float and left.shape[-1]):
@@ -270,7 +274,7 @@ class Graph:
             if shared
             else self.broadcast(right, batch + right.shape[-2:])
         )
-        return self._emit(ops.MatMul(), self.broadcast(left, batch + left.shape[-2:]), right)
+        return self._emit(ops.MatMul(roundable=fp8), self.broadcast(left, batch + left.shape[-2:]), right)
 
     def norm(
         self,

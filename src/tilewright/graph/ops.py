@@ -198,10 +198,11 @@ def _require_table(table: Type, positions: Type) -> None:
 @dataclass(frozen=True)
 class MatMul(Op):
     """[..., m, k] times [k, n], or times [..., k, n]. With `scales`, the operands are rounded to FP8,
-    unless that is `optional` and the plan finds it slower."""
+    unless that is `optional` and the plan finds it slower. One that is not `roundable` never gets any."""
 
     scales: tuple[Scale, Scale] | None = None
     optional: bool = False
+    roundable: bool = True
 
     def infer(self, *operands: Type) -> list[Type]:
         left, right = operands

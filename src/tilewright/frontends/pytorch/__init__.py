@@ -1,5 +1,5 @@
 """PyTorch modules, through `torch.export`."""
 
-from tilewright.frontends.pytorch.module import import_file, import_module
+from tilewright.frontends.pytorch.module import Function, import_file, import_module
 
-__all__ = ["import_file", "import_module"]
+__all__ = ["Function", "import_file", "import_module"]

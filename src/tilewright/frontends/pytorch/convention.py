@@ -65,7 +65,11 @@ class TorchConvention(Convention):
                         f"the model was compiled with {name} fixed at {was!r}, and cannot take another"
                     )
         _call.tensors = [flat[position] for position in self.changed.values()]
-        return [as_numpy(leaf) if isinstance(leaf, torch.Tensor) else leaf for leaf in flat]
+        arrays = [as_numpy(leaf) if isinstance(leaf, torch.Tensor) else leaf for leaf in flat]
+        for name, position in self.changed.items():
+            if sum(np.shares_memory(arrays[position], other) for other in arrays) > 1:
+                raise InputError(f"the model changes {name} in place, so no other input may share its memory")
+        return arrays
 
     def rebuild(self, outputs: Sequence[Array]) -> Any:
         for tensor, contents in zip(_call.tensors[::-1], outputs[::-1], strict=False):

@@ -2,8 +2,8 @@
 
 import logging
 import warnings
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -47,6 +47,14 @@ def import_module(model: torch.nn.Module | ExportedProgram, example_inputs: Any)
         output_types=convention.output_types(),
         notices=notices,
     )
+
+
+class Function(torch.nn.Module):
+    """A plain function of tensors, as the module that `torch.export` needs."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__()
+        self.forward = function
 
 
 def import_file(path: Path, example_inputs: Any) -> Model:
@@ -141,11 +149,18 @@ def _first_line(error: Exception) -> str:
 @contextmanager
 def _inferring(model: object) -> Iterator[None]:
     """Evaluation mode, for the while."""
-    training = [x for x in model.modules() if x.training] if isinstance(model, torch.nn.Module) else []
-    for module in training:
-        module.training = False
+    modes = {x: x.training for x in model.modules()} if isinstance(model, torch.nn.Module) else {}
     try:
+        _set_modes(dict.fromkeys(modes, False))
         yield
     finally:
-        for module in training:
-            module.training = True
+        _set_modes(modes)
+
+
+def _set_modes(modes: Mapping[torch.nn.Module, bool]) -> None:
+    """Parents first, and by `train`, which a module may override, and which an exported one refuses."""
+    for module, training in modes.items():
+        if module.training != training:
+            with suppress(NotImplementedError):
+                module.train(training)
+            module.training = training

@@ -136,6 +136,5 @@ def resample(g: Graph, x: Value, matrix: Array, axis: int) -> Value:
     """An axis times a constant matrix [old, new]. One that only picks items needs no product."""
     if np.isin(matrix, (0, 1)).all() and (matrix.sum(axis=0) == 1).all():
         return take(g, x, g.constant(matrix.argmax(axis=0)), axis)
-    return move_axis(
-        g, g.matmul(move_axis(g, x, axis, -1), g.constant(matrix, "resizing", str(x.dtype))), -1, axis
-    )
+    shares = g.constant(matrix, "resizing", str(x.dtype))
+    return move_axis(g, g.matmul(move_axis(g, x, axis, -1), shares, fp8=False), -1, axis)

@@ -21,7 +21,11 @@ SHARED_OCTAVES = 3
 
 
 def candidates(block: Block) -> list[Site]:
-    return [site for site in products(block) if site.node.operands[0].dtype is DType.F16]
+    return [
+        site
+        for site in products(block)
+        if site.node.operands[0].dtype is DType.F16 and site.node.op != ops.MatMul(roundable=False)
+    ]
 
 
 def default_scales(site: Site) -> Array:

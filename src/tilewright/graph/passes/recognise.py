@@ -154,11 +154,11 @@ def _of_elements(formula: Formula) -> ops.Map | None:
 
 @lru_cache(maxsize=4)
 def _rows(width: int) -> Array:
-    """Of magnitudes from 1e-8 to 1e4: about zero, all negative, and with one outlier."""
-    rows = np.random.default_rng(0).standard_normal((3, 13, width))
+    """Of magnitudes from 1e-8 to 1e16: about zero, all negative, and with one outlier."""
+    rows = np.random.default_rng(0).standard_normal((3, 16, width))
     rows[1] -= 5
     rows[2, :, width // 2] = 30
-    return np.asarray((rows * np.logspace(-8, 4, 13)[:, None]).reshape(-1, width))
+    return np.asarray((rows * 10.0 ** np.r_[-8:5, 8, 12, 16][:, None]).reshape(-1, width))
 
 
 def _of_rows(formula: Formula, width: int) -> ops.Softmax | ops.Norm | None:

@@ -276,7 +276,19 @@ def _adaptive_average_pool(rank: int, g: Graph, out: Result, x: Value, output_si
     return composites.average_pool(g, x, sizes.tolist(), sizes.tolist())
 
 
+def _adaptive_max_pool(rank: int, g: Graph, out: Result, x: Value, output_size: Sizes) -> list[Value]:
+    """Windows that are shorter than the longest repeat their last element."""
+    for axis in range(len(x.shape) - rank, len(x.shape)):
+        size, count = x.shape[axis], out.shape[axis]
+        edges = np.arange(count + 1) * size / count
+        starts, stops = np.floor(edges[:-1, None]), np.ceil(edges[1:, None])
+        positions = np.minimum(starts + np.arange((stops - starts).max()), stops - 1).astype(np.int32)
+        x = g.reduce("max", composites.take(g, x, g.constant(positions), axis), axis + 1)
+    return [x]
+
+
 for _rank in (1, 2, 3):
+    rule(f"adaptive_max_pool{_rank}d")(partial(_adaptive_max_pool, _rank))
     rule(f"max_pool{_rank}d max_pool{_rank}d_with_indices")(partial(_max_pool, _rank))
     rule(f"avg_pool{_rank}d")(partial(_average_pool, _rank))
     rule(f"adaptive_avg_pool{_rank}d" + f" _adaptive_avg_pool{_rank}d" * (_rank > 1))(

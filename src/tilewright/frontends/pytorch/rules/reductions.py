@@ -55,10 +55,11 @@ def _variance(
         unbiased, dim = bool(dim), None
     axes = _axes(x, dim)
     count = math.prod(x.shape[axis] for axis in axes)
+    x = g.cast(x, "f32")
     centred = g.map("sub", x, g.reduce("mean", x, axes, keepdims=True))
     mean = g.reshape(g.reduce("mean", g.map("mul", centred, centred), axes), out.shape)
     freedom = max(count - (unbiased if correction is None else correction), 0)
-    return mean if freedom == count else g.map("div", mean, freedom / max(count, 1))
+    return g.cast(mean if freedom == count else g.map("div", mean, freedom / max(count, 1)), out.dtype)
 
 
 @rule("linalg_vector_norm")
@@ -69,8 +70,9 @@ def _vector_norm(
         return _reduce("max" if ord > 0 else "min", g, out, g.map("abs", x), dim)
     if ord == 0:
         return _reduce("sum", g, out, g.cast(g.map("ne", x, 0), out.dtype), dim)
-    powers = composites.power(g, x if ord == 2 else g.map("abs", x), ord)
-    return composites.power(g, _reduce("sum", g, out, powers, dim), 1 / ord)
+    powers = composites.power(g, g.cast(x if ord == 2 else g.map("abs", x), "f32"), ord)
+    total = _reduce("sum", g, out._replace(dtype="f32"), powers, dim)
+    return g.cast(composites.power(g, total, 1 / ord), out.dtype)
 
 
 def _scan(name: str, g: Graph, out: Result, x: Value, dim: int, **_: Any) -> Value:
