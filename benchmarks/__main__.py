@@ -6,7 +6,7 @@
 import sys
 from importlib import import_module
 
-from tilewright.native import threads
+from tilewright.parallel import threads
 
 USUAL = ("siglip", "planner", "exchanges", "packing")
 

@@ -7,8 +7,8 @@ import numpy as np
 from support import SHARED, random_phase
 
 from benchmarks.measure import line, timed
+from tilewright.arrays import ranks
 from tilewright.exchange import lower_bound, schedule
-from tilewright.native import ranks
 from tilewright.program import Phase
 from tilewright.program.phase_file import read_phase
 from tilewright.target import load_target

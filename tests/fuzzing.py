@@ -22,15 +22,16 @@ from saved_programs import rewrite
 from support import normal, random_phase, small_network
 
 import tilewright as tw
+from tilewright import validation
 from tilewright.cli import explain, findings, phases, tables
 from tilewright.frontends import import_model
-from tilewright.hlo.schema import parsed
 from tilewright.planner.choices import read_choices
 from tilewright.program.phase_file import write_phase
-from tilewright.reports import validation, xla
 from tilewright.reports.report_files import read_report
-from tilewright.reports.viewer import file_profile
 from tilewright.target import load_target
+from tilewright.viewer import file_profile
+from tilewright.xla import export
+from tilewright.xla.schema import parsed
 
 SECONDS, BYTES = 60, 6 * 2**30
 """Most of the seconds are for compiling our own code, if a case is the first to reach it."""
@@ -157,8 +158,8 @@ def readers(folder):
     program.save(folder / "program.twp")
     program.save_plan(folder / "plan.toml")
     (folder / "target.toml").write_text(TARGET)
-    hlo = xla.hlo_proto(program._compiled, "network", None)
-    xla.save_message(xla.hlo_snapshot(program._compiled, hlo, [x], [program(x)]), folder / "hlo.pb")
+    hlo = export.hlo_proto(program._compiled, "network", None)
+    export.save_message(export.hlo_snapshot(program._compiled, hlo, [x], [program(x)]), folder / "hlo.pb")
     write_phase(random_phase(3), None, folder / "phase.npz")
     phases.schedule_file(folder / "phase.npz", folder / "phase.npz", "c600")
     for name in ("barriers", "costs", "staging"):

@@ -13,7 +13,7 @@ from tilewright.calibration.gradients import product_gradients
 from tilewright.graph.builder import finish
 from tilewright.graph.stepping import steps
 from tilewright.reports.agreement import agreement
-from tilewright.reports.viewer.profiles import program_profile
+from tilewright.viewer.profiles import program_profile
 
 pytestmark = pytest.mark.filterwarnings("ignore::tilewright.SaturationWarning")
 WIDTH, GAINS = 64, [1, 1, 1, 1]

@@ -12,13 +12,13 @@ from pathlib import Path
 from typing import Any
 from weakref import WeakSet
 
+from tilewright.arrays import Array
 from tilewright.errors import InputError, SaturationWarning
 from tilewright.exchange import Scheduler
 from tilewright.files import replacing
 from tilewright.frontends import Convention, Model, import_model
 from tilewright.frontends.inputs import checked_input, random_inputs
 from tilewright.frontends.samples import gather_samples, with_examples
-from tilewright.native import Array
 from tilewright.pipeline import Compiled, Options, compile_graph
 from tilewright.planner.choices import Choices, read_choices
 from tilewright.program import Executable, file
@@ -29,9 +29,9 @@ from tilewright.reports.catalogue import REPORTS
 from tilewright.reports.opportunities import opportunities_report
 from tilewright.reports.provenance import provenance_of
 from tilewright.reports.summary import summarise
-from tilewright.reports.viewer import notebook_summary
 from tilewright.simulator import Chip
 from tilewright.target import load_target
+from tilewright.viewer import notebook_summary
 
 
 @dataclass(frozen=True)

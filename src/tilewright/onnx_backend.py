@@ -16,13 +16,13 @@ import onnx
 from onnx.backend import base
 
 from tilewright import api
+from tilewright.arrays import Array, ceil_div
 from tilewright.errors import UnsupportedError
 from tilewright.frontends.model import Model, bind
 from tilewright.frontends.onnx import import_proto
 from tilewright.frontends.onnx.model import inputs_of
 from tilewright.frontends.onnx.translate import NotKnownError
 from tilewright.graph.passes.precision import widened
-from tilewright.native import Array, ceil_div
 from tilewright.numerics import beyond_i32
 from tilewright.target import load_target
 

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple, ParamSpec, TypeVar
 
+from tilewright.arrays import Array
 from tilewright.calibration import Finding, use_fp8
 from tilewright.errors import DoesNotFitError, InputError, UnsupportedError
 from tilewright.exchange import Scheduler
@@ -16,7 +17,6 @@ from tilewright.lowering import form_supersteps, link, lower
 from tilewright.lowering.empty_ports import with_empty_ports, with_stand_ins, without_empty_ports
 from tilewright.lowering.estimates import estimates_of
 from tilewright.lowering.probes import Probe, probes_of
-from tilewright.native import Array
 from tilewright.planner import Limits, Plan, make_plan
 from tilewright.planner.capacity import (
     excess,

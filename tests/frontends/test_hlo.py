@@ -10,9 +10,9 @@ from xla_support import snapshots
 import tilewright as tw
 from tilewright.frontends import import_model
 from tilewright.frontends.hlo.text import module_of_text
-from tilewright.hlo.contents import read_contents
-from tilewright.hlo.literals import make_literal, type_of
-from tilewright.hlo.schema import message
+from tilewright.xla.contents import read_contents
+from tilewright.xla.literals import make_literal, type_of
+from tilewright.xla.schema import message
 
 TEXT = """HloModule example
 ENTRY main {

@@ -9,8 +9,8 @@ import tilewright as tw
 from tilewright.frontends import import_model
 from tilewright.frontends.hlo.text import module_of_text
 from tilewright.frontends.inputs import random_inputs
-from tilewright.hlo.literals import type_of
 from tilewright.reports.agreement import agreement
+from tilewright.xla.literals import type_of
 
 
 @pytest.mark.parametrize(

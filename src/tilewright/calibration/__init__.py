@@ -6,6 +6,7 @@ Without samples, weights get the scale that just holds them, and activations 2^0
 from collections.abc import Sequence
 from typing import Any
 
+from tilewright.arrays import Array
 from tilewright.calibration.choosing import kept_by_measurement
 from tilewright.calibration.measuring import measure
 from tilewright.calibration.patterns import kept_by_name
@@ -13,7 +14,6 @@ from tilewright.graph import Block, Node, ops
 from tilewright.graph.constants import distinct
 from tilewright.graph.passes.fp8 import candidates, default_scales, in_fp8
 from tilewright.graph.passes.split_loops import with_products
-from tilewright.native import Array
 
 Finding = dict[str, Any]
 

@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tilewright.arrays import Bools
 from tilewright.calibration.measuring import Measured
 from tilewright.graph import Block, Node
-from tilewright.native import Bools
 
 GOAL = 0.008
 """Effects are removed, the cheapest first, until they come to this: a cosine of 0.996."""

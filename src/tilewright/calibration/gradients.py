@@ -12,10 +12,10 @@ from typing import Any
 
 import numpy as np
 
+from tilewright.arrays import Array
 from tilewright.graph import Block, Value, ops
 from tilewright.graph.ir import Op
 from tilewright.graph.stepping import Step, steps
-from tilewright.native import Array
 
 Gradient = Array | None
 """None is zero."""

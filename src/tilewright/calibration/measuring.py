@@ -9,13 +9,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from tilewright.arrays import Array
 from tilewright.calibration.gradients import product_gradients
 from tilewright.graph import Block, Node, ops
 from tilewright.graph.passes.fp8 import candidates, is_softmax, within_limits
 from tilewright.graph.products import Site
 from tilewright.graph.stepping import Step, steps
 from tilewright.kernels.softmax import TERMS_SCALE
-from tilewright.native import Array
 from tilewright.numerics import F16_MAX, DType, decode, encode, fp8_scale
 from tilewright.numerics.errors import largest, relative_error, typical_error
 from tilewright.progress import track

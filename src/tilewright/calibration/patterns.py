@@ -7,10 +7,10 @@ from fnmatch import fnmatchcase
 
 import numpy as np
 
+from tilewright.arrays import Bools
 from tilewright.errors import InputError
 from tilewright.graph import Node
 from tilewright.graph.products import Site
-from tilewright.native import Bools
 
 
 def kept_by_name(sites: Sequence[Site], patterns: Sequence[str]) -> dict[Node, Bools]:

@@ -290,8 +290,8 @@ def validate(
 ) -> None:
     """Compare the simulator's prices with timings from hardware."""
     with supervised():
+        from tilewright import validation
         from tilewright.cli import findings
-        from tilewright.reports import validation
 
         result = validation.validate(measurements)
     (print_json if json else findings.print_validation)(result)

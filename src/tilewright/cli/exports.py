@@ -5,9 +5,9 @@ from pathlib import Path
 from tilewright.cli.job import Job
 from tilewright.cli.options import Trial
 from tilewright.progress import busy
-from tilewright.reports import xla
 from tilewright.reports.perfetto import export_perfetto
 from tilewright.reports.tables import export_tables
+from tilewright.xla import export
 
 
 def write_for_xla(
@@ -19,15 +19,15 @@ def write_for_xla(
     compiled = job.program._with_graph("exporting HLO")
     if hlo or snapshot:
         with busy("Writing HLO"):
-            proto = xla.hlo_proto(compiled, job.program._provenance.model, tile)
+            proto = export.hlo_proto(compiled, job.program._provenance.model, tile)
     if hlo:
-        xla.save_message(proto, hlo)
+        export.save_message(proto, hlo)
     if snapshot:
-        xla.save_message(
-            xla.hlo_snapshot(compiled, proto, inputs, job.program._run(inputs).outputs), snapshot
+        export.save_message(
+            export.hlo_snapshot(compiled, proto, inputs, job.program._run(inputs).outputs), snapshot
         )
     if passes:
-        xla.save_message(xla.pass_metadata(compiled), passes)
+        export.save_message(export.pass_metadata(compiled), passes)
 
 
 def write_timeline(job: Job, tables: Path | None, perfetto: Path | None) -> None:

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from tilewright import api
+from tilewright.arrays import Array
 from tilewright.cli.options import Request, Trial
 from tilewright.errors import InputError
 from tilewright.files import replacing
@@ -20,7 +21,6 @@ from tilewright.frontends.inputs import checked_input, random_inputs, read_array
 from tilewright.frontends.model import bind
 from tilewright.frontends.samples import Samples, gather_samples
 from tilewright.graph import Value
-from tilewright.native import Array
 from tilewright.pipeline import Options
 from tilewright.planner.choices import Choices, read_choices
 from tilewright.program import Port

@@ -12,7 +12,7 @@ from tilewright.cli.options import Request
 from tilewright.errors import InputError
 from tilewright.progress import busy
 from tilewright.reports.report_files import is_report_file, read_report
-from tilewright.reports.viewer import Profile, file_profile, program_profile, write_page
+from tilewright.viewer import Profile, file_profile, program_profile, write_page
 
 
 def report_of(kind: str, request: Request) -> Any:

@@ -3,7 +3,8 @@
 import numpy as np
 from numba.cpython.unsafe.numbers import trailing_zeros
 
-from tilewright.native import Ints, leaf
+from tilewright.arrays import Ints
+from tilewright.jit import leaf
 
 
 @leaf

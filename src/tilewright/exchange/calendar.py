@@ -14,8 +14,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tilewright.arrays import Array, Ints
 from tilewright.exchange.bitsets import first_common_gap, first_gap, is_marked, mark
-from tilewright.native import Array, Ints, leaf, native
+from tilewright.jit import jit, leaf
 from tilewright.program import Phase
 from tilewright.target import WORD, Target
 
@@ -157,7 +158,7 @@ def book_in_order(
     return end
 
 
-@native
+@jit
 def book_by_queues(
     bits: Ints,
     transfers: Ints,

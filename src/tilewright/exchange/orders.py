@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tilewright.native import Array, Ints
+from tilewright.arrays import Array, Ints
 from tilewright.program import Phase
 
 SHORT = 24

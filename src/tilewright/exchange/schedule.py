@@ -11,12 +11,12 @@ from collections.abc import Callable, Mapping
 import numpy as np
 from numpy.typing import ArrayLike
 
+from tilewright.arrays import Array, Ints, ranks
 from tilewright.errors import InputError
 from tilewright.exchange import calendar
 from tilewright.exchange.calendar import Demands, book_by_queues, book_in_order, demands
 from tilewright.exchange.orders import Order, latest_first, multicast_orders, single_orders
 from tilewright.exchange.split import split_illegal
-from tilewright.native import Array, Ints, ranks
 from tilewright.program import Phase
 from tilewright.target import WORD, Target
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tilewright.native import Ints, ceil_div, ranks
+from tilewright.arrays import Ints, ceil_div, ranks
 from tilewright.program import Phase
 from tilewright.target import WORD, Target, fabric
 

@@ -10,8 +10,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from tilewright.arrays import Array, Bools, Ints, ranks, round_up
 from tilewright.exchange.schedule import forwards
-from tilewright.native import Array, Bools, Ints, native, ranks, round_up
+from tilewright.jit import jit
 from tilewright.program import Phase
 from tilewright.target import WORD, Target
 
@@ -117,7 +118,7 @@ def _lay_out(tile: Array, address: Array, size: Ints, route: Ints, staged: Bools
     return placed, runs
 
 
-@native
+@jit
 def _offsets(copies: Ints, route: Ints) -> Ints:
     offsets = np.zeros(len(copies), np.int64)
     for i in range(1, len(copies)):
@@ -127,7 +128,7 @@ def _offsets(copies: Ints, route: Ints) -> Ints:
     return offsets
 
 
-@native
+@jit
 def _leads(follows: Bools, words: Array, longest: int) -> Bools:
     """Which transfers start a message, when each that follows joins the one before while there is room."""
     leads, length = np.ones(len(words), np.bool_), 0

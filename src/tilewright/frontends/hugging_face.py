@@ -10,13 +10,13 @@ from typing import Any
 import torch
 import transformers
 
+from tilewright.arrays import Array
 from tilewright.errors import Error, InputError, UnsupportedError
 from tilewright.frontends.model import Model, Sample
 from tilewright.frontends.preprocessing import Pictures, Preprocessor, Sounds, Texts
 from tilewright.frontends.pytorch import import_module
 from tilewright.frontends.pytorch.translate import as_numpy
 from tilewright.frontends.refusals import some
-from tilewright.native import Array
 
 PREPROCESSORS: dict[str, type[Preprocessor]] = {
     "pixel_values": Pictures,

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from tilewright.arrays import Array
 from tilewright.errors import InputError
 from tilewright.graph import Value
-from tilewright.native import Array
 from tilewright.numerics import beyond_i32
 from tilewright.program import Port
 

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from tilewright.arrays import Array
 from tilewright.errors import InputError
 from tilewright.frontends.model import Convention
-from tilewright.native import Array
 
 
 class TypedConvention(Convention):

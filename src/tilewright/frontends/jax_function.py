@@ -7,13 +7,13 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from tilewright.arrays import Array
 from tilewright.errors import InputError, UnsupportedError
 from tilewright.frontends.hlo import translate
 from tilewright.frontends.hlo.origins import distinguished
 from tilewright.frontends.integers import as_carried
 from tilewright.frontends.model import Convention, Model, bind
-from tilewright.hlo.schema import parsed
-from tilewright.native import Array
+from tilewright.xla.schema import parsed
 
 INPUT, WEIGHT, FIXED = "input", "weight", "fixed"
 

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from tilewright.arrays import Array
 from tilewright.errors import InputError
 from tilewright.graph import Block
-from tilewright.native import Array
 
 Sample = Path | str | Array
 """What preprocessing takes: an image's path or pixels, a text, or a sound's values."""

@@ -10,12 +10,12 @@ from typing import Any
 
 import numpy as np
 
+from tilewright.arrays import Array
 from tilewright.errors import InputError
 from tilewright.files import read_text
 from tilewright.frontends.inputs import checked_input, read_array
 from tilewright.frontends.model import Model, Sample, bind
 from tilewright.graph import Value
-from tilewright.native import Array
 from tilewright.progress import busy
 
 IMAGES = {".jpg", ".jpeg", ".jfif", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff", ".ppm", ".pgm", ".avif"}

@@ -12,6 +12,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import ArrayLike
 
+from tilewright.arrays import Array
 from tilewright.bounds import check_depth, check_iterations, check_length, check_shape
 from tilewright.errors import InputError, UnsupportedError
 from tilewright.graph import ops
@@ -20,7 +21,6 @@ from tilewright.graph.ir import Block, Node, Op, Origin, Value
 from tilewright.graph.ops import require
 from tilewright.layout import View
 from tilewright.layout.view import Shape, strides_of
-from tilewright.native import Array
 from tilewright.numerics import VALUE_TYPES, DType
 
 Operand = Value | float

@@ -11,11 +11,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tilewright.arrays import ceil_div, round_up
 from tilewright.graph import ops
 from tilewright.graph.ir import Block, Node, Value
 from tilewright.graph.passes.rewrite import Rewriter
 from tilewright.layout import View
-from tilewright.native import ceil_div, round_up
 
 MOST_ROUNDS = 256
 

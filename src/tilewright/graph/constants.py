@@ -6,12 +6,12 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import ArrayLike
 
+from tilewright.arrays import Array
 from tilewright.bounds import MOST_COMPUTED, MOST_ELEMENTS, check_shape
 from tilewright.errors import InputError
 from tilewright.graph import ops
 from tilewright.graph.ir import Op, Value
 from tilewright.layout import View
-from tilewright.native import Array
 from tilewright.numerics import DType, beyond_i32
 
 

@@ -15,9 +15,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tilewright.arrays import Array
 from tilewright.errors import CheckError, InputError
 from tilewright.layout.view import Shape
-from tilewright.native import Array
 from tilewright.numerics import DType
 
 

@@ -9,12 +9,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from tilewright.arrays import Array
 from tilewright.errors import InputError
 from tilewright.graph.ir import Block, Op, Type
 from tilewright.kernels.functions import FLOATS, FUNCTIONS, REDUCTIONS
 from tilewright.layout import View
 from tilewright.layout.view import Shape
-from tilewright.native import Array
 from tilewright.numerics import DType, encode
 
 Scale = tuple[int, ...]

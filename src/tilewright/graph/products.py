@@ -3,9 +3,9 @@
 from collections.abc import Container, Iterator
 from typing import NamedTuple
 
+from tilewright.arrays import Array
 from tilewright.graph import ops
 from tilewright.graph.ir import Block, Node, Value
-from tilewright.native import Array
 
 
 class Resident(NamedTuple):

@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tilewright.arrays import Array
 from tilewright.graph import ops
 from tilewright.graph.ir import Block, Node, Value
-from tilewright.native import Array
 
 
 class Step(NamedTuple):

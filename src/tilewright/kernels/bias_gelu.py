@@ -8,10 +8,11 @@ from functools import cache
 
 import numpy as np
 
+from tilewright.arrays import Bools, Bytes, Floats, Ints, ceil_div
+from tilewright.jit import jit
 from tilewright.kernels.cast import bad_scales
 from tilewright.kernels.contract import CALL, Access, Calls, Evidence, Kernel, Reader, column, contiguous
 from tilewright.kernels.elementwise import elementwise
-from tilewright.native import Bools, Bytes, Floats, Ints, ceil_div, native
 from tilewright.numerics import DType, decode
 from tilewright.numerics.formats import F16, load, store, width
 from tilewright.target import Memory
@@ -57,7 +58,7 @@ def _gelu_of_every_f16() -> Floats:
     return decode(memory[0].view(np.uint16), DType.F16)
 
 
-@native
+@jit
 def _bias_gelu(memory: Bytes, calls: Calls, gelu: Floats, result: int) -> int:
     clipped = 0
     for call in calls:

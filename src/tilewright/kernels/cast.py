@@ -5,8 +5,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from tilewright.arrays import Bools, Bytes, Floats, Ints, ceil_div, round_up
+from tilewright.jit import jit, leaf
 from tilewright.kernels.contract import Access, Calls, Evidence, Kernel, Reader, column, contiguous
-from tilewright.native import Bools, Bytes, Floats, Ints, ceil_div, leaf, native, round_up
 from tilewright.numerics import SCALE_LIMIT
 from tilewright.numerics.formats import F16, FP8, load, store
 from tilewright.numerics.memory import move_bytes
@@ -89,7 +90,7 @@ class CastFp8Panels(Cast):
         return _cast_to_panels(memory, calls)
 
 
-@native
+@jit
 def _cast(memory: Bytes, calls: Calls) -> int:
     clipped = 0
     for call in calls:
@@ -110,7 +111,7 @@ def _repack(result: Floats, values: Floats, rows: int, columns: int, panel: int)
             move_bytes(target, 4 * (at + r * PANEL), source, 4 * (start + r * panel), 4 * count)
 
 
-@native
+@jit
 def in_fp8_panels(values: Floats, rows: int, columns: int, panel: int, factor: float) -> Floats:
     """Values in panels of `panel` columns, scaled and put in the left order of FP8."""
     result = np.zeros(-(-columns // PANEL) * rows * PANEL, np.float32)
@@ -120,7 +121,7 @@ def in_fp8_panels(values: Floats, rows: int, columns: int, panel: int, factor: f
     return result
 
 
-@native
+@jit
 def _cast_to_panels(memory: Bytes, calls: Calls) -> int:
     clipped = 0
     for call in calls:

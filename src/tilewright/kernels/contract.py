@@ -12,7 +12,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from tilewright.native import Array, Bools, Bytes, Ints
+from tilewright.arrays import Array, Bools, Bytes, Ints
 from tilewright.target import Memory, Target
 
 SLOTS = 6

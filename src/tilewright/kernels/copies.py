@@ -4,9 +4,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from tilewright.arrays import Bools, Bytes, Ints, ceil_div
 from tilewright.errors import CheckError
+from tilewright.jit import jit, leaf
 from tilewright.kernels.contract import Access, Calls, Evidence, Kernel, Reader, column, contiguous
-from tilewright.native import Bools, Bytes, Ints, ceil_div, leaf, native
 from tilewright.numerics import DType, encode
 from tilewright.numerics.memory import move_bytes
 from tilewright.target import Memory
@@ -164,7 +165,7 @@ def _strided_copy(memory: Bytes, calls: Calls) -> None:
             move_bytes(tile, target, tile, source, call.columns * LONG_WORD)
 
 
-@native
+@jit
 def _rearrange(memory: Bytes, calls: Calls) -> None:
     for call in calls:
         tile, element = memory[call.tile], call.columns
@@ -179,7 +180,7 @@ def _rearrange(memory: Bytes, calls: Calls) -> None:
                         tile[at + i * element + byte] = tile[start + i * step + byte]
 
 
-@native
+@jit
 def _fill(memory: Bytes, calls: Calls, patterns: Bytes) -> None:
     for index, call in enumerate(calls):
         target, pattern = memory[call.tile, call.address[0] : call.address[0] + call.size], patterns[index]

@@ -8,10 +8,10 @@ from functools import cache, cached_property
 
 import numpy as np
 
+from tilewright.arrays import Array, Bytes, Ints, ceil_div
 from tilewright.kernels.contract import Access, Calls, Evidence, Kernel, Reader, column, contiguous
 from tilewright.kernels.functions import FUNCTIONS, UNLISTED
 from tilewright.kernels.operands import overflows, read, write
-from tilewright.native import Array, Bytes, Ints, ceil_div
 from tilewright.numerics import F16_MAX, VALUE_TYPES, DType, decode, encode
 
 RATES = {

@@ -10,7 +10,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tilewright.native import Array, native
+from tilewright.arrays import Array
+from tilewright.jit import jit
 
 FLOATS, NUMBERS, INTEGERS, BITS, ANY = "f", "fi", "i", "ib", "fib"
 """Sets of NumPy's letters for floating-point, integer and boolean types."""
@@ -33,7 +34,7 @@ class Function:
             return np.asarray(self.apply(*operands), bool if self.tests else operands[-1].dtype)
 
 
-@native
+@jit
 def _error_function(values: Array, complement: bool) -> Array:
     results = np.empty_like(values)
     for i in range(len(values)):

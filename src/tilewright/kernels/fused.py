@@ -13,9 +13,9 @@ from functools import lru_cache
 from itertools import pairwise
 from typing import NamedTuple
 
+from tilewright.arrays import Array, Ints
 from tilewright.kernels.contract import SLOTS, Calls, Evidence, Kernel
 from tilewright.kernels.elementwise import SAVED_BY_FUSING, Add, Stepwise
-from tilewright.native import Array, Ints
 
 LISTED_AS = "elementwise_fused"
 MOST_STAGES = 8

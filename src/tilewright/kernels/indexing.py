@@ -7,9 +7,10 @@ depend on values, so a call is priced as if all of its `size` positions fell on 
 
 import numpy as np
 
+from tilewright.arrays import Bytes, Ints, ceil_div
+from tilewright.jit import leaf
 from tilewright.kernels.contract import Access, Calls, Evidence, Kernel, Reader, column, contiguous
 from tilewright.kernels.copies import COPY
-from tilewright.native import Bytes, Ints, ceil_div, leaf
 from tilewright.numerics import VALUE_TYPES, DType
 from tilewright.numerics.memory import move_bytes
 

@@ -14,9 +14,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from tilewright.arrays import Bools, Bytes, Floats, Ints, ceil_div, round_up
+from tilewright.jit import jit, leaf
 from tilewright.kernels.cast import bad_scales
 from tilewright.kernels.contract import Access, Calls, Evidence, Kernel, Reader, column, contiguous
-from tilewright.native import Bools, Bytes, Floats, Ints, ceil_div, leaf, native, round_up
 from tilewright.numerics import DType
 from tilewright.numerics.blocks import (
     BLOCK_ROWS,
@@ -108,7 +109,7 @@ def _shape(calls: Calls) -> tuple[Ints, Ints, Ints]:
     return column(calls, "rows"), column(calls, "inner"), column(calls, "columns")
 
 
-@native
+@jit
 def _saturating_block(sums: Floats, left: Floats, row: int, rows: int, right: Floats, depth: int) -> int:
     """The block again, a sum at a time, for the rare one in which the fast loop overflowed."""
     clipped = 0
@@ -127,7 +128,7 @@ def _saturating_block(sums: Floats, left: Floats, row: int, rows: int, right: Fl
     return clipped
 
 
-@native
+@jit
 def _aligned(count: int) -> Floats:
     """From the start of a cache line, so that no vector straddles two."""
     spare = np.empty(count + 16, np.float32)
@@ -147,7 +148,7 @@ def _load_right(right: Floats, tile: Bytes, address: int, dtype: int, scale: flo
             panel_fp8(right, at, tile, address + at, scale)
 
 
-@native
+@jit
 def _multiply(memory: Bytes, calls: Calls, dtype: int) -> int:
     depth, result = PANEL_BYTES // width(dtype), F32 if dtype == F32 else F16
     clipped = 0

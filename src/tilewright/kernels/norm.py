@@ -6,8 +6,9 @@ tiles: each takes its part's moments, and then applies the norm from the moments
 
 import numpy as np
 
+from tilewright.arrays import Bytes, Floats, Ints, ceil_div
+from tilewright.jit import jit
 from tilewright.kernels.contract import Access, Calls, Evidence, Kernel, Reader, column, contiguous
-from tilewright.native import Bytes, Floats, Ints, ceil_div, native
 from tilewright.numerics import DType
 from tilewright.numerics.formats import F16, F32, load, store, width
 
@@ -100,7 +101,7 @@ class Apply(RowKernel):
         return _apply_moments(memory, calls)
 
 
-@native
+@jit
 def _moments(row: Floats, centred: bool) -> tuple[np.float32, np.float32]:
     mean = row.sum() / np.float32(len(row)) if centred else np.float32(0)
     squares = np.float32(0)
@@ -109,14 +110,14 @@ def _moments(row: Floats, centred: bool) -> tuple[np.float32, np.float32]:
     return mean, squares / np.float32(len(row))
 
 
-@native
+@jit
 def _scale(row: Floats, mean: np.float32, variance: np.float32, parameters: Floats) -> None:
     factor = np.float32(1) / np.sqrt(variance)
     for c in range(len(row)):
         row[c] = (row[c] - mean) * factor * parameters[0, c] + parameters[1, c]
 
 
-@native
+@jit
 def _parameters(tile: Bytes, addresses: Ints, columns: int, dtype: int) -> Floats:
     parameters = np.empty((2, columns), np.float32)
     for i in range(2):
@@ -124,7 +125,7 @@ def _parameters(tile: Bytes, addresses: Ints, columns: int, dtype: int) -> Float
     return parameters
 
 
-@native
+@jit
 def _normalise(memory: Bytes, calls: Calls, centred: bool, dtype: int, terms: int) -> int:
     clipped = 0
     for call in calls:
@@ -142,7 +143,7 @@ def _normalise(memory: Bytes, calls: Calls, centred: bool, dtype: int, terms: in
     return clipped
 
 
-@native
+@jit
 def _take_moments(memory: Bytes, calls: Calls, centred: bool) -> None:
     for call in calls:
         tile, row = memory[call.tile], np.empty(call.columns, np.float32)
@@ -153,7 +154,7 @@ def _take_moments(memory: Bytes, calls: Calls, centred: bool) -> None:
         store(moments, tile, call.address[1], F32)
 
 
-@native
+@jit
 def _apply_moments(memory: Bytes, calls: Calls) -> int:
     clipped = 0
     for call in calls:

@@ -2,8 +2,9 @@
 
 import numpy as np
 
+from tilewright.arrays import Array, Bytes, Ints
+from tilewright.jit import leaf
 from tilewright.kernels.contract import Calls
-from tilewright.native import Array, Bytes, Ints, leaf
 from tilewright.numerics import DType
 from tilewright.numerics.memory import move_bytes
 

@@ -7,9 +7,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from tilewright.arrays import Bools, Bytes, Floats, Ints, ceil_div
+from tilewright.jit import jit, leaf
 from tilewright.kernels.contract import Access, Calls, Evidence, Kernel, Reader, column, contiguous
 from tilewright.kernels.operands import read, write
-from tilewright.native import Bools, Bytes, Floats, Ints, ceil_div, leaf, native
 from tilewright.numerics import VALUE_TYPES, DType
 from tilewright.numerics.formats import F32, clip_f16, load, store, width
 from tilewright.numerics.lanes import from_f16, to_f16, widest_vectors
@@ -64,7 +65,7 @@ def _add(total: Floats, tile: Bytes, address: int, dtype: int) -> int:
     return int(clipped)
 
 
-@native
+@jit
 def _sum_partials(memory: Bytes, calls: Calls, dtype: int) -> int:
     clipped = 0
     for call in calls:

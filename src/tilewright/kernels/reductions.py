@@ -4,10 +4,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from tilewright.arrays import Bools, Bytes, Ints, ceil_div
 from tilewright.kernels.contract import Access, Calls, Evidence, Kernel, Reader, column, contiguous
 from tilewright.kernels.functions import FUNCTIONS, REDUCTIONS
 from tilewright.kernels.operands import overflows, read, write
-from tilewright.native import Bools, Bytes, Ints, ceil_div
 from tilewright.numerics import VALUE_TYPES, DType, decode, encode
 from tilewright.target import Memory
 

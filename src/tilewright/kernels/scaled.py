@@ -7,11 +7,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from tilewright.arrays import Bools, Bytes, Ints
 from tilewright.kernels import cast
 from tilewright.kernels.bias_gelu import BIAS_GELU
 from tilewright.kernels.contract import SLOTS, Access, Calls, Kernel, Reader, column
 from tilewright.kernels.matmul import MatMul
-from tilewright.native import Bools, Bytes, Ints
 from tilewright.numerics import DType
 from tilewright.target import WORD, Memory
 

@@ -9,10 +9,11 @@ import math
 
 import numpy as np
 
+from tilewright.arrays import Bytes, Floats, Ints, ceil_div, round_up
+from tilewright.jit import jit
 from tilewright.kernels.cast import PANEL as FP8_PANEL
 from tilewright.kernels.cast import in_fp8_panels
 from tilewright.kernels.contract import Access, Calls, Evidence, Kernel, Reader, column, contiguous
-from tilewright.native import Bytes, Floats, Ints, ceil_div, native, round_up
 from tilewright.numerics import DType
 from tilewright.numerics.formats import F32, FP8, load, store
 from tilewright.numerics.lanes import from_bits, widest_vectors
@@ -59,7 +60,7 @@ _TAYLOR = tuple(np.float32(1 / math.factorial(n)) for n in range(7, -1, -1))
 _UNDERFLOW = np.float32(-87)
 
 
-@native
+@jit
 def _exponentiate(values: Floats) -> None:
     """exp of numbers up to 0, as 2^n exp(r) with a small r. Unlike the C library's, it vectorises."""
     widest_vectors()
@@ -73,7 +74,7 @@ def _exponentiate(values: Floats) -> None:
         values[i] = np.float32(0) if x < _UNDERFLOW else series * from_bits((np.int32(whole) + 127) << 23)
 
 
-@native
+@jit
 def _softmax(memory: Bytes, calls: Calls, dtype: int, result: int) -> None:
     widest_vectors()
     for call in calls:

@@ -4,8 +4,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from tilewright.arrays import Bools, Bytes, Ints, ceil_div
+from tilewright.jit import jit
 from tilewright.kernels.contract import Access, Calls, Evidence, Kernel, Reader, column, contiguous
-from tilewright.native import Bools, Bytes, Ints, ceil_div, native
 from tilewright.target import Memory
 
 
@@ -29,7 +30,7 @@ class Transpose(Kernel):
         return 0
 
 
-@native
+@jit
 def _transpose(memory: Bytes, calls: Calls) -> None:
     for call in calls:
         halves, size = memory[call.tile].view(np.uint16), call.rows * call.columns

@@ -26,8 +26,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tilewright.arrays import Ints, ceil_div
+from tilewright.jit import jit, leaf
 from tilewright.layout import segments as s
-from tilewright.native import Ints, ceil_div, leaf, native
 from tilewright.numerics import DType
 
 PLANE_ALIGNMENT = 8
@@ -232,7 +233,7 @@ def plane_pitch(layout: Ints, length: int) -> int:
     return int(-(-length // layout[s.ORDER, s.ALIGNED]) * layout[s.ORDER, s.ALIGNED])
 
 
-@native
+@jit
 def _pieces(layout: Ints) -> Ints:
     holders, holder_stride, dealt, first_tile = layout[s.HOLDING]
     shards = layout[:4, s.PARTS].prod()

@@ -6,9 +6,9 @@ receives the others' end to end, for one batch item after another.
 
 import numpy as np
 
+from tilewright.arrays import Ints, ranks
 from tilewright.layout import segments as s
 from tilewright.layout.layout import Layout
-from tilewright.native import Ints, ranks
 
 
 def stretches_of_partials(partials: Layout, summed: Layout, pieces: Ints | None = None) -> Ints:

@@ -15,10 +15,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tilewright.arrays import Bools, Ints, round_up
+from tilewright.jit import jit, leaf
 from tilewright.layout import segments as s
 from tilewright.layout.layout import PLANE_ALIGNMENT, Layout
 from tilewright.layout.trace import join
-from tilewright.native import Bools, Ints, leaf, native, round_up
 from tilewright.target import WORD
 
 
@@ -106,7 +107,7 @@ def _replicate(segments: Ints, target: Layout, replicas: int) -> Ints:
     return copies
 
 
-@native
+@jit
 def _pack(segments: Ints, aligned: int) -> tuple[Ints, Ints]:
     """Lay each sender's segments end to end by receiver. Returns those copies, and the segments after."""
     gathers, sends = segments.copy(), segments.copy()
@@ -130,7 +131,7 @@ def _cover(segments: Ints, per_word: int, aligned: int) -> tuple[Ints, Ints]:
     return _merge_covers(segments, low, high, order, aligned)
 
 
-@native
+@jit
 def _merge_covers(segments: Ints, low: Ints, high: Ints, order: Ints, aligned: int) -> tuple[Ints, Ints]:
     covers, scatters, last = np.empty_like(segments), segments.copy(), -1
     for i in order:
@@ -175,7 +176,7 @@ def _repeats(segments: Ints, taken: Bools, first: int, period: int) -> int:
     return count
 
 
-@native
+@jit
 def _loops(segments: Ints) -> Ints:
     found, n = np.zeros((len(segments), s.AT_STRIDE + 1), np.int64), 0
     taken = np.zeros(len(segments), np.bool_)

@@ -10,10 +10,11 @@ from dataclasses import replace
 
 import numpy as np
 
+from tilewright.arrays import Ints
+from tilewright.jit import jit, leaf
 from tilewright.layout import segments as s
 from tilewright.layout.layout import Cut, Layout, part_of, plane_pitch, plane_shape, stretch_length
 from tilewright.layout.view import View
-from tilewright.native import Ints, leaf, native
 from tilewright.numerics import DType
 
 
@@ -45,7 +46,7 @@ def _planes(layout: Layout) -> object:
     return layout.rows[:3], layout.columns[:3], layout.order
 
 
-@native
+@jit
 def _within(count: int, index: int, step: int, low: int, high: int) -> int:
     """How many of a line's `count` points stay in [low, high)."""
     if step == 0:
@@ -54,7 +55,7 @@ def _within(count: int, index: int, step: int, low: int, high: int) -> int:
     return min(count, (room if abs(step) == 1 else room // abs(step)) + 1)
 
 
-@native
+@jit
 def _split(position: int, step: int, size: int) -> tuple[int, int, int, int]:
     """Take the last digit off a position and a step. Returns what is left of both, then both digits."""
     rest, digit = divmod(position, size)
@@ -184,7 +185,7 @@ def _trace(source: Ints, view: Ints, target: Ints, pieces: Ints, alike: bool, fo
     return n
 
 
-@native
+@jit
 def join(segments: Ints) -> Ints:
     """Merge each segment that continues the one before it."""
     joined, n = np.empty_like(segments), 0

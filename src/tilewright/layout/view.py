@@ -20,7 +20,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from tilewright.native import Array, Ints
+from tilewright.arrays import Array, Ints
 
 Shape = tuple[int, ...]
 

@@ -5,8 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 
+from tilewright.arrays import Array
 from tilewright.graph import Block, Value
-from tilewright.native import Array
 from tilewright.program import Executable, Port
 
 

@@ -4,8 +4,8 @@ from collections import defaultdict
 
 import numpy as np
 
+from tilewright.arrays import Array
 from tilewright.lowering.supersteps import Agenda
-from tilewright.native import Array
 from tilewright.planner import Plan
 from tilewright.program.file import Estimates
 

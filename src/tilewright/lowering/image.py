@@ -7,13 +7,15 @@ from functools import lru_cache
 
 import numpy as np
 
+from tilewright.arrays import Array, Bytes, Ints, ceil_div
 from tilewright.errors import SaturationWarning
+from tilewright.jit import jit
 from tilewright.layout import Cut
 from tilewright.layout import segments as s
 from tilewright.layout.trace import first_replica, on_host, trace
 from tilewright.lowering.tasks import Buffer
-from tilewright.native import Array, Bytes, Ints, ceil_div, in_parallel, native
 from tilewright.numerics import encode
+from tilewright.parallel import in_parallel
 from tilewright.planner.plan import Contents, Tensor
 from tilewright.progress import track
 
@@ -69,7 +71,7 @@ def _pack(tensor: Tensor, contents: Contents, sizes: Ints, image: Bytes) -> None
         warnings.warn(message, SaturationWarning, stacklevel=2)
 
 
-@native
+@jit
 def _gather(source: Array, segments: Ints, firsts: Ints, image: Array) -> None:
     for i in range(len(segments)):
         if segments[i, s.SOURCE] != s.NOWHERE:

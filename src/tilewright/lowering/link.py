@@ -10,9 +10,11 @@ from functools import partial
 
 import numpy as np
 
+from tilewright.arrays import Array, Bools, Ints
 from tilewright.errors import DoesNotFitError
 from tilewright.exchange import Scheduler, schedule
 from tilewright.graph import Origin
+from tilewright.jit import jit
 from tilewright.kernels import CALL
 from tilewright.kernels.copies import PATCH
 from tilewright.kernels.scaled import SCALE_SLOT, SCALED
@@ -21,7 +23,7 @@ from tilewright.lowering.image import build_image
 from tilewright.lowering.placement import Addresses, place
 from tilewright.lowering.supersteps import Agenda, Group
 from tilewright.lowering.tasks import Buffer, Run, Send, Terminal
-from tilewright.native import Array, Bools, Ints, in_parallel, native, threads
+from tilewright.parallel import in_parallel, threads
 from tilewright.program import BUFFER, Batch, Executable, Phase, Port, Role, Section, Superstep, rows
 from tilewright.program.checker import check_phase
 from tilewright.program.program import RUN, code_size
@@ -180,7 +182,7 @@ def _multicasts(segments: Ints) -> tuple[Ints, Ints]:
     return np.flatnonzero(leading), (np.cumsum(leading) - 1)[leaders]
 
 
-@native
+@jit
 def _leaders(words: Ints, receivers: Ints, order: Ints) -> Ints:
     """The first segment with the same words; but a tile that wants them twice needs a second transfer."""
     leaders, firsts = np.empty_like(order), np.empty_like(order)

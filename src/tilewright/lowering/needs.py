@@ -7,13 +7,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tilewright.arrays import Bools
 from tilewright.kernels import cast
 from tilewright.kernels.contract import ALIGNMENT
 from tilewright.kernels.matmul import OVERREAD, MatMul
 from tilewright.layout import segments as s
 from tilewright.lowering.supersteps import Agenda
 from tilewright.lowering.tasks import Buffer
-from tilewright.native import Bools
 
 
 class Urge(IntEnum):

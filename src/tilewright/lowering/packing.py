@@ -11,8 +11,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tilewright.arrays import Bools, Ints
+from tilewright.jit import jit, leaf
 from tilewright.lowering.skyline import tightest
-from tilewright.native import Bools, Ints, leaf, native
 
 NICE, FAST, MUST = 1, 2, 3
 """The urges of `needs.Urge`."""
@@ -84,7 +85,7 @@ def _block(blocked: Ints, count: int, start: int, stop: int, urge: int) -> int:
     return count + 1
 
 
-@native
+@jit
 def _first_fit(
     p: Problem, tile: int, sizes: Ints, taken: Ints, addresses: Ints, order: Ints, least_urge: int
 ) -> int:
@@ -123,7 +124,7 @@ def _first_fit(
     return -1
 
 
-@native
+@jit
 def _promote(
     p: Problem, tile: int, sizes: Ints, taken: Ints, addresses: Ints, order: Ints, least_urge: int
 ) -> bool:

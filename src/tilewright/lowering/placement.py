@@ -6,12 +6,13 @@ their lifetimes allow. Each tile has addresses of its own, since one address for
 
 import numpy as np
 
+from tilewright.arrays import Ints, round_up
 from tilewright.lowering import packing
 from tilewright.lowering.needs import Needs, Urge, find_needs
 from tilewright.lowering.shortage import explain_shortage
 from tilewright.lowering.supersteps import Agenda
 from tilewright.lowering.tasks import Buffer
-from tilewright.native import Ints, in_parallel, round_up
+from tilewright.parallel import in_parallel
 from tilewright.program import Role
 from tilewright.target import Memory, Target
 

@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from tilewright.arrays import Ints
 from tilewright.errors import DoesNotFitError
 from tilewright.graph import Origin
 from tilewright.layout import segments as s
 from tilewright.lowering.supersteps import Agenda
 from tilewright.lowering.tasks import Run
-from tilewright.native import Ints
 from tilewright.program import Role
 from tilewright.program.residents import largest_tensors
 from tilewright.target import Target

@@ -8,7 +8,8 @@ capacity gain priority, and so go lower in the next.
 
 import numpy as np
 
-from tilewright.native import Array, Ints, leaf, native
+from tilewright.arrays import Array, Ints
+from tilewright.jit import jit, leaf
 
 BOOST = 0.3
 """The most priority that a buffer gains at once. Each way in which it suits a stretch is worth 1."""
@@ -31,7 +32,7 @@ def tightest(lifetimes: Ints, sizes: Ints, capacity: int, rounds: int, seed: int
     return addresses
 
 
-@native
+@jit
 def _search(
     left: Ints,
     right: Ints,

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tilewright.arrays import Array, Ints, round_up
 from tilewright.graph import Origin, Value
 from tilewright.kernels import Calls, Kernel
 from tilewright.kernels.copies import COPY, FILL, TABLE_ROW_BYTES
@@ -15,8 +16,8 @@ from tilewright.layout.layout import PLANE_ALIGNMENT
 from tilewright.layout.partials import trace_partials
 from tilewright.layout.route import Leg, Stop, Way, route
 from tilewright.layout.trace import on_host, trace
-from tilewright.native import Array, Ints, in_parallel, round_up
 from tilewright.numerics import DType
+from tilewright.parallel import in_parallel
 from tilewright.planner.calls import compute_calls, copy_calls, fill_calls, plain_copies
 from tilewright.planner.plan import Compute, Cost, Loop, Move, Place, Plan, Tensor
 from tilewright.program import Role

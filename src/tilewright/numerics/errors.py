@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tilewright.native import Array
+from tilewright.arrays import Array
 
 ENOUGH = 2**16
 """Elements from which to take a median."""

@@ -9,7 +9,8 @@ from enum import IntEnum
 
 import numpy as np
 
-from tilewright.native import Array, Bytes, Floats, leaf, native
+from tilewright.arrays import Array, Bytes, Floats
+from tilewright.jit import jit, leaf
 from tilewright.numerics.lanes import from_f16, from_fp8, to_f16, to_fp8, widest_vectors
 
 F16_MAX = 65504.0
@@ -65,13 +66,13 @@ VALUE_TYPES = (DType.F32, DType.F16, DType.I32, DType.BOOL)
 """What a Graph's values may be. FP8 exists only within a product."""
 
 
-@native
+@jit
 def width(dtype: int) -> int:
     """`DType.bytes` of a floating-point format, for compiled code."""
     return 4 if dtype == F32 else 2 if dtype == F16 else 1
 
 
-@native
+@jit
 def clip_f16(value: np.float32) -> tuple[np.float32, bool]:
     """A finite value brought into the range of F16, and whether it had to be."""
     overflows = (abs(value) >= _F16_OVERFLOW) & (abs(value) < _INFINITY)

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tilewright.arrays import Array, Ints, ranks, round_up
 from tilewright.kernels import CALL, Calls, Kernel
 from tilewright.kernels.bias_gelu import BiasGelu
 from tilewright.kernels.cast import CastFp8Panels
@@ -25,7 +26,6 @@ from tilewright.layout import Layout
 from tilewright.layout import segments as s
 from tilewright.layout.partials import stretches_of_partials
 from tilewright.layout.route import loops
-from tilewright.native import Array, Ints, ranks, round_up
 from tilewright.numerics import DType
 
 

@@ -12,12 +12,12 @@ from dataclasses import replace
 from functools import lru_cache
 from typing import NamedTuple, Self
 
+from tilewright.arrays import Array, ceil_div
 from tilewright.graph import Origin, Value
 from tilewright.graph.ops import Scale
 from tilewright.kernels.cast import Cast
 from tilewright.layout import Cut, Layout, View
 from tilewright.layout.trace import first_replica
-from tilewright.native import Array, ceil_div
 from tilewright.numerics import DType
 from tilewright.planner import missing
 from tilewright.planner.choices import OPEN, Choice, Key

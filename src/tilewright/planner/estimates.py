@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tilewright.arrays import Ints
 from tilewright.kernels import Calls, Kernel
 from tilewright.kernels.copies import FILL, PATCH, REARRANGE, TABLE_ROW_BYTES
 from tilewright.layout import Layout, View
@@ -16,7 +17,6 @@ from tilewright.layout import segments as s
 from tilewright.layout.partials import trace_partials
 from tilewright.layout.route import Staging, Stop, Way, route
 from tilewright.layout.trace import first_replica, trace
-from tilewright.native import Ints
 from tilewright.planner.calls import compute_calls, copy_calls, fill_calls
 from tilewright.planner.plan import Cost
 from tilewright.target import WORD, Target

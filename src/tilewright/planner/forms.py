@@ -2,9 +2,9 @@
 
 from dataclasses import replace
 
+from tilewright.arrays import ceil_div
 from tilewright.graph import Value
 from tilewright.layout import ROW_MAJOR, Cut, Layout, Order
-from tilewright.native import ceil_div
 
 STRETCHES = (64, 1024)
 """Elements a tile to try at the least when spreading a value: more tiles, or fewer and longer transfers."""

@@ -4,12 +4,12 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+from tilewright.arrays import ceil_div
 from tilewright.graph import Block, Node, Value, ops
 from tilewright.kernels.bias_gelu import BIAS_GELU, GROUP
 from tilewright.kernels.fused import Stage, fused
 from tilewright.kernels.norm import ADD_NORM
 from tilewright.layout import Layout, View
-from tilewright.native import ceil_div
 from tilewright.numerics import DType
 from tilewright.planner.choices import Choice
 from tilewright.planner.draft import Draft

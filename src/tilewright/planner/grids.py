@@ -11,12 +11,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tilewright.arrays import Array, Ints, ceil_div, ranks
 from tilewright.graph import Node
 from tilewright.kernels import KERNELS
 from tilewright.kernels.matmul import PANEL_COLUMNS, MatMul
 from tilewright.kernels.partials import SUM_PARTIALS
 from tilewright.layout import Cut, Layout, Order
-from tilewright.native import Array, Ints, ceil_div, ranks
 from tilewright.numerics import DType
 from tilewright.planner.estimates import LATENCY, RECEIVE_BYTES
 from tilewright.planner.limits import OVERDRAFT

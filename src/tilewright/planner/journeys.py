@@ -12,11 +12,11 @@ from dataclasses import replace
 from functools import lru_cache
 from typing import NamedTuple
 
+from tilewright.arrays import ceil_div, round_up
 from tilewright.kernels import Kernel
 from tilewright.kernels.cast import CAST_FP8, CAST_FP8_PANELS, PANEL
 from tilewright.kernels.transpose import TRANSPOSE
 from tilewright.layout import ROW_MAJOR, Cut, Layout, Order, View
-from tilewright.native import ceil_div, round_up
 from tilewright.numerics import DType
 from tilewright.planner.forms import is_dense
 

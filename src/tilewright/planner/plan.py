@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from tilewright.arrays import Array
 from tilewright.errors import CheckError
 from tilewright.graph import Origin, Value
 from tilewright.graph.ops import Scale
@@ -16,7 +17,6 @@ from tilewright.kernels import Kernel
 from tilewright.layout import Layout, View
 from tilewright.layout import segments as s
 from tilewright.layout.route import Staging
-from tilewright.native import Array
 from tilewright.planner.choices import Choices
 
 

@@ -3,12 +3,12 @@
 import math
 from dataclasses import replace
 
+from tilewright.arrays import ceil_div
 from tilewright.graph import Block, Node, ops
 from tilewright.graph.chains import Chain, bytes_of, chain_from, rolled, slices_a_broadcast
 from tilewright.graph.passes import simplify
 from tilewright.graph.passes.unroll import unroll
 from tilewright.graph.products import Site, products
-from tilewright.native import ceil_div
 from tilewright.planner.capacity import crowding, product_at
 from tilewright.planner.choices import Choice, Choices, Key
 from tilewright.planner.grids import Grid, forecast

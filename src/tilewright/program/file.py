@@ -18,10 +18,10 @@ import msgspec
 import numpy as np
 from numpy.typing import DTypeLike
 
+from tilewright.arrays import Array
 from tilewright.errors import InputError
 from tilewright.files import replacing
 from tilewright.kernels import CALL, kernel_named
-from tilewright.native import Array
 from tilewright.numerics import VALUE_TYPES, DType
 from tilewright.program.phase import PHASE_ARRAYS, Phase, Rows
 from tilewright.program.program import BUFFER, RUN, Batch, Executable, Port, Section, Superstep

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tilewright.native import Array, Ints
+from tilewright.arrays import Array, Ints
 from tilewright.program.program import Executable, Role, code_size
 
 

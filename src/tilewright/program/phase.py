@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tilewright.native import Array, Ints
+from tilewright.arrays import Array, Ints
 from tilewright.target import WORD, Target
 
 

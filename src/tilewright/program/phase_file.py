@@ -8,9 +8,9 @@ from tokenize import TokenError
 
 import numpy as np
 
+from tilewright.arrays import Array
 from tilewright.errors import InputError
 from tilewright.files import replacing
-from tilewright.native import Array
 from tilewright.program.phase import Phase, Rows
 
 SENDS, RECEIVES = ("src_tile", "src_addr", "words", "start"), ("transfer", "dst_tile", "dst_addr")

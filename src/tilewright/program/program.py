@@ -15,9 +15,9 @@ from functools import cached_property
 
 import numpy as np
 
+from tilewright.arrays import Array, Bytes, Ints, ranks, round_up
 from tilewright.errors import CheckError
 from tilewright.kernels import Calls, Kernel
-from tilewright.native import Array, Bytes, Ints, ranks, round_up
 from tilewright.numerics import DType
 from tilewright.program.phase import Phase, Rows
 from tilewright.target import WORD, Target

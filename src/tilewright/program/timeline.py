@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tilewright.arrays import Bools, Ints
 from tilewright.kernels import Evidence
-from tilewright.native import Bools, Ints
 from tilewright.program.program import Executable, Superstep
 from tilewright.target import Target
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tilewright.native import Array
+from tilewright.arrays import Array
 
 
 class Agreement(NamedTuple):

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from tilewright.arrays import Array
 from tilewright.frontends.samples import Samples
-from tilewright.native import Array
 from tilewright.progress import track
 from tilewright.reports.agreement import agreement
 

@@ -2,8 +2,9 @@
 
 import numpy as np
 
+from tilewright.arrays import Array, Ints
 from tilewright.exchange.staging import SCRATCH_ALIGNMENT
-from tilewright.native import Array, Ints, leaf
+from tilewright.jit import leaf
 from tilewright.program import Phase
 from tilewright.target import WORD, Target
 

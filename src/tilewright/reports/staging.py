@@ -10,11 +10,13 @@ from typing import Any
 
 import numpy as np
 
+from tilewright.arrays import Ints, ceil_div
 from tilewright.errors import CheckError
 from tilewright.exchange import schedule
 from tilewright.exchange.staging import ADDRESS, BYTES, OFFSET, TILE, Staged, scratch_bytes, stage
-from tilewright.native import Ints, ceil_div, in_parallel, native
+from tilewright.jit import jit
 from tilewright.numerics import DType
+from tilewright.parallel import in_parallel
 from tilewright.planner.calls import copy_calls
 from tilewright.program import Executable, Phase, rows
 from tilewright.program.checker import check_transfers
@@ -181,7 +183,7 @@ def _copy_cycles(copies: Ints, source: int, destination: int, target: Target) ->
     return int(sum(by_tile, np.zeros(1)).max())
 
 
-@native
+@jit
 def _affine_loops(copies: Ints) -> int:
     """How many loops of equal length and constant strides the copies make, taken in order."""
     loops = length = 0

@@ -14,9 +14,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tilewright.native import Array, Bytes, Ints, in_parallel, leaf, native, threads
+from tilewright.arrays import Array, Bytes, Ints
+from tilewright.jit import jit, leaf
 from tilewright.numerics import encode
 from tilewright.numerics.memory import move_bytes
+from tilewright.parallel import in_parallel, threads
 from tilewright.program import Batch, Executable, Phase, Port, Role, Superstep
 from tilewright.progress import busy, track
 from tilewright.target import WORD
@@ -143,7 +145,7 @@ class Chip:
         _host_copy(self.memory.view(bits), array.reshape(-1).view(bits), port.runs, self._base, inward)
 
 
-@native
+@jit
 def _load(memory: Bytes, constants: Array, image: Bytes, base: int) -> None:
     for buffer in constants:
         move_bytes(memory[buffer["tile"]], buffer["address"] - base, image, buffer["image"], buffer["size"])
@@ -161,7 +163,7 @@ def _deliver(memory: Bytes, iteration: int, deliveries: Ints) -> None:
         )
 
 
-@native
+@jit
 def _host_copy(memory: Array, host: Array, runs: Array, base: int, inward: bool) -> None:
     for run in runs:
         tile, first = memory[run["tile"]], (run["address"] - base) // host.itemsize

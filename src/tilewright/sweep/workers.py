@@ -8,7 +8,7 @@ from concurrent.futures.process import BrokenProcessPool
 
 from tilewright.errors import Error, InputError
 from tilewright.extras import require_extra
-from tilewright.native import threads
+from tilewright.parallel import threads
 from tilewright.sweep.points import FAILED, Point, Row, evaluate
 
 USUAL_WORKERS = 4

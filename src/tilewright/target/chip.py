@@ -11,7 +11,7 @@ from functools import lru_cache
 import msgspec
 import numpy as np
 
-from tilewright.native import Array, Ints, ceil_div, round_up
+from tilewright.arrays import Array, Ints, ceil_div, round_up
 from tilewright.target import fabric
 
 WORD = 4

@@ -6,7 +6,7 @@ at M = S + `switch_delay`, and the words land during [L, L+n), where L = M + `la
 
 import numpy as np
 
-from tilewright.native import Array, Ints
+from tilewright.arrays import Array, Ints
 
 TILES, ADDRESSES = 1472, 2**20
 """As far as its routes and its rows' instructions reach."""

@@ -7,7 +7,7 @@ import numpy as np
 
 from tilewright.bounds import MOST_COMPUTED, check_shape
 from tilewright.graph import Graph, Value
-from tilewright.native import in_parallel
+from tilewright.parallel import in_parallel
 
 TINY = 1e-3
 """The deviation of biases."""

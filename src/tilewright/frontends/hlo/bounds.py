@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from tilewright.bounds import check_depth, check_length, check_shape
 from tilewright.errors import InputError
 from tilewright.frontends.hlo.module import Computation, Instruction
-from tilewright.hlo.literals import arrays_in, describe
+from tilewright.xla.literals import arrays_in, describe
 
 _READINGS = {"while": 2, "reduce": 8, "reduce-window": 8}
 """About how often an instruction's computations are translated, where that is not once."""

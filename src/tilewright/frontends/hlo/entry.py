@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from tilewright.arrays import Array
 from tilewright.errors import InputError, UnsupportedError
 from tilewright.frontends.hlo import rules  # noqa: F401 (which fills RULES)
 from tilewright.frontends.hlo.bounds import check_bounds
@@ -14,9 +15,8 @@ from tilewright.frontends.hlo.translator import Translator, carrier, leaves, nes
 from tilewright.frontends.integers import signed
 from tilewright.frontends.refusals import unsupported
 from tilewright.graph import Block, Value
-from tilewright.hlo.literals import arrays_in, held_as, type_of
-from tilewright.hlo.schema import Message
-from tilewright.native import Array
+from tilewright.xla.literals import arrays_in, held_as, type_of
+from tilewright.xla.schema import Message
 
 
 class Translation(NamedTuple):

@@ -8,14 +8,14 @@ from pathlib import Path
 
 import numpy as np
 
+from tilewright.arrays import Array
 from tilewright.errors import InputError, UnsupportedError
 from tilewright.frontends.hlo.entry import Translation, translate
 from tilewright.frontends.hlo.text import BYTECODE, module_of_bytecode, module_of_text
 from tilewright.frontends.integers import TypedConvention, signed
 from tilewright.frontends.model import Model
-from tilewright.hlo.contents import Contents, read_contents
-from tilewright.native import Array
 from tilewright.numerics import beyond_i32
+from tilewright.xla.contents import Contents, read_contents
 
 
 def import_file(path: Path) -> Model:

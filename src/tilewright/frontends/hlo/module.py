@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from tilewright.errors import InputError
-from tilewright.hlo.literals import type_of
-from tilewright.hlo.schema import Message
 from tilewright.layout.view import Shape
+from tilewright.xla.literals import type_of
+from tilewright.xla.schema import Message
 
 
 @dataclass(frozen=True, eq=False)

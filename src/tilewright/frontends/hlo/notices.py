@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from tilewright.frontends.hlo.module import Computation
-from tilewright.hlo.schema import Message
+from tilewright.xla.schema import Message
 
 
 def notices(module: Message, computations: Sequence[Computation]) -> Iterator[str]:

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from tilewright.frontends.hlo.module import Instruction
 from tilewright.graph import Origin
-from tilewright.hlo.schema import Message
+from tilewright.xla.schema import Message
 
 _MACHINERY = re.compile(r"body|cond|branch_\d+_fun|closed_call|checkpoint|remat2?|custom_[jv]+p_call|main|")
 _JIT = re.compile(r"p?jit\(_?(.*)\)")

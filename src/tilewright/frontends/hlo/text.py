@@ -12,7 +12,7 @@ from pathlib import Path
 
 from tilewright.errors import InputError, UnsupportedError
 from tilewright.extras import require_extra
-from tilewright.hlo.schema import Message, parsed
+from tilewright.xla.schema import Message, parsed
 
 BYTECODE = b"ML\xefR"
 

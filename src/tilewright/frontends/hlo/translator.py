@@ -20,8 +20,8 @@ from tilewright.graph import Block, Graph, Value
 from tilewright.graph.composites import dtype_for, full
 from tilewright.graph.ops import require
 from tilewright.graph.passes.rewrite import Rewriter
-from tilewright.hlo.literals import FIELDS, TOKEN, TUPLE, arrays_in, describe, type_of
-from tilewright.hlo.schema import Message
+from tilewright.xla.literals import FIELDS, TOKEN, TUPLE, arrays_in, describe, type_of
+from tilewright.xla.schema import Message
 
 Tree: TypeAlias = "Value | tuple[Tree, ...]"
 """What an instruction gives. A token is the empty tuple."""

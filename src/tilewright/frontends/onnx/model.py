@@ -10,13 +10,13 @@ import onnx
 from google.protobuf.message import DecodeError
 from onnx.reference import ReferenceEvaluator
 
+from tilewright.arrays import Array
 from tilewright.errors import InputError, UnsupportedError
 from tilewright.frontends.integers import TypedConvention
 from tilewright.frontends.model import Model, bind
 from tilewright.frontends.onnx.tensors import type_name
 from tilewright.frontends.onnx.translate import translate
 from tilewright.layout.view import Shape
-from tilewright.native import Array
 
 
 def import_file(path: Path, example_inputs: Any, dims: Mapping[str, int]) -> Model:

@@ -5,10 +5,10 @@ from typing import NamedTuple
 import numpy as np
 import onnx
 
+from tilewright.arrays import Array
 from tilewright.errors import InputError, UnsupportedError
 from tilewright.graph import Value
 from tilewright.graph.composites import dtype_for
-from tilewright.native import Array
 
 
 class Computed(NamedTuple):

@@ -15,6 +15,7 @@ import numpy as np
 import onnx
 from onnx.reference import ReferenceEvaluator
 
+from tilewright.arrays import Array
 from tilewright.bounds import MOST_COMPUTED, BeyondBoundsError, check_depth, check_length, check_shape
 from tilewright.errors import Error, InputError, UnsupportedError
 from tilewright.frontends.onnx import functions
@@ -24,7 +25,6 @@ from tilewright.frontends.refusals import unsupported
 from tilewright.graph import Block, Graph, Origin, Value, composites
 from tilewright.graph.builder import finish
 from tilewright.layout.view import Shape
-from tilewright.native import Array
 
 FIRST_OPSET = 11
 """An older model is taken too, as far as its operators had not changed by then."""

@@ -10,10 +10,10 @@ from torch.export import ExportedProgram
 from torch.export.graph_signature import OutputKind
 from torch.utils import _pytree as pytree
 
+from tilewright.arrays import Array
 from tilewright.errors import InputError
 from tilewright.frontends.model import Convention, bind
 from tilewright.frontends.pytorch.translate import as_numpy
-from tilewright.native import Array
 
 _call = threading.local()
 """Its `tensors` are the inputs of this thread's current call that the model changes in place."""

@@ -13,12 +13,12 @@ import torch
 from torch.export import ExportedProgram
 from torch.utils import _pytree as pytree
 
+from tilewright.arrays import Array
 from tilewright.errors import InputError, UnsupportedError
 from tilewright.frontends.model import Model
 from tilewright.frontends.pytorch.convention import TorchConvention
 from tilewright.frontends.pytorch.translate import as_numpy, translate
 from tilewright.graph.builder import finish
-from tilewright.native import Array
 
 
 def import_module(model: torch.nn.Module | ExportedProgram, example_inputs: Any) -> Model:

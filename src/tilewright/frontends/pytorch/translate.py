@@ -19,12 +19,12 @@ from torch.export.graph_signature import InputKind, OutputKind
 from torch.fx import Node
 from torch.utils import _pytree as pytree
 
+from tilewright.arrays import Array
 from tilewright.bounds import MOST_COMPUTED, BeyondBoundsError, check_shape
 from tilewright.errors import InputError, UnsupportedError
 from tilewright.frontends.pytorch.rules import KEPT, RULES, Result
 from tilewright.frontends.refusals import unsupported
 from tilewright.graph import Graph, Value, composites
-from tilewright.native import Array
 
 _REFUSED = object()
 """Stands for the result of an operation that has been refused."""

@@ -5,12 +5,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from tilewright.arrays import Array
 from tilewright.graph.builder import Graph
 from tilewright.graph.composites.arrays import even_runs, full, iota, move_axis, strided
 from tilewright.graph.ir import Value
 from tilewright.graph.ops import require
 from tilewright.layout.view import strides_of
-from tilewright.native import Array
 
 MOST_SLICES = 8
 """Constant positions that make no more runs than this are taken as slices, which need no look-up."""

@@ -9,10 +9,10 @@ from dataclasses import replace
 
 import numpy as np
 
+from tilewright.arrays import Array
 from tilewright.graph import ops
 from tilewright.graph.ir import Block, Node, Origin, Value
 from tilewright.graph.passes.rewrite import Rewriter, concatenate
-from tilewright.native import Array
 
 
 def merge_products(block: Block) -> Block:

@@ -15,13 +15,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tilewright.arrays import Array
 from tilewright.graph import ops
 from tilewright.graph.constants import make_constant, uniform
 from tilewright.graph.ir import Block, Node, Origin, Value
 from tilewright.graph.passes.rewrite import Peephole, in_loops_too
 from tilewright.kernels.functions import FUNCTIONS
 from tilewright.layout import View
-from tilewright.native import Array
 from tilewright.numerics import DType
 
 MOST_NODES, MOST_SOURCES = 128, 8

@@ -13,12 +13,12 @@ from dataclasses import replace
 
 import numpy as np
 
+from tilewright.arrays import Array
 from tilewright.graph import ops
 from tilewright.graph.constants import distinct
 from tilewright.graph.ir import Block, Node, Origin, Value
 from tilewright.graph.passes.rewrite import Rewriter
 from tilewright.layout import View
-from tilewright.native import Array
 
 Layers = list[Sequence[Node]]
 

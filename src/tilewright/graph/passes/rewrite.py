@@ -7,12 +7,12 @@ from functools import wraps
 
 import numpy as np
 
+from tilewright.arrays import Array
 from tilewright.graph import ops
 from tilewright.graph.constants import fold
 from tilewright.graph.ir import Block, Node, Op, Origin, Value
 from tilewright.layout import View
 from tilewright.layout.view import strides_of
-from tilewright.native import Array
 
 Pass = Callable[[Block], Block]
 

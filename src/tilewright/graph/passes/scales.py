@@ -8,12 +8,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tilewright.arrays import Array
 from tilewright.graph import ops
 from tilewright.graph.constants import distinct, fold, uniform
 from tilewright.graph.ir import Block, Node, Origin, Value
 from tilewright.graph.passes.rewrite import Peephole, in_loops_too
 from tilewright.layout import View
-from tilewright.native import Array
 from tilewright.numerics import F16_MAX
 
 

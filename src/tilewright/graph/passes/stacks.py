@@ -15,13 +15,13 @@ from dataclasses import replace
 
 import numpy as np
 
+from tilewright.arrays import Array
 from tilewright.graph import ops
 from tilewright.graph.constants import distinct, fold
 from tilewright.graph.ir import Block, Node, Op, Value
 from tilewright.graph.passes.rewrite import Rewriter, in_loops_too
 from tilewright.layout import View
 from tilewright.layout.view import Digit, Stage
-from tilewright.native import Array
 
 MOST_POSITIONS = 4096
 """Folding may not make a stack larger, unless an item of it is a list of at most this many integers."""

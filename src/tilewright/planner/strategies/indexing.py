@@ -8,13 +8,13 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from tilewright.arrays import Array, Ints, ceil_div, round_up
 from tilewright.graph import Node, ops
 from tilewright.kernels import Calls
 from tilewright.kernels.indexing import LOOK_UP, POSITION_BYTES, WRITE_ROWS, LookUp, WriteRows
 from tilewright.kernels.partials import SUM_PARTIALS
 from tilewright.layout import Cut, Layout, View
 from tilewright.layout import segments as s
-from tilewright.native import Array, Ints, ceil_div, round_up
 from tilewright.numerics import DType
 from tilewright.planner.calls import call_table, compute_calls
 from tilewright.planner.draft import Draft

@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tilewright.arrays import ceil_div
 from tilewright.graph import Node, Value, ops
 from tilewright.kernels.partials import SUM_PARTIALS
 from tilewright.layout import Cut, View
-from tilewright.native import ceil_div
 from tilewright.numerics import DType
 from tilewright.planner.choices import Impossible
 from tilewright.planner.draft import UNSCALED, Draft

@@ -6,7 +6,7 @@ and the target alone. `proved` lists what it shows.
 
 from tilewright.bounds import MOST_ITERATIONS
 from tilewright.errors import CheckError
-from tilewright.native import in_parallel
+from tilewright.parallel import in_parallel
 from tilewright.program.checker.buffers import check_buffers, check_ports
 from tilewright.program.checker.calls import check_batch, check_patches
 from tilewright.program.checker.dataflow import check_dataflow

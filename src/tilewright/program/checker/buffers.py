@@ -4,9 +4,10 @@ import math
 
 import numpy as np
 
+from tilewright.arrays import Array, Bools
 from tilewright.bounds import MOST_AXES, MOST_ELEMENTS
 from tilewright.errors import CheckError
-from tilewright.native import Array, Bools, native
+from tilewright.jit import jit
 from tilewright.program.checker.refusal import refuse
 from tilewright.program.program import Executable, Role, code_size
 
@@ -70,7 +71,7 @@ def check_ports(program: Executable) -> None:
             raise CheckError(f"{port.name} does not have exactly one place for each element")
 
 
-@native
+@jit
 def _repeats(runs: Array, seen: Bools) -> bool:
     for run in runs:
         for i in range(run["count"]):

@@ -11,8 +11,10 @@ from typing import Any
 
 import numpy as np
 
+from tilewright.arrays import Array, Bytes, Ints
 from tilewright.errors import CheckError
-from tilewright.native import Array, Bytes, Ints, in_parallel, leaf, threads
+from tilewright.jit import leaf
+from tilewright.parallel import in_parallel, threads
 from tilewright.program.phase import Phase
 from tilewright.program.program import Batch, Executable, Port, Role, Section
 from tilewright.target import WORD

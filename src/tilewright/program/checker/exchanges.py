@@ -14,8 +14,8 @@ On a uniform chip, n is the cycles that the words take, and R5 and R6 are off.
 
 import numpy as np
 
+from tilewright.arrays import Array, Bools, Ints, ranks
 from tilewright.errors import CheckError
-from tilewright.native import Array, Bools, Ints, ranks
 from tilewright.program import rows
 from tilewright.program.checker.refusal import refuse
 from tilewright.program.phase import Phase, Rows

@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from tilewright.arrays import Array
 from tilewright.errors import CheckError
-from tilewright.native import Array
 
 
 def refuse(broken: Array | np.bool_, tiles: Array, fault: str, addresses: Array | None = None) -> None:

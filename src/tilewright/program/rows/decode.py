@@ -6,8 +6,9 @@ It belongs to the message that the named tile starts at the one time from which 
 
 import numpy as np
 
+from tilewright.arrays import Array, Ints
 from tilewright.errors import CheckError
-from tilewright.native import Array, Ints, leaf, native
+from tilewright.jit import jit, leaf
 from tilewright.program.phase import Phase, Rows
 from tilewright.program.rows import instructions as i
 from tilewright.program.rows.encode import directions
@@ -83,7 +84,7 @@ def _put(table: Ints, n: int, a: int, b: int, c: int, d: int, e: int) -> int:
     return n + 1
 
 
-@native
+@jit
 def _run(
     tiles: Ints, offsets: Ints, lengths: Ints, words: Array, landing_delay: Ints, sends: Ints, receives: Ints
 ) -> tuple[int, int, int, int]:

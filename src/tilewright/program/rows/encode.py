@@ -7,7 +7,8 @@ A control between messages is a delay that ends on it; one during a message cuts
 
 import numpy as np
 
-from tilewright.native import Array, Ints, leaf, native
+from tilewright.arrays import Array, Ints
+from tilewright.jit import jit, leaf
 from tilewright.program.phase import Phase, Rows
 from tilewright.program.rows import instructions as i
 from tilewright.program.rows.size import sized
@@ -54,7 +55,7 @@ def _by_tile(events: Ints, tile: Array, tiles: int) -> tuple[Ints, Ints]:
     return events[order], np.concatenate([[0], np.cumsum(np.bincount(tile, minlength=tiles))])
 
 
-@native
+@jit
 def _controls(receives: Ints, landing_delay: int) -> Ints:
     """A tile's controls in time order, each as its time << 20 | its field in a sendpic."""
     controls, count, pointer = np.empty(3 * len(receives), np.int64), 0, -1
@@ -105,7 +106,7 @@ def _piece(words: Array, n: int, opener: int, cycles: int, direction: int) -> in
     return n + 2
 
 
-@native
+@jit
 def _rows(
     sends: Ints,
     first_send: Ints,

@@ -6,7 +6,7 @@ a word for each control, send and wait, and one more for each stretch of a messa
 
 import numpy as np
 
-from tilewright.native import Array, Bools, Ints
+from tilewright.arrays import Array, Bools, Ints
 from tilewright.program.phase import Phase, Rows
 from tilewright.program.rows.instructions import SEND_MOST
 from tilewright.target import WORD, Target

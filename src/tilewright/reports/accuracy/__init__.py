@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+from tilewright.arrays import Array
 from tilewright.errors import DoesNotFitError
-from tilewright.native import Array
 from tilewright.pipeline import Compiled, compile_graph
 from tilewright.planner.choices import Choices
 from tilewright.program import Executable

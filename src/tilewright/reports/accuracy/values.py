@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from tilewright.arrays import Array
 from tilewright.graph import Block, Node, Origin, Value, ops
 from tilewright.graph.products import rounded_values
 from tilewright.graph.stepping import Step, steps
 from tilewright.lowering.empty_ports import with_stand_ins
-from tilewright.native import Array
 from tilewright.numerics import FP8_MAX, DType, decode, encode
 from tilewright.numerics.errors import largest, relative_error, typical_error, typical_magnitude
 from tilewright.pipeline import Compiled

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from tilewright.arrays import Array
 from tilewright.bounds import MOST_ITERATIONS
 from tilewright.errors import UnsupportedError
 from tilewright.frontends.hlo.module import Instruction
@@ -16,8 +17,7 @@ from tilewright.frontends.hlo.rules.elementwise import choose
 from tilewright.frontends.hlo.translator import Translator, Tree, leaves, nested, rule
 from tilewright.graph import Block, Value
 from tilewright.graph.constants import uniform
-from tilewright.hlo.literals import arrays_in, type_of
-from tilewright.native import Array
+from tilewright.xla.literals import arrays_in, type_of
 
 ANNOTATIONS = ("Sharding", "xla.sdy.FuncResultSharding", "LayoutConstraint")
 """Custom calls that give their operand back."""

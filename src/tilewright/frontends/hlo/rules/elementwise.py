@@ -15,8 +15,8 @@ from tilewright.frontends.integers import signed
 from tilewright.graph import Graph, Value
 from tilewright.graph.composites import dtype_for, full, iota, is_finite, power, wrap
 from tilewright.graph.constants import distinct, uniform
-from tilewright.hlo.literals import read_literal
 from tilewright.numerics import beyond_i32
+from tilewright.xla.literals import read_literal
 
 TOP_BIT = -(2**31)
 

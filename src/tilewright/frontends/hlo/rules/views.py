@@ -9,7 +9,7 @@ from tilewright.frontends.hlo.module import Instruction
 from tilewright.frontends.hlo.translator import Translator, rule
 from tilewright.graph import Graph, Value, composites
 from tilewright.graph.ops import require
-from tilewright.hlo.literals import physical_order
+from tilewright.xla.literals import physical_order
 
 
 def sent_to(g: Graph, x: Value, destinations: Sequence[int]) -> Value:

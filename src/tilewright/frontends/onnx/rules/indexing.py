@@ -1,9 +1,9 @@
 """Reading and writing at positions that tensors give."""
 
+from tilewright.arrays import Array
 from tilewright.errors import UnsupportedError
 from tilewright.frontends.onnx.rules.registry import Call, integers, rule
 from tilewright.graph import Value, composites
-from tilewright.native import Array
 
 
 @rule("Gather")

@@ -6,9 +6,9 @@ from functools import partial
 
 from numpy.typing import ArrayLike
 
+from tilewright.arrays import Array
 from tilewright.frontends.onnx.rules.registry import Call, integers, rule
 from tilewright.graph import Graph, Value, composites
-from tilewright.native import Array
 
 Reduction = Callable[[Graph, Value, Sequence[int]], Value]
 """It keeps the axes."""

@@ -6,12 +6,12 @@ from itertools import accumulate, pairwise
 import numpy as np
 from numpy.typing import ArrayLike
 
+from tilewright.arrays import Array, ceil_div
 from tilewright.bounds import MOST_COMPUTED, check_shape
 from tilewright.errors import UnsupportedError
 from tilewright.frontends.onnx.rules.registry import Call, integers, rule
 from tilewright.graph import Value, composites
 from tilewright.graph.ops import require
-from tilewright.native import Array, ceil_div
 
 
 @rule("Identity")

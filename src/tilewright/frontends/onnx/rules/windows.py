@@ -5,10 +5,10 @@ from functools import partial
 
 import numpy as np
 
+from tilewright.arrays import Array, ceil_div
 from tilewright.errors import UnsupportedError
 from tilewright.frontends.onnx.rules.registry import Call, integers, rule
 from tilewright.graph import Value, composites
-from tilewright.native import Array, ceil_div
 
 Sizes = Sequence[int]
 Padding = list[tuple[int, int]]

@@ -12,10 +12,10 @@ from string import Template
 import msgspec
 import numpy as np
 
+from tilewright.arrays import Array
 from tilewright.files import replacing
-from tilewright.native import Array
-from tilewright.reports.viewer.profiles import Profile
 from tilewright.target import fabric
+from tilewright.viewer.profiles import Profile
 
 ASSETS = resources.files(__package__) / "assets"
 

@@ -9,7 +9,7 @@ from profiled import COSTS, MARKUP, OPPORTUNITIES, marked_up_network, measured_b
 from support import shared
 
 import tilewright as tw
-from tilewright.reports.viewer import file_profile, program_profile
+from tilewright.viewer import file_profile, program_profile
 
 expect = pytest.importorskip("playwright.sync_api", reason="Playwright is not installed").expect
 

@@ -9,9 +9,9 @@ from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
+from tilewright.arrays import Array
 from tilewright.errors import InputError, UnsupportedError
-from tilewright.hlo.schema import Message, message
-from tilewright.native import Array
+from tilewright.xla.schema import Message, message
 
 TUPLE, TOKEN = 13, 17
 

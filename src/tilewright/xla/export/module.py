@@ -12,11 +12,11 @@ import numpy as np
 
 from tilewright.graph import Block, Node, Origin, Value, ops
 from tilewright.graph.constants import distinct
-from tilewright.hlo.schema import message
 from tilewright.numerics import DType
 from tilewright.pipeline import Compiled
-from tilewright.reports.xla.emitter import Emitter, Instruction
-from tilewright.reports.xla.operations import emit
+from tilewright.xla.export.emitter import Emitter, Instruction
+from tilewright.xla.export.operations import emit
+from tilewright.xla.schema import message
 
 MOST_F32_WEIGHTS = 2**28
 """Beyond this many, F16 weights are stored as F16, since a message holds at most 2 GB."""

@@ -8,10 +8,10 @@ from collections import defaultdict
 
 import numpy as np
 
-from tilewright.hlo.schema import Message, message
 from tilewright.pipeline import Compiled
-from tilewright.reports.xla.emitter import Instruction
-from tilewright.reports.xla.module import Module
+from tilewright.xla.export.emitter import Instruction
+from tilewright.xla.export.module import Module
+from tilewright.xla.schema import Message, message
 
 ALLOC, FREE = 0, 1
 

@@ -5,15 +5,15 @@ from pathlib import Path
 
 from google.protobuf.message import EncodeError
 
+from tilewright.arrays import Array
 from tilewright.errors import InputError, UnsupportedError
 from tilewright.files import replacing
-from tilewright.hlo.literals import make_literal, tuple_shape
-from tilewright.hlo.schema import Message, message
-from tilewright.native import Array
 from tilewright.pipeline import Compiled
 from tilewright.program.occupancy import fullest_tile
-from tilewright.reports.xla.buffers import buffer_assignment
-from tilewright.reports.xla.module import Module
+from tilewright.xla.export.buffers import buffer_assignment
+from tilewright.xla.export.module import Module
+from tilewright.xla.literals import make_literal, tuple_shape
+from tilewright.xla.schema import Message, message
 
 
 def hlo_proto(compiled: Compiled, name: str, tile: int | None) -> Message:

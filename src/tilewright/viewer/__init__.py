@@ -4,8 +4,8 @@ A *profile* is what the page knows of one Program or report file (`profiles.py`)
 where each view is a JavaScript module, and `page.py` puts the two together.
 """
 
-from tilewright.reports.viewer.notebook import notebook_summary
-from tilewright.reports.viewer.page import write_page
-from tilewright.reports.viewer.profiles import Profile, file_profile, program_profile
+from tilewright.viewer.notebook import notebook_summary
+from tilewright.viewer.page import write_page
+from tilewright.viewer.profiles import Profile, file_profile, program_profile
 
 __all__ = ["Profile", "file_profile", "notebook_summary", "program_profile", "write_page"]

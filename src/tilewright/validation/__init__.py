@@ -12,7 +12,8 @@ from statistics import linear_regression, median
 from typing import Any
 
 from tilewright.errors import InputError
-from tilewright.reports.validation.measurements import (
+from tilewright.target import load_target
+from tilewright.validation.measurements import (
     SIZES,
     Measurement,
     Published,
@@ -20,8 +21,7 @@ from tilewright.reports.validation.measurements import (
     published,
     read_measurements,
 )
-from tilewright.reports.validation.prices import Tariff, tariffs
-from tilewright.target import load_target
+from tilewright.validation.prices import Tariff, tariffs
 
 Row = dict[str, Any]
 

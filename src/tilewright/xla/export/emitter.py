@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tilewright.arrays import Array
 from tilewright.graph import Origin
-from tilewright.hlo.literals import array_shape, make_literal, tuple_shape
-from tilewright.hlo.schema import Message, message
 from tilewright.layout.view import Shape
-from tilewright.native import Array
+from tilewright.xla.literals import array_shape, make_literal, tuple_shape
+from tilewright.xla.schema import Message, message
 
 
 class Instruction(NamedTuple):

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from tilewright.native import Ints
+from tilewright.arrays import Ints
 from tilewright.program import Executable, Role, Superstep
 from tilewright.program.program import code_size
 from tilewright.program.timeline import call_spans, laps

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from tilewright.layout.view import Shape, View
-from tilewright.reports.xla.emitter import Emitter, Instruction
+from tilewright.xla.export.emitter import Emitter, Instruction
 
 Axis = tuple[int, int]
 """A size and a stride."""

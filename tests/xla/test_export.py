@@ -9,18 +9,18 @@ from xla_support import run_on_cpu
 import tilewright as tw
 from tilewright.frontends import import_model
 from tilewright.graph import Op, composites, ops
-from tilewright.hlo.schema import parsed
 from tilewright.kernels.functions import FUNCTIONS
-from tilewright.reports import xla
-from tilewright.reports.xla.operations import emit
+from tilewright.xla import export
+from tilewright.xla.export.operations import emit
+from tilewright.xla.schema import parsed
 
 MODEL = ["siglip-so400m", "--tiles=12", "--effort=0"]
 MODEL += [f"--dim={dim}" for dim in ("layers=2", "tokens=19", "width=32", "heads=2", "hidden=40")]
 
 
 def assert_round_trip(g, inputs, tmp_path):
-    proto = xla.hlo_proto(tw.compile(g, tiles=3, effort=0)._compiled, "a graph", None)
-    xla.save_message(proto, tmp_path / "graph.pb")
+    proto = export.hlo_proto(tw.compile(g, tiles=3, effort=0)._compiled, "a graph", None)
+    export.save_message(proto, tmp_path / "graph.pb")
     again = import_model(tmp_path / "graph.pb").reference(*inputs)
     for outputs in (run_on_cpu(proto.hlo_module.SerializeToString(), inputs), again):
         for got, wanted in zip(outputs, g.evaluate(*inputs), strict=True):

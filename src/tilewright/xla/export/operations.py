@@ -9,8 +9,8 @@ from tilewright.graph import Op, ops
 from tilewright.graph.constants import neutral
 from tilewright.kernels.functions import REDUCTIONS
 from tilewright.numerics import DType
-from tilewright.reports.xla.emitter import Emitter, Instruction
-from tilewright.reports.xla.views import viewed
+from tilewright.xla.export.emitter import Emitter, Instruction
+from tilewright.xla.export.views import viewed
 
 OPCODES = {name: opcode for opcode, name in FUNCTIONS.items()} | {
     **{name: name.upper() for name in ("eq", "ne", "lt", "le", "gt", "ge")},

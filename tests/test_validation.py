@@ -5,7 +5,7 @@ from support import shared
 
 import tilewright as tw
 from tilewright.kernels import KERNELS
-from tilewright.reports.validation import validate
+from tilewright.validation import validate
 
 CLEAN = """kernel,rows,inner,columns,size,partials,cycles,source
 matmul_fp8,100,64,32,,,2700,my card

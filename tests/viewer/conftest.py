@@ -2,7 +2,7 @@ import shutil
 
 import pytest
 
-from tilewright.reports.viewer import write_page
+from tilewright.viewer import write_page
 
 
 @pytest.fixture(scope="module")

@@ -4,8 +4,8 @@ import numpy as np
 
 from tilewright.kernels import CALL, KERNELS, Calls, Kernel
 from tilewright.kernels.cast import CAST_FP8_PANELS
-from tilewright.reports.validation.measurements import SIZES
 from tilewright.target import Memory
+from tilewright.validation.measurements import SIZES
 
 _VARIANTS = {CAST_FP8_PANELS.name: {"inner": 16}}
 """What a timing means if it does not say: the published casts fit the price for a source in left order."""

@@ -16,10 +16,10 @@ from dataclasses import dataclass
 
 from google.protobuf.message import DecodeError
 
+from tilewright.arrays import Array
 from tilewright.errors import InputError
-from tilewright.hlo.literals import read_literal, read_raw
-from tilewright.hlo.schema import Message, parsed
-from tilewright.native import Array
+from tilewright.xla.literals import read_literal, read_raw
+from tilewright.xla.schema import Message, parsed
 
 
 @dataclass(frozen=True)

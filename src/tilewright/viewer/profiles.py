@@ -17,7 +17,7 @@ from tilewright.reports.barriers.shares import shares
 from tilewright.reports.dot_reader import read_dot
 from tilewright.reports.report_files import barrier_records, read_report
 from tilewright.reports.summary import summarise
-from tilewright.reports.viewer.tiles import memory_tables, timeline_tables
+from tilewright.viewer.tiles import memory_tables, timeline_tables
 
 Profile = dict[str, Any]
 
