@@ -67,6 +67,11 @@ class Origin(NamedTuple):
 class Op(ABC):
     """A kind of operation with its attributes. Equal ops do the same thing."""
 
+    @property
+    @abstractmethod
+    def kind(self) -> str:
+        """What plan files and reports call the operation. Users store it, so it must never change."""
+
     @abstractmethod
     def infer(self, *operands: Type) -> list[Type]:
         """The results' types. Raises InputError if the operands do not suit."""
@@ -78,6 +83,9 @@ class Op(ABC):
     @property
     def blocks(self) -> "tuple[Block, ...]":
         return ()
+
+    def __str__(self) -> str:
+        return self.kind
 
 
 @dataclass(frozen=True, eq=False)

@@ -43,6 +43,10 @@ class Reindex(Op):
     view: View
     shape: Shape
 
+    @property
+    def kind(self) -> str:
+        return "reshape" if self.view.is_identity else "view"
+
     def infer(self, *operands: Type) -> list[Type]:
         (source,) = operands
         sizes = math.prod(source.shape), math.prod(self.shape)
@@ -63,6 +67,10 @@ class Reindex(Op):
 class Concat(Op):
     axis: int
 
+    @property
+    def kind(self) -> str:
+        return "concat"
+
     def infer(self, *operands: Type) -> list[Type]:
         others = {(len(o.shape), o.shape[: self.axis], o.shape[self.axis + 1 :]) for o in operands}
         require(len(others) == 1, f"cannot join {' and '.join(map(str, operands))} along axis {self.axis}")
@@ -82,6 +90,10 @@ class Map(Op):
 
     function: str
 
+    @property
+    def kind(self) -> str:
+        return self.function
+
     def infer(self, *operands: Type) -> list[Type]:
         name = self.function
         require(name in FUNCTIONS, f"unknown function {name!r}; there are: {', '.join(FUNCTIONS)}")
@@ -99,15 +111,16 @@ class Map(Op):
     def evaluate(self, *operands: Array) -> list[Array]:
         return [FUNCTIONS[self.function](*operands)]
 
-    def __str__(self) -> str:
-        return self.function
-
 
 @dataclass(frozen=True)
 class Cast(Op):
     """To an integer: towards zero and saturating, with 0 for NaN. To a boolean: whether it is not 0."""
 
     dtype: DType
+
+    @property
+    def kind(self) -> str:
+        return "cast"
 
     def infer(self, *operands: Type) -> list[Type]:
         (source,) = operands
@@ -117,9 +130,6 @@ class Cast(Op):
         (source,) = operands
         return [np.asarray(source, np.float32) if self.dtype.is_float else encode(source, self.dtype)[0]]
 
-    def __str__(self) -> str:
-        return "cast"
-
 
 @dataclass(frozen=True)
 class Reduce(Op):
@@ -127,6 +137,10 @@ class Reduce(Op):
 
     function: str
     scale: float = 1.0
+
+    @property
+    def kind(self) -> str:
+        return f"reduce_{self.function}"
 
     def infer(self, *operands: Type) -> list[Type]:
         (source,) = operands
@@ -144,12 +158,16 @@ class Reduce(Op):
         return [result if self.scale == 1 else result * np.float32(self.scale)]
 
     def __str__(self) -> str:
-        return f"reduce_{self.function}" + (f"[× {self.scale:g}]" if self.scale != 1 else "")
+        return self.kind + (f"[× {self.scale:g}]" if self.scale != 1 else "")
 
 
 @dataclass(frozen=True)
 class Gather(Op):
     """The rows of a table [n, e] at positions [m]. A position outside the table gives zeros."""
+
+    @property
+    def kind(self) -> str:
+        return "gather"
 
     def infer(self, *operands: Type) -> list[Type]:
         table, positions = operands
@@ -162,13 +180,14 @@ class Gather(Op):
         rows[(positions < 0) | (positions >= len(table))] = 0
         return [rows]
 
-    def __str__(self) -> str:
-        return "gather"
-
 
 @dataclass(frozen=True)
 class Update(Op):
     """A table [n, e] with windows [m, w, e] written in turn from positions [m]. What misses it is dropped."""
+
+    @property
+    def kind(self) -> str:
+        return "update"
 
     def infer(self, *operands: Type) -> list[Type]:
         table, positions, windows = operands
@@ -186,9 +205,6 @@ class Update(Op):
         result[rows[inside]] = windows[inside]
         return [result]
 
-    def __str__(self) -> str:
-        return "update"
-
 
 def _require_table(table: Type, positions: Type) -> None:
     require(positions.dtype is DType.I32, f"positions are integers, not {positions}")
@@ -203,6 +219,10 @@ class MatMul(Op):
     scales: tuple[Scale, Scale] | None = None
     optional: bool = False
     roundable: bool = True
+
+    @property
+    def kind(self) -> str:
+        return "matmul"
 
     def infer(self, *operands: Type) -> list[Type]:
         left, right = operands
@@ -231,6 +251,10 @@ class Norm(Op):
     epsilon: float
     centred: bool = True
 
+    @property
+    def kind(self) -> str:
+        return "layer_norm" if self.centred else "rms_norm"
+
     def infer(self, *operands: Type) -> list[Type]:
         source, scales, biases = operands
         require(
@@ -246,9 +270,6 @@ class Norm(Op):
             x = x - x.mean(axis=-1, keepdims=True)
         return [x / np.sqrt((x * x).mean(axis=-1, keepdims=True) + self.epsilon) * scales + biases]
 
-    def __str__(self) -> str:
-        return "layer_norm" if self.centred else "rms_norm"
-
 
 @dataclass(frozen=True)
 class Softmax(Op):
@@ -259,6 +280,10 @@ class Softmax(Op):
 
     scale: float = 1.0
     divided: bool = True
+
+    @property
+    def kind(self) -> str:
+        return "softmax" if self.divided else "softmax_terms"
 
     def infer(self, *operands: Type) -> list[Type]:
         (source,) = operands
@@ -273,9 +298,7 @@ class Softmax(Op):
         return [terms / sums[..., None]] if self.divided else [terms, sums]
 
     def __str__(self) -> str:
-        return ("softmax" if self.divided else "softmax_terms") + (
-            f"[× {self.scale:g}]" if self.scale != 1 else ""
-        )
+        return self.kind + (f"[× {self.scale:g}]" if self.scale != 1 else "")
 
 
 @dataclass(frozen=True)
@@ -299,6 +322,10 @@ class Repeat(Op):
 
     def is_sliced(self, operand: int) -> bool:
         return self.carried <= operand < self.carried + self.sliced
+
+    @property
+    def kind(self) -> str:
+        return "repeat"
 
     def infer(self, *operands: Type) -> list[Type]:
         wanted = [

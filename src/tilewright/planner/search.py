@@ -32,7 +32,7 @@ _MET_BY_STRATEGY = ("block", "items", "rounds")
 def name_operations(block: Block) -> dict[Node, Key]:
     seen, keys = Counter[Key](), {}
     for node in block.walk():
-        key = Key(str(node.op).partition("[")[0], node.origin.name)
+        key = Key(node.op.kind, node.origin.name)
         seen[key] += 1
         keys[node] = key._replace(name=f"{key.name}#{seen[key]}") if seen[key] > 1 else key
     return keys
