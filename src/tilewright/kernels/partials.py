@@ -10,7 +10,7 @@ import numpy as np
 from tilewright.arrays import Bools, Bytes, Floats, Ints, ceil_div
 from tilewright.jit import jit, leaf
 from tilewright.kernels.contract import Access, Calls, Evidence, Kernel, Reader, column, contiguous
-from tilewright.kernels.operands import read, write
+from tilewright.kernels.operands import overflows, read, write
 from tilewright.numerics import VALUE_TYPES, DType
 from tilewright.numerics.formats import F32, clip_f16, load, store, width
 from tilewright.numerics.lanes import from_f16, to_f16, widest_vectors
@@ -39,12 +39,15 @@ class SumPartials(Kernel):
     def run(self, memory: Bytes, calls: Calls) -> int:
         if self.dtype.is_float:
             return _sum_partials(memory, calls, int(self.dtype))
+        overflowed = 0
         for call in np.split(calls, len(calls)):
             size = column(call, "size")
             first = read(memory, call, 0, size, self.dtype)
             others = read(memory, call, 1, size * (call["partials"] - 1), self.dtype)
-            write(memory, call, 2, size, first + others.reshape(-1, *size).sum(0, first.dtype))
-        return 0
+            exact = first + others.reshape(-1, *size).sum(0, np.int64)
+            write(memory, call, 2, size, exact.astype(first.dtype))
+            overflowed += overflows(exact)
+        return overflowed
 
 
 @leaf
@@ -59,9 +62,9 @@ def _add(total: Floats, tile: Bytes, address: int, dtype: int) -> int:
     else:
         halves = stored.view(np.uint16)
         for i in range(len(total)):
-            value, overflows = clip_f16(total[i] + from_f16(halves[i]))
+            value, is_clipped = clip_f16(total[i] + from_f16(halves[i]))
             total[i] = from_f16(to_f16(value))
-            clipped = np.int32(clipped + overflows)
+            clipped = np.int32(clipped + is_clipped)
     return int(clipped)
 
 
