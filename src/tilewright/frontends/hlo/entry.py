@@ -61,7 +61,11 @@ def _argument(t: Translator, name: str, shape: Message, weights: Array | None) -
         return leaves(t.stand_in(shape))[0]
     if weights is None:
         return t.g.input(name, shape.dimensions, dtype)
-    return t.g.constant(signed(weights), name, dtype)
+    try:
+        return t.g.constant(signed(weights), name, dtype)
+    except UnsupportedError as error:
+        t.refusals[str(error)].append(name)
+        return leaves(t.stand_in(shape))[0]
 
 
 def _names(entry: Computation) -> list[str]:

@@ -16,7 +16,8 @@ from tilewright.bounds import BeyondBoundsError
 from tilewright.errors import InputError, UnsupportedError
 from tilewright.frontends.hlo.module import Computation, Instruction
 from tilewright.frontends.hlo.origins import Place, Places
-from tilewright.graph import Block, Graph, Value
+from tilewright.frontends.integers import IntegerGraph
+from tilewright.graph import Block, Value
 from tilewright.graph.composites import dtype_for, full
 from tilewright.graph.ops import require
 from tilewright.graph.passes.rewrite import Rewriter
@@ -65,13 +66,18 @@ def carrier(shape: Message) -> str:
     return dtype_for(type_of(shape))
 
 
+def carried_as(type_name: str) -> str:
+    """A u32 is carried as the s32 that has its bits, since hashes and random numbers use all 32."""
+    return "int32" if type_name == "uint32" else type_name
+
+
 class MalformedError(InputError):
     """An error that already names its instruction."""
 
 
 class Translator:
     def __init__(self, module: Message, file: str) -> None:
-        self.g = Graph()
+        self.g = IntegerGraph()
         self.refusals: dict[str, list[str]] = defaultdict(list)
         self._places, self._place = Places(module, file), Place()
         self._prefix, self._lifted, self._serials = "", False, itertools.count()
@@ -79,7 +85,7 @@ class Translator:
     def aside(self) -> "Translator":
         """One for a trial, with a Graph and refusals of its own."""
         other = copy.copy(self)
-        other.g, other.refusals, other._prefix = Graph(), defaultdict(list), ""
+        other.g, other.refusals, other._prefix = IntegerGraph(), defaultdict(list), ""
         return other
 
     def adopt_refusals(self, trial: "Translator") -> None:
@@ -192,8 +198,13 @@ class Translator:
             return RULES[opcode](self, instruction, *operands)
         if 0 in instruction.shape and opcode != "custom-call":
             return full(self.g, instruction.shape, 0, carrier(shape))
-        with self.naming(instruction):
-            return RULES[opcode](self, instruction, *operands)
+        types = [carried_as(type_of(part)) for part in arrays_in(shape)]
+        with self.naming(instruction), self.g.computing_in(*types):
+            result = RULES[opcode](self, instruction, *operands)
+            if not self._gives(shape, result):  # which the caller reports
+                return result
+            settle = self.g.assume if opcode == "parameter" else self.g.wrap
+            return nested(shape, map(settle, leaves(result), types))
 
     def _gives(self, shape: Message, result: Tree) -> bool:
         if isinstance(result, tuple):

@@ -18,11 +18,12 @@ from onnx.reference import ReferenceEvaluator
 from tilewright.arrays import Array
 from tilewright.bounds import MOST_COMPUTED, BeyondBoundsError, check_depth, check_length, check_shape
 from tilewright.errors import Error, InputError, UnsupportedError
+from tilewright.frontends.integers import IntegerGraph
 from tilewright.frontends.onnx import functions
 from tilewright.frontends.onnx.rules import RULES, Call
 from tilewright.frontends.onnx.tensors import Computed, Tensor, array_of, carrier, type_of, type_proto
 from tilewright.frontends.refusals import unsupported
-from tilewright.graph import Block, Graph, Origin, Value, composites
+from tilewright.graph import Block, Origin, Value, composites
 from tilewright.graph.builder import finish
 from tilewright.layout.view import Shape
 
@@ -53,7 +54,8 @@ def translate(
     scope: Scope = dict(bound)
     for name, (shape, kind) in inputs.items():
         try:
-            scope[name] = Computed(walk.g.input(name, shape, carrier(kind)), kind, frozenset([name]))
+            value = walk.g.assume(walk.g.input(name, shape, carrier(kind)), kind)
+            scope[name] = Computed(value, kind, frozenset([name]))
         except UnsupportedError as error:
             scope[name] = None
             walk.refusals[str(error)].append(f"the input {name}")
@@ -75,7 +77,7 @@ def _opsets(imports: Iterable[onnx.OperatorSetIdProto]) -> Opsets:
 
 class _Walk:
     def __init__(self, proto: onnx.ModelProto) -> None:
-        self.g = Graph()
+        self.g = IntegerGraph()
         self.refusals: dict[str, list[str]] = defaultdict(list)
         self.wanted = frozenset[str]()  # inputs that would have to be known
         self._functions = {(x.domain, x.name, x.overload): x for x in proto.functions}
@@ -192,19 +194,19 @@ class _Walk:
         while arguments and arguments[-1] is None:
             arguments.pop()
         call = Call(self.g, version, [type_of(x) for x in given], len(node.output))
-        with self.g.named(*_origin([*self._callers, node][0])):
+        with self.g.named(*_origin([*self._callers, node][0])), self.g.computing_in(*call.types):
             built = rule.build(call, *arguments, **attributes)
             values = [built] if isinstance(built, Value | np.ndarray) else built
             inputs = frozenset[str]().union(*(x.inputs for x in given if isinstance(x, Computed)))
-            return [self._typed(x, call, rule.wraps, inputs) if isinstance(x, Value) else x for x in values]
+            return [self._typed(x, call, inputs) if isinstance(x, Value) else x for x in values]
 
-    def _typed(self, value: Value, call: Call, wraps: bool, inputs: frozenset[str]) -> Tensor:
+    def _typed(self, value: Value, call: Call, inputs: frozenset[str]) -> Tensor:
         """By default, a result has the type of the first operand that is carried as it is."""
         names = (
             [call.result_type] if call.result_type else [*call.types, "bool", "int64", "float32", "float16"]
         )
         kind = next(name for name in names if composites.dtype_for(name) == str(value.dtype))
-        value = composites.wrap(self.g, value, kind) if wraps else value
+        value = self.g.wrap(value, kind)
         if value.data is not None and (value.size <= 64 or not inputs):
             return value.data.astype(kind, copy=False)
         return Computed(value, kind, inputs)

@@ -15,6 +15,7 @@ from tilewright.errors import UnsupportedError
 from tilewright.frontends.hlo.module import Instruction
 from tilewright.frontends.hlo.rules.elementwise import choose
 from tilewright.frontends.hlo.translator import Translator, Tree, leaves, nested, rule
+from tilewright.frontends.integers import IntegerGraph
 from tilewright.graph import Block, Value
 from tilewright.graph.constants import uniform
 from tilewright.xla.literals import arrays_in, type_of
@@ -79,7 +80,7 @@ def loop(t: Translator, i: Instruction, start: Tree) -> Tree:
         t.adopt_refusals(trial)
         raise UnsupportedError("while, of a length that is not known")
     step = trial.finished([goes_on, *(after[k] for k in counters)], [before[k] for k in counters])
-    history = _run(step, [state[k].data for k in counters])
+    history = _run(trial.g, step, [state[k].data for k in counters])
 
     count = len(history) - 1
     tables = [np.array(column) for column in zip(*history, strict=True)]
@@ -121,11 +122,11 @@ def _counters(
     return list(needs)
 
 
-def _run(step: Block, counters: Sequence[Array | None]) -> list[list[Array]]:
+def _run(g: IntegerGraph, step: Block, counters: Sequence[Array | None]) -> list[list[Array]]:
     """The counters before each iteration, and after the last."""
     history = [[np.asarray(counter) for counter in counters]]
     while len(history) <= MOST_ITERATIONS + 1:
-        goes_on, *following = step.evaluate(*history[-1])
+        goes_on, *following = g.evaluate_exactly(step, *history[-1])
         if not goes_on:
             return history
         history.append(following)

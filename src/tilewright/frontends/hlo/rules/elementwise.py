@@ -1,7 +1,7 @@
 """Constants, conversions and functions of each element.
 
-One I32 carries every integer type. A narrower type is wrapped to its width after each step. A u32 is its
-32 bits, so it is ordered with its top bit flipped. An s64 must fit: where it does not, the chip warns.
+The translator wraps every result to its integer type (see `frontends/integers.py`). A u32 is carried as
+its 32 bits, so it is ordered with its top bit flipped.
 """
 
 import math
@@ -10,12 +10,11 @@ import numpy as np
 
 from tilewright.errors import UnsupportedError
 from tilewright.frontends.hlo.module import Instruction
-from tilewright.frontends.hlo.translator import Translator, Tree, carrier, nested, rule
-from tilewright.frontends.integers import signed
+from tilewright.frontends.hlo.translator import Translator, Tree, carried_as, carrier, nested, rule
+from tilewright.frontends.integers import IntegerGraph, signed
 from tilewright.graph import Graph, Value
-from tilewright.graph.composites import dtype_for, full, iota, is_finite, power, wrap
+from tilewright.graph.composites import dtype_for, full, iota, is_finite, power
 from tilewright.graph.constants import distinct, uniform
-from tilewright.numerics import beyond_i32
 from tilewright.xla.literals import read_literal
 
 TOP_BIT = -(2**31)
@@ -52,9 +51,6 @@ def constant(t: Translator, i: Instruction) -> Tree:
     arrays = read_literal(i.proto.literal)
     if is_limit(i):
         arrays = [arrays[0].clip(TOP_BIT, ~TOP_BIT)]
-    for array in arrays:
-        if array.dtype == np.int64 and (stray := beyond_i32(distinct(array))) is not None:
-            raise UnsupportedError(f"the constant {stray}, which needs more than 32 bits")
     name = i.proto.metadata.op_name or i.proto.name
     values = [t.g.constant(signed(array), name if array.size > 1 else "") for array in arrays]
     return nested(i.proto.literal.shape, iter(values))
@@ -62,7 +58,7 @@ def constant(t: Translator, i: Instruction) -> Tree:
 
 @rule("iota")
 def counting(t: Translator, i: Instruction) -> Value:
-    return wrap(t.g, iota(t.g, i.shape, i.proto.dimensions[0], carrier(i.proto.shape)), i.type)
+    return iota(t.g, i.shape, i.proto.dimensions[0], carrier(i.proto.shape))
 
 
 @rule(*FUNCTIONS, pointwise=True)
@@ -72,21 +68,21 @@ def function(t: Translator, i: Instruction, *operands: Value) -> Value:
         name = {"add": "or", "mul": "and"}.get(name, name)
     if i.type == "uint32" and name in ("abs", "sign"):
         return operands[0] if name == "abs" else t.g.cast(t.g.cast(operands[0], "bool"), "i32")
-    return wrap(t.g, t.g.map(name, *operands), i.type)
+    return t.g.map(name, *operands)
 
 
 @rule("power", pointwise=True)
 def raised(t: Translator, i: Instruction, x: Value, exponent: Value) -> Value:
     if i.type == "uint32" and (exponent.data is None or exponent.data.min() < 0):
         raise UnsupportedError("power with a uint32 exponent")
-    return wrap(t.g, power(t.g, x, exponent), i.type)
+    return power(t.g, x, exponent)
 
 
 @rule("divide", "remainder", pointwise=True)
 def divide(t: Translator, i: Instruction, x: Value, y: Value) -> Value:
     g = t.g
     if i.type != "uint32":
-        return wrap(g, g.map(i.opcode[:3], x, y), i.type)
+        return g.map(i.opcode[:3], x, y)
     # Half of x is not negative, and twice its quotient is at most one short.
     even = g.map("shift_left", g.map("div", g.map("shift_right_logical", x, 1), y), 1)
     even = g.map("select", g.map("lt", y, 0), 0, even)
@@ -145,17 +141,19 @@ def part(t: Translator, i: Instruction, x: Value) -> Value:
     return x if i.opcode == "real" else full(t.g, x.shape, 0, str(x.dtype))
 
 
-def converted(g: Graph, x: Value, source: str, result: str) -> Value:
+def converted(g: IntegerGraph, x: Value, source: str, result: str) -> Value:
     dtype = dtype_for(result)
     if source == "uint32" and result == "int64":
-        raise UnsupportedError("convert from uint32 to int64")
+        return g.wrap(x, "uint32")  # which warns if the top bit is set
     if source == "uint32" and "float" in result:
         high, low = g.cast(g.map("shift_right_logical", x, 16), "f32"), g.cast(g.map("and", x, 0xFFFF), "f32")
         return g.cast(g.map("add", g.map("mul", high, 2**16), low), dtype)
     if x.dtype.is_float and dtype == "i32" and result not in ("int32", "int64"):  # it saturates
         limits = np.iinfo(result)
-        return g.map("min", g.map("max", g.cast(x, dtype), limits.min), min(limits.max, ~TOP_BIT))
-    return x if source == result else wrap(g, g.cast(x, dtype), result)
+        with g.computing_in(result):
+            saturated = g.map("min", g.map("max", g.cast(x, dtype), limits.min), limits.max)
+        return g.assume(saturated, carried_as(result))
+    return x if source == result else g.convert(x, carried_as(result))
 
 
 @rule("convert", pointwise=True)
@@ -171,7 +169,7 @@ def reinterpret(t: Translator, i: Instruction, x: Value) -> Value:
         return t.g.constant(np.broadcast_to(signed(bits), x.shape), x.name)
     if source.removeprefix("u") != i.type.removeprefix("u"):
         raise UnsupportedError(f"bitcast-convert from {source} to {i.type}")
-    return wrap(t.g, x, i.type)
+    return x
 
 
 @rule("reduce-precision", pointwise=True)
@@ -184,30 +182,30 @@ def reduce_precision(t: Translator, i: Instruction, x: Value) -> Value:
 
 @rule("shift-left", pointwise=True)
 def shift_left(t: Translator, i: Instruction, x: Value, count: Value) -> Value:
-    g = t.g
-    if i.type == "int64":  # a product warns if it overflows, and 2^-1 is 0
-        return g.map("mul", x, g.map("pow", 2, g.map("select", g.map("lt", count, 64), count, -1)))
-    return wrap(g, g.map("shift_left", x, count), i.type)
+    return t.g.map("shift_left", x, count)
 
 
 @rule("shift-right-arithmetic", "shift-right-logical", pointwise=True)
 def shift_right(t: Translator, i: Instruction, x: Value, count: Value) -> Value:
-    signed = i.type.removeprefix("u")
     if i.opcode.endswith("arithmetic"):
-        return wrap(t.g, t.g.map("shift_right", wrap(t.g, x, signed), count), i.type)
-    if i.type == "int64":
-        raise UnsupportedError("shift-right-logical of int64")
-    return wrap(t.g, t.g.map("shift_right_logical", wrap(t.g, x, f"u{signed}"), count), i.type)
+        return t.g.map("shift_right", t.g.wrap(x, i.type.removeprefix("u")), count)
+    return t.g.map("shift_right_logical", _bits_of(t.g, x, i.type), count)
+
+
+def _bits_of(g: IntegerGraph, x: Value, type_name: str) -> Value:
+    """A narrow integer without the copies of its sign that fill the rest of the I32."""
+    bits = np.iinfo(type_name).bits
+    return g.wrap(x, f"uint{bits}") if bits < 32 else x
 
 
 @rule("popcnt", "count-leading-zeros", pointwise=True)
 def count_bits(t: Translator, i: Instruction, x: Value) -> Value:
     g, bits = t.g, np.iinfo(i.type).bits
     upper_ones = g.map("and", g.map("shift_right", x, 31), max(bits - 32, 0))  # of a negative s64
-    x = wrap(g, x, f"uint{bits}")
+    x = _bits_of(g, x, i.type)
     if i.opcode == "count-leading-zeros":  # set every bit below the highest
         for distance in (1, 2, 4, 8, 16):
-            x = g.map("or", x, g.map("shift_right_logical", x, distance))
+            x = g.map("or", x, g.map("shift_right", x, distance))
     ones = g.reduce(
         "sum", g.map("and", g.map("shift_right", g.reshape(x, (*x.shape, 1)), iota(g, [32], 0)), 1)
     )

@@ -40,6 +40,8 @@ def _product(
         raise UnsupportedError(f"a sparse or scaled {i.opcode}")
     dtypes = {composites.dtype_for(x.type) for x in (i, *i.operands)}
     working = "float32" if "f32" in dtypes else "float16" if "f16" in dtypes else "int32"
+    if working == "int32" and i.type == "int64":
+        working = "int64"
     left, right = (converted(t.g, x, of.type, working) for x, of in zip(operands, i.operands, strict=True))
     return converted(t.g, multiply(left, right), working, i.type)
 

@@ -12,7 +12,7 @@ from tilewright.graph import Value, composites
 
 _ALIKE = "Relu Sign Exp Expm1 Log Log1p Sqrt Sigmoid Erf Floor Ceil Round Sin Cos Tan Asin Acos Atan"
 _ALIKE += " Sinh Cosh Tanh Asinh Acosh Atanh And Or Xor Not"
-_WRAPPING = "Add Sub Mul Div Neg Abs"
+_ALIKE += " Add Sub Mul Div Neg Abs"
 _RENAMED = {
     "Equal": "eq",
     "Less": "lt",
@@ -35,8 +35,8 @@ def _of_all(name: str, n: Call, *operands: Value) -> Value:
     return reduce(partial(n.g.map, name), operands)
 
 
-for _operator, _name in ({x: x.lower() for x in f"{_ALIKE} {_WRAPPING}".split()} | _RENAMED).items():
-    rule(_operator, wraps=_operator in (*_WRAPPING.split(), "BitwiseNot"))(partial(_function, _name))
+for _operator, _name in ({x: x.lower() for x in _ALIKE.split()} | _RENAMED).items():
+    rule(_operator)(partial(_function, _name))
 for _operator, _name in {"Max": "max", "Min": "min", "Sum": "add"}.items():
     rule(_operator)(partial(_of_all, _name))
 
@@ -51,7 +51,7 @@ def _reciprocal(n: Call, x: Value) -> Value:
     return n.g.map("div", 1, x)
 
 
-@rule("Pow", wraps=True)
+@rule("Pow")
 def _pow(n: Call, x: Value, exponent: Value) -> Value:
     working = "f32" if exponent.dtype.is_float and not x.dtype.is_float else str(x.dtype)
     return n.g.cast(composites.power(n.g, n.g.cast(x, working), n.g.cast(exponent, working)), str(x.dtype))
@@ -62,10 +62,8 @@ def _mod(n: Call, x: Value, y: Value, fmod: int = 0) -> Value:
     return n.g.map("rem", x, y) if fmod else composites.modulo(n.g, x, y)
 
 
-@rule("BitShift", wraps=True)
+@rule("BitShift")
 def _shift(n: Call, x: Value, y: Value, direction: str) -> Value:
-    if direction == "LEFT" and n.types[0] == "int64":
-        raise UnsupportedError("shifting an int64 left")
     return n.g.map("shift_left" if direction == "LEFT" else "shift_right", x, y)
 
 
@@ -117,17 +115,18 @@ def _is_infinite(n: Call, x: Value, detect_negative: int = 1, detect_positive: i
     return _of_all("or", n, none, *(n.g.map("eq", x, sign * math.inf) for sign in signs))
 
 
-@rule("Cast", wraps=True)
+@rule("Cast")
 def _cast(n: Call, x: Value, to: int, saturate: int = 1, round_mode: str = "up") -> Value:
     """The last two attributes are for types that are refused."""
     n.result_type = type_name(to)
-    return n.g.cast(x, carrier(n.result_type))
+    carrier(n.result_type)
+    return n.g.convert(x, n.result_type)
 
 
-@rule("CastLike", wraps=True, spreads=True)
+@rule("CastLike", spreads=True)
 def _cast_like(n: Call, x: Value, like: Value, saturate: int = 1, round_mode: str = "up") -> Value:
     n.result_type = n.types[1]
-    return n.g.cast(x, str(like.dtype))
+    return n.g.convert(x, n.result_type)
 
 
 def _along(n: Call, x: Value, parameter: Value, axis: int, block_size: int) -> Value:
@@ -153,7 +152,7 @@ def _quantise(
     dtype, limits = carrier(n.result_type), np.iinfo(n.result_type)
     codes = g.map("round", g.map("div", g.cast(x, "f32"), _along(n, x, scale, axis, block_size)))
     codes = g.map("add", codes, _along(n, x, zero, axis, block_size)) if zero else codes
-    return g.cast(g.map("min", g.map("max", codes, limits.min), limits.max), dtype)
+    return g.assume(g.cast(g.map("min", g.map("max", codes, limits.min), limits.max), dtype), n.result_type)
 
 
 @rule("DequantizeLinear")

@@ -33,7 +33,7 @@ def _gemm(
     return g.map("add", product, g.map("mul", g.cast(bias, dtype), beta)) if bias and beta else product
 
 
-@rule("Einsum", wraps=True)
+@rule("Einsum")
 def _einsum(n: Call, *operands: Value, equation: str) -> Value:
     return composites.einsum(n.g, equation, operands)
 

@@ -11,14 +11,14 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike
 
-from tilewright.graph import Graph
+from tilewright.frontends.integers import IntegerGraph
 
 Build = TypeVar("Build", bound=Callable[..., Any])
 
 
 @dataclass
 class Call:
-    g: Graph
+    g: IntegerGraph
     version: int  # the opset in which the operator last changed
     types: list[str]  # NumPy's names, of the inputs that are given
     outputs: int
@@ -28,20 +28,17 @@ class Call:
 class Rule(NamedTuple):
     build: Callable[..., Any]
     static: Container[int]  # the inputs that must be known while compiling. They arrive as arrays
-    wraps: bool  # its result may overflow a narrow integer type
     spreads: bool  # it is used on constants too, since it keeps a broadcast small
 
 
 RULES: dict[str, Rule] = {}
 
 
-def rule(
-    names: str, static: Container[int] = (), wraps: bool = False, spreads: bool = False
-) -> Callable[[Build], Build]:
+def rule(names: str, static: Container[int] = (), spreads: bool = False) -> Callable[[Build], Build]:
     """`names` are separated by spaces."""
 
     def register(build: Build) -> Build:
-        RULES.update(dict.fromkeys(names.split(), Rule(build, static, wraps, spreads)))
+        RULES.update(dict.fromkeys(names.split(), Rule(build, static, spreads)))
         return build
 
     return register
