@@ -1,29 +1,27 @@
-"""A Plan in DOT, with the conventions of osmarks/ipu-stack's opportunity graphs.
+"""Turning a Plan into a Diagram, labelled as osmarks/ipu-stack labels its opportunity graphs.
 
-A box is a tensor: its number and the Graph value that it is a copy of, its shape, its type and order,
-and its owners and replicas. Results are bold. An ellipse is a step, with its optimistic and conservative
-cycles for one run, and the assumptions that those rest on. It is red if there are any.
+A tensor shows its number and that of the Graph value that it is a copy of, its shape, its type and order,
+and its owners and replicas. A step shows its kind, its cycles for one run, and any kernel that it assumes.
 """
 
-from collections.abc import Iterator
+from collections.abc import Sequence
 
+from tilewright.diagram import Diagram, Group, Node
 from tilewright.graph import Value
 from tilewright.kernels.cast import CAST_FP8, Cast
 from tilewright.kernels.transpose import Transpose
 from tilewright.planner import Plan
 from tilewright.planner.missing import CAUTION
-from tilewright.planner.plan import Compute, Loop, Move, Tensor
+from tilewright.planner.plan import Compute, Loop, Move, Step, Tensor
 
 
-def draw(plan: Plan) -> str:
-    return "\n".join(["digraph plan {", *(f"  {line}" for line in _Drawing(plan).lines()), "}"])
-
-
-def _quoted(*lines: str) -> str:
-    """As text, whatever it holds: Graphviz reads backslashes and HTML's entities in a label."""
-    shown = ("".join(c if c.isprintable() else ascii(c)[1:-1] for c in line) for line in lines)
-    escaped = (line.replace("\\", "\\\\").replace('"', '\\"').replace("&", "&amp;") for line in shown)
-    return '"' + "\\n".join(escaped) + '"'
+def draw(plan: Plan) -> Diagram:
+    """The plan's tensors and steps as nodes, with a group for each loop."""
+    drawing = _Drawing(plan)
+    for _, place in plan.inputs:
+        drawing.add_tensor(place.tensor, None)
+    drawing.add_steps(plan.steps, None)
+    return Diagram(tuple(drawing.nodes), tuple(drawing.edges), tuple(drawing.groups))
 
 
 def _kind(step: Move | Compute) -> str:
@@ -35,72 +33,75 @@ def _kind(step: Move | Compute) -> str:
 
 
 class _Drawing:
+    """A Diagram that is being built."""
+
     def __init__(self, plan: Plan) -> None:
-        self.plan, self.results = plan, {place.tensor.storage for _, place in plan.outputs}
+        self.results = {place.tensor.storage for _, place in plan.outputs}
         self.values = {place.tensor.storage: value for value, place in (*plan.inputs, *plan.places.items())}
         self.absorbed = {step.assumption.absorbs for step in plan.walk() if step.assumption}
-        self.boxes: dict[Tensor, str] = {}
-        self.copy_of: dict[Tensor, tuple[int, Value | None]] = {}
-        self.steps = self.originals = 0
+        self.nodes: list[Node] = []
+        self.edges: list[tuple[int, int]] = []
+        self.groups: list[Group] = []
+        self.node_of: dict[Tensor, int] = {}
+        self.copy_of: dict[Tensor, tuple[int, Value | None]] = {}  # the original's number and value
+        self.originals = 0
 
-    def lines(self) -> Iterator[str]:
-        yield from ("rankdir=TB; nodesep=0.2; ranksep=0.35;", "node [fontname=monospace,fontsize=11];")
-        for _, place in self.plan.inputs:
-            yield from self._box(place.tensor)
-        for number, step in enumerate(self.plan.steps):
+    def add_steps(self, steps: Sequence[Step], group: int | None) -> None:
+        for step in steps:
             if isinstance(step, Loop):
-                yield f'subgraph cluster_{number} {{ label="repeat {step.count}";'
-                yield from (f"  {line}" for inner in step.steps for line in self._step(inner))
-                yield "}"
-            else:
-                yield from self._step(step)
+                self.groups.append(Group(f"repeat {step.count}", step.count, group))
+                self.add_steps(step.steps, len(self.groups) - 1)
+            elif step not in self.absorbed:
+                self._add_step(step, group)
 
-    def _box(self, tensor: Tensor, original: Tensor | None = None) -> Iterator[str]:
+    def add_tensor(self, tensor: Tensor, group: int | None, original: Tensor | None = None) -> int:
+        """The index of the tensor's node, which is added when the tensor is first seen."""
         layout, stored = tensor.layout, tensor.storage
-        if stored in self.boxes:
-            return
-        self.boxes[stored] = name = f"v{len(self.boxes)}"
+        if stored in self.node_of:
+            return self.node_of[stored]
         if original:
             self.copy_of[stored] = self.copy_of[original.storage]
         else:
-            self.copy_of[stored], self.originals = (
-                (self.originals, self.values.get(stored)),
-                self.originals + 1,
-            )
-        high, value = self.copy_of[stored]
-        shape = (
-            value.shape
-            if value and value.size == layout.size
-            else [cut.size for cut in layout.cuts if cut.size > 1]
-        )
-        label = _quoted(
-            f"{name} / high {high}",
-            str(list(shape)),
+            self.copy_of[stored] = self.originals, self.values.get(stored)
+            self.originals += 1
+        number, value = self.copy_of[stored]
+        if value and value.size == layout.size:
+            shape = list(value.shape)
+        else:
+            shape = [cut.size for cut in layout.cuts if cut.size > 1]
+        lines = (
+            f"v{len(self.node_of)} / high {number}",
+            str(shape),
             f"{str(layout.dtype).upper()} {layout.order}",
             f"{len(layout.pieces)} owners, {layout.replicas} replicas",
         )
-        yield f"{name} [shape=box,label={label},tooltip={_quoted(str(tensor.origin))}];"
-        if stored in self.results:
-            yield f"{name} [penwidth=3];"
+        origin, is_result = tensor.origin, stored in self.results
+        self.node_of[stored] = len(self.nodes)
+        self.nodes.append(Node(lines, False, origin.name, origin.source, is_result=is_result, group=group))
+        return self.node_of[stored]
 
-    def _step(self, step: Move | Compute) -> Iterator[str]:
-        if step in self.absorbed:
-            return
-        assumed, operands, results = step.assumption, step.operands, step.results
-        if assumed and (earlier := assumed.absorbs):
+    def _add_step(self, step: Move | Compute, group: int | None) -> None:
+        operands, results = step.operands, step.results
+        if step.assumption and (earlier := step.assumption.absorbs):
             operands = (*earlier.operands, *(x for x in operands if x not in earlier.results))
             results = (*earlier.results, *results)
         copies = isinstance(step, Move) or (isinstance(step.kernel, Cast | Transpose) and len(results) == 1)
-        for tensor in operands:
-            yield from self._box(tensor)
-        for tensor in results:
-            yield from self._box(tensor, operands[0] if copies else None)
-        least = step.cost.exchange + (assumed.cycles if assumed else step.cost.compute)
-        most = least + (CAUTION - 1) * (assumed.cycles if assumed else 0)
-        assumptions = f'{{MissingKernel("{assumed.kernel}")}}' if assumed else "{}"
-        label = _quoted(_kind(step), f"{round(least)} / {round(most)} cycles", assumptions)
-        name, operation, self.steps = f"s{self.steps}", _quoted(step.origin.name), self.steps + 1
-        color = "red" if assumed else "black"
-        yield f"{name} [label={label},color={color},operation={operation},xlabel={operation}];"
-        yield from (f"{self.boxes[x.storage]} -> {name};" for x in operands)
-        yield from (f"{name} -> {self.boxes[x.storage]};" for x in results)
+        read = [self.add_tensor(tensor, group) for tensor in operands]
+        written = [self.add_tensor(tensor, group, operands[0] if copies else None) for tensor in results]
+        self.edges += [(tensor, len(self.nodes)) for tensor in read]
+        self.edges += [(len(self.nodes), tensor) for tensor in written]
+        self.nodes.append(_step_node(step, group))
+
+
+def _step_node(step: Move | Compute, group: int | None) -> Node:
+    optimistic = conservative = round(step.cost.cycles)
+    missing_kernel = ""
+    if step.assumption:
+        missing_kernel = step.assumption.kernel
+        optimistic = round(step.cost.exchange + step.assumption.cycles)
+        conservative = round(step.cost.exchange + CAUTION * step.assumption.cycles)
+    lines = [_kind(step), f"{optimistic} / {conservative} cycles"]
+    if missing_kernel:
+        lines.append(f'{{MissingKernel("{missing_kernel}")}}')
+    cycles = optimistic, conservative
+    return Node(tuple(lines), True, step.origin.name, "", cycles, missing_kernel, group=group)

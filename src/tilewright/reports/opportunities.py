@@ -4,6 +4,8 @@ from collections import Counter
 from dataclasses import replace
 from typing import Any
 
+from tilewright.diagram import as_data
+from tilewright.diagram.dot import to_dot
 from tilewright.pipeline import Compiled
 from tilewright.planner import Plan, make_plan
 from tilewright.planner.choices import Choices
@@ -35,13 +37,15 @@ def opportunities_report(compiled: Compiled) -> dict[str, Any]:
             }
         )
     best = min(plans, key=lambda plan: plan.estimated_cycles)
+    diagram = draw(best)
     return {
         "real_cycles": real.estimated_cycles,
         "optimistic_cycles": best.estimated_cycles,
         "conservative_cycles": _conservative(best),
         "kernels": sorted(ranked, key=lambda row: -row["saves_optimistic"]),
-        "dot": draw(best),
-        "real_dot": draw(real),
+        "diagram": as_data(diagram),
+        "dot": to_dot(diagram),
+        "real_dot": to_dot(draw(real)),
     }
 
 

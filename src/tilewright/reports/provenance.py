@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from tilewright.calibration import Finding
+from tilewright.diagram.dot import to_dot
 from tilewright.frontends import Model
 from tilewright.graph import Block, ops
 from tilewright.graph.products import fp8_share, products
@@ -40,7 +41,7 @@ def provenance_of(model: Model, compiled: Compiled, calibrated: bool) -> Provena
         plan.estimated_cycles,
         compiled.estimates,
         str(plan.choices),
-        draw(plan),
+        to_dot(draw(plan)),
         tuple(findings),
     )
 

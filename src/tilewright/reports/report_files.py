@@ -8,11 +8,12 @@ from typing import Any, NamedTuple
 
 import msgspec
 
+from tilewright.diagram import Diagram, as_data
+from tilewright.diagram.dot import from_dot
 from tilewright.errors import InputError
 from tilewright.files import read_text
 from tilewright.reports.barriers import Barrier, as_report
 from tilewright.reports.barriers.records import rederive
-from tilewright.reports.dot_reader import read_dot
 
 SUFFIXES = (".json", ".dot", ".gv")
 
@@ -63,6 +64,7 @@ class _Kernel(msgspec.Struct):
 
 class _Opportunities(msgspec.Struct):
     dot: str
+    diagram: Diagram | None = None
     kernels: list[_Kernel] = []
     real_cycles: int = 0
     optimistic_cycles: int = 0
@@ -111,18 +113,18 @@ def _checked(kind: str, data: Any) -> Any:
     if kind == "barriers":
         return as_report(barrier_records(data))
     shapes: dict[str, Any] = {"costs": _Costs, "staging": list[_Staging], "opportunities": _Opportunities}
-    msgspec.convert(data, shapes[kind])
+    checked = msgspec.convert(data, shapes[kind])
     if kind == "costs" and not all(map(math.isfinite, _numbers(data))):
         raise ValueError("it has a number that is not finite")
     if kind == "opportunities":
-        read_dot(data["dot"])
+        return data | {"diagram": as_data(checked.diagram or from_dot(checked.dot))}
     return data
 
 
 def _numbers(data: Any) -> list[float]:
     if isinstance(data, dict | list):
         return [x for item in (data.values() if isinstance(data, dict) else data) for x in _numbers(item)]
-    return [data] * isinstance(data, float)
+    return [data] if isinstance(data, float) else []
 
 
 def barrier_records(report: Any) -> list[Barrier]:

@@ -2,19 +2,18 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from tilewright.diagram.dot import from_version1
 from tilewright.kernels import KERNELS
 from tilewright.kernels.matmul import PANEL_COLUMNS, MatMul
 from tilewright.program import Executable
 from tilewright.program.file import Provenance
 from tilewright.reports.barriers import Barrier, largest_losses, simulated_barriers
 from tilewright.reports.barriers.shares import shares
-from tilewright.reports.dot_reader import read_dot
 from tilewright.reports.report_files import barrier_records, read_report
 from tilewright.reports.summary import summarise
 from tilewright.viewer.tiles import memory_tables, timeline_tables
@@ -33,7 +32,7 @@ def program_profile(
         "barriers": _barriers(simulated_barriers(program)),
         "timeline": timeline_tables(program),
         "memory": memory_tables(program),
-        "plan": asdict(read_dot(provenance.drawing)),
+        "plan": from_version1(provenance.drawing),
         "fp8": provenance.fp8 or None,
     } | {kind: _part(kind, report) for kind, report in reports.items()}
 
@@ -48,7 +47,7 @@ def _part(kind: str, report: Any) -> Any:
         return _barriers(barrier_records(report))
     if kind == "opportunities":
         figures = {key: value for key, value in report.items() if not key.endswith("dot")}
-        return {"kernels": [], "graph": asdict(read_dot(report["dot"]))} | figures
+        return {"kernels": []} | figures
     return report
 
 

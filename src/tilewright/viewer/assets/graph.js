@@ -1,25 +1,30 @@
 // Drawing a plan: square boxes are values, and round ones are steps.
 
 import { button, h, pressable, svg } from "dom";
-import { best, clamp, groupBy, largest } from "format";
+import { best, clamp, largest } from "format";
 import { layOut } from "layers";
 import { isOperationSelected, selectOperation, settingsOf, update } from "state";
 
 const [CHARACTER, LINE, LONGEST_LINE] = [6.7, 14, 56]; // pixels, pixels, characters
 
-/** The graph's nodes with their text and places. It is worked out once. */
-export function drawingOf(graph, profile) {
-  if (graph.drawing) return graph.drawing;
+/** The diagram's nodes with their text and places. It is worked out once. */
+export function drawingOf(diagram, profile) {
+  if (diagram.drawing) return diagram.drawing;
   const known = new Set([...profile.steps.values()].flatMap((step) => [...step.operations]));
-  const nodes = new Map(
-    Object.entries(graph.nodes).map(([id, attributes]) => [id, nodeOf(attributes, known)]),
-  );
-  const [drawn, edges] = withoutCycles(nodes, graph.edges);
-  return (graph.drawing = { nodes: drawn, ...layOut(drawn, edges) });
+  const nodes = new Map(diagram.nodes.map((node, i) => [i, nodeOf(node, groupsAround(node, diagram), known)]));
+  const [drawn, edges] = withoutCycles(nodes, diagram.edges);
+  return (diagram.drawing = { nodes: drawn, groups: diagram.groups, ...layOut(drawn, edges) });
+}
+
+/** The groups that hold a node, the outermost first. */
+function groupsAround(node, { groups }) {
+  const around = [];
+  for (let i = node.group; i != null; i = groups[i].parent) around.unshift(groups[i]);
+  return around;
 }
 
 /** A loop writes the tensor that it began by reading. That is drawn again, and later readers take the copy. */
-function withoutCycles(nodes, namedEdges) {
+function withoutCycles(nodes, numberedEdges) {
   const drawn = [...nodes.values()];
   const users = new Map(drawn.map((node) => [node, []]));
   const reaches = (from, to) => {
@@ -27,10 +32,10 @@ function withoutCycles(nodes, namedEdges) {
     for (const node of seen) users.get(node).forEach((user) => seen.add(user));
     return seen.has(to);
   };
-  const edges = namedEdges.map(([source, target]) => {
+  const edges = numberedEdges.map(([source, target]) => {
     const from = nodes.get(source);
     if (reaches(nodes.get(target), from)) {
-      drawn.push({ ...nodes.get(target), group: from.group });
+      drawn.push({ ...nodes.get(target), groups: from.groups });
       nodes.set(target, drawn.at(-1));
       users.set(drawn.at(-1), []);
     }
@@ -40,29 +45,20 @@ function withoutCycles(nodes, namedEdges) {
   return [drawn, edges];
 }
 
-function nodeOf({ label, shape, color, penwidth, group, operation, tooltip }, known) {
-  const written = label.split("\n").filter((line) => line && line !== "{}");
-  const name = operation ?? tooltip?.replace(/ \([^()]*:\d+\)$/, "");
-  const runs = Number(group?.match(/^repeat (\d+)$/)?.[1] ?? 1);
-  const lines = [...written, name ?? ""].flatMap(
+function nodeOf(node, groups, known) {
+  const { is_step: isStep = false, operation = "" } = node;
+  const runs = groups.reduce((product, group) => product * (group.count ?? 1), 1);
+  const lines = [...node.lines, operation].flatMap(
     (line) => line.match(new RegExp(`.{1,${LONGEST_LINE}}(?: |$)|.{1,${LONGEST_LINE}}`, "gu")) ?? [],
   );
-  const isStep = shape !== "box";
-  const cycles = label
-    .match(/^([\d,]+) \/ ([\d,]+) cycles/m)
-    ?.slice(1)
-    .map((figure) => runs * Number(figure.replaceAll(",", "")));
   return {
     lines,
     isStep,
-    group,
-    cycles: isStep ? cycles : undefined, // over all its runs
-    assumption:
-      color === "red"
-        ? (label.match(/\{MissingKernel\("(.*)"\)\}$/s)?.[1] ?? written.at(-1)).replaceAll("\n", " ")
-        : null,
-    isResult: Number(penwidth) > 1,
-    operation: operation ?? [name, ...written].find((line) => known.has(line)),
+    groups,
+    cycles: node.cycles?.map((figure) => runs * figure), // over all its runs
+    assumption: node.missing_kernel || null,
+    isResult: Boolean(node.is_result),
+    operation: isStep && operation ? operation : [operation, ...node.lines].find((line) => known.has(line)),
     width: CHARACTER * largest(lines, (line) => line.length) + (isStep ? 36 : 18),
     height: LINE * lines.length + 10,
   };
@@ -71,18 +67,17 @@ function nodeOf({ label, shape, color, penwidth, group, operation, tooltip }, kn
 /** The picture, and the buttons that scale it. */
 export function graphPicture(id, drawing) {
   const own = settingsOf(id, { scale: null });
-  const { width, height, nodes, routes } = drawing;
+  const { width, height, nodes, groups, routes } = drawing;
   const arrow = svg(
     "marker",
     { id: "arrow", viewBox: "0 0 8 8", refX: 7, refY: 4, markerWidth: 5, markerHeight: 5, orient: "auto" },
     svg("path", { class: "arrow", d: "M0 0L8 4L0 8z" }),
   );
-  const groups = [...groupBy(nodes, (node) => node.group)].filter(([name]) => name);
   const image = svg(
     "svg",
     { viewBox: `0 0 ${width} ${height}` },
     arrow,
-    groups.map(([name, members]) => outline(name, members, width)),
+    groups.map((group) => outline(group, nodes, width)),
     routes.map((route) => svg("path", { class: "edge", d: pathOf(route), "marker-end": "url(#arrow)" })),
     nodes.map(shapeOf),
   );
@@ -167,11 +162,16 @@ function portOf(node, other) {
   return node.x + clamp((other.x - node.x) / 2, -reach, reach);
 }
 
-function outline(name, members, width) {
-  const top = Math.min(...members.map((node) => node.y - node.tall / 2)) - 11;
-  const bottom = largest(members, (node) => node.y + node.tall / 2) + 11;
+/** A frame around a group's nodes. One that lies within another is narrower, and has its caption lower. */
+function outline(group, nodes, width) {
+  const members = nodes.filter((node) => node.groups.includes(group));
+  if (!members.length) return [];
+  const depth = members[0].groups.indexOf(group);
+  const [left, margin] = [8 + 6 * depth, Math.max(11 - 4 * depth, 2)];
+  const top = Math.min(...members.map((node) => node.y - node.tall / 2)) - margin;
+  const bottom = largest(members, (node) => node.y + node.tall / 2) + margin;
   return [
-    svg("rect", { class: "group", x: 8, y: top, width: width - 16, height: bottom - top, rx: 8 }),
-    svg("text", { class: "caption", x: 18, y: top + 16 }, name),
+    svg("rect", { class: "group", x: left, y: top, width: width - 2 * left, height: bottom - top, rx: 8 }),
+    svg("text", { class: "caption", x: left + 10, y: top + 16 + 10 * depth }, group.label),
   ];
 }

@@ -36,13 +36,13 @@ export function planView(profile) {
 export function boundsOf(profile) {
   const { optimistic_cycles: least, conservative_cycles: most } = profile.opportunities;
   if (least != null) return [least, most];
-  const { nodes } = drawingOf(profile.opportunities.graph, profile);
+  const { nodes } = drawingOf(profile.opportunities.diagram, profile);
   return [0, 1].map((i) => sum(nodes, (node) => node.cycles?.[i] ?? 0));
 }
 
 export function opportunitiesView(profile) {
-  const { graph, kernels, real_cycles: real } = profile.opportunities;
-  const drawing = drawingOf(graph, profile);
+  const { diagram, kernels, real_cycles: real } = profile.opportunities;
+  const drawing = drawingOf(diagram, profile);
   const { picture, controls } = graphPicture("opportunity-graph", drawing);
   const assumed = [
     ...groupBy(
