@@ -4,6 +4,9 @@ import csv
 import io
 import json
 import os
+import shutil
+import stat
+import tempfile
 import tomllib
 import uuid
 from collections.abc import Iterator, Set
@@ -22,23 +25,63 @@ class Table(NamedTuple):
 
 @contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
-    """A new file that takes the place of `path` once it is complete."""
-    draft = path.parent / f".{uuid.uuid4().hex}.part"
+    """A new, seekable file whose content goes to `path` once it is complete.
+
+    Links are followed, and an earlier file's mode is kept. The new file is renamed into place where that
+    can be done, since an interruption then cannot leave half of it.
+    """
+    destination = Path(os.path.realpath(path))
     try:
-        with draft.open("x+b") as file:
+        with _renaming(destination) if _can_be_renamed_over(path, destination) else _copying(path) as file:
+            yield file
+    except OSError as error:
+        raise InputError(f"cannot write {path}: {error.strerror or error}") from error
+
+
+def is_stream(path: Path) -> bool:
+    """Whether this is a pipe or a device, which holds nothing that writing would destroy."""
+    return path.exists() and not (path.is_file() or path.is_dir())
+
+
+def _can_be_renamed_over(path: Path, destination: Path) -> bool:
+    """Renaming would replace a pipe or a device, part hard links, and ignore a file's permissions."""
+    try:
+        status = path.stat()
+    except FileNotFoundError:
+        return True
+    writable = os.access(destination, os.W_OK) and os.access(destination.parent, os.W_OK)
+    return stat.S_ISREG(status.st_mode) and status.st_nlink == 1 and writable
+
+
+@contextmanager
+def _renaming(destination: Path) -> Iterator[BinaryIO]:
+    unfinished = destination.parent / f".{uuid.uuid4().hex}.part"
+    try:
+        with unfinished.open("x+b") as file:
+            if destination.exists():
+                with suppress(OSError, AttributeError):  # only root may give a file away, and not on Windows
+                    os.chown(unfinished, destination.stat().st_uid, destination.stat().st_gid)
+                shutil.copymode(destination, unfinished)
             yield file
             file.flush()
             os.fsync(file.fileno())
-        draft.replace(path)
-    except OSError as error:
-        raise InputError(f"cannot write {path}: {error.strerror or error}") from error
+        unfinished.replace(destination)
     finally:
         with suppress(OSError):
-            draft.unlink()
+            unfinished.unlink()
+
+
+@contextmanager
+def _copying(path: Path) -> Iterator[BinaryIO]:
+    with tempfile.TemporaryFile() as file:
+        yield file
+        file.seek(0)
+        with path.open("wb") as opened:
+            shutil.copyfileobj(file, opened)
 
 
 def read_text(path: Path) -> str:
-    """A file that a person typed, in UTF-8 or, with its byte order mark, UTF-16 or UTF-32."""
+    """The text of a file that a person typed, in UTF-8 or, with its byte order mark, UTF-16 or UTF-32."""
     try:
         data = path.read_bytes()
         return io.TextIOWrapper(io.BytesIO(data), json.detect_encoding(data)).read()
@@ -79,14 +122,12 @@ def parse_toml(text: str, source: str, version: int) -> dict[str, Any]:
     except (ValueError, RecursionError) as error:
         raise InputError(f"{source} is not TOML: {error}") from None
     if (found := tables.pop("version", version)) not in (version, str(version)):
-        newer = isinstance(found, int) and found > version
-        raise InputError(
-            f"{source} has version {found!r}, and this Tilewright reads {version}" + ": upgrade it" * newer
-        )
+        advice = ": upgrade it" if isinstance(found, int) and found > version else ""
+        raise InputError(f"{source} has version {found!r}, and this Tilewright reads {version}{advice}")
     return tables
 
 
 def lowered(table: dict[str, Any]) -> dict[str, Any]:
-    """With its keys in lower case, unless two would then be the same."""
+    """The table with its keys in lower case, unless two would then be the same."""
     lower = {key.lower(): value for key, value in table.items()}
     return lower if len(lower) == len(table) else table
