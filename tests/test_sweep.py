@@ -1,8 +1,12 @@
 import csv
+import os
 import subprocess
 import sys
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from unittest.mock import Mock
 from xml.etree import ElementTree
 
 import pytest
@@ -170,3 +174,50 @@ def test_a_cluster_gives_the_same_rows_though_a_worker_is_killed(swept, tmp_path
         killer.join()
     assert killed
     assert path.read_text() == swept.read_text()
+
+
+@pytest.mark.parametrize(
+    ("error", "status"), [(tw.UnsupportedError("cannot trace"), "unsupported"), (KeyError("odd"), "failed")]
+)
+def test_a_failure_that_passes_is_not_kept(error, status, compiled, monkeypatch, tmp_path):
+    with monkeypatch.context() as patched:
+        patched.setattr("tilewright.sweep.points.import_model", Mock(side_effect=error))
+        tilewright("sweep", *GEMM, "--dim=m=8", "-o", tmp_path / "a.csv", status=int(status == "failed"))
+    assert read(tmp_path / "a.csv")[0]["status"] == status
+    assert figures("sweep", *GEMM, "--dim=m=8", "-o", tmp_path / "a.csv")["rows"][0]["status"] == "fits"
+
+
+def test_a_pipe_gets_the_table_once(compiled, tmp_path):
+    os.mkfifo(pipe := tmp_path / "pipe")
+    with ThreadPoolExecutor() as pool:
+        received = pool.submit(pipe.read_text)
+        tilewright("sweep", *GEMM, "--vary=m=1,2", "-o", pipe)
+    assert len(received.result().splitlines()) == 3
+    assert list(tmp_path.iterdir()) == [pipe]
+
+
+@contextmanager
+def dask_process(program, *arguments, has_tilewright):
+    block = "" if has_tilewright else "import sys; sys.modules['tilewright'] = None; "
+    script = f"{block}from distributed.cli.dask_{program} import main; main()"
+    command = [sys.executable, "-c", script, *arguments, "--no-dashboard", "--host=127.0.0.1"]
+    with subprocess.Popen(
+        [*command, "--dashboard-address=127.0.0.1:0"], stderr=subprocess.DEVNULL
+    ) as process:
+        try:
+            yield
+        finally:
+            process.kill()
+
+
+def test_only_a_clusters_workers_need_tilewright_and_there_must_be_some(tmp_path):
+    file = tmp_path / "scheduler.json"
+    with dask_process("scheduler", "--port=0", f"--scheduler-file={file}", has_tilewright=False):
+        with Client(scheduler_file=file) as client:
+            address = client.scheduler.address
+        command = ["sweep", *GEMM, "--dim=m=8", "-o", tmp_path / "a.csv", "--cluster", address]
+        assert "has had no workers" in tilewright(*command, "--wait=0.5", status=1).stderr
+        with dask_process("worker", address, "--no-nanny", has_tilewright=False):
+            assert "on every worker" in tilewright(*command, "--wait=120", status=1).stderr
+        with dask_process("worker", address, "--no-nanny", has_tilewright=True):
+            assert figures(*command, "--wait=120")["rows"][0]["status"] == "fits"

@@ -1,6 +1,7 @@
 """The commands. Each imports the compiler only when it runs, so that `--help` is quick."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any
@@ -10,7 +11,9 @@ from typer import Option
 
 import tilewright
 from tilewright.cli import options
-from tilewright.cli.terminal import as_json, plain, print_json, save_text, show, supervised
+from tilewright.cli.overwriting import check_outputs, files_read
+from tilewright.cli.terminal import as_json, plain, print_json, save_text, supervised
+from tilewright.files import is_stream
 
 app = typer.Typer(
     no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None
@@ -30,6 +33,24 @@ def _print_version(asked: bool) -> None:
     if asked:
         print(f"tilewright {tilewright.__version__}")
         raise typer.Exit
+
+
+def _check_outputs(
+    outputs: list[Path | None],
+    request: options.Request,
+    trial: options.Trial | None = None,
+    others: Sequence[str] = (),
+) -> None:
+    """No output may be an input, except that --save-plan may bring the file of --plan up to date."""
+    check_outputs([*outputs, request.save_plan])
+    check_outputs(outputs, files_read(request, trial, others))
+    check_outputs([request.save_plan], files_read(replace(request, plans=None), trial, others))
+
+
+def _show(figures: dict[str, Any], in_json: bool) -> None:
+    from tilewright.cli.summary import print_summary
+
+    (print_json if in_json else print_summary)(figures)
 
 
 @app.callback()
@@ -55,7 +76,8 @@ def run(
     json: options.Json = False,
 ) -> None:
     """Compile, simulate, and compare with the reference."""
-    with supervised(output, report, request.save_plan, reads=options.files_read(request, trial)):
+    with supervised():
+        _check_outputs([output, report], request, trial)
         from tilewright.cli import profiler
         from tilewright.cli.job import Job
 
@@ -63,7 +85,7 @@ def run(
         figures = job.run(trial, output)
         if report:
             profiler.write_run_page(job, figures, report)
-    show(figures, json)
+    _show(figures, json)
     _judge(trial, figures["cosine"], figures.get("eval"))
 
 
@@ -86,14 +108,15 @@ def compile_(
     json: options.Json = False,
 ) -> None:
     """Compile and check a model, and say how long it takes and how full it leaves the chip."""
-    with supervised(output, request.save_plan, reads=options.files_read(request)):
+    with supervised():
+        _check_outputs([output], request)
         from tilewright.cli.job import Job
 
         job = Job(request)
         figures = job.figures()
         if output:
             job.program.save(output)
-    show(figures, json)
+    _show(figures, json)
 
 
 @app.command()
@@ -126,15 +149,16 @@ def export(
         raise typer.BadParameter("say what to write: --tables, --hlo, --snapshot, --passes or --perfetto")
     if (tile is not None and not (hlo or snapshot)) or (trial != options.Trial() and not snapshot):
         raise typer.BadParameter("--tile is for --hlo or --snapshot, and inputs are for --snapshot")
-    with supervised(*files, request.save_plan, reads=options.files_read(request, trial)):
+    with supervised():
         from tilewright.cli import exports
         from tilewright.cli.job import Job
 
+        _check_outputs([*files, *exports.table_files(tables)], request, trial)
         job = Job(request)
         exports.write_for_xla(job, trial, tile, hlo, snapshot, passes)
         exports.write_timeline(job, tables, perfetto)
         figures = job.figures()
-    show(figures, json)
+    _show(figures, json)
 
 
 @app.command()
@@ -161,7 +185,8 @@ def schedule(
     json: options.Json = False,
 ) -> None:
     """Give each transfer of a phase file a legal start, and encode the rows."""
-    with supervised(output):
+    with supervised():
+        check_outputs([output])  # the phase may be scheduled in place
         from tilewright.cli import phases, tables
 
         figures = phases.schedule_file(phase, output, target)
@@ -188,7 +213,8 @@ def report(
     """
     if kind is not Report.ACCURACY and trial != options.Trial():
         raise typer.BadParameter("only the accuracy report runs the model, and takes inputs or samples")
-    with supervised(output, request.save_plan, reads=options.files_read(request, trial)):
+    with supervised():
+        _check_outputs([output], request, trial)
         from tilewright.cli import accuracy, explain, findings, profiler, tables
         from tilewright.cli.job import Job
 
@@ -228,7 +254,8 @@ def view(
     Each argument is a model, a saved program, a phase file, or a report file of barriers, costs, staging or
     opportunities, ours or ipu-stack's. Two or more are also compared.
     """
-    with supervised(output, request.save_plan, reads=[*options.files_read(request), *(others or [])]):
+    with supervised():
+        _check_outputs([output], request, others=others or [])
         from tilewright.cli import profiler
 
         profiler.view(request, others or [], output, quick)
@@ -257,22 +284,29 @@ def sweep(
     workers: Annotated[
         int | None, Option(metavar="N", min=1, help="How many local processes to use.")
     ] = None,
+    wait: Annotated[
+        float, Option(metavar="SECONDS", min=0, help="How long to wait while the cluster has no workers.")
+    ] = 30,
     json: options.Json = False,
 ) -> None:
     """Compile one or more models with every combination of some settings."""
-    picture = plot or output.parent / f"{output.stem}.svg"
-    if picture.suffix.lower() not in (".svg", ".png", ".pdf"):
+    if plot and plot.suffix.lower() not in (".svg", ".png", ".pdf"):
         raise typer.BadParameter("a plot is an .svg, a .png or a .pdf")
-    with supervised(output, picture, reads=[*options.files_read(request), *(others or [])]):
+    with supervised():
         from tilewright.cli import sweeps
+        from tilewright.sweep.workers import Workers
 
+        if not (plot or is_stream(output)):
+            plot = output.parent / f"{output.stem}.svg"
         varied = sweeps.parse_varied(vary or [])
-        rows = sweeps.run_sweep(request, others or [], varied, (output, picture), cluster, workers)
+        _check_outputs([output, plot], request, others=others or [])
+        check_outputs([output, plot], map(Path, [*varied.get("plan", ()), *varied.get("target", ())]))
+        rows = sweeps.run_sweep(request, others or [], varied, output, plot, Workers(cluster, workers, wait))
     if json:
-        print_json({"rows": rows, "csv": str(output), "plot": str(picture)})
+        print_json({"rows": rows, "csv": str(output), "plot": str(plot) if plot else None})
     else:
         sweeps.print_sweep(rows, list(varied))
-        print(f"\nWrote {plain(output)} and {plain(picture)}.")
+        print(plain(f"\nWrote {output} and {plot}." if plot else f"\nWrote {output}."))
     if all(row["status"] == "failed" for row in rows):
         raise typer.Exit(1)
 

@@ -6,7 +6,7 @@ from tilewright.cli.job import Job
 from tilewright.cli.options import Trial
 from tilewright.progress import busy
 from tilewright.reports.perfetto import export_perfetto
-from tilewright.reports.tables import export_tables
+from tilewright.reports.tables import export_tables, files_replaced
 from tilewright.xla import export
 
 
@@ -28,6 +28,10 @@ def write_for_xla(
         )
     if passes:
         export.save_message(export.pass_metadata(compiled), passes)
+
+
+def table_files(folder: Path | None) -> list[Path]:
+    return files_replaced(folder) if folder and folder.is_dir() else []
 
 
 def write_timeline(job: Job, tables: Path | None, perfetto: Path | None) -> None:

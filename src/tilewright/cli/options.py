@@ -100,13 +100,6 @@ class Trial:
     min_cosine: MinCosine = None
 
 
-def files_read(request: Request, trial: Trial | None = None) -> list[str | Path]:
-    """No command writes over these."""
-    arrays = [text.partition("=")[2] or text for text in (trial and trial.inputs) or []]
-    samples = [x for x in (request.calibrate, trial and trial.evaluate) if x]
-    return [request.model, request.target, *(request.images or []), *arrays, *samples]
-
-
 def takes_a_model(command: Callable[..., None]) -> Callable[..., None]:
     """Show Typer the fields of a Request and a Trial in place of the command's parameters of those types."""
     own = inspect.signature(command).parameters.values()

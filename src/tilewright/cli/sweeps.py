@@ -10,6 +10,7 @@ from tilewright.errors import InputError
 from tilewright.sweep import sweep
 from tilewright.sweep.plot import save_plot
 from tilewright.sweep.points import FITS, SEARCHED, Row, Settings, make_points
+from tilewright.sweep.workers import Workers
 
 
 def parse_varied(texts: Sequence[str]) -> dict[str, list[str]]:
@@ -24,9 +25,9 @@ def run_sweep(
     request: Request,
     others: Sequence[str],
     varied: dict[str, list[str]],
-    files: tuple[Path, Path],
-    cluster: str | None,
-    workers: int | None,
+    output: Path,
+    plot: Path | None,
+    workers: Workers,
 ) -> list[Row]:
     if request.save_plan or len(request.plans or []) > 1:
         raise InputError("a sweep saves no plan, and compares several by --vary plan=A.toml,B.toml")
@@ -42,8 +43,9 @@ def run_sweep(
         tuple(path.resolve() for path in request.images or ()),
         tuple(request.texts or ()),
     )
-    rows = sweep(make_points([request.model, *others], settings, varied), files[0], cluster, workers)
-    save_plot(rows, list(varied), files[1])
+    rows = sweep(make_points([request.model, *others], settings, varied), output, workers)
+    if plot:
+        save_plot(rows, list(varied), plot)
     return rows
 
 

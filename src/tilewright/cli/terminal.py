@@ -2,10 +2,9 @@
 
 import json
 import math
-import os
 import sys
 import warnings
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -23,27 +22,15 @@ def plain(text: object) -> str:
 
 
 @contextmanager
-def supervised(*outputs: Path | None, reads: Iterable[str | Path] = ()) -> Iterator[None]:
-    """Shows progress, and ends any failure with a sentence and an exit status in place of a traceback."""
+def supervised() -> Iterator[None]:
+    """Show progress, and end any failure with a sentence and an exit status in place of a traceback."""
     try:
-        _check_outputs([path for path in outputs if path], reads)  # better now than after minutes of work
         with _reporting_warnings(), _progress_bars():
             yield
     except (Error, MemoryError, OSError) as error:
-        preface = "this computer ran out of memory. " * isinstance(error, MemoryError)
+        preface = "this computer ran out of memory. " if isinstance(error, MemoryError) else ""
         print(f"error: {preface}{plain(error)}", file=sys.stderr)
         raise typer.Exit(2 if isinstance(error, InputError | OSError) else 1) from None
-
-
-def _check_outputs(outputs: list[Path], reads: Iterable[str | Path]) -> None:
-    taken = {os.path.realpath(name): "this command reads it" for name in reads if Path(name).is_file()}
-    for path in outputs:
-        cause = taken.get(os.path.realpath(path))
-        if path.is_dir() or not path.parent.is_dir():
-            cause = "it is a folder" if path.is_dir() else "its folder does not exist"
-        if cause:
-            raise InputError(f"cannot write {path}: {cause}")
-        taken[os.path.realpath(path)] = "two options name it"
 
 
 @contextmanager
@@ -83,14 +70,8 @@ def _progress_bars() -> Iterator[None]:
             yield
 
 
-def show(figures: Mapping[str, Any], in_json: bool) -> None:
-    from tilewright.cli.summary import print_summary
-
-    (print_json if in_json else print_summary)(figures)
-
-
 def print_rendered(renderable: Any) -> None:
-    """Without spaces at the ends of lines; and into a file or a pipe, without wrapping them."""
+    """Print one of rich's objects without trailing spaces. Lines are wrapped only on a terminal."""
     from rich.console import Console
     from rich.text import Text
 
@@ -116,7 +97,7 @@ def save_text(path: Path, text: str) -> None:
 
 
 def _finite(data: object) -> object:
-    """JSON has no infinity or NaN, so they become null."""
+    """The data with null in place of infinities and NaNs, which JSON does not have."""
     if isinstance(data, Mapping):
         return {key: _finite(value) for key, value in data.items()}
     if isinstance(data, list | tuple):

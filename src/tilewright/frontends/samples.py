@@ -74,18 +74,26 @@ def _flat(model: Model, given: Any, name: str) -> list[Any]:
         raise InputError(f"{name}: {error}") from None
 
 
+def sample_files(path: Path) -> list[Path]:
+    """The files that hold the samples: a lone file, or a folder's images, or else its arrays or texts."""
+    if not os.path.isdir(path):  # noqa: PTH112 (is_dir raises on a long name)
+        return [path]
+    files = _files_in(path)
+    kinds = ([x for x in files if x.suffix.lower() in suffixes] for suffixes in (IMAGES, ARRAYS, {".txt"}))
+    return next(filter(None, kinds), [])
+
+
 def _of_path(model: Model, path: Path) -> Samples:
-    files = _files_in(path) if os.path.isdir(path) else [path]  # noqa: PTH112 (is_dir raises on a long name)
     if not os.path.exists(path):  # noqa: PTH110
         raise InputError(f"there is no file or folder named {path}. Samples are {KINDS}")
+    files = sample_files(path)
     if images := [file for file in files if file.suffix.lower() in IMAGES]:
         return _preprocessed(model, images, [str(file) for file in images])
     if arrays := [file for file in files if file.suffix.lower() in ARRAYS]:
         return _of_arrays(model, [each for file in arrays for each in _read_arrays(model, file)])
-    texts = [file for file in files if file == path or file.suffix.lower() == ".txt"]
     lines = {
         f"{file}, line {number}": line.strip()
-        for file in texts
+        for file in files
         for number, line in enumerate(_lines_of(file), 1)
         if line.strip()
     }

@@ -30,6 +30,15 @@ def export_tables(program: Executable, folder: Path) -> None:
     for name, content in (("calls.csv", lines), ("order.txt", program.order())):
         with replacing(folder / name) as file:
             file.write("".join(f"{line}\n" for line in content).encode())
-    for path in folder.iterdir():  # an earlier export's exchange would pass for one of this Program's
-        if re.fullmatch(r"exchange-\d+\.npz", path.name) and path.name not in written:
+    for path in _exchanges_in(folder):  # an earlier export's exchange would pass for one of this Program's
+        if path.name not in written:
             path.unlink()
+
+
+def files_replaced(folder: Path) -> list[Path]:
+    """The files that an export into this folder would write over or remove."""
+    return [folder / "calls.csv", folder / "order.txt", *_exchanges_in(folder)]
+
+
+def _exchanges_in(folder: Path) -> list[Path]:
+    return [path for path in folder.iterdir() if re.fullmatch(r"exchange-\d+\.npz", path.name)]

@@ -32,7 +32,7 @@ FITS, DOES_NOT_FIT, UNSUPPORTED, FAILED = "fits", "does not fit", "unsupported",
 FIGURES = ("cycles", "compute_cycles", "exchange_cycles", "sync_cycles", "peak_tile_bytes", "row_bytes")
 FRACTIONS = ("milliseconds", "fp8_share")
 SEARCHED = "searched"
-"""In place of a plan's file."""
+"""The name that stands for the planner's own search, in place of a plan's file."""
 MOST_POINTS = 100_000
 
 
@@ -63,7 +63,7 @@ class Point:
 
     @cached_property
     def key(self) -> str:
-        """Differs if anything that decides the result does, so that a rerun knows which rows still hold."""
+        """A digest of all that decides the result, so that a rerun knows which rows still hold."""
         s, version = self.settings, tilewright.__version__
         files = [_stamp(x) for x in (self.location.removeprefix("hf:"), s.calibrate, *s.images) if x]
         own = sorted(s.dims.items()), s.precision, s.effort, s.keep_f16, s.texts, s.plan, str(self.choices)
@@ -71,6 +71,20 @@ class Point:
             "p"
             + hashlib.sha256(repr((version, self.model, own, self.target, files)).encode()).hexdigest()[:16]
         )
+
+    def options(self) -> Options:
+        s = self.settings
+        keep_f16 = s.keep_f16 if s.precision in (None, "fp8") else ()
+        return Options(s.precision, self.target, s.effort, fixed=self.choices, keep_f16=keep_f16)
+
+    @property
+    def is_refused_by_target(self) -> bool:
+        """Whether no model could be compiled with these settings, as with FP8 on a chip that lacks it."""
+        try:
+            self.options()
+        except UnsupportedError:
+            return True
+        return False
 
     def row(self, status: str, cause: object = "") -> Row:
         s, workload = self.settings, WORKLOADS.get(self.model)
@@ -103,28 +117,23 @@ def _stamp(name: str | Path) -> object:
 
 
 def evaluate(point: Point) -> Row:
+    """Compile a point. Whatever goes wrong becomes its row, so that the other points still run."""
     s = point.settings
     try:
         with warnings.catch_warnings(action="ignore", category=SaturationWarning):
-            options = Options(
-                s.precision,
-                point.target,
-                s.effort,
-                None,
-                point.choices,
-                (),
-                s.keep_f16 * (s.precision in (None, "fp8")),
-            )
+            options = point.options()
             model = import_model(point.location, None, s.dims, s.images, s.texts)
             if s.calibrate and (s.precision or model.precision) == "fp8":
                 options = replace(options, samples=gather_samples(model, s.calibrate).runs)
             summary: dict[str, Any] = api.compile_model(model, options).report("summary")
     except DoesNotFitError as error:
         return point.row(DOES_NOT_FIT, error)
-    except (Error, MemoryError) as error:
-        return point.row(
-            UNSUPPORTED if isinstance(error, UnsupportedError) else FAILED, str(error) or "out of memory"
-        )
+    except UnsupportedError as error:
+        return point.row(UNSUPPORTED, error)
+    except MemoryError:
+        return point.row(FAILED, "out of memory")
+    except Exception as error:
+        return point.row(FAILED, error if isinstance(error, Error) else repr(error))
     return (
         point.row(FITS) | {x: str(summary[x]) for x in FIGURES} | {x: f"{summary[x]:.6g}" for x in FRACTIONS}
     )
@@ -133,7 +142,7 @@ def evaluate(point: Point) -> Row:
 def make_points(
     models: Sequence[str], settings: Settings, varied: Mapping[str, Sequence[str]]
 ) -> list[Point]:
-    """Whatever can be refused without compiling is refused here."""
+    """Every combination, for each model. Whatever can be refused without compiling is refused here."""
     if len(models) * math.prod(map(len, varied.values())) > MOST_POINTS:
         raise InputError(f"a sweep may have at most {MOST_POINTS:,} points")
     combinations = [dict(zip(varied, values, strict=True)) for values in itertools.product(*varied.values())]
@@ -191,7 +200,8 @@ def _located(model: str, dims: Mapping[str, int]) -> str:
     if model in WORKLOADS:
         WORKLOADS[model].check_names(dims)
         return model
-    prefix, name = "hf:" * model.startswith("hf:"), os.path.expanduser(model.removeprefix("hf:"))  # noqa: PTH111
+    prefix = "hf:" if model.startswith("hf:") else ""
+    name = os.path.expanduser(model.removeprefix("hf:"))  # noqa: PTH111
     if api.is_saved(model):
         raise InputError(f"{model} is already compiled, so there is nothing to vary")
     if not os.path.exists(name):  # noqa: PTH110

@@ -11,7 +11,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from tilewright.errors import InputError
-from tilewright.files import read_table, replacing
+from tilewright.files import is_stream, read_table, replacing
 from tilewright.sweep.points import DOES_NOT_FIT, FIGURES, FITS, FRACTIONS, UNSUPPORTED, Point, Row
 
 FASTEST, LARGEST = "fastest", "largest batch"
@@ -26,20 +26,27 @@ class Results:
             self._rows[row["point"] if row["point"] and row["point"] not in self._rows else line] = row
 
     def is_settled(self, point: Point) -> bool:
-        """A failure may pass, and a spreadsheet may have rounded a figure, so those are done again."""
+        """Whether the file has a row for this point that need not be compiled again.
+
+        A spreadsheet may have rounded a figure. A failure may pass, and so may a refusal that came from the
+        model's framework. The only refusal that is final is the target's, of the point's own settings.
+        """
         row = self._rows.get(point.key, {})
         parts = [row.get(name, "") for name in FIGURES]
+        if row.get("status") == UNSUPPORTED:
+            return point.is_refused_by_target
         if row.get("status") != FITS:
-            return row.get("status") in (DOES_NOT_FIT, UNSUPPORTED)
+            return row.get("status") == DOES_NOT_FIT
         fractions = all(re.fullmatch(r"\d+(\.\d+)?(e[-+]\d+)?", row.get(name, "")) for name in FRACTIONS)
         return fractions and all(map(str.isdecimal, parts)) and int(parts[0]) == sum(map(int, parts[1:4]))
 
     def add(self, row: Row) -> None:
         self._rows[row["point"]] = self._rows.get(row["point"], {}) | row  # with any columns of the user's
-        self.save()
+        if not is_stream(self._path):  # a pipe gets the table once, at the end
+            self.save()
 
     def rows(self) -> list[Row]:
-        """Of this sweep. Their settings are taken afresh, whatever a spreadsheet has made of them."""
+        """This sweep's rows. Their settings are taken afresh, whatever a spreadsheet has made of them."""
         rows = {point.key: self._row(point) for point in self._points if point.key in self._rows}
         _mark([rows[x.key] for x in self._points if self.is_settled(x) and rows[x.key]["status"] == FITS])
         return list(rows.values())
@@ -67,7 +74,7 @@ _RESULTS = {"status", "cause", "version", *FIGURES, *FRACTIONS}
 
 
 def _as_text(cell: str) -> str:
-    """A spreadsheet would run these as formulas."""
+    """The cell, with an apostrophe if a spreadsheet would run it as a formula."""
     return (
         f"'{cell}"
         if cell.lstrip().startswith(("=", "+", "-", "@")) or cell.startswith(("\t", "\r"))
@@ -93,12 +100,12 @@ def _read(path: Path, columns: dict[str, str]) -> Iterator[tuple[int, Row]]:
 
 
 def per_item(row: Row) -> float:
-    """Simulated milliseconds."""
+    """The simulated milliseconds for each item of a row's batch."""
     return float(row["milliseconds"]) / int(row.get("batch") or 1)
 
 
 def _mark(fitting: Sequence[Row]) -> None:
-    """For each model: the least time for a batch item, and the quickest way to run its largest batch."""
+    """Mark each model's least time for a batch item, and the quickest way to run its largest batch."""
     models: dict[str, list[Row]] = defaultdict(list)
     for row in fitting:
         models[row["model"]].append(row)
