@@ -45,13 +45,13 @@ def random_view(rng, array):
 
 def random_layout(rng, size, dtype):
     order = [Order(), Order(8), Order(16), Order(8, 16)][rng.integers(4)]
-    holders = stride = int(rng.integers(1, 4))
+    owners = stride = int(rng.integers(1, 4))
     cuts = []
     for length in factors(rng, size, 4):
         unit = int(rng.choice([1, 1, 8]))
         cuts.append(Cut(length, int(rng.integers(1, min(-(-length // unit), 3) + 1)), unit, stride))
         stride *= cuts[-1].parts
-    return Layout(dtype, *cuts, order, holders, 1, bool(rng.integers(2)), int(rng.integers(3)))
+    return Layout(dtype, *cuts, order, owners, 1, bool(rng.integers(2)), int(rng.integers(3)))
 
 
 def lay_out(layout, flat):
@@ -62,22 +62,22 @@ def lay_out(layout, flat):
             [part * -(-cut.size // cut.unit) // cut.parts * cut.unit for part in (p, p + 1)]
             for p, cut in zip(parts, layout.cuts, strict=True)
         ]
-        shard = array[tuple(slice(*pair) for pair in edges)]
-        shard = shard.reshape(-1, *shard.shape[2:])
-        band, panel = layout.order.band or shard.shape[1], layout.order.panel or shard.shape[2]
-        shard = np.pad(shard, [(0, 0), (0, -shard.shape[1] % band), (0, -shard.shape[2] % panel)])
+        block = array[tuple(slice(*pair) for pair in edges)]
+        block = block.reshape(-1, *block.shape[2:])
+        band, panel = layout.order.band or block.shape[1], layout.order.panel or block.shape[2]
+        block = np.pad(block, [(0, 0), (0, -block.shape[1] % band), (0, -block.shape[2] % panel)])
         planes = (
-            shard.reshape(len(shard), -1, band, shard.shape[2] // panel, panel)
+            block.reshape(len(block), -1, band, block.shape[2] // panel, panel)
             .swapaxes(2, 3)
-            .reshape(len(shard), -1)
+            .reshape(len(block), -1)
         )
-        stretch = -(-planes.shape[1] // (32 * layout.holders)) * 32
+        stretch = -(-planes.shape[1] // (32 * layout.owners)) * 32
         tile = layout.first_tile + sum(p * cut.tile_stride for p, cut in zip(parts, layout.cuts, strict=True))
-        for holder in range(layout.holders):
-            piece = planes[:, holder * stretch : (holder + 1) * stretch] if layout.dealt else planes
+        for owner in range(layout.owners):
+            piece = planes[:, owner * stretch : (owner + 1) * stretch] if layout.sharded else planes
             slack = -piece.shape[1] % (8 // layout.dtype.bytes)
             if piece.size:
-                held[tile + holder * layout.holder_stride] = np.pad(
+                held[tile + owner * layout.owner_stride] = np.pad(
                     piece, [(0, 0), (0, slack)], constant_values=-1
                 ).reshape(-1)
     return held

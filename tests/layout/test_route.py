@@ -7,7 +7,7 @@ from random_layouts import lay_out, random_layout, random_view
 
 from tilewright.layout import Cut, Layout, Order, View
 from tilewright.layout import segments as s
-from tilewright.layout.route import Staging, Stop, Way, loops, route
+from tilewright.layout.route import Endpoint, Staging, Transport, loops, route
 from tilewright.layout.trace import trace
 from tilewright.numerics import DType
 
@@ -17,20 +17,20 @@ STAGINGS = [Staging.NONE, Staging.SOURCE, Staging.DESTINATION, Staging.BOTH]
 def follow(found, held, per_word):
     """Carry out a route on Python dictionaries, holding it to the exchange's whole words."""
     stops = defaultdict(
-        dict, {Stop.SOURCE: {(t, i): x for t, piece in held.items() for i, x in enumerate(piece)}}
+        dict, {Endpoint.SOURCE: {(t, i): x for t, piece in held.items() for i, x in enumerate(piece)}}
     )
     for *_, tile, at, count in found.unsourced:
-        stops[Stop.TARGET].update({(tile, at + i): 0 for i in range(count)})
-    for leg in found.legs:
-        for source, start, step, target, at, count in leg.segments:
-            assert (source != target) == (leg.way is Way.REMOTE)
-            assert leg.way is Way.LOCAL or (
+        stops[Endpoint.TARGET].update({(tile, at + i): 0 for i in range(count)})
+    for part in found.steps:
+        for source, start, step, target, at, count in part.segments:
+            assert (source != target) == (part.transport is Transport.REMOTE)
+            assert part.transport is Transport.LOCAL or (
                 step == 1 and start % per_word == at % per_word == count % per_word == 0
             )
             for i in range(count):
-                assert (target, at + i) not in stops[leg.end]
-                stops[leg.end][target, at + i] = stops[leg.start].get((source, start + i * step), -1)
-    return stops[Stop.TARGET]
+                assert (target, at + i) not in stops[part.end]
+                stops[part.end][target, at + i] = stops[part.start].get((source, start + i * step), -1)
+    return stops[Endpoint.TARGET]
 
 
 @settings(max_examples=300)
@@ -49,9 +49,9 @@ def test_any_move_leaves_what_the_layouts_define(seed, size, dtype, staging):
 
 
 def test_replicating_a_compact_operand_takes_one_run_from_each_holder():
-    operand = Layout(DType.FP8, rows=Cut(100), columns=Cut(72), order=Order(32), holders=5)
+    operand = Layout(DType.FP8, rows=Cut(100), columns=Cut(72), order=Order(32), owners=5)
     segments = trace(operand.compact, View.identity(7200), operand)
-    assert segments[:, [s.SOURCE, s.COUNT]].tolist() == [[holder, 1920] for holder in range(5)]
+    assert segments[:, [s.SOURCE, s.COUNT]].tolist() == [[owner, 1920] for owner in range(5)]
 
 
 def test_interleaved_patterns_become_one_loop_each():

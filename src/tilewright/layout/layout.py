@@ -1,9 +1,10 @@
 """Which tile holds each element of a tensor, and where.
 
 A layout has four axes: layer, batch, row and column. (A view factors any value into them.) Each is
-cut into nearly equal parts, which makes a grid of *shards*. A shard is stored as a plane of rows ×
-columns for each layer and batch item, in some `Order`. It has one or more holders, which either
-each have a replica, or are *dealt* a contiguous stretch of every plane. What one tile has is a *piece*.
+cut into nearly equal parts, which makes a grid of *blocks*. A block is stored as a *plane* of rows ×
+columns for each layer and batch item, in some `Order`. A block has one or more *owner* tiles. Either
+each owner has a replica of it, or it is *sharded*: each owner has a contiguous slice of every plane.
+What one tile has is a *piece*.
 
 Here 3×5 elements are cut into two parts by rows, and stored in panels of two columns:
 
@@ -14,9 +15,9 @@ Here 3×5 elements are cut into two parts by rows, and stored in panels of two c
 
 Padding (.) is always zero: whatever writes a tensor keeps it so, and products rely on it.
 
-Dealing makes three things one case. A tensor spread evenly is a single shard dealt to every tile. The
-compact form of a replicated operand is the same layout dealt to the same holders. And a product's
-partial sums are added in its output's layout, dealt to the tiles that made them.
+Sharding covers three cases at once. A tensor that is spread evenly is a single block, sharded over all
+tiles. The compact form of a replicated operand is the same layout, sharded over the same owners. The
+sum of a product's partial results has the product's layout, sharded over the tiles that made them.
 """
 
 import math
@@ -75,9 +76,9 @@ class Layout:
     rows: Cut = _WHOLE
     columns: Cut = _WHOLE
     order: Order = ROW_MAJOR
-    holders: int = 1
-    holder_stride: int = 1
-    dealt: bool = False
+    owners: int = 1
+    owner_stride: int = 1
+    sharded: bool = False
     first_tile: int = 0
 
     def __post_init__(self) -> None:
@@ -85,9 +86,9 @@ class Layout:
         for name in ("layers", "batch", "rows", "columns"):
             if (cut := getattr(self, name)).parts == 1 and (cut.unit, cut.tile_stride) != (1, 0):
                 object.__setattr__(self, name, Cut(cut.size))
-        if self.holders == 1:
-            object.__setattr__(self, "holder_stride", 1)
-            object.__setattr__(self, "dealt", False)
+        if self.owners == 1:
+            object.__setattr__(self, "owner_stride", 1)
+            object.__setattr__(self, "sharded", False)
 
     def __hash__(self) -> int:
         return self._hash
@@ -95,14 +96,14 @@ class Layout:
     @cached_property
     def _hash(self) -> int:
         """The search looks layouts up all the time."""
-        return hash((self.dtype, *self.cuts, self.order, self.holders, self.holder_stride, self.first_tile))
+        return hash((self.dtype, *self.cuts, self.order, self.owners, self.owner_stride, self.first_tile))
 
     @staticmethod
     @lru_cache(maxsize=1024)
     def spread(size: int, dtype: DType, tiles: int, least: int = s.GRAIN) -> "Layout":
-        """Row-major stretches of at least `least` elements on up to `tiles` tiles."""
-        stretch = ceil_div(max(ceil_div(size, tiles), least), s.GRAIN) * s.GRAIN
-        return Layout(dtype, columns=Cut(size), holders=ceil_div(size, stretch), dealt=True)
+        """Row-major slices of at least `least` elements on up to `tiles` tiles."""
+        length = ceil_div(max(ceil_div(size, tiles), least), s.GRAIN) * s.GRAIN
+        return Layout(dtype, columns=Cut(size), owners=ceil_div(size, length), sharded=True)
 
     @property
     def cuts(self) -> tuple[Cut, Cut, Cut, Cut]:
@@ -114,12 +115,12 @@ class Layout:
 
     @property
     def replicas(self) -> int:
-        return 1 if self.dealt else self.holders
+        return 1 if self.sharded else self.owners
 
     @property
     def last_tile(self) -> int:
         reach = sum((cut.parts - 1) * cut.tile_stride for cut in self.cuts)
-        return self.first_tile + reach + (self.holders - 1) * self.holder_stride
+        return self.first_tile + reach + (self.owners - 1) * self.owner_stride
 
     @property
     def padded(self) -> bool:
@@ -128,8 +129,8 @@ class Layout:
 
     @property
     def compact(self) -> "Layout":
-        """One copy, dealt to the tiles that would hold the replicas."""
-        return replace(self, dealt=True)
+        """One copy, sharded over the tiles that would hold the replicas."""
+        return replace(self, sharded=True)
 
     @property
     def pieces(self) -> Ints:
@@ -150,12 +151,12 @@ class Layout:
 
     @cached_property
     def largest_piece(self) -> int:
-        """In bytes."""
+        """The most bytes that one tile has."""
         return int(self.piece_bytes.max())
 
     @cached_property
-    def stretches(self) -> bytes | None:
-        """Which stretch of the flat array each tile holds, if it holds just one."""
+    def slices(self) -> bytes | None:
+        """The slice of the flat array that each tile holds, or None if some tile holds several."""
         pieces, whole_rows = self.pieces, self.columns.parts == 1 or self.rows.largest == 1
         if (
             self.order != ROW_MAJOR
@@ -173,17 +174,19 @@ class Layout:
 
     @cached_property
     def table(self) -> Ints:
-        """For compiled code."""
+        """The layout as integers, for compiled code. `segments.py` names the rows and columns."""
         order = (*self.order, PLANE_ALIGNMENT // self.dtype.bytes, 0)
         return np.array(
-            [*self.cuts, order, (self.holders, self.holder_stride, self.dealt, self.first_tile)], np.int64
+            [*self.cuts, order, (self.owners, self.owner_stride, self.sharded, self.first_tile)], np.int64
         )
 
     def __str__(self) -> str:
         cuts = [str(cut) for cut in self.cuts if cut.size > 1] or ["1"]
-        holders = f", {'dealt to' if self.dealt else 'replicated on'} {self.holders}" * (self.holders > 1)
+        owners = ""
+        if self.owners > 1:
+            owners = f", {'sharded over' if self.sharded else 'replicated on'} {self.owners}"
         tiles = f"tiles {self.first_tile}..{self.last_tile}"
-        return f"{self.dtype}[{', '.join(cuts)}] {self.order}{holders}, {tiles}"
+        return f"{self.dtype}[{', '.join(cuts)}] {self.order}{owners}, {tiles}"
 
 
 def _planes(pieces: Ints) -> Ints:
@@ -222,10 +225,10 @@ def plane_shape(layout: Ints, rows: int, columns: int) -> tuple[int, int, int, i
 
 
 @leaf
-def stretch_length(layout: Ints, plane: int) -> int:
-    if not layout[s.HOLDING, s.DEALT]:
+def slice_length(layout: Ints, plane: int) -> int:
+    if not layout[s.OWNERSHIP, s.SHARDED]:
         return plane
-    return int(-(-plane // (layout[s.HOLDING, s.HOLDERS] * s.GRAIN)) * s.GRAIN)
+    return int(-(-plane // (layout[s.OWNERSHIP, s.OWNERS] * s.GRAIN)) * s.GRAIN)
 
 
 @leaf
@@ -235,25 +238,25 @@ def plane_pitch(layout: Ints, length: int) -> int:
 
 @jit
 def _pieces(layout: Ints) -> Ints:
-    holders, holder_stride, dealt, first_tile = layout[s.HOLDING]
-    shards = layout[:4, s.PARTS].prod()
-    pieces, count = np.empty((shards * holders, s.EXTENT + 4), np.int64), 0
+    owners, owner_stride, sharded, first_tile = layout[s.OWNERSHIP]
+    blocks = layout[:4, s.PARTS].prod()
+    pieces, count = np.empty((blocks * owners, s.EXTENT + 4), np.int64), 0
     box = np.empty(8, np.int64)
-    for shard in range(shards):
-        tile, rest = first_tile, shard
+    for block in range(blocks):
+        tile, rest = first_tile, block
         for axis in range(3, -1, -1):
             rest, part = divmod(rest, layout[axis, s.PARTS])
             tile += part * layout[axis, s.TILE_STRIDE]
             box[axis] = part_start(layout, axis, part)
             box[4 + axis] = part_start(layout, axis, part + 1) - box[axis]
         plane = plane_shape(layout, box[4 + s.ROW], box[4 + s.COLUMN])[3]
-        stretch = stretch_length(layout, plane)
-        for holder in range(holders):
-            first = holder * stretch * dealt
+        length = slice_length(layout, plane)
+        for owner in range(owners):
+            first = owner * length * sharded
             if first < plane:
-                pieces[count, s.TILE] = tile + holder * holder_stride
-                pieces[count, s.FIRST], pieces[count, s.LAST] = first, min(first + stretch, plane)
-                pieces[count, s.PITCH] = plane_pitch(layout, min(stretch, plane - first))
+                pieces[count, s.TILE] = tile + owner * owner_stride
+                pieces[count, s.FIRST], pieces[count, s.LAST] = first, min(first + length, plane)
+                pieces[count, s.PITCH] = plane_pitch(layout, min(length, plane - first))
                 for i in range(8):
                     pieces[count, s.ORIGIN + i] = box[i]
                 count += 1

@@ -1,6 +1,6 @@
 """How the tiles that share a product's output block share out the adding of their partial sums.
 
-Each takes one stretch of the block. Its own partial sum of that stretch stays where it is, and it
+Each takes one slice of the block. Its own partial sum of that slice stays where it is, and it
 receives the others' end to end, for one batch item after another.
 """
 
@@ -11,9 +11,9 @@ from tilewright.layout import segments as s
 from tilewright.layout.layout import Layout
 
 
-def stretches_of_partials(partials: Layout, summed: Layout, pieces: Ints | None = None) -> Ints:
-    """Rows with an entry for each batch item of `pieces` of `summed`: the tile, which of the holders it
-    is, where its stretch starts among a tile's partial sums, the stretch's size, and the item."""
+def slices_of_partials(partials: Layout, summed: Layout, pieces: Ints | None = None) -> Ints:
+    """Rows with an entry for each batch item of `pieces` of `summed`: the tile, which of the owners it
+    is, where its slice starts among a tile's partial sums, the slice's size, and the item."""
     pieces = summed.pieces if pieces is None else pieces
     piece = np.repeat(pieces, pieces[:, s.EXTENT + s.BATCH], axis=0)
     item, tile = ranks(pieces[:, s.EXTENT + s.BATCH]), piece[:, s.TILE]
@@ -26,9 +26,7 @@ def stretches_of_partials(partials: Layout, summed: Layout, pieces: Ints | None 
 def trace_partials(partials: Layout, others: Layout, pieces: Ints | None = None) -> Ints:
     """The segments that fill `others`, which has a layer for each partial sum but a tile's own."""
     count = others.layers.size
-    tile, holder, start, size, item = np.repeat(
-        stretches_of_partials(partials, others, pieces), count, axis=1
-    )
+    tile, owner, start, size, item = np.repeat(slices_of_partials(partials, others, pieces), count, axis=1)
     place = np.arange(len(tile)) % count
-    source = tile + (place + (place >= holder) - holder) * others.holder_stride
+    source = tile + (place + (place >= owner) - owner) * others.owner_stride
     return np.column_stack([source, start, np.ones_like(tile), tile, (item * count + place) * size, size])

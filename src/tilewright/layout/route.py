@@ -30,8 +30,8 @@ class Staging(Flag):
     BOTH = SOURCE | DESTINATION
 
 
-class Stop(Enum):
-    """A buffer on the way."""
+class Endpoint(Enum):
+    """A buffer that a step of a route reads or writes."""
 
     SOURCE = auto()
     OUTBOX = auto()
@@ -39,25 +39,25 @@ class Stop(Enum):
     TARGET = auto()
 
 
-class Way(Enum):
-    LOCAL = auto()
-    REMOTE = auto()
+class Transport(Enum):
+    LOCAL = auto()  # copied within a tile
+    REMOTE = auto()  # sent through the exchange
     ECHO = auto()  # a sender's own share of its multicast: received if placement allows, else copied
 
 
-class Leg(NamedTuple):
-    """Segments from one stop to another, in elements."""
+class RouteStep(NamedTuple):
+    """Segments from one buffer to another, in elements."""
 
-    start: Stop
-    end: Stop
-    way: Way
+    start: Endpoint
+    end: Endpoint
+    transport: Transport
     segments: Ints
 
 
 @dataclass(frozen=True)
 class Route:
     unsourced: Ints  # the segments of the target that are padding or fill
-    legs: list[Leg]  # in the order in which they must run
+    steps: list[RouteStep]  # in the order in which they must run
 
 
 def route(segments: Ints, target: Layout, staging: Staging, replicas: int) -> Route:
@@ -65,34 +65,34 @@ def route(segments: Ints, target: Layout, staging: Staging, replicas: int) -> Ro
     per_word = WORD // target.dtype.bytes
     aligned = PLANE_ALIGNMENT // target.dtype.bytes
     unsourced, segments = _partition(segments, segments[:, s.SOURCE] == s.NOWHERE)
-    legs, sender = [], Stop.SOURCE
+    steps, sender = [], Endpoint.SOURCE
     if Staging.SOURCE in staging:
         if target.replicas == 1:
             local, segments = _partition(segments, segments[:, s.SOURCE] == segments[:, s.TARGET])
-            legs.append(Leg(Stop.SOURCE, Stop.TARGET, Way.LOCAL, local))
+            steps.append(RouteStep(Endpoint.SOURCE, Endpoint.TARGET, Transport.LOCAL, local))
         gathers, segments = _pack(segments[np.argsort(segments[:, s.SOURCE], kind="stable")], aligned)
-        legs.append(Leg(Stop.SOURCE, Stop.OUTBOX, Way.LOCAL, join(gathers)))
-        segments, sender = join(segments), Stop.OUTBOX
+        steps.append(RouteStep(Endpoint.SOURCE, Endpoint.OUTBOX, Transport.LOCAL, join(gathers)))
+        segments, sender = join(segments), Endpoint.OUTBOX
 
     segments = _replicate(segments, target, replicas)
     in_words = (segments[:, s.START] | segments[:, s.AT] | segments[:, s.COUNT]) % per_word == 0
     whole = in_words & (segments[:, s.STEP] == 1) & (Staging.DESTINATION not in staging)
     home = segments[:, s.SOURCE] == segments[:, s.TARGET]
     echo = home & whole & (target.replicas > 1) & ((segments[:, s.START] | segments[:, s.AT]) % aligned == 0)
-    legs += [
-        Leg(sender, Stop.TARGET, Way.LOCAL, segments[home & ~echo]),
-        Leg(sender, Stop.TARGET, Way.ECHO, segments[echo]),
-        Leg(sender, Stop.TARGET, Way.REMOTE, segments[~home & whole]),
+    steps += [
+        RouteStep(sender, Endpoint.TARGET, Transport.LOCAL, segments[home & ~echo]),
+        RouteStep(sender, Endpoint.TARGET, Transport.ECHO, segments[echo]),
+        RouteStep(sender, Endpoint.TARGET, Transport.REMOTE, segments[~home & whole]),
     ]
     staged = segments[~home & ~whole]
     if len(staged):
         staged = staged[np.lexsort((staged[:, s.SOURCE], staged[:, s.TARGET]))]
         covers, scatters = _cover(staged, per_word, aligned)
-        legs += [
-            Leg(sender, Stop.INBOX, Way.REMOTE, covers),
-            Leg(Stop.INBOX, Stop.TARGET, Way.LOCAL, scatters),
+        steps += [
+            RouteStep(sender, Endpoint.INBOX, Transport.REMOTE, covers),
+            RouteStep(Endpoint.INBOX, Endpoint.TARGET, Transport.LOCAL, scatters),
         ]
-    return Route(_replicate(unsourced, target, replicas), [leg for leg in legs if len(leg.segments)])
+    return Route(_replicate(unsourced, target, replicas), [step for step in steps if len(step.segments)])
 
 
 def _partition(segments: Ints, chosen: Bools) -> tuple[Ints, Ints]:
@@ -103,7 +103,7 @@ def _replicate(segments: Ints, target: Layout, replicas: int) -> Ints:
     if replicas == 1:
         return segments
     copies = np.repeat(segments, replicas, axis=0)
-    copies[:, s.TARGET] += np.tile(np.arange(replicas) * target.holder_stride, len(segments))
+    copies[:, s.TARGET] += np.tile(np.arange(replicas) * target.owner_stride, len(segments))
     return copies
 
 

@@ -13,7 +13,7 @@ import numpy as np
 from tilewright.arrays import Ints
 from tilewright.jit import jit, leaf
 from tilewright.layout import segments as s
-from tilewright.layout.layout import Cut, Layout, part_of, plane_pitch, plane_shape, stretch_length
+from tilewright.layout.layout import Cut, Layout, part_of, plane_pitch, plane_shape, slice_length
 from tilewright.layout.view import View
 from tilewright.numerics import DType
 
@@ -33,7 +33,7 @@ def trace(source: Layout, view: View, target: Layout, pieces: Ints | None = None
 
 
 def first_replica(layout: Layout) -> Layout:
-    return layout if layout.replicas == 1 else replace(layout, holders=1)
+    return layout if layout.replicas == 1 else replace(layout, owners=1)
 
 
 def on_host(size: int, dtype: DType) -> Layout:
@@ -118,14 +118,14 @@ def _locate(layout: Ints, position: int, step: int, count: int, place: int) -> t
         if count == 1 or (layer_step, item_step, row_step, column_step) == (0, 0, 0, 1):
             padding = padded_columns - columns if column + count == columns else 0
 
-    stretch = stretch_length(layout, plane)
-    holder = place // stretch
-    first, last = holder * stretch, min((holder + 1) * stretch, plane)
+    length = slice_length(layout, plane)
+    owner = place // length
+    first, last = owner * length, min((owner + 1) * length, plane)
     count, pitch = _within(count, place, place_step, first, last), plane_pitch(layout, last - first)
-    tile = layer_tile + item_tile + row_tile + column_tile + holder * layout[s.HOLDING, s.HOLDER_STRIDE]
+    tile = layer_tile + item_tile + row_tile + column_tile + owner * layout[s.OWNERSHIP, s.OWNER_STRIDE]
     start = (layer * items + item) * pitch + place - first
     step = 1 if count == 1 else (layer_step * items + item_step) * pitch + place_step
-    return layout[s.HOLDING, s.FIRST_TILE] + tile, start, step, count, min(padding, last - place - count)
+    return layout[s.OWNERSHIP, s.FIRST_TILE] + tile, start, step, count, min(padding, last - place - count)
 
 
 @leaf

@@ -80,7 +80,7 @@ class Stage(NamedTuple):
         return False
 
     def inverse(self) -> "Stage":
-        """Of a stage that permutes its source."""
+        """The stage that undoes this one, which must permute its source."""
         places = strides_of([digit.size for digit in self.digits])
         pairs = sorted(zip(self.digits, places, strict=True), key=lambda pair: -abs(pair[0].stride))
         offset = sum((digit.size - 1) * place for digit, place in pairs if digit.stride < 0)
@@ -187,14 +187,14 @@ class View:
 
     @cached_property
     def inverse(self) -> "View":
-        """Of a view that permutes."""
+        """The view that undoes this one, which must permute its source."""
         result = View.identity(self.size)
         for stage in self.stages:
             result = result.then(View((stage.inverse(),), self.size))
         return result
 
     def composes_with(self, outer: "View") -> bool:
-        """A view has one fill value."""
+        """Whether `then(outer)` exists. It does not if the two fill with different values."""
         return not (self.fills and outer.fills) or self.fill == outer.fill
 
     def then(self, outer: "View") -> "View":
@@ -237,7 +237,7 @@ class View:
         def digit(d: Digit) -> str:
             return f"{d.size}*{d.stride}" + (f" in {d.low}:{d.high}" if d.bounded else "")
 
-        stages = [
-            f"[{', '.join(map(digit, s.digits))}]" + f"{s.offset:+}" * bool(s.offset) for s in self.stages
-        ]
-        return " of ".join(stages) + (f" else {self.fill}" if self.fills else "")
+        def stage(s: Stage) -> str:
+            return f"[{', '.join(map(digit, s.digits))}]" + (f"{s.offset:+}" if s.offset else "")
+
+        return " of ".join(map(stage, self.stages)) + (f" else {self.fill}" if self.fills else "")

@@ -45,7 +45,7 @@ def _originals(buffer: Buffer) -> Ints:
     if buffer.tensor:
         layout = buffer.tensor.layout
         first = first_replica(layout).pieces[:, [s.TILE]]
-        tiles[first + np.arange(layout.replicas) * layout.holder_stride] = first
+        tiles[first + np.arange(layout.replicas) * layout.owner_stride] = first
     return tiles
 
 

@@ -14,7 +14,7 @@ from tilewright.layout import Layout, View
 from tilewright.layout import segments as s
 from tilewright.layout.layout import PLANE_ALIGNMENT
 from tilewright.layout.partials import trace_partials
-from tilewright.layout.route import Leg, Stop, Way, route
+from tilewright.layout.route import Endpoint, RouteStep, Transport, route
 from tilewright.layout.trace import on_host, trace
 from tilewright.numerics import DType
 from tilewright.parallel import in_parallel
@@ -161,15 +161,15 @@ def _move(move: Move, source: Operand, target: Operand, tiles: int) -> Iterator[
     found = route(segments, layout, move.staging, layout.replicas)
     if len(found.unsourced) and not move.partial:
         yield Run(FILL, fill_calls(found.unsourced, layout.dtype, move.view.fill), (target,), 1, origin)
-    stops = {Stop.SOURCE: source, Stop.TARGET: target}
+    stops = {Endpoint.SOURCE: source, Endpoint.TARGET: target}
     echo = None
-    for leg in found.legs:
+    for leg in found.steps:
         if leg.end not in stops:
             stops[leg.end] = Operand(Buffer(origin, _reach(leg, layout.dtype, tiles)))
         start, end = stops[leg.start], stops[leg.end]
-        if leg.way is Way.LOCAL:
+        if leg.transport is Transport.LOCAL:
             yield from _copies(leg.segments, layout.dtype, (start, end), origin, tiles)
-        elif leg.way is Way.ECHO:
+        elif leg.transport is Transport.ECHO:
             echo = leg.segments
         else:
             send = Send(start, end.buffer, _in_bytes(leg.segments, layout.dtype), origin, move.cost)
@@ -186,7 +186,7 @@ def _in_bytes(segments: Ints, dtype: DType) -> Ints:
     return segments * scale
 
 
-def _reach(leg: Leg, dtype: DType, tiles: int) -> Ints:
+def _reach(leg: RouteStep, dtype: DType, tiles: int) -> Ints:
     """The bytes that a leg needs at its end on each tile."""
     sizes = np.zeros(tiles, np.int64)
     np.maximum.at(

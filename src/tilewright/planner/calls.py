@@ -24,7 +24,7 @@ from tilewright.kernels.softmax import Softmax
 from tilewright.kernels.transpose import Transpose
 from tilewright.layout import Layout
 from tilewright.layout import segments as s
-from tilewright.layout.partials import stretches_of_partials
+from tilewright.layout.partials import slices_of_partials
 from tilewright.layout.route import loops
 from tilewright.numerics import DType
 
@@ -87,7 +87,7 @@ def _transpose_calls(kernel: Transpose, layouts: Sequence[Layout], scalar: float
 def _sum_calls(kernel: SumPartials, layouts: Sequence[Layout], scalar: float) -> Calls:
     """A call for each batch item. The tile's own partial sum is read where the product left it."""
     own, _, summed = layouts
-    tile, _, start, size, item = stretches_of_partials(own, summed)
+    tile, _, start, size, item = slices_of_partials(own, summed)
     partials, width = own.layers.size, own.dtype.bytes
     addresses = [start * width, item * size * (partials - 1) * width, item * size * width]
     return call_table(tile, addresses, size=size, partials=partials)

@@ -281,11 +281,11 @@ def _compact(layout: Layout, name: str) -> Layout:
     if layout.replicas == 1:
         return layout
     plane = first_replica(layout).largest_piece // layout.batch.largest
-    holders = min(layout.holders, ceil_div(plane, SHORTEST_STRETCH))
-    apart = layout.holders // holders
-    first_tile = layout.first_tile + _salt(name) % apart * layout.holder_stride
+    holders = min(layout.owners, ceil_div(plane, SHORTEST_STRETCH))
+    apart = layout.owners // holders
+    first_tile = layout.first_tile + _salt(name) % apart * layout.owner_stride
     return replace(
-        layout.compact, holders=holders, holder_stride=apart * layout.holder_stride, first_tile=first_tile
+        layout.compact, owners=holders, owner_stride=apart * layout.owner_stride, first_tile=first_tile
     )
 
 
@@ -299,6 +299,6 @@ def _coincide(source: Layout, hop: Hop) -> bool:
     return (
         isinstance(hop.by, View)
         and hop.by.is_identity
-        and source.stretches is not None
-        and source.stretches == hop.layout.stretches
+        and source.slices is not None
+        and source.slices == hop.layout.slices
     )

@@ -15,7 +15,7 @@ from tilewright.kernels.copies import FILL, PATCH, REARRANGE, TABLE_ROW_BYTES
 from tilewright.layout import Layout, View
 from tilewright.layout import segments as s
 from tilewright.layout.partials import trace_partials
-from tilewright.layout.route import Staging, Stop, Way, route
+from tilewright.layout.route import Endpoint, Staging, Transport, route
 from tilewright.layout.trace import first_replica, trace
 from tilewright.planner.calls import compute_calls, copy_calls, fill_calls
 from tilewright.planner.plan import Cost
@@ -106,19 +106,19 @@ class _SampledMove(NamedTuple):
         parts = []
         if len(found.unsourced) and not self.partial:
             parts.append(_calls_cost(FILL, fill_calls(found.unsourced, dtype, 0), target))
-        for leg in found.legs:
-            if leg.way is Way.LOCAL and leg.end is not Stop.OUTBOX:
+        for leg in found.steps:
+            if leg.transport is Transport.LOCAL and leg.end is not Endpoint.OUTBOX:
                 parts += [
                     _calls_cost(kernel, calls, target) for kernel, calls, _ in copy_calls(leg.segments, dtype)
                 ]
                 parts.append(
                     Cost(copied=_largest(leg.segments[:, s.TARGET], leg.segments[:, s.COUNT]) * dtype.bytes)
                 )
-            if leg.end is Stop.INBOX:
+            if leg.end is Endpoint.INBOX:
                 parts.append(
                     Cost(scratch=(leg.segments[:, s.AT] + leg.segments[:, s.COUNT]).max() * dtype.bytes)
                 )
-        if remote := [leg.segments for leg in found.legs if leg.way is not Way.LOCAL]:
+        if remote := [leg.segments for leg in found.steps if leg.transport is not Transport.LOCAL]:
             parts += self._exchange(np.concatenate(remote), Staging.SOURCE in staging, target)
         return Cost(*map(sum, zip(*parts, strict=True)))
 

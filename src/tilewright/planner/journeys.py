@@ -73,7 +73,7 @@ def _casts(start: Start, compact: Layout) -> Iterator[Start]:
     if is_dense(source) and not start.view.fill:
         cast = replace(source, dtype=DType.FP8)
         yield start.through(CAST_FP8, cast)
-        plain = source.order in (ROW_MAJOR, Order(SIDE)) and source.holders == source.batch.largest == 1
+        plain = source.order in (ROW_MAJOR, Order(SIDE)) and source.owners == source.batch.largest == 1
         if plain and source.rows.largest > 1:
             yield start.through(CAST_FP8_PANELS, replace(cast, order=Order(PANEL)))
 

@@ -35,10 +35,10 @@ def gather(node: Node, op: ops.Gather, start: Draft) -> Iterator[Draft]:
         padded = round_up(count, UNIT) if row_parts > 1 and width % UNIT else count
         asked, columns = Cut(padded, groups, UNIT, tiles), Cut(width, column_parts, UNIT, 1)
         rows = Cut(height, row_parts, 1, column_parts)
-        wanted = Layout(DType.I32, columns=asked, holders=tiles)
+        wanted = Layout(DType.I32, columns=asked, owners=tiles)
         indices = draft.fetch(positions, wanted, View.pad((count,), [(0, padded - count)]))
         parts = draft.fetch(
-            table, Layout(dtype, rows=rows, columns=columns, holders=groups, holder_stride=tiles)
+            table, Layout(dtype, rows=rows, columns=columns, owners=groups, owner_stride=tiles)
         )
         output = Layout(dtype, Cut(row_parts, row_parts, 1, column_parts), rows=asked, columns=columns)
         (found,) = draft.compute(LOOK_UP[dtype], [parts, indices], [output])
@@ -98,13 +98,13 @@ def update(node: Node, op: ops.Update, start: Draft) -> Iterator[Draft]:
             draft, columns = start.fork(node.origin), Cut(width, column_parts, UNIT, 1)
             layouts = (
                 Layout(dtype, rows=Cut(height, row_parts, 1, column_parts), columns=columns),
-                Layout(DType.I32, columns=Cut(positions.size), holders=row_parts * column_parts),
+                Layout(DType.I32, columns=Cut(positions.size), owners=row_parts * column_parts),
                 Layout(
                     dtype,
                     rows=Cut(windows.size // width),
                     columns=columns,
-                    holders=row_parts,
-                    holder_stride=column_parts,
+                    owners=row_parts,
+                    owner_stride=column_parts,
                 ),
             )
             operands = [draft.fetch(x, layout) for x, layout in zip(node.operands, layouts, strict=True)]

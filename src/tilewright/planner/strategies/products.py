@@ -145,7 +145,7 @@ def add_partials(draft: Draft, partials: Tensor) -> Tensor:
     count, _, _, stride = partials.layout.layers
     if count == 1:
         return partials
-    summed = replace(partials.layout, layers=Cut(1), holders=count, holder_stride=stride, dealt=True)
+    summed = replace(partials.layout, layers=Cut(1), owners=count, owner_stride=stride, sharded=True)
     others = draft.gather_partials(partials, replace(summed, layers=Cut(count - 1)))
     return draft.compute(SUM_PARTIALS[summed.dtype], [partials, others], [summed])[0]
 

@@ -18,7 +18,7 @@ def beside_rows(
 ) -> list[Tensor]:
     """One row of each, cut as the rows of `layout` are, on all its tiles."""
     beside = Layout(
-        layout.dtype, columns=layout.columns, holders=layout.rows.parts, holder_stride=layout.rows.tile_stride
+        layout.dtype, columns=layout.columns, owners=layout.rows.parts, owner_stride=layout.rows.tile_stride
     )
     return [draft.fetch(parameter, beside, through) for parameter in parameters]
 
@@ -33,7 +33,7 @@ def norm(node: Node, op: ops.Norm, start: Draft) -> Iterator[Draft]:
         if parts > 1:
             own = Layout(DType.F32, batch=Cut(parts, parts, 1, 1), rows=layout.rows, columns=Cut(MOMENTS))
             (moments,) = draft.compute(NORM_MOMENTS[op.centred], [source], [own])
-            gathered = draft.tensor(replace(own, batch=Cut(parts), holders=parts))
+            gathered = draft.tensor(replace(own, batch=Cut(parts), owners=parts))
             rest.insert(0, draft.move(moments, View.identity(own.size), gathered))
         kernel = NORM_APPLY[op.centred] if parts > 1 else NORM[op.centred, x.dtype]
         draft.define(node.results[0], draft.compute(kernel, [source, *rest], [layout], op.epsilon)[0])
