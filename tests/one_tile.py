@@ -3,7 +3,7 @@
 import numpy as np
 
 from tilewright.kernels import CALL
-from tilewright.kernels.contract import SLOTS
+from tilewright.kernels.calls import SLOTS
 
 PITCH = 32768
 

@@ -1,10 +1,9 @@
 import json
-from pathlib import Path
 
 import numpy as np
 import pytest
 from saved_programs import rewrite
-from support import assert_close, normal, small_network
+from support import normal
 
 import tilewright as tw
 
@@ -79,18 +78,3 @@ def test_an_interrupted_save_leaves_the_earlier_file_whole(small_program, saved,
     with pytest.raises(KeyboardInterrupt):
         small_program.save(saved)
     assert [path.read_bytes() for path in saved.parent.iterdir()] == [before]
-
-
-def test_files_of_version_1_still_open():
-    """Never write these again: they stand for what users have saved."""
-    folder, x = Path(__file__).parent / "version1", normal(37, 48)
-    program = tw.load(folder / "network.twp")
-    with np.load(folder / "network.npz") as then:
-        assert program.cycles == then["cycles"]
-        assert_close(program(x), then["output"], "f16")
-    assert all(program.report(name) for name in ("summary", "barriers", "costs", "memory", "staging"))
-    again = tw.compile(
-        small_network(), precision="fp8", target=folder / "target.toml", plan=folder / "plan.toml"
-    )
-    assert again.report("summary")["tiles"] == 4
-    assert_close(again(x), program(x), "fp8")

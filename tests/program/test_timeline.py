@@ -22,7 +22,7 @@ def test_a_tile_goes_on_after_its_own_row_and_the_last_to_arrive_sets_the_pace()
     )
     time = timing(program)
     assert (time.compute_cycles, time.sync_cycles, time.exchange_cycles) == (1500, 266, 80)
-    assert time.evidence == {"measured": 2 / 3, "vendor": 0, "derived": 1 / 3}
+    assert time.evidence == {"measured": 2 / 3, "vendor": 0, "derived": 1 / 3, "emulated": 0}
 
 
 def test_an_independent_audit_finds_no_fault_and_the_same_cycles(tmp_path):

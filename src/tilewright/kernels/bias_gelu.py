@@ -1,4 +1,4 @@
-"""The tanh GELU of `rows` row-major rows of `columns` plus a bias. Addresses: source, bias, result.
+"""The tanh GELU of `rows` row-major rows of `columns` plus a bias.
 
 For an FP8 result, which is row-major too, `scalar` is 2 to the minus scale.
 """
@@ -10,12 +10,12 @@ import numpy as np
 
 from tilewright.arrays import Bools, Bytes, Floats, Ints, ceil_div
 from tilewright.jit import jit
+from tilewright.kernels.calls import CALL, Calls, Pieces
 from tilewright.kernels.cast import bad_scales
-from tilewright.kernels.contract import CALL, Access, Calls, Evidence, Kernel, Reader, column, contiguous
+from tilewright.kernels.declaration import Evidence, Kernel, Operand, named
 from tilewright.kernels.elementwise import elementwise
 from tilewright.numerics import DType, decode
 from tilewright.numerics.formats import F16, load, store, width
-from tilewright.target import Memory
 
 GROUP = 4
 """Divides the columns."""
@@ -23,27 +23,32 @@ GROUP = 4
 
 class BiasGelu(Kernel):
     evidence = Evidence.MEASURED
+    parameters = named("rows", "columns")
 
     def __init__(self, result: DType) -> None:
         self.result = result
-        self.name = "bias_gelu" + "_fp8" * (result is DType.FP8)
+        self.name = "bias_gelu_fp8" if result is DType.FP8 else "bias_gelu"
+        self.operands = (
+            Operand("source", DType.F16, ("rows", "columns")),
+            Operand("bias", DType.F16, ("columns",)),
+            Operand("result", result, ("rows", "columns"), writes=True),
+        )
 
-    def accesses(self, calls: Calls, image: Reader) -> list[Access]:
-        rows, columns = column(calls, "rows"), column(calls, "columns")
-        return contiguous([2 * rows * columns, 2 * columns], [rows * columns * self.result.bytes])
+    def calls(self, *operands: Pieces) -> Calls:
+        """A bias as large as the source makes each piece one long row."""
+        source, bias, _ = operands
+        if source.shape == bias.shape:
+            return self.table(source.tile, rows=1, columns=source.size)
+        return super().calls(*operands)
 
-    def cycles(self, calls: Calls) -> Ints:
-        rows, columns = column(calls, "rows"), column(calls, "columns")
+    def price(self, rows: Ints, columns: Ints) -> Ints:
         if self.result is DType.FP8:
             return 330 + rows * (198 + 1104 * ceil_div(columns, 192))
         return 222 + rows * (228 + 90 * ceil_div(columns, 24))
 
-    def breaches(self, calls: Calls, memory: Memory) -> Iterator[tuple[str, Bools]]:
+    def breaches(self, calls: Calls) -> Iterator[tuple[str, Bools]]:
         yield f"has columns that {GROUP} does not divide", calls["columns"] % GROUP != 0
-        yield (
-            "has a scale out of range",
-            bad_scales(calls) if self.result is DType.FP8 else calls["scalar"] != 1,
-        )
+        yield "has a scale out of range", bad_scales(calls, self.result)
 
     def run(self, memory: Bytes, calls: Calls) -> int:
         return _bias_gelu(memory, calls, _gelu_of_every_f16(), int(self.result))

@@ -1,14 +1,14 @@
-"""F16 to FP8. `scalar` is 2 to the minus scale. Addresses: source, result."""
+"""Casts from F16 to FP8. `scalar` is 2 to the minus scale."""
 
-from abc import abstractmethod
 from collections.abc import Iterator
 
 import numpy as np
 
-from tilewright.arrays import Bools, Bytes, Floats, Ints, ceil_div, round_up
+from tilewright.arrays import Bools, Bytes, Floats, Ints, ceil_div
 from tilewright.jit import jit, leaf
-from tilewright.kernels.contract import Access, Calls, Evidence, Kernel, Reader, column, contiguous
-from tilewright.numerics import SCALE_LIMIT
+from tilewright.kernels.calls import Calls, Pieces
+from tilewright.kernels.declaration import Apart, Evidence, Kernel, Operand, Priority, named
+from tilewright.numerics import SCALE_LIMIT, DType
 from tilewright.numerics.formats import F16, FP8, load, store
 from tilewright.numerics.memory import move_bytes
 from tilewright.target import Memory
@@ -20,74 +20,76 @@ PANEL = 32
 """Columns in a panel of an FP8 left operand."""
 
 
-def bad_scales(calls: Calls) -> Bools:
-    return ~np.isin(calls["scalar"], 2.0 ** np.arange(-SCALE_LIMIT, SCALE_LIMIT + 1))
+_APART = (Apart("source", Priority.NICE, BLOCK),)
+
+
+def bad_scales(calls: Calls, dtype: DType = DType.FP8) -> Bools:
+    """The calls whose scalar is no FP8 scale. Any other type has no scale, so its scalar is 1."""
+    limit = SCALE_LIMIT if dtype is DType.FP8 else 0
+    return ~np.isin(calls["scalar"], 2.0 ** np.arange(-limit, limit + 1))
 
 
 class Cast(Kernel):
+    """A cast, whose price depends on whether its operands are `apart`."""
+
     evidence = Evidence.MEASURED
 
-    @abstractmethod
-    def sizes(self, calls: Calls) -> tuple[Ints, Ints]:
-        """The bytes of the source and of the result."""
-
-    @abstractmethod
-    def price(self, calls: Calls, apart: Bools | bool) -> Ints: ...
-
-    def accesses(self, calls: Calls, image: Reader) -> list[Access]:
-        source, result = self.sizes(calls)
-        return contiguous([source], [result])
-
-    def cycles(self, calls: Calls) -> Ints:
-        return self.price(calls, True)
-
     def placed_cycles(self, calls: Calls, memory: Memory) -> Ints:
-        (source, result), (read, written) = calls["address"].T[:2], self.sizes(calls)
-        before = (source + read - 1) // BLOCK < result // BLOCK
-        return self.price(calls, before | ((result + written - 1) // BLOCK < source // BLOCK))
+        sizes = self.sizes(calls)
+        source, result = calls["address"].T[:2]
+        source_bytes, result_bytes = (operand.bytes(sizes) for operand in self.operands)
+        before = (source + source_bytes - 1) // BLOCK < result // BLOCK
+        after = (result + result_bytes - 1) // BLOCK < source // BLOCK
+        return self.price(**sizes, apart=before | after)
 
-    def breaches(self, calls: Calls, memory: Memory) -> Iterator[tuple[str, Bools]]:
+    def breaches(self, calls: Calls) -> Iterator[tuple[str, Bools]]:
         yield "has a scale out of range", bad_scales(calls)
 
 
 class CastFp8(Cast):
-    """`size` elements in unchanged order."""
+    """Casts `size` elements, and keeps their order."""
 
     name = "cast_fp8"
+    parameters = named("size")
+    operands = (
+        Operand("source", DType.F16, ("size",)),
+        Operand("result", DType.FP8, ("size",), writes=True, apart=_APART),
+    )
 
-    def sizes(self, calls: Calls) -> tuple[Ints, Ints]:
-        return 2 * column(calls, "size"), column(calls, "size")
-
-    def price(self, calls: Calls, apart: Bools | bool) -> Ints:
-        return 714 + ceil_div(column(calls, "size"), np.where(apart, 4, 2))
+    def price(self, size: Ints, apart: Bools | bool = True) -> Ints:
+        return 714 + ceil_div(size, np.where(apart, 4, 2))
 
     def run(self, memory: Bytes, calls: Calls) -> int:
         return _cast(memory, calls)
 
 
 class CastFp8Panels(Cast):
-    """`rows` × `columns` into a product's left order, from panels of `inner` columns: 16, or 0 for rows."""
+    """Casts a matrix into a product's left order. Its `source_panel` is 16 columns, or 0 for row-major."""
 
     name = "cast_fp8_panels"
+    parameters = named("rows", "columns", source_panel="inner")
+    operands = (
+        Operand("source", DType.F16, ("rows", "columns"), panel="source_panel"),
+        Operand("result", DType.FP8, ("rows", "columns"), writes=True, panel=PANEL, apart=_APART),
+    )
 
-    def sizes(self, calls: Calls) -> tuple[Ints, Ints]:
-        rows, columns, panel = column(calls, "rows"), column(calls, "columns"), np.maximum(calls["inner"], 1)
-        return 2 * rows * panel * ceil_div(columns, panel), rows * round_up(columns, PANEL)
+    def calls(self, *operands: Pieces) -> Calls:
+        source = operands[0]
+        return self.table(source.tile, rows=source.rows, columns=source.columns, source_panel=source.panel)
 
-    def price(self, calls: Calls, apart: Bools | bool) -> Ints:
-        rows, columns = column(calls, "rows"), column(calls, "columns")
+    def price(self, rows: Ints, columns: Ints, source_panel: Ints, apart: Bools | bool = True) -> Ints:
         panels, waves = ceil_div(columns, PANEL), ceil_div(rows, 6)
-        tall = apart & (rows >= 96) & ((columns <= 320) | (calls["inner"] > 0))
+        tall = apart & (rows >= 96) & ((columns <= 320) | (source_panel > 0))
         wide = (rows <= 32) & (columns >= 192)
         prices = [panels * (640 + 48 * waves), ceil_div(columns, 192) * (409 + 72 * rows)]
         return 330 + np.select([tall, wide], prices, panels * np.maximum(1066, 382 + 72 * waves))
 
-    def breaches(self, calls: Calls, memory: Memory) -> Iterator[tuple[str, Bools]]:
-        yield from super().breaches(calls, memory)
-        yield "takes neither row-major nor left order", ~np.isin(calls["inner"], (0, 16))
+    def breaches(self, calls: Calls) -> Iterator[tuple[str, Bools]]:
+        yield from super().breaches(calls)
+        yield "takes neither row-major nor left order", ~np.isin(self.sizes(calls)["source_panel"], (0, 16))
 
     def run(self, memory: Bytes, calls: Calls) -> int:
-        return _cast_to_panels(memory, calls)
+        return _cast_to_panels(memory, self.records(calls))
 
 
 @jit
@@ -125,7 +127,7 @@ def in_fp8_panels(values: Floats, rows: int, columns: int, panel: int, factor: f
 def _cast_to_panels(memory: Bytes, calls: Calls) -> int:
     clipped = 0
     for call in calls:
-        panel = call.inner or call.columns
+        panel = call.source_panel or call.columns
         values = np.empty(-(-call.columns // panel) * call.rows * panel, np.float32)
         load(values, memory[call.tile], call.address[0], F16)
         packed = in_fp8_panels(values, call.rows, call.columns, panel, call.scalar)

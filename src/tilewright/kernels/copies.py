@@ -7,10 +7,10 @@ import numpy as np
 from tilewright.arrays import Bools, Bytes, Ints, ceil_div
 from tilewright.errors import CheckError
 from tilewright.jit import jit, leaf
-from tilewright.kernels.contract import Access, Calls, Evidence, Kernel, Reader, column, contiguous
+from tilewright.kernels.calls import Access, Calls, Reader, column
+from tilewright.kernels.declaration import Evidence, Kernel, Operand, named
 from tilewright.numerics import DType, encode
 from tilewright.numerics.memory import move_bytes
-from tilewright.target import Memory
 
 LONG_WORD = 8
 """Bytes that a strided copy moves at once."""
@@ -20,19 +20,16 @@ TABLE_ROW_BYTES = 4 * TABLE_COLUMNS
 
 
 class Copy(Kernel):
-    """`size` contiguous bytes. Addresses: source, target."""
+    """Copies `size` contiguous bytes."""
 
     name = "copy"
     evidence = Evidence.MEASURED
+    only_moves = True
+    parameters = named("size")
+    operands = (Operand("source", None, ("size",)), Operand("target", None, ("size",), writes=True))
 
     def price(self, size: Ints) -> Ints:
         return 258 + ceil_div(size, 4)
-
-    def accesses(self, calls: Calls, image: Reader) -> list[Access]:
-        return contiguous([column(calls, "size")], [column(calls, "size")])
-
-    def cycles(self, calls: Calls) -> Ints:
-        return self.price(column(calls, "size"))
 
     def run(self, memory: Bytes, calls: Calls) -> int:
         _copy(memory, calls)
@@ -40,111 +37,122 @@ class Copy(Kernel):
 
 
 class StridedCopy(Kernel):
-    """`rows` runs of `columns` 8-byte words, `steps` apart. Addresses: source, target."""
+    """Copies `runs` runs of `words` 8-byte words. The steps are the bytes from one run to the next."""
 
     name = "strided_copy"
     evidence = Evidence.DERIVED
+    only_moves = True
+    parameters = named(runs="rows", words="columns", source_step="spare0", target_step="spare1")
+    operands = (Operand("source", None, None), Operand("target", None, None, writes=True))
 
-    def price(self, runs: Ints, words: Ints) -> Ints:
+    def price(self, runs: Ints, words: Ints, **_: Ints) -> Ints:
         return np.maximum(294 + 6 * ceil_div(runs, 6) * (2 * words + 6), COPY.price(runs * words * LONG_WORD))
 
     def accesses(self, calls: Calls, image: Reader) -> list[Access]:
-        runs, size, steps = (
-            column(calls, "rows"),
-            column(calls, "columns") * LONG_WORD,
-            column(calls, "steps"),
-        )
-        return [Access(slot, slot == 1, size, ((runs, steps[:, slot]),)) for slot in (0, 1)]
+        sizes = self.sizes(calls)
+        run = sizes["words"] * LONG_WORD
+        return [
+            Access(0, False, run, ((sizes["runs"], sizes["source_step"]),)),
+            Access(1, True, run, ((sizes["runs"], sizes["target_step"]),)),
+        ]
 
-    def cycles(self, calls: Calls) -> Ints:
-        return self.price(column(calls, "rows"), column(calls, "columns"))
-
-    def breaches(self, calls: Calls, memory: Memory) -> Iterator[tuple[str, Bools]]:
-        yield f"is not {LONG_WORD}-byte aligned", (calls["steps"] % LONG_WORD).any(axis=1)
+    def breaches(self, calls: Calls) -> Iterator[tuple[str, Bools]]:
+        sizes = self.sizes(calls)
+        steps = sizes["source_step"] | sizes["target_step"]
+        yield f"is not {LONG_WORD}-byte aligned", steps % LONG_WORD != 0
 
     def run(self, memory: Bytes, calls: Calls) -> int:
-        _strided_copy(memory, calls)
+        _strided_copy(memory, self.records(calls))
         return 0
 
 
 class Rearrange(Kernel):
-    """Any other movement of `size` elements of `columns` bytes. Addresses: source, table, target.
+    """Moves `size` elements in any other way, as a table in tile memory says.
 
-    The table is in tile memory. Each of its `rows` is seven 32-bit integers, all but the counts in
-    bytes: source, step, target, count, repeats, source stride, target stride. It takes `count`
-    elements `step` apart and lays them end to end, `repeats` times.
+    Each row of the table is seven 32-bit integers, all but the counts in bytes: source, step, target,
+    count, repeats, source stride, target stride. It takes `count` elements `step` apart and lays them end
+    to end, `repeats` times.
     """
 
     name = "rearrange"
     evidence = Evidence.DERIVED
-    alignment = 1
+    only_moves = True
+    parameters = named("size", table_rows="rows", element_bytes="columns")
+    operands = (
+        Operand("source", None, None, alignment=1),
+        Operand("table", DType.I32, ("table_rows", TABLE_COLUMNS), alignment=1),
+        Operand("target", None, None, writes=True, alignment=1),
+    )
     START, PER_ELEMENT = 294, 5
 
+    def price(self, size: Ints, **_: Ints) -> Ints:
+        return self.START + self.PER_ELEMENT * size
+
     def accesses(self, calls: Calls, image: Reader) -> list[Access]:
-        rows = column(calls, "rows")
-        table = image(column(calls, "tile"), column(calls, "address")[:, 1], rows * TABLE_ROW_BYTES)
+        sizes = self.sizes(calls)
+        table_bytes = sizes["table_rows"] * TABLE_ROW_BYTES
+        table = image(column(calls, "tile"), column(calls, "address")[:, 1], table_bytes)
         source, step, target, count, repeats, source_stride, target_stride = (
             table.view(np.int32).reshape(-1, TABLE_COLUMNS).astype(np.int64).T
         )
-        call = np.repeat(np.arange(len(calls)), rows)
-        if (np.bincount(call, count * repeats, len(calls)) != calls["size"]).any() or calls["stride"][
-            :, 1
-        ].any():
+        call = np.repeat(np.arange(len(calls)), sizes["table_rows"])
+        if (np.bincount(call, count * repeats, len(calls)) != sizes["size"]).any():
             raise CheckError("a rearrange call does not move the elements that it is priced for")
-        element = column(calls, "columns")[call]
+        element = sizes["element_bytes"][call]
         return [
             Access(0, False, element, ((repeats, source_stride), (count, step)), source, call),
-            Access(1, False, rows * TABLE_ROW_BYTES),
+            Access(1, False, table_bytes),
             Access(2, True, element * count, ((repeats, target_stride),), target, call),
         ]
 
-    def cycles(self, calls: Calls) -> Ints:
-        return self.START + self.PER_ELEMENT * column(calls, "size")
-
     def run(self, memory: Bytes, calls: Calls) -> int:
-        _rearrange(memory, calls)
+        _rearrange(memory, self.records(calls))
         return 0
 
 
 class Fill(Kernel):
-    """`size` bytes of elements that are `columns` bytes wide and all `scalar`. Address: target.
+    """Fills `size` bytes with elements that are all `scalar`.
 
     The elements are floating-point. Zero is also the integer 0 and false, which is all that those need.
     """
 
     name = "fill"
     evidence = Evidence.MEASURED
+    only_moves = True
+    parameters = named("size", element_bytes="columns")
+    operands = (Operand("target", None, ("size",), writes=True),)
 
-    def accesses(self, calls: Calls, image: Reader) -> list[Access]:
-        return contiguous([], [column(calls, "size")])
+    def price(self, size: Ints, **_: Ints) -> Ints:
+        return 216 + 6 * ceil_div(size, 48)
 
-    def cycles(self, calls: Calls) -> Ints:
-        return 216 + 6 * ceil_div(column(calls, "size"), 48)
+    def breaches(self, calls: Calls) -> Iterator[tuple[str, Bools]]:
+        yield "has elements of no type", ~np.isin(self.sizes(calls)["element_bytes"], (1, 2, 4))
 
-    def run(self, memory: Bytes, calls: Calls) -> int:
+    def patterns(self, calls: Calls) -> Bytes:
+        """The four bytes that each call repeats."""
         patterns = np.empty((len(calls), 4), np.uint8)
         for dtype in (DType.F32, DType.F16, DType.FP8):
-            chosen = calls["columns"] == dtype.bytes
+            chosen = self.sizes(calls)["element_bytes"] == dtype.bytes
             codes = encode(calls["scalar"][chosen], dtype)[0]
             patterns[chosen] = np.repeat(codes, 4 // dtype.bytes).view(np.uint8).reshape(-1, 4)
-        _fill(memory, calls, patterns)
+        return patterns
+
+    def run(self, memory: Bytes, calls: Calls) -> int:
+        _fill(memory, calls, self.patterns(calls))
         return 0
 
 
 class Patch(Kernel):
-    """Advances the sources of `size` sends in a row. Rows are not in simulated memory: it only costs."""
+    """Advances the sources of some `sends` in a row. The simulator keeps no rows, so there it only costs."""
 
     name = "patch"
     evidence = Evidence.MEASURED
-
-    def accesses(self, calls: Calls, image: Reader) -> list[Access]:
-        return []
+    only_moves = True
+    parameters = named(sends="size")
+    operands: tuple[Operand, ...] = ()
 
     def price(self, sends: Ints) -> Ints:
         return 102 + 31 * sends
-
-    def cycles(self, calls: Calls) -> Ints:
-        return self.price(column(calls, "size"))
 
     def run(self, memory: Bytes, calls: Calls) -> int:
         return 0
@@ -160,17 +168,18 @@ def _copy(memory: Bytes, calls: Calls) -> None:
 def _strided_copy(memory: Bytes, calls: Calls) -> None:
     for call in calls:
         tile = memory[call.tile]
-        for run in range(call.rows):
-            source, target = call.address[0] + run * call.steps[0], call.address[1] + run * call.steps[1]
-            move_bytes(tile, target, tile, source, call.columns * LONG_WORD)
+        for run in range(call.runs):
+            source = call.address[0] + run * call.source_step
+            target = call.address[1] + run * call.target_step
+            move_bytes(tile, target, tile, source, call.words * LONG_WORD)
 
 
 @jit
 def _rearrange(memory: Bytes, calls: Calls) -> None:
     for call in calls:
-        tile, element = memory[call.tile], call.columns
-        table = tile[call.address[1] : call.address[1] + call.rows * TABLE_ROW_BYTES].view(np.int32)
-        for row in table.reshape(call.rows, TABLE_COLUMNS):
+        tile, element = memory[call.tile], call.element_bytes
+        table = tile[call.address[1] : call.address[1] + call.table_rows * TABLE_ROW_BYTES].view(np.int32)
+        for row in table.reshape(call.table_rows, TABLE_COLUMNS):
             source, step, target, count, repeats, source_stride, target_stride = row
             for repeat in range(repeats):
                 start = call.address[0] + source + repeat * source_stride

@@ -1,7 +1,6 @@
 """Functions of `size` elements, in any order that all the operands share.
 
 A function of several operands may take one of them as the call's `scalar`.
-Addresses: each operand in memory, then the result.
 """
 
 from functools import cache, cached_property
@@ -9,9 +8,10 @@ from functools import cache, cached_property
 import numpy as np
 
 from tilewright.arrays import Array, Bytes, Ints, ceil_div
-from tilewright.kernels.contract import Access, Calls, Evidence, Kernel, Reader, column, contiguous
+from tilewright.kernels.batched import overflows, read, write
+from tilewright.kernels.calls import Calls, column
+from tilewright.kernels.declaration import Evidence, Kernel, Operand, named
 from tilewright.kernels.functions import FUNCTIONS, UNLISTED
-from tilewright.kernels.operands import overflows, read, write
 from tilewright.numerics import F16_MAX, VALUE_TYPES, DType, decode, encode
 
 RATES = {
@@ -43,31 +43,35 @@ _LOGIC = {"and": ("max",), "or": ("max",), "xor": ("compare",)}
 class Stepwise(Kernel):
     """A kernel whose price is the sum of its steps'."""
 
-    def __init__(self, name: str, operands: list[DType], result: DType, steps: tuple[str, ...]) -> None:
-        self.name, self.operands, self.result, self.steps = name, operands, result, steps
-        self.half = DType.F16 in operands
-        listed = len(steps) == 1 and UNLISTED not in steps and any(x.is_float for x in operands)
+    parameters = named("size")
+
+    def __init__(self, name: str, types: list[DType], result: DType, steps: tuple[str, ...]) -> None:
+        """`types` are those of the operands that are in memory."""
+        self.name = name
+        self.types = types
+        self.result = result
+        self.steps = steps
+        listed = len(steps) == 1 and UNLISTED not in steps and any(x.is_float for x in types)
         self.evidence = Evidence.VENDOR if listed else Evidence.DERIVED
+        sources = [Operand(f"x{i}", dtype, ("size",)) for i, dtype in enumerate(types)]
+        alike = tuple(source.name for source in sources if source.dtype is result)
+        self.operands = (*sources, Operand("result", result, ("size",), writes=True, may_share=alike))
 
-    def accesses(self, calls: Calls, image: Reader) -> list[Access]:
-        size = column(calls, "size")
-        return contiguous([size * dtype.bytes for dtype in self.operands], [size * self.result.bytes])
-
-    def cycles(self, calls: Calls) -> Ints:
-        rate = sum(RATES[step][not self.half] for step in self.steps)
+    def price(self, size: Ints) -> Ints:
+        rate = sum(RATES[step][0 if DType.F16 in self.types else 1] for step in self.steps)
         start = SAVED_BY_FUSING + (START - SAVED_BY_FUSING) * len(self.steps)
-        return start + np.ceil(column(calls, "size") * rate).astype(np.int64)
+        return start + np.ceil(size * rate).astype(np.int64)
 
     def run(self, memory: Bytes, calls: Calls) -> int:
         sizes = column(calls, "size")
-        stored = [read(memory, calls, slot, sizes, dtype) for slot, dtype in enumerate(self.operands)]
+        stored = [read(memory, calls, slot, sizes, dtype) for slot, dtype in enumerate(self.types)]
         codes, clipped = self.compute(stored, calls)
         write(memory, calls, len(stored), sizes, codes)
         return clipped
 
     def compute(self, stored: list[Array], calls: Calls) -> tuple[Array, int]:
         """The results as they are to be stored, and how many were too large. This one only converts."""
-        return encode(decode(stored[0], self.operands[0]), self.result)
+        return encode(decode(stored[0], self.types[0]), self.result)
 
 
 class Elementwise(Stepwise):
@@ -89,7 +93,7 @@ class Elementwise(Stepwise):
         function = FUNCTIONS[self.function]
         if function.arity == 1 and self.dtype is DType.F16:
             return encode(self._at_every_f16.take(stored[0].view(np.uint16)), self.result)
-        operands = [decode(codes, dtype) for codes, dtype in zip(stored, self.operands, strict=True)]
+        operands = [decode(codes, dtype) for codes, dtype in zip(stored, self.types, strict=True)]
         if self.immediate is not None:
             operands.insert(self.immediate, calls["scalar"].astype(self.dtype.wide).repeat(calls["size"]))
         results = function(*operands)
@@ -121,8 +125,7 @@ class Add(Elementwise):
         super().__init__("add", DType.F16)
         self.name, self.evidence = "add", Evidence.MEASURED
 
-    def cycles(self, calls: Calls) -> Ints:
-        size = column(calls, "size")
+    def price(self, size: Ints) -> Ints:
         return np.where(size % 4 == 0, 504 + 18 * ceil_div(size, 24), 450 + 54 * ceil_div(size, 12))
 
 
@@ -131,8 +134,7 @@ class Gelu(Elementwise):
         super().__init__("gelu_tanh", DType.F16)
         self.name, self.evidence = "gelu", Evidence.MEASURED
 
-    def cycles(self, calls: Calls) -> Ints:
-        size = column(calls, "size")
+    def price(self, size: Ints) -> Ints:
         return 330 + 462 * ceil_div(size, 96) + np.where(size % 16 == 0, 0, 432)
 
 

@@ -5,16 +5,18 @@ A kernel's name spells it out, so that a saved program needs nothing else:
 
     elementwise_sigmoid_f16+elementwise_mul_f16@1        x1 × sigmoid(x0)
 
-Addresses: each stage's other operands in turn, then the result. The stages share the call's `scalar`.
+Its operands are each stage's other operands in turn, and then the result.
+The stages share the call's `scalar`.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from itertools import pairwise
 from typing import NamedTuple
 
 from tilewright.arrays import Array, Ints
-from tilewright.kernels.contract import SLOTS, Calls, Evidence, Kernel
+from tilewright.kernels.calls import SLOTS, Calls
+from tilewright.kernels.declaration import Evidence, Kernel
 from tilewright.kernels.elementwise import SAVED_BY_FUSING, Add, Stepwise
 
 LISTED_AS = "elementwise_fused"
@@ -26,12 +28,12 @@ class Stage(NamedTuple):
     takes: int | None  # which of its operands in memory is the result so far
 
     def __str__(self) -> str:
-        return self.kernel.name + f"@{self.takes}" * (self.takes is not None)
+        return self.kernel.name if self.takes is None else f"{self.kernel.name}@{self.takes}"
 
 
 class Fused(Stepwise):
     def __init__(self, stages: Sequence[Stage]) -> None:
-        operands = [x for kernel, takes in stages for i, x in enumerate(kernel.operands) if i != takes]
+        operands = [x for kernel, takes in stages for i, x in enumerate(kernel.types) if i != takes]
         super().__init__("+".join(map(str, stages)), operands, stages[-1].kernel.result, ())
         self.stages, self.evidence = stages, Evidence.DERIVED
 
@@ -39,14 +41,14 @@ class Fused(Stepwise):
     def listed_as(self) -> str:
         return LISTED_AS
 
-    def cycles(self, calls: Calls) -> Ints:
-        first, *others = (stage.kernel.cycles(calls) for stage in self.stages)
+    def price(self, size: Ints) -> Ints:
+        first, *others = (stage.kernel.price(size) for stage in self.stages)
         return sum((price - SAVED_BY_FUSING for price in others), first)
 
     def compute(self, stored: list[Array], calls: Calls) -> tuple[Array, int]:
         rest, result, clipped = iter(stored), stored[0], 0
         for kernel, takes in self.stages:
-            operands = [result if i == takes else next(rest) for i in range(len(kernel.operands))]
+            operands = [result if i == takes else next(rest) for i in range(len(kernel.types))]
             result, count = kernel.compute(operands, calls)
             clipped += count
         return result, clipped
@@ -63,7 +65,19 @@ def fused(stages: tuple[Stage, ...]) -> Fused | None:
     if not 2 <= len(stages) <= MOST_STAGES or stages[0].takes is not None:
         return None
     for (earlier, _), (later, takes) in pairwise(stages):
-        if takes is None or later.operands[takes : takes + 1] != [earlier.result]:
+        if takes is None or later.types[takes : takes + 1] != [earlier.result]:
             return None
     kernel = Fused(stages)
-    return kernel if len(kernel.operands) < SLOTS and all(may_fuse(x.kernel) for x in stages) else None
+    return kernel if len(kernel.types) < SLOTS and all(may_fuse(x.kernel) for x in stages) else None
+
+
+def parse(name: str, kernels: Mapping[str, Kernel]) -> Fused | None:
+    """The fused kernel that a name spells out, if there is one."""
+    stages = []
+    for part in name.split("+"):
+        own, _, takes = part.partition("@")
+        kernel = kernels.get(own)
+        if not isinstance(kernel, Stepwise):
+            return None
+        stages.append(Stage(kernel, int(takes) if takes.isdecimal() else None))
+    return fused(tuple(stages))

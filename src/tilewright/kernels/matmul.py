@@ -7,17 +7,19 @@ With u = 32 (FP8), 16 (F16) or 8 (F32), K padded to a multiple of u and C to one
     output (r, c) is element  (c div 16) 16 R + 16 r + c mod 16
 
 Unless it is F32, the running sum is rounded to F16, and saturates, after every u products.
-`scalar` is 2 to the sum of the operands' FP8 scales. Addresses: left, right, output.
+`scalar` is 2 to the sum of the operands' FP8 scales.
 """
 
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 
-from tilewright.arrays import Bools, Bytes, Floats, Ints, ceil_div, round_up
+from tilewright.arrays import Bools, Bytes, Floats, Ints, ceil_div, ranks
 from tilewright.jit import jit, leaf
+from tilewright.kernels.calls import Calls, Pieces
 from tilewright.kernels.cast import bad_scales
-from tilewright.kernels.contract import Access, Calls, Evidence, Kernel, Reader, column, contiguous
+from tilewright.kernels.declaration import Apart, Evidence, Kernel, Operand, Priority, named
 from tilewright.numerics import DType
 from tilewright.numerics.blocks import (
     BLOCK_ROWS,
@@ -36,12 +38,13 @@ from tilewright.target import Memory
 PANEL_BYTES = 32
 """The length of a panel along the inner axis."""
 PANEL_COLUMNS = 16
+ALIGNMENT = 32
 OVERREAD = 32
 """Bytes after the left operand that the matrix unit reads and ignores."""
 
 
 class MatMul(Kernel):
-    alignment = 32
+    parameters = named("rows", "inner", "columns")
 
     def __init__(self, dtype: DType) -> None:
         self.name = f"matmul_{dtype}"
@@ -49,14 +52,39 @@ class MatMul(Kernel):
         self.dtype = dtype
         self.result = DType.F32 if dtype is DType.F32 else DType.F16
         self.depth = PANEL_BYTES // dtype.bytes
-
-    def sizes(self, rows: Ints, inner: Ints, columns: Ints) -> tuple[Ints, Ints, Ints]:
-        """The bytes of the left operand, the right operand and the output."""
-        inner_bytes, columns = (
-            round_up(inner, self.depth) * self.dtype.bytes,
-            round_up(columns, PANEL_COLUMNS),
+        panels = partial(Operand, alignment=ALIGNMENT, panel=self.depth)
+        self.operands = (
+            panels("left", dtype, ("rows", "inner"), overread=OVERREAD),
+            # Only region 1 allows the wide loads that the measured kernels use for the right operand.
+            panels("right", dtype, ("columns", "inner"), band=PANEL_COLUMNS, region1=Priority.FAST),
+            Operand(
+                "output",
+                self.result,
+                ("rows", "columns"),
+                writes=True,
+                panel=PANEL_COLUMNS,
+                alignment=ALIGNMENT,
+                region1=Priority.MUST,
+                apart=(Apart("left", Priority.MUST),),
+            ),
         )
-        return rows * inner_bytes, columns * inner_bytes, rows * columns * self.result.bytes
+
+    def calls(self, *operands: Pieces) -> Calls:
+        """A call for each batch item on each tile."""
+        left, right, output = operands
+        piece, item = np.repeat(np.arange(len(output.tile)), output.items), ranks(output.items)
+        widths = self.dtype.bytes, self.dtype.bytes, self.result.bytes
+        return self.table(
+            output.tile[piece],
+            [item * x.pitch[piece] * width for x, width in zip(operands, widths, strict=True)],
+            rows=left.rows[piece],
+            inner=left.columns[piece],
+            columns=right.rows[piece],
+        )
+
+    def operand_bytes(self, rows: Ints, inner: Ints, columns: Ints) -> list[Ints]:
+        """The bytes of the left operand, the right operand and the output."""
+        return [x.bytes({"rows": rows, "inner": inner, "columns": columns}) for x in self.operands]
 
     def price(self, rows: Ints, inner: Ints, columns: Ints) -> Ints:
         down, across = ceil_div(inner, self.depth), ceil_div(columns, PANEL_COLUMNS)
@@ -65,48 +93,25 @@ class MatMul(Kernel):
             return down * across * (48 * waves + 235) + across * (48 * waves + 12) + 15 * down + 59
         return 464 + ceil_div(down * across * (8 * np.maximum(rows, 10) + 311), 2)
 
-    def accesses(self, calls: Calls, image: Reader) -> list[Access]:
-        left, right, output = self.sizes(*_shape(calls))
-        return contiguous([left, right], [output])
-
-    def cycles(self, calls: Calls) -> Ints:
-        return self.price(*_shape(calls))
-
     def placed_cycles(self, calls: Calls, memory: Memory) -> Ints:
-        _, inner, columns = _shape(calls)
-        panels = ceil_div(inner, self.depth) * ceil_div(columns, PANEL_COLUMNS)
-        return self.cycles(calls) + 32 * panels * self._loads_slowly(calls, memory)
+        sizes = self.sizes(calls)
+        panels = ceil_div(sizes["inner"], self.depth) * ceil_div(sizes["columns"], PANEL_COLUMNS)
+        return self.cycles(calls) + np.where(self.loads_slowly(calls, memory), 32 * panels, 0)
 
     def labels(self, calls: Calls, memory: Memory) -> list[str]:
-        return [self.name + "_region0_weights" * slow for slow in self._loads_slowly(calls, memory).tolist()]
+        slow_name = f"{self.name}_region0_weights"
+        return [slow_name if slow else self.name for slow in self.loads_slowly(calls, memory).tolist()]
 
-    def _loads_slowly(self, calls: Calls, memory: Memory) -> Bools:
-        """Only region 1 allows the wide loads that the measured kernels use for the right operand."""
+    def loads_slowly(self, calls: Calls, memory: Memory) -> Bools:
+        """Whether each call's right operand lies where the wide loads cannot reach it."""
         slow: Bools = (calls["address"][:, 1] < memory.region1) & (self.dtype is not DType.F32)
         return slow
 
-    def breaches(self, calls: Calls, memory: Memory) -> Iterator[tuple[str, Bools]]:
-        left_bytes, _, output_bytes = self.sizes(*_shape(calls))
-        left, output = calls["address"][:, 0], calls["address"][:, 2]
-        left_end = left + left_bytes + OVERREAD
-        yield "reads past the end of memory after its left operand", left_end > memory.end
-        yield "has its output outside region 1", output < memory.region1
-        yield (
-            "has its output in an element that its left operand touches",
-            (memory.element(left) <= memory.element(output + output_bytes - 1))
-            & (memory.element(output) <= memory.element(left_end - 1)),
-        )
-        yield (
-            "has a scale out of range",
-            bad_scales(calls) if self.dtype is DType.FP8 else calls["scalar"] != 1,
-        )
+    def breaches(self, calls: Calls) -> Iterator[tuple[str, Bools]]:
+        yield "has a scale out of range", bad_scales(calls, self.dtype)
 
     def run(self, memory: Bytes, calls: Calls) -> int:
         return _multiply(memory, calls, int(self.dtype))
-
-
-def _shape(calls: Calls) -> tuple[Ints, Ints, Ints]:
-    return column(calls, "rows"), column(calls, "inner"), column(calls, "columns")
 
 
 @jit
@@ -194,4 +199,5 @@ def _multiply(memory: Bytes, calls: Calls, dtype: int) -> int:
     return clipped
 
 
-KERNELS = [MatMul(dtype) for dtype in (DType.F32, DType.F16, DType.FP8)]
+MATMUL = {dtype: MatMul(dtype) for dtype in (DType.F32, DType.F16, DType.FP8)}
+KERNELS = list(MATMUL.values())

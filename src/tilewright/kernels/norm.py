@@ -8,13 +8,13 @@ import numpy as np
 
 from tilewright.arrays import Bytes, Floats, Ints, ceil_div
 from tilewright.jit import jit
-from tilewright.kernels.contract import Access, Calls, Evidence, Kernel, Reader, column, contiguous
+from tilewright.kernels.calls import Calls, Pieces
+from tilewright.kernels.declaration import Evidence, Kernel, Operand, Sizes, named
 from tilewright.numerics import DType
 from tilewright.numerics.formats import F16, F32, load, store, width
 
 MOMENTS = 2
 """A mean and a variance. For an RMS norm, the mean is taken as 0."""
-_MOMENT_BYTES = MOMENTS * DType.F32.bytes
 
 
 class RowKernel(Kernel):
@@ -23,61 +23,65 @@ class RowKernel(Kernel):
     NAME: str
     START: int
     ROW: tuple[int, int, int]
+    parameters = named("rows", "columns")
 
     def __init__(self, centred: bool, dtype: DType = DType.F16) -> None:
-        self.centred, self.dtype = centred, dtype
-        self.name = self.NAME.format("layer" if centred else "rms") + "_f32" * (dtype is DType.F32)
+        self.centred = centred
+        self.dtype = dtype
+        self.name = self.NAME.format("layer" if centred else "rms") + ("_f32" if dtype is DType.F32 else "")
         self.evidence = Evidence.MEASURED if centred and dtype is DType.F16 else Evidence.DERIVED
+        source = Operand("source", dtype, ("rows", "columns"))
+        scales_biases_result = (
+            Operand("scales", dtype, ("columns",)),
+            Operand("biases", dtype, ("columns",)),
+            Operand("result", dtype, ("rows", "columns"), writes=True),
+        )
+        self.operands = (source, *self.after_source(scales_biases_result))
 
-    def cycles(self, calls: Calls) -> Ints:
-        columns, (fixed, by_48, by_24) = column(calls, "columns"), self.ROW
-        row = fixed + by_48 * ceil_div(columns, 48) + by_24 * ceil_div(columns, 24) + self._surcharge(calls)
-        return (self.START + column(calls, "rows") * row) * (2 if self.dtype is DType.F32 else 1)
+    def after_source(self, usual: tuple[Operand, ...]) -> tuple[Operand, ...]:
+        """The other operands, which are usually the scales, the biases and the result."""
+        return usual
 
-    def _surcharge(self, calls: Calls) -> Ints:
-        """For statistics that cannot use wide loads."""
-        columns = column(calls, "columns")
+    def price(self, rows: Ints, columns: Ints, **others: Ints) -> Ints:
+        fixed, by_48, by_24 = self.ROW
+        row = fixed + by_48 * ceil_div(columns, 48) + by_24 * ceil_div(columns, 24)
+        row = row + self.surcharge({"columns": columns, **others})
+        return (self.START + rows * row) * (2 if self.dtype is DType.F32 else 1)
+
+    def surcharge(self, sizes: Sizes) -> Ints:
+        """The further cycles of a row whose statistics cannot use wide loads."""
+        columns = sizes["columns"]
         return np.where((columns >= 96) & (columns % 8 == 0), 0, 48 * ceil_div(columns, 12))
-
-    def _bytes(self, calls: Calls) -> tuple[Ints, Ints]:
-        """Of one row, and of them all."""
-        row = column(calls, "columns") * self.dtype.bytes
-        return row, row * column(calls, "rows")
 
 
 class Norm(RowKernel):
-    """Addresses: source, scales, biases, result."""
+    """Normalises whole rows."""
 
     NAME, START, ROW = "{}_norm", 132, (1419, 12, 102)
-
-    def accesses(self, calls: Calls, image: Reader) -> list[Access]:
-        row, rows = self._bytes(calls)
-        return contiguous([rows, row, row], [rows])
 
     def run(self, memory: Bytes, calls: Calls) -> int:
         return _normalise(memory, calls, self.centred, int(self.dtype), 1)
 
 
 class AddNorm(RowKernel):
-    """Of a sum, which is not kept. Addresses: both terms, scales, biases, result."""
+    """Normalises the sum of two operands, which is not kept."""
 
     NAME, START, ROW = "add_{}_norm", 132, (1476, 30, 126)
 
-    def accesses(self, calls: Calls, image: Reader) -> list[Access]:
-        row, rows = self._bytes(calls)
-        return contiguous([rows, rows, row, row], [rows])
+    def after_source(self, usual: tuple[Operand, ...]) -> tuple[Operand, ...]:
+        return (Operand("addend", self.dtype, ("rows", "columns")), *usual)
 
     def run(self, memory: Bytes, calls: Calls) -> int:
         return _normalise(memory, calls, self.centred, int(self.dtype), 2)
 
 
 class Moments(RowKernel):
-    """Addresses: source, moments."""
+    """Takes the moments of one part of each row."""
 
     NAME, START, ROW = "{}_norm_moments", 126, (1122, 12, 30)
 
-    def accesses(self, calls: Calls, image: Reader) -> list[Access]:
-        return contiguous([self._bytes(calls)[1]], [column(calls, "rows") * _MOMENT_BYTES])
+    def after_source(self, usual: tuple[Operand, ...]) -> tuple[Operand, ...]:
+        return (Operand("moments", DType.F32, ("rows", MOMENTS), writes=True),)
 
     def run(self, memory: Bytes, calls: Calls) -> int:
         _take_moments(memory, calls, self.centred)
@@ -85,17 +89,21 @@ class Moments(RowKernel):
 
 
 class Apply(RowKernel):
-    """Addresses: source, the moments of each part end to end, scales, biases, result."""
+    """Normalises one part of each row, given the moments of all its parts."""
 
     NAME, START, ROW = "{}_norm_apply", 732, (456, 0, 72)
+    parameters = named("rows", "columns", "partials")
 
-    def accesses(self, calls: Calls, image: Reader) -> list[Access]:
-        row, rows = self._bytes(calls)
-        moments = column(calls, "partials") * column(calls, "rows") * _MOMENT_BYTES
-        return contiguous([rows, moments, row, row], [rows])
+    def after_source(self, usual: tuple[Operand, ...]) -> tuple[Operand, ...]:
+        return (Operand("moments", DType.F32, ("partials", "rows", MOMENTS)), *usual)
 
-    def _surcharge(self, calls: Calls) -> Ints:
-        return 54 * np.maximum(column(calls, "partials") - 1, 0)
+    def calls(self, *operands: Pieces) -> Calls:
+        source = operands[0]
+        return self.table(source.tile, rows=source.rows, columns=source.columns, partials=source.column_parts)
+
+    def surcharge(self, sizes: Sizes) -> Ints:
+        """The further cycles of a row for combining its parts' moments."""
+        return 54 * np.maximum(sizes["partials"] - 1, 0)
 
     def run(self, memory: Bytes, calls: Calls) -> int:
         return _apply_moments(memory, calls)

@@ -1,39 +1,45 @@
-"""The sum of a product's `partials` arrays of `size` elements, rounded after each addition.
-
-All but the first lie end to end. Addresses: the first, the others, the result.
-"""
+"""The sum of a product's `partials` arrays of `size` elements, rounded after each addition."""
 
 from collections.abc import Iterator
 
 import numpy as np
 
-from tilewright.arrays import Bools, Bytes, Floats, Ints, ceil_div
+from tilewright.arrays import Bools, Bytes, Floats, Ints, ceil_div, ranks
 from tilewright.jit import jit, leaf
-from tilewright.kernels.contract import Access, Calls, Evidence, Kernel, Reader, column, contiguous
-from tilewright.kernels.operands import overflows, read, write
+from tilewright.kernels.batched import overflows, read, write
+from tilewright.kernels.calls import Calls, Pieces, column
+from tilewright.kernels.declaration import Evidence, Kernel, Operand, named
 from tilewright.numerics import VALUE_TYPES, DType
 from tilewright.numerics.formats import F32, clip_f16, load, store, width
 from tilewright.numerics.lanes import from_f16, to_f16, widest_vectors
-from tilewright.target import Memory
 
 
 class SumPartials(Kernel):
+    parameters = named("size", "partials")
+
     def __init__(self, dtype: DType) -> None:
         self.dtype = dtype
         self.name = "sum_partials" if dtype is DType.F16 else f"sum_partials_{dtype}"
         self.evidence = Evidence.MEASURED if dtype is DType.F16 else Evidence.DERIVED
+        self.operands = (
+            Operand("first", dtype, ("size",)),
+            Operand("others", dtype, (lambda sizes: sizes["partials"] - 1, "size")),
+            Operand("sum", dtype, ("size",), writes=True),
+        )
+
+    def calls(self, *operands: Pieces) -> Calls:
+        """A call for each batch item. The tile's own partial sum is read where the product left it."""
+        own, _, summed = operands
+        piece, item = np.repeat(np.arange(len(summed.tile)), summed.items), ranks(summed.items)
+        size, partials = summed.length[piece], own.shape[0]
+        starts = [item * own.pitch[piece] + summed.start[piece], item * size * (partials - 1), item * size]
+        addresses = [start * self.dtype.bytes for start in starts]
+        return self.table(summed.tile[piece], addresses, size=size, partials=partials)
 
     def price(self, size: Ints, partials: Ints) -> Ints:
         return (288 + 6 * ceil_div(size, 48) * (9 + 2 * partials)) * (1 if self.dtype is DType.F16 else 2)
 
-    def accesses(self, calls: Calls, image: Reader) -> list[Access]:
-        size = column(calls, "size") * self.dtype.bytes
-        return contiguous([size, size * (column(calls, "partials") - 1)], [size])
-
-    def cycles(self, calls: Calls) -> Ints:
-        return self.price(column(calls, "size"), column(calls, "partials"))
-
-    def breaches(self, calls: Calls, memory: Memory) -> Iterator[tuple[str, Bools]]:
+    def breaches(self, calls: Calls) -> Iterator[tuple[str, Bools]]:
         yield "has a size that 8 does not divide", calls["size"] % 8 != 0
 
     def run(self, memory: Bytes, calls: Calls) -> int:

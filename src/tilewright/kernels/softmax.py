@@ -2,7 +2,7 @@
 
 The division by each row's F32 sum is a later step. F16 rows are in a product's left order, whose
 padding takes no part and becomes zero; F32 rows are row-major. FP8 terms are in the left order of
-FP8, at the scale `TERMS_SCALE`. Addresses: source, terms, sums.
+FP8, at the scale `TERMS_SCALE`.
 """
 
 import math
@@ -11,9 +11,10 @@ import numpy as np
 
 from tilewright.arrays import Bytes, Floats, Ints, ceil_div, round_up
 from tilewright.jit import jit
+from tilewright.kernels.calls import Calls
 from tilewright.kernels.cast import PANEL as FP8_PANEL
 from tilewright.kernels.cast import in_fp8_panels
-from tilewright.kernels.contract import Access, Calls, Evidence, Kernel, Reader, column, contiguous
+from tilewright.kernels.declaration import Evidence, Kernel, Operand, named
 from tilewright.numerics import DType
 from tilewright.numerics.formats import F32, FP8, load, store
 from tilewright.numerics.lanes import from_bits, widest_vectors
@@ -24,29 +25,28 @@ TERMS_SCALE = -7
 
 
 class Softmax(Kernel):
+    parameters = named("rows", "columns")
+
     def __init__(self, result: DType) -> None:
         self.result, self.dtype = result, DType.F32 if result is DType.F32 else DType.F16
         self.panel = {DType.F32: 0, DType.F16: PANEL, DType.FP8: FP8_PANEL}[result]
         self.name = "softmax" if result is DType.F16 else f"softmax_{result}"
         self.evidence = Evidence.MEASURED if result is DType.F16 else Evidence.DERIVED
-
-    def accesses(self, calls: Calls, image: Reader) -> list[Access]:
-        rows, columns = column(calls, "rows"), column(calls, "columns")
-        size = rows * round_up(columns, PANEL if self.dtype is DType.F16 else 1) * self.dtype.bytes
-        return contiguous(
-            [size], [rows * round_up(columns, self.panel or 1) * self.result.bytes, rows * DType.F32.bytes]
+        self.operands = (
+            Operand("source", self.dtype, ("rows", "columns"), panel=0 if result is DType.F32 else PANEL),
+            Operand("terms", result, ("rows", "columns"), writes=True, panel=self.panel),
+            Operand("sums", DType.F32, ("rows",), writes=True),
         )
 
-    def cycles(self, calls: Calls) -> Ints:
+    def price(self, rows: Ints, columns: Ints) -> Ints:
         """The faster of two ways: a row for each worker, or long rows shared between workers."""
-        rows, columns = column(calls, "rows"), column(calls, "columns")
         whole = 222 + 6 * ceil_div(rows, 6) * (49 + 41 * ceil_div(columns, 16))
         shared = 408 + 6 * ceil_div(rows, 2) * (123 + 41 * ceil_div(round_up(columns, 64), 48))
         shared += 126 * ceil_div(rows, 6)
         whole *= np.where(rows == 1, 100, np.where(columns < 128, 117, 129))
         shared *= np.where(rows == 1, 100, 117)
         hundredths = np.where(columns < 128, whole, np.minimum(whole, shared))
-        casting = ceil_div(rows * columns, 2) * (self.result is DType.FP8)
+        casting = ceil_div(rows * columns, 2) if self.result is DType.FP8 else 0
         return ceil_div(hundredths, 100) * (3 if self.dtype is DType.F32 else 1) + casting
 
     def run(self, memory: Bytes, calls: Calls) -> int:

@@ -17,7 +17,7 @@ from tilewright.graph import Origin
 from tilewright.jit import jit
 from tilewright.kernels import CALL
 from tilewright.kernels.copies import PATCH
-from tilewright.kernels.scaled import SCALE_SLOT, SCALED
+from tilewright.kernels.scaled import scaled_from_memory
 from tilewright.layout import segments as s
 from tilewright.lowering.image import build_image
 from tilewright.lowering.placement import Addresses, place
@@ -144,12 +144,12 @@ def _hears_itself(send: Send, target: Target, addresses: Addresses, count: int) 
 def _batch(run: Run, needed: Bools | None, target: Target, addresses: Addresses, labels: Labels) -> Batch:
     calls = run.calls if needed is None else run.calls[needed]
     calls = calls[np.argsort(calls["tile"], kind="stable")]
-    operands = dict(enumerate(run.operands)) | ({SCALE_SLOT: run.scales} if run.scales else {})
-    for slot, (buffer, strides) in operands.items():
+    kernel = scaled_from_memory(run.kernel) if run.scales else run.kernel
+    for slot, (buffer, strides) in enumerate((*run.operands, run.scales) if run.scales else run.operands):
         calls["address"][:, slot] += addresses[buffer][calls["tile"]]
         calls["stride"][:, slot] = 0 if strides is None else strides[calls["tile"]]
-    calls["cycles"] = run.kernel.on(target, run.kernel.placed_cycles(calls, target.memory))
-    return Batch(SCALED[run.kernel.name] if run.scales else run.kernel, calls, labels[run.origin])
+    calls["cycles"] = kernel.on(target, kernel.placed_cycles(calls, target.memory))
+    return Batch(kernel, calls, labels[run.origin])
 
 
 def _phase(sends: dict[Send, Bools], addresses: Addresses, labels: Labels) -> Phase:

@@ -8,9 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tilewright.arrays import Bools
-from tilewright.kernels import cast
-from tilewright.kernels.contract import ALIGNMENT
-from tilewright.kernels.matmul import OVERREAD, MatMul
+from tilewright.kernels.declaration import ALIGNMENT
 from tilewright.layout import segments as s
 from tilewright.lowering.supersteps import Agenda
 from tilewright.lowering.tasks import Buffer
@@ -48,16 +46,15 @@ def find_needs(agenda: Agenda, tiles: int) -> Needs:
     for group in agenda.groups():
         for run in group.runs:
             buffers = [operand.buffer for operand in run.operands]
-            for buffer in buffers + ([run.scales.buffer] if run.scales else []):
-                needs.alignment[buffer] = max(needs.alignment[buffer], run.kernel.alignment)
-            if isinstance(run.kernel, MatMul):
-                left, right, output = buffers
-                needs.overread[left] = OVERREAD
-                needs.region1[right] = max(needs.region1[right], Urge.FAST)
-                needs.region1[output] = Urge.MUST
-                needs.apart.append(Apart(left, output, Urge.MUST, everywhere))
-            elif isinstance(run.kernel, cast.Cast):
-                needs.apart.append(Apart(buffers[0], buffers[1], Urge.NICE, everywhere, cast.BLOCK))
+            if run.scales:
+                needs.alignment[run.scales.buffer] = ALIGNMENT
+            for buffer, rules in zip(buffers, run.kernel.operands, strict=True):
+                needs.alignment[buffer] = max(needs.alignment[buffer], rules.alignment)
+                needs.overread[buffer] = max(needs.overread[buffer], rules.overread)
+                needs.region1[buffer] = max(needs.region1[buffer], Urge(rules.region1))
+                for other, priority, block in rules.apart:
+                    first = buffers[run.kernel.slot(other)]
+                    needs.apart.append(Apart(first, buffer, Urge(priority), everywhere, block))
 
         # R4: a tile sends and receives at once only in different elements.
         sizes = [send.segments[:, s.COUNT] for send in group.sends]

@@ -9,7 +9,6 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
-from tilewright.kernels import copies
 from tilewright.lowering.tasks import Buffer, Lowered, Run, Send, Stretch, Task, Terminal
 from tilewright.program import Role
 
@@ -77,7 +76,7 @@ def _groups(stretch: Stretch) -> list[Group]:
             read.update({buffer: max(read[buffer], done) for buffer in reads})
             written.update({buffer: max(written[buffer], done) for buffer in writes})
             opened = number
-            if isinstance(task, Run) and task.kernel not in copies.KERNELS:
+            if isinstance(task, Run) and not task.kernel.only_moves:
                 floor = number
     return groups
 

@@ -144,8 +144,8 @@ def _bytes_by_tile(layout: Layout, tiles: int) -> Ints:
 
 
 def _scales(step: Compute, calls: Calls, tiles: int) -> Operand:
-    """Every address of a call is aligned as its kernel demands, so the words lie that far apart."""
-    pitch, present = step.kernel.alignment, np.bincount(calls["tile"], minlength=tiles) > 0
+    """A table with the kernel's scalar for each iteration."""
+    pitch, present = WORD, np.bincount(calls["tile"], minlength=tiles) > 0
     table = np.zeros((present.sum(), len(step.scalars), pitch // WORD), np.float32)
     table[:, :, 0] = step.scalars
     sizes = present * pitch * len(step.scalars)

@@ -122,7 +122,7 @@ def _forecasts(product: Product, target: Target) -> _Forecasts:
     kernel, grids = product.kernel, _all_grids(product.units, target.tiles)
     _, row_parts, partials, column_parts = grids
     items, *block = ceil_div(np.array(product.units)[:, None], grids) * np.array(product.grains)[:, None]
-    *operands, output = (items * size for size in kernel.sizes(*block))
+    *operands, output = (items * size for size in kernel.operand_bytes(*block))
     exchange, travels = target.barrier + LATENCY, np.array([[1.0], [0.0]])
     width, adder = target.exchange.width, SUM_PARTIALS[kernel.result]
 

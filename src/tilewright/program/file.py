@@ -22,12 +22,13 @@ from tilewright.arrays import Array
 from tilewright.errors import InputError
 from tilewright.files import replacing
 from tilewright.kernels import CALL, kernel_named
+from tilewright.kernels.scaled import ScaledFromMemory
 from tilewright.numerics import VALUE_TYPES, DType
 from tilewright.program.phase import PHASE_ARRAYS, Phase, Rows
 from tilewright.program.program import BUFFER, RUN, Batch, Executable, Port, Section, Superstep
 from tilewright.target import Target
 
-FORMAT, VERSION = "tilewright-program", 1
+FORMAT, VERSION = "tilewright-program", 2
 MANIFEST, MOST_MANIFEST_BYTES = "manifest.json", 2**28
 SEAL = 64
 """Hexadecimal digits."""
@@ -85,6 +86,7 @@ class _Manifest(_Header):
     outputs: list[_Port]
     sections: list[_Section]
     labels: tuple[tuple[str, str], ...]
+    price_list: str = "1"
 
 
 def save(program: Executable, provenance: Provenance, path: Path) -> None:
@@ -105,7 +107,15 @@ def save(program: Executable, provenance: Provenance, path: Path) -> None:
     )
     sections = [_Section(x.count, [outline(step) for step in x.supersteps]) for x in program.sections]
     manifest = _Manifest(
-        FORMAT, VERSION, provenance, program.target, inputs, outputs, sections, program.labels
+        FORMAT,
+        VERSION,
+        provenance,
+        program.target,
+        inputs,
+        outputs,
+        sections,
+        program.labels,
+        program.price_list,
     )
     with replacing(path) as file:
         with zipfile.ZipFile(file, "w") as archive:
@@ -178,6 +188,8 @@ def _assemble(archive: zipfile.ZipFile, manifest: _Manifest) -> Executable:
             np.lib.format.read_magic(member)
             shape, _, stored = np.lib.format.read_array_header_1_0(member)
             data = member.read()  # to the end, which is when the checksum is compared
+        if manifest.version == 1 and dtype == CALL and stored.itemsize == CALL.itemsize:
+            stored = CALL  # whose two spare columns were one
         if stored != dtype or shape != (len(data) // stored.itemsize,):
             raise ValueError(f"{name} has the wrong type or size")
         return np.frombuffer(bytearray(data), stored)
@@ -196,6 +208,10 @@ def _assemble(archive: zipfile.ZipFile, manifest: _Manifest) -> Executable:
             Batch(kernel_named(kernel), array(f"{folder}/calls/{i}", CALL), label)
             for i, (kernel, label) in calls
         )
+        for batch in batches:
+            if manifest.version == 1 and isinstance(batch.kernel, ScaledFromMemory):  # its scale came last
+                for name in ("address", "stride"):
+                    batch.calls[name][:, batch.kernel.scale_slot] = batch.calls[name][:, -1]
         if not outline.exchange:
             return Superstep(batches)
         phase = Phase(*(array(f"{folder}/exchange/{name}", np.int32) for name in PHASE_ARRAYS))
@@ -217,4 +233,13 @@ def _assemble(archive: zipfile.ZipFile, manifest: _Manifest) -> Executable:
         first += len(steps)
     inputs, outputs = ports("inputs", manifest.inputs), ports("outputs", manifest.outputs)
     buffers, image = array("buffers", BUFFER), array("image", np.uint8)
-    return Executable(manifest.target, tuple(sections), buffers, image, inputs, outputs, manifest.labels)
+    return Executable(
+        manifest.target,
+        tuple(sections),
+        buffers,
+        image,
+        inputs,
+        outputs,
+        manifest.labels,
+        manifest.price_list,
+    )

@@ -9,7 +9,7 @@ loop does so in every iteration, and one that must outlast the iterations dies a
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import IntEnum
 from functools import cached_property
 
@@ -20,6 +20,7 @@ from tilewright.errors import CheckError
 from tilewright.kernels import Calls, Kernel
 from tilewright.numerics import DType
 from tilewright.program.phase import Phase, Rows
+from tilewright.program.price_list import current_price_list
 from tilewright.target import WORD, Target
 
 ROW_ALIGNMENT = 8
@@ -86,6 +87,7 @@ class Executable:
     inputs: tuple[Port, ...]
     outputs: tuple[Port, ...]
     labels: tuple[tuple[str, str], ...]  # the name and source line of each operation and buffer
+    price_list: str = field(default_factory=current_price_list)  # which its calls' cycles came from
 
     def supersteps(self) -> Iterator[tuple[Section, Superstep]]:
         """Each superstep once, in the order that numbers them."""

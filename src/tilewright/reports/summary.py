@@ -30,5 +30,19 @@ def summarise(program: Executable, provenance: Provenance) -> dict[str, Any]:
         "kept_in_f16": list(
             dict.fromkeys(x["name"] for x in provenance.fp8 if x["kept"] == "by measurement")
         ),
-        "notes": [*target.notes, *provenance.notes],
+        "notes": [*target.notes, *provenance.notes, *_price_notes(program)],
     }
+
+
+def _price_notes(program: Executable) -> list[str]:
+    """Says so if a saved program's cycles are not what its calls would cost today."""
+    target = program.target
+    for _, superstep in program.supersteps():
+        for batch in superstep.batches:
+            today = batch.kernel.on(target, batch.kernel.placed_cycles(batch.calls, target.memory))
+            if (batch.calls["cycles"] != today).any():
+                return [
+                    f"These are the cycles that it was saved with, at older prices: {batch.kernel.name} "
+                    "costs something else today. Compile the model again for today's figures."
+                ]
+    return []

@@ -4,19 +4,16 @@ A table is cut mainly by columns. Where it is also cut by rows, each tile looks 
 leaves zeros elsewhere, and the parts are added as a product's partial sums are.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 import numpy as np
 
 from tilewright.arrays import Array, Ints, ceil_div, round_up
 from tilewright.graph import Node, ops
-from tilewright.kernels import Calls
-from tilewright.kernels.indexing import LOOK_UP, POSITION_BYTES, WRITE_ROWS, LookUp, WriteRows
+from tilewright.kernels.indexing import LOOK_UP, POSITION_BYTES, WRITE_ROWS
 from tilewright.kernels.partials import SUM_PARTIALS
 from tilewright.layout import Cut, Layout, View
-from tilewright.layout import segments as s
 from tilewright.numerics import DType
-from tilewright.planner.calls import call_table, compute_calls
 from tilewright.planner.draft import Draft
 from tilewright.planner.estimates import LATENCY, RECEIVE_BYTES
 from tilewright.planner.limits import OVERDRAFT
@@ -110,21 +107,6 @@ def update(node: Node, op: ops.Update, start: Draft) -> Iterator[Draft]:
             operands = [draft.fetch(x, layout) for x, layout in zip(node.operands, layouts, strict=True)]
             draft.define(node.results[0], draft.compute(WRITE_ROWS[dtype], operands, layouts[:1])[0])
             yield draft
-
-
-@compute_calls.register(LookUp)
-@compute_calls.register(WriteRows)
-def _indexing_calls(kernel: LookUp | WriteRows, layouts: Sequence[Layout], scalar: float) -> Calls:
-    table, positions = (layout.pieces[np.argsort(layout.pieces[:, s.TILE])] for layout in layouts[:2])
-    first = table[:, s.ORIGIN + s.ROW]
-    return call_table(
-        table[:, s.TILE],
-        rows=table[:, s.EXTENT + s.ROW],
-        columns=table[:, s.EXTENT + s.COLUMN],
-        size=positions[:, s.EXTENT + s.COLUMN],
-        inner=layouts[2].rows.size // layouts[1].size if isinstance(kernel, WriteRows) else 0,
-        steps=np.column_stack([first, np.full_like(first, layouts[0].rows.size)]),
-    )
 
 
 STRATEGIES = {ops.Gather: gather, ops.Update: update}

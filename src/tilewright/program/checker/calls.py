@@ -1,17 +1,21 @@
 """Each call by itself: its tile, its sizes, its alignment, its kernel's own rules and its price."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
 
 import numpy as np
 
+from tilewright.arrays import Bools, Ints
 from tilewright.kernels import Calls
-from tilewright.kernels.copies import PATCH
-from tilewright.kernels.scaled import ScaledFromMemory
+from tilewright.kernels.calls import SIZE_COLUMNS, column
+from tilewright.kernels.copies import Patch
+from tilewright.kernels.declaration import Operand, Priority
+from tilewright.kernels.scaled import ScaledFromMemory, with_scalars
 from tilewright.program.checker.refusal import refuse
 from tilewright.program.phase import Phase
+from tilewright.program.price_list import current_price_list
 from tilewright.program.program import Batch, Executable, Superstep
-
-SIZES = ("rows", "inner", "columns", "size", "partials")
+from tilewright.target import WORD, Memory
 
 
 def check_batch(program: Executable, batch: Batch, iterations: int) -> None:
@@ -29,42 +33,92 @@ def check_batch(program: Executable, batch: Batch, iterations: int) -> None:
         tiles,
         f"a {kernel.name} call is for a chip without FP8",
     )
-    for name in SIZES:
+    for name in SIZE_COLUMNS:
         refuse(
             (calls[name] < 0) | (calls[name] > max(memory.size, 2**20)),
             tiles,
             f"a {kernel.name} call's {name} is out of range",
         )
     for seen in _as_they_run(program, batch, iterations):
-        for rule, broken in kernel.breaches(seen, memory):
+        for rule, broken in kernel.breaches(seen):
             refuse(broken, tiles, f"a {kernel.name} call {rule}")
-    offsets = np.column_stack([calls["address"], calls["stride"]])
-    refuse(
-        (offsets % kernel.alignment).any(axis=1),
-        tiles,
-        f"a {kernel.name} call is not {kernel.alignment}-byte aligned",
-    )
-    refuse(
-        (calls["stride"] < 0).any(axis=1), tiles, f"a {kernel.name} call has an address that moves backwards"
-    )
-    refuse(
-        calls["cycles"] != kernel.on(program.target, kernel.placed_cycles(calls, memory)),
-        tiles,
-        f"a {kernel.name} call has the wrong price",
-    )
+    for rule, broken in _broken_address_rules(batch, iterations, memory):
+        refuse(broken, tiles, f"a {kernel.name} call {rule}")
+    if program.price_list == current_price_list():
+        price = kernel.on(program.target, kernel.placed_cycles(calls, memory))
+        refuse(calls["cycles"] != price, tiles, f"a {kernel.name} call has the wrong price")
+    refuse(calls["cycles"] < 1, tiles, f"a {kernel.name} call takes no time")
+
+
+def _broken_address_rules(batch: Batch, iterations: int, memory: Memory) -> Iterator[tuple[str, Bools]]:
+    """Each rule that the kernel declares for its operands, with the calls that break it."""
+    kernel, sizes = batch.kernel, batch.kernel.sizes(batch.calls)
+    starts, strides = column(batch.calls, "address").T, column(batch.calls, "stride").T
+    yield "has an address that moves backwards", strides.min(axis=0) < 0
+    spans = {}
+    for operand, start, stride in zip(kernel.operands, starts, strides, strict=False):
+        yield f"is not {operand.alignment}-byte aligned", (start | stride) % operand.alignment != 0
+        if operand.region1 is Priority.MUST:
+            yield f"has its {operand.name} outside region 1", start < memory.region1
+        if operand.shape is not None:
+            end = start + stride * (iterations - 1) + operand.bytes(sizes)
+            spans[operand.name] = _Span(start, end, end + operand.overread, stride)
+            if operand.overread:
+                beyond = end + operand.overread > memory.end
+                yield f"reads past the end of memory after its {operand.name} operand", beyond
+    for operand in kernel.operands:
+        yield from _broken_sharing_rules(operand, spans, memory)
+
+
+class _Span(NamedTuple):
+    """The addresses of an operand, over all iterations."""
+
+    start: Ints
+    end: Ints
+    loaded_end: Ints  # with the bytes after it that are loaded and ignored
+    stride: Ints
+
+
+def _broken_sharing_rules(
+    operand: Operand, spans: Mapping[str, _Span], memory: Memory
+) -> Iterator[tuple[str, Bools]]:
+    if operand.name not in spans:
+        return
+    own = spans[operand.name]
+    for name, priority, _ in operand.apart:
+        if priority is Priority.MUST:
+            other = spans[name]
+            below = memory.element(own.loaded_end - 1) < memory.element(other.start)
+            above = memory.element(other.loaded_end - 1) < memory.element(own.start)
+            yield f"has its {operand.name} in an element that its {name} operand touches", ~(below | above)
+    for name, other in spans.items():
+        if not operand.writes or name == operand.name:
+            continue
+        same = (own.start == other.start) & (own.stride == other.stride)
+        overlaps = (own.start < other.end) & (other.start < own.end)
+        if name == operand.must_share:
+            yield f"does not change its {name} in place", ~same
+        else:
+            allowed = same & (name in operand.may_share)
+            yield f"writes its {operand.name} over its {name}", overlaps & ~allowed
 
 
 def _as_they_run(program: Executable, batch: Batch, iterations: int) -> Iterator[Calls]:
-    """The calls; or, if their scales are in memory, the calls of each iteration."""
-    if isinstance(batch.kernel, ScaledFromMemory):
-        yield from (batch.kernel.in_iteration(batch.calls, program.read_image, i) for i in range(iterations))
-    else:
+    """The calls; or, if their scales are in memory, the calls with each scale that they will load."""
+    if not isinstance(batch.kernel, ScaledFromMemory):
         yield batch.calls
+        return
+    calls, slot = batch.calls, batch.kernel.scale_slot
+    for iteration in range(iterations):
+        address = column(calls, "address")[:, slot] + iteration * column(calls, "stride")[:, slot]
+        yield with_scalars(
+            calls, program.read_image(column(calls, "tile"), address, np.full(len(calls), WORD))
+        )
 
 
 def check_patches(superstep: Superstep, phase: Phase, tiles: int) -> None:
     unpaid = np.bincount(phase.src_tile, phase.src_stride != 0, tiles)
     for batch in superstep.batches:
-        if batch.kernel is PATCH:
+        if isinstance(batch.kernel, Patch):
             unpaid -= np.bincount(batch.calls["tile"], batch.calls["size"], tiles)
     refuse(unpaid > 0, np.arange(tiles), "a send's source moves without a patch call")

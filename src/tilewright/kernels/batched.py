@@ -4,7 +4,7 @@ import numpy as np
 
 from tilewright.arrays import Array, Bytes, Ints
 from tilewright.jit import leaf
-from tilewright.kernels.contract import Calls
+from tilewright.kernels.calls import Calls
 from tilewright.numerics import DType
 from tilewright.numerics.memory import move_bytes
 
