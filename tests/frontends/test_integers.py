@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax import lax
-from onnx.parser import parse_model
+from onnx_models import model_of
 
 import tilewright as tw
 from tilewright.frontends.integers import IntegerGraph, as_limit, wrap_number
@@ -21,10 +21,6 @@ def x64():
 
 def run(model, *inputs):
     return tw.compile(model, inputs, tiles=2, effort=0)(*inputs)
-
-
-def onnx_model(text, opset=18):
-    return parse_model(f'<ir_version: 9, opset_import: ["" : {opset}]> {text}')
 
 
 @pytest.mark.parametrize("kind", NARROW)
@@ -52,7 +48,7 @@ def test_every_narrow_result_of_jax_is_wrapped(kind):
     ],
 )
 def test_every_narrow_result_of_onnx_is_wrapped(nodes, wanted):
-    model = onnx_model(f"net (uint8[2] x) => (float y) {{ {nodes} y = Cast <to = 1> (r) }}")
+    model = model_of(f"net (uint8[2] x) => (float y) {{ {nodes} y = Cast <to = 1> (r) }}")
     assert run(model, np.uint8([200, 100])).tolist() == wanted
 
 

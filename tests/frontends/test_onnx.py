@@ -2,21 +2,13 @@ import numpy as np
 import onnx
 import pytest
 from command_line import figures, tilewright
-from onnx import numpy_helper
-from onnx.parser import parse_model
-from onnx.reference import ReferenceEvaluator
 from onnx_cases import node_cases, passes
+from onnx_models import by_onnx_runtime, model_of
 from support import assert_close, kernels_of, normal
 
 import tilewright as tw
 from tilewright import onnx_backend
 from tilewright.frontends.onnx.rules import RULES
-
-
-def model_of(text, opset=17, **weights):
-    model = parse_model(f'<ir_version: 9, opset_import: ["" : {opset}, "own" : 1]> {text}')
-    model.graph.initializer.extend(numpy_helper.from_array(x, name) for name, x in weights.items())
-    return model
 
 
 def linear():
@@ -72,7 +64,7 @@ def test_shape_arithmetic_folds_and_a_written_out_norm_is_recognised():
     x = normal(3, 6, 16, scale=500)  # whose squares would overflow F16
     program = tw.compile(model, (x,), "f16", tiles=3)
     assert kernels_of(program) == ["layer_norm"]
-    assert_close(program(x), ReferenceEvaluator(model).run(None, {"x": x})[0], "f16")
+    assert_close(program(x), by_onnx_runtime(model, x=x)[0], "f16")
 
 
 def test_a_symbolic_axis_is_named_until_it_is_bound(tmp_path):
@@ -80,7 +72,7 @@ def test_a_symbolic_axis_is_named_until_it_is_bound(tmp_path):
     assert "leaves batch open: give --dim batch=N" in tilewright("run", path, status=2).stderr
     assert "it has batch" in tilewright("run", path, "--dim=bach=2", status=2).stderr
     found = figures("run", path, "--dim=batch=5", "--tiles=4")
-    assert found["reference"] == "ONNX's reference evaluator"
+    assert found["reference"] == "ONNX Runtime"
     assert found["output_cosines"]["y"] > 0.999999
 
 
@@ -143,7 +135,7 @@ def test_the_backend_fixes_shapes_that_are_inputs_but_not_data():
 
 
 def assert_as_the_reference(model, inputs, precision):
-    wanted = ReferenceEvaluator(model).run(None, inputs)
+    wanted = by_onnx_runtime(model, **inputs)
     for got, x in zip(
         tw.compile(model, inputs, precision, tiles=4).run(**inputs).outputs, wanted, strict=True
     ):

@@ -127,7 +127,7 @@ class Job:
                 wanted = stored or self.model.reference(*inputs)
             cosines, errors = zip(*map(agreement, result.outputs, wanted), strict=True)
             figures |= {
-                "reference": "the snapshot's stored result" if stored else self.model.reference_name,
+                "reference": "the snapshot's stored result" if stored else str(self.model.reference_name),
                 "cosine": min(cosines),
                 "max_abs_error": max(errors),
             }

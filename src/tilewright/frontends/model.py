@@ -47,7 +47,7 @@ class Model:
     output_names: Sequence[str]
     convention: Convention
     reference: Callable[..., Sequence[Array]]  # takes and gives flat NumPy arrays
-    reference_name: str = "the Graph in F32"
+    reference_name: object = "the Graph in F32"  # `str` of it, after a run, says what the reference was
     precision: str = "model"  # when the user names none
     output_types: Sequence[str] = ()  # NumPy's names, where the model's differ from the Graph's
     classes: Sequence[str] = ()  # what a classifier's first output means

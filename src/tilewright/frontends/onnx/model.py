@@ -1,19 +1,18 @@
-"""From a file or a ModelProto to a Model: external data, symbolic axes, and the reference."""
+"""From a file or a ModelProto to a Model: its external data, and its inputs' shapes."""
 
 from collections.abc import Mapping, Sequence
-from functools import cache
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import onnx
 from google.protobuf.message import DecodeError
-from onnx.reference import ReferenceEvaluator
 
 from tilewright.arrays import Array
 from tilewright.errors import InputError, UnsupportedError
 from tilewright.frontends.integers import TypedConvention
 from tilewright.frontends.model import Model, bind
+from tilewright.frontends.onnx.runtime import Reference
 from tilewright.frontends.onnx.tensors import type_name
 from tilewright.frontends.onnx.translate import translate
 from tilewright.layout.view import Shape
@@ -32,11 +31,12 @@ def import_file(path: Path, example_inputs: Any, dims: Mapping[str, int]) -> Mod
         for entry in tensor.external_data:
             if entry.key == "location" and not (path.parent / entry.value).is_file():
                 raise InputError(f"{path} keeps its weights in {path.parent / entry.value}, which is missing")
+    is_external = any(tensor.external_data for tensor in proto.graph.initializer)
     try:
         onnx.load_external_data_for_model(proto, str(path.parent))
     except (OSError, ValueError, onnx.checker.ValidationError) as error:
         raise InputError(f"cannot read the external data of {path}: {error}") from error
-    return import_proto(proto, example_inputs, dims, path.name)
+    return import_proto(proto, example_inputs, dims, path.name, source=path if is_external else None)
 
 
 class OnnxConvention(TypedConvention):
@@ -62,8 +62,9 @@ def import_proto(
     dims: Mapping[str, int],
     name: str = "",
     bound: Mapping[str, Array] | None = None,
+    source: Path | None = None,
 ) -> Model:
-    """Inputs that are `bound` are constants."""
+    """Inputs that are `bound` are constants. The reference reads the model from `source`, if it is given."""
     bound = bound or {}
     declared = [x for x in inputs_of(proto) if x.name not in bound]
     if others := [x for x in (*declared, *proto.graph.output) if x.type.WhichOneof("value") not in _TENSORS]:
@@ -74,21 +75,14 @@ def import_proto(
         proto, dict(zip(names, zip(shapes, types, strict=True), strict=True)), bound
     )
     held = [x.replace("bfloat16", "float32") for x in output_types]
-    evaluator = cache(lambda: ReferenceEvaluator(proto))
-
-    def reference(*inputs: Array) -> list[Array]:
-        feeds = {key: np.asarray(x).astype(kind) for key, x, kind in zip(names, inputs, types, strict=True)}
-        with np.errstate(all="ignore"):
-            results = evaluator().run(None, {**feeds, **bound})
-        return [np.asarray(x).astype(kind) for x, kind in zip(results, held, strict=True)]
-
+    reference = Reference(proto, source, graph, types)
     return Model(
         name or proto.graph.name or "onnx",
         graph,
         [x.name for x in proto.graph.output],
         OnnxConvention(names, types, output_types),
         reference,
-        "ONNX's reference evaluator",
+        reference_name=reference,
         output_types=held,
     )
 

@@ -33,12 +33,18 @@ def type_name(code: int) -> str:
         raise UnsupportedError(f"the type number {code}") from None
 
 
+def domain_of(named: onnx.NodeProto | onnx.OperatorSetIdProto) -> str:
+    """The standard operators' domain has two names. This gives the empty one."""
+    return "" if named.domain == "ai.onnx" else named.domain
+
+
 def type_of(tensor: Tensor) -> str:
     return tensor.type if isinstance(tensor, Computed) else tensor.dtype.name
 
 
 def type_proto(tensor: Tensor) -> onnx.TypeProto:
-    code = onnx.helper.np_dtype_to_tensor_dtype(np.dtype(type_of(tensor)))
+    dtype = np.dtype(tensor.type) if isinstance(tensor, Computed) else tensor.dtype
+    code = onnx.helper.np_dtype_to_tensor_dtype(dtype)
     return onnx.helper.make_tensor_type_proto(code, tensor.shape)
 
 

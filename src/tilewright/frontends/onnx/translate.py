@@ -1,7 +1,10 @@
 """Walk an ONNX graph, and build the Graph.
 
-A node is computed at once if its operands are known, which disposes of shape arithmetic. Otherwise it
-has a rule, or a definition by other nodes, or is refused. The walk goes on, so one error lists everything.
+A node has a rule, or a definition by other nodes, or is refused. The walk goes on after a refusal, so one
+error lists everything.
+
+The builder computes at once with constants, so the same rules dispose of shape arithmetic. Constants that
+they cannot take, such as doubles and integers beyond 32 bits, go to ONNX Runtime and so stay exact.
 """
 
 import inspect
@@ -13,25 +16,24 @@ from typing import Any
 
 import numpy as np
 import onnx
-from onnx.reference import ReferenceEvaluator
 
 from tilewright.arrays import Array
-from tilewright.bounds import MOST_COMPUTED, BeyondBoundsError, check_depth, check_length, check_shape
+from tilewright.bounds import BeyondBoundsError, check_depth, check_length
 from tilewright.errors import Error, InputError, UnsupportedError
-from tilewright.frontends.integers import IntegerGraph
-from tilewright.frontends.onnx import functions
+from tilewright.frontends.integers import IntegerGraph, as_limit
+from tilewright.frontends.onnx import functions, runtime
 from tilewright.frontends.onnx.rules import RULES, Call
-from tilewright.frontends.onnx.tensors import Computed, Tensor, array_of, carrier, type_of, type_proto
+from tilewright.frontends.onnx.tensors import Computed, Tensor, array_of, carrier, domain_of, type_of
 from tilewright.frontends.refusals import unsupported
 from tilewright.graph import Block, Origin, Value, composites
 from tilewright.graph.builder import finish
+from tilewright.graph.constants import distinct
 from tilewright.layout.view import Shape
 
 FIRST_OPSET = 11
 """An older model is taken too, as far as its operators had not changed by then."""
 
 _RANDOM = re.compile("Random.*|Bernoulli|Multinomial|Dropout")
-_OF_SHAPES = ("Shape", "Size", "EyeLike")
 
 Scope = MutableMapping[str, Tensor | None]
 """None stands for the result of what has been refused."""
@@ -72,7 +74,7 @@ def translate(
 
 
 def _opsets(imports: Iterable[onnx.OperatorSetIdProto]) -> Opsets:
-    return {"" if x.domain == "ai.onnx" else x.domain: x.version for x in imports}
+    return {domain_of(x): x.version for x in imports}
 
 
 class _Walk:
@@ -115,7 +117,7 @@ class _Walk:
                 raise
             except UnsupportedError as error:
                 what = ": ".join(
-                    filter(None, [".".join(filter(None, [node.domain, node.op_type])), str(error)])
+                    filter(None, [".".join(filter(None, [domain_of(node), node.op_type])), str(error)])
                 )
                 self.refusals[what].append(str(Origin(*_origin([*self._callers, node][0]))))
                 results = []
@@ -130,23 +132,20 @@ class _Walk:
         if function := self._functions.get((node.domain, node.op_type, node.overload)):
             return self._call(function, node, operands)
         schema = _schema(node, opsets)
-        known = not any(isinstance(x, Computed) for x in operands) or node.op_type in _OF_SHAPES
         if node.op_type == "If":
             return [] if blocked else self._branches(node, operands[0], scope, opsets)
-        pure = not _RANDOM.fullmatch(node.op_type) and not any(x.HasField("g") for x in node.attribute)
-        if not (
-            node.op_type in RULES or functions.has_definition(schema) or (known and pure and not blocked)
-        ):
+        is_pure = not _RANDOM.fullmatch(node.op_type) and not any(x.HasField("g") for x in node.attribute)
+        is_constant = is_pure and not blocked and not any(isinstance(x, Computed) for x in operands)
+        if not (node.op_type in RULES or functions.has_definition(schema) or is_constant):
             raise UnsupportedError
         if blocked:
             return []
         try:
-            rule = RULES.get(node.op_type)
-            if known and pure and not (rule.spreads if rule else functions.has_definition(schema)):
-                return self._computed(schema, node, operands, opsets)
-            if rule:
-                return self._by_rule(node, operands, schema.since_version)
-            return self._call(functions.definition(schema, node, operands), node, operands)
+            if node.op_type not in RULES and functions.has_definition(schema):
+                return self._call(functions.definition(schema, node, operands), node, operands)
+            if is_constant:
+                return self._fold(schema, node, operands)
+            return self._by_rule(node, _with_limits_in_range(node, operands), schema.since_version)
         except (UnsupportedError, MemoryError):
             raise
         except Exception as error:
@@ -154,33 +153,26 @@ class _Walk:
                 raise
             raise InputError(f"the {node.op_type} node {_name(node)} is malformed: {error}") from error
 
-    def _computed(
-        self,
-        schema: onnx.defs.OpSchema,
-        node: onnx.NodeProto,
-        operands: Sequence[Tensor | None],
-        opsets: Opsets,
-    ) -> list[Array]:
-        feeds = {
-            name: np.broadcast_to(np.zeros((), x.type), x.shape) if isinstance(x, Computed) else x
-            for name, x in zip(node.input, operands, strict=True)
-            if x is not None
-        }
-        if node.op_type != "Constant":
-            _refuse_huge_results(schema, node, feeds, opsets)
-        ends = (
-            [onnx.helper.make_empty_tensor_value_info(x) for x in names if x]
-            for names in (feeds, node.output)
-        )
-        alone = onnx.helper.make_graph([node], "alone", next(ends), next(ends))  # a bare node has no opset
-        with np.errstate(all="ignore"):
-            results = ReferenceEvaluator(alone, opsets=dict(opsets)).run(None, feeds)
-        if not all(isinstance(x, np.ndarray | np.generic) for x in results):
-            raise UnsupportedError("a result that is not a tensor")
-        arrays = [np.asarray(x) for x in results]
+    def _fold(
+        self, schema: onnx.defs.OpSchema, node: onnx.NodeProto, operands: Sequence[Tensor | None]
+    ) -> Sequence[Tensor]:
+        """Compute a node of constants by its rule. Without one that takes them, ONNX Runtime computes it."""
+        results: Sequence[Tensor] = ()
+        try:
+            if node.op_type in RULES:
+                results = self._by_rule(node, operands, schema.since_version)
+        except BeyondBoundsError:
+            raise
+        except UnsupportedError:
+            pass
+        if len(results) < len(node.output):
+            feeds = {
+                name: x for name, x in zip(node.input, operands, strict=True) if isinstance(x, np.ndarray)
+            }
+            results = runtime.compute(schema, node, feeds, _name(node))
         name = next((self._names[id(x)][0] for x in operands if id(x) in self._names), "")
-        self._names.update({id(x): (name, x) for x in arrays if name})
-        return arrays
+        self._names.update({id(x): (name, x) for x in results if name and isinstance(x, np.ndarray)})
+        return results
 
     def _by_rule(self, node: onnx.NodeProto, operands: Sequence[Tensor | None], version: int) -> list[Tensor]:
         rule, given = RULES[node.op_type], [x for x in operands if x is not None]
@@ -208,7 +200,8 @@ class _Walk:
         kind = next(name for name in names if composites.dtype_for(name) == str(value.dtype))
         value = self.g.wrap(value, kind)
         if value.data is not None and (value.size <= 64 or not inputs):
-            return value.data.astype(kind, copy=False)
+            with np.errstate(over="ignore"):
+                return np.broadcast_to(distinct(value.data).astype(kind, copy=False), value.shape)
         return Computed(value, kind, inputs)
 
     def _call(
@@ -247,7 +240,7 @@ class _Walk:
 
 
 def _schema(node: onnx.NodeProto, opsets: Opsets) -> onnx.defs.OpSchema:
-    domain = "" if node.domain == "ai.onnx" else node.domain
+    domain = domain_of(node)
     try:
         schema = onnx.defs.get_schema(node.op_type, opsets.get(domain, 0), domain)
     except (onnx.defs.SchemaError, TypeError):
@@ -260,18 +253,14 @@ def _schema(node: onnx.NodeProto, opsets: Opsets) -> onnx.defs.OpSchema:
     return schema
 
 
-def _refuse_huge_results(
-    schema: onnx.defs.OpSchema, node: onnx.NodeProto, feeds: Mapping[str, Array], opsets: Opsets
-) -> None:
-    types = {name: type_proto(x) for name, x in feeds.items()}
-    small = {name: onnx.numpy_helper.from_array(x, name) for name, x in feeds.items() if x.size <= 64}
-    imports = [onnx.helper.make_opsetid(*pair) for pair in opsets.items()]
-    for found in onnx.shape_inference.infer_node_outputs(schema, node, types, small, None, imports).values():
-        check_shape(
-            [axis.dim_value or 1 for axis in found.tensor_type.shape.dim],
-            f"the result of {_name(node)}",
-            MOST_COMPUTED,
-        )
+def _with_limits_in_range(node: onnx.NodeProto, operands: Sequence[Tensor | None]) -> list[Tensor | None]:
+    """Exporters write "no limit" as the greatest or least int64, for which an I32's own limit will do."""
+    count = len(operands)
+    uses = {"Clip": ["", "max", "min"], "Max": ["max"] * count, "Min": ["min"] * count}.get(node.op_type)
+    if not uses:
+        return list(operands)
+    pairs = zip(operands, uses + [""] * count, strict=False)
+    return [as_limit(x, use) if use and isinstance(x, np.ndarray) else x for x, use in pairs]
 
 
 def _require_defined(names: Iterable[str], scope: Scope, user: str) -> None:

@@ -1,6 +1,24 @@
 """A rule for each operator, in a file for each family. ONNX defines many others by these."""
 
-from tilewright.frontends.onnx.rules import arithmetic, indexing, layers, reductions, views, windows
+from tilewright.frontends.onnx.rules import (
+    arithmetic,
+    indexing,
+    layers,
+    quantisation,
+    reductions,
+    views,
+    windows,
+)
 from tilewright.frontends.onnx.rules.registry import RULES, Call
 
-__all__ = ["RULES", "Call", "arithmetic", "indexing", "layers", "reductions", "views", "windows"]
+__all__ = [
+    "RULES",
+    "Call",
+    "arithmetic",
+    "indexing",
+    "layers",
+    "quantisation",
+    "reductions",
+    "views",
+    "windows",
+]

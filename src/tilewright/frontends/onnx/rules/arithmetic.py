@@ -3,12 +3,11 @@
 import math
 from functools import partial, reduce
 
-import numpy as np
-
-from tilewright.errors import UnsupportedError
 from tilewright.frontends.onnx.rules.registry import Call, rule
 from tilewright.frontends.onnx.tensors import carrier, type_name
 from tilewright.graph import Value, composites
+from tilewright.graph.constants import uniform
+from tilewright.graph.ops import require
 
 _ALIKE = "Relu Sign Exp Expm1 Log Log1p Sqrt Sigmoid Erf Floor Ceil Round Sin Cos Tan Asin Acos Atan"
 _ALIKE += " Sinh Cosh Tanh Asinh Acosh Atanh And Or Xor Not"
@@ -53,7 +52,10 @@ def _reciprocal(n: Call, x: Value) -> Value:
 
 @rule("Pow")
 def _pow(n: Call, x: Value, exponent: Value) -> Value:
-    working = "f32" if exponent.dtype.is_float and not x.dtype.is_float else str(x.dtype)
+    """Operands of two types meet in F32, except that an integer to a whole power stays exact."""
+    number = uniform(exponent)
+    is_whole = number is not None and number.is_integer() and 0 <= number < 2**31
+    working = str(x.dtype) if x.dtype is exponent.dtype or (is_whole and not x.dtype.is_float) else "f32"
     return n.g.cast(composites.power(n.g, n.g.cast(x, working), n.g.cast(exponent, working)), str(x.dtype))
 
 
@@ -64,6 +66,7 @@ def _mod(n: Call, x: Value, y: Value, fmod: int = 0) -> Value:
 
 @rule("BitShift")
 def _shift(n: Call, x: Value, y: Value, direction: str) -> Value:
+    require(direction in ("LEFT", "RIGHT"), f"unknown direction {direction!r}")
     return n.g.map("shift_left" if direction == "LEFT" else "shift_right", x, y)
 
 
@@ -100,6 +103,7 @@ def _softplus(n: Call, x: Value) -> Value:
 
 @rule("Gelu")
 def _gelu(n: Call, x: Value, approximate: str = "none") -> Value:
+    require(approximate in ("none", "tanh"), f"unknown approximation {approximate!r}")
     return n.g.map("gelu" if approximate == "none" else "gelu_tanh", x)
 
 
@@ -119,46 +123,11 @@ def _is_infinite(n: Call, x: Value, detect_negative: int = 1, detect_positive: i
 def _cast(n: Call, x: Value, to: int, saturate: int = 1, round_mode: str = "up") -> Value:
     """The last two attributes are for types that are refused."""
     n.result_type = type_name(to)
-    carrier(n.result_type)
+    carrier(n.result_type)  # refuses the types that the chip cannot carry
     return n.g.convert(x, n.result_type)
 
 
-@rule("CastLike", spreads=True)
+@rule("CastLike")
 def _cast_like(n: Call, x: Value, like: Value, saturate: int = 1, round_mode: str = "up") -> Value:
     n.result_type = n.types[1]
     return n.g.convert(x, n.result_type)
-
-
-def _along(n: Call, x: Value, parameter: Value, axis: int, block_size: int) -> Value:
-    """A scale or a zero point, for the whole tensor or for each item of an axis."""
-    if block_size:
-        raise UnsupportedError("quantising in blocks")
-    after = len(x.shape) - 1 - axis % len(x.shape) if parameter.size > 1 else 0
-    return n.g.cast(n.g.reshape(parameter, (-1, *[1] * after) if parameter.size > 1 else ()), "f32")
-
-
-@rule("QuantizeLinear")
-def _quantise(
-    n: Call,
-    x: Value,
-    scale: Value,
-    zero: Value | None = None,
-    axis: int = 1,
-    saturate: int = 1,
-    block_size: int = 0,
-    output_dtype: int = 0,
-) -> Value:
-    g, n.result_type = n.g, n.types[2] if zero else type_name(output_dtype) if output_dtype else "uint8"
-    dtype, limits = carrier(n.result_type), np.iinfo(n.result_type)
-    codes = g.map("round", g.map("div", g.cast(x, "f32"), _along(n, x, scale, axis, block_size)))
-    codes = g.map("add", codes, _along(n, x, zero, axis, block_size)) if zero else codes
-    return g.assume(g.cast(g.map("min", g.map("max", codes, limits.min), limits.max), dtype), n.result_type)
-
-
-@rule("DequantizeLinear")
-def _dequantise(
-    n: Call, x: Value, scale: Value, zero: Value | None = None, axis: int = 1, block_size: int = 0
-) -> Value:
-    g, n.result_type = n.g, n.types[1]
-    codes = g.map("sub", g.cast(x, "f32"), _along(n, x, zero, axis, block_size) if zero else 0)
-    return g.cast(g.map("mul", codes, _along(n, x, scale, axis, block_size)), str(scale.dtype))

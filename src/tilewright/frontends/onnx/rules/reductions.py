@@ -4,9 +4,11 @@ import math
 from collections.abc import Callable, Sequence
 from functools import partial
 
+import numpy as np
 from numpy.typing import ArrayLike
 
 from tilewright.arrays import Array
+from tilewright.errors import UnsupportedError
 from tilewright.frontends.onnx.rules.registry import Call, integers, rule
 from tilewright.graph import Graph, Value, composites
 
@@ -46,7 +48,7 @@ def _without(g: Graph, x: Value, axes: Sequence[int]) -> Value:
 
 
 def _reduce(
-    reduction: Reduction,
+    name: str,
     n: Call,
     x: Value,
     axes: ArrayLike | None = None,
@@ -54,12 +56,17 @@ def _reduce(
     noop_with_empty_axes: int = 0,
 ) -> Value:
     chosen = integers(axes) or range(0 if noop_with_empty_axes else len(x.shape))
-    result = reduction(n.g, x, chosen)
+    if x.dtype.kind == "i" and name in ("LogSum", "LogSumExp"):
+        raise UnsupportedError("the logarithm of integers")
+    result = _REDUCTIONS[name](n.g, x, chosen)
+    if x.dtype.kind == "i" and name in ("Max", "Min") and not x.size:  # the type's own limit, not an I32's
+        limits = np.iinfo(n.types[0])
+        result = composites.full(n.g, result.shape, limits.min if name == "Max" else limits.max, "i32")
     return result if keepdims else _without(n.g, result, chosen)
 
 
-for _name, _reduction in _REDUCTIONS.items():
-    rule(f"Reduce{_name}", static=[1])(partial(_reduce, _reduction))
+for _name in _REDUCTIONS:
+    rule(f"Reduce{_name}", static=[1])(partial(_reduce, _name))
 
 
 def _position(

@@ -28,17 +28,16 @@ class Call:
 class Rule(NamedTuple):
     build: Callable[..., Any]
     static: Container[int]  # the inputs that must be known while compiling. They arrive as arrays
-    spreads: bool  # it is used on constants too, since it keeps a broadcast small
 
 
 RULES: dict[str, Rule] = {}
 
 
-def rule(names: str, static: Container[int] = (), spreads: bool = False) -> Callable[[Build], Build]:
+def rule(names: str, static: Container[int] = ()) -> Callable[[Build], Build]:
     """`names` are separated by spaces."""
 
     def register(build: Build) -> Build:
-        RULES.update(dict.fromkeys(names.split(), Rule(build, static, spreads)))
+        RULES.update(dict.fromkeys(names.split(), Rule(build, static)))
         return build
 
     return register

@@ -1,4 +1,4 @@
-"""Operators that only rearrange elements, and those that make a tensor from a shape."""
+"""Operators that only rearrange elements, and those that make a tensor from attributes or a shape."""
 
 import math
 from itertools import accumulate, pairwise
@@ -10,8 +10,43 @@ from tilewright.arrays import Array, ceil_div
 from tilewright.bounds import MOST_COMPUTED, check_shape
 from tilewright.errors import UnsupportedError
 from tilewright.frontends.onnx.rules.registry import Call, integers, rule
+from tilewright.frontends.onnx.tensors import type_name
 from tilewright.graph import Value, composites
 from tilewright.graph.ops import require
+
+
+@rule("Constant")
+def _constant(
+    n: Call,
+    value: Array | None = None,
+    value_float: float | None = None,
+    value_floats: list[float] | None = None,
+    value_int: int | None = None,
+    value_ints: list[int] | None = None,
+) -> Array:
+    if value is not None:
+        return value
+    if value_int is not None or value_ints is not None:
+        return np.array(value_ints if value_int is None else value_int, np.int64)
+    require(value_float is not None or value_floats is not None, "it has no value")
+    return np.array(value_floats if value_float is None else value_float, np.float32)
+
+
+@rule("Shape")
+def _shape(n: Call, x: Value, start: int = 0, end: int | None = None) -> Array:
+    return np.array(x.shape[start:end], np.int64)
+
+
+@rule("Size")
+def _size(n: Call, x: Value) -> Array:
+    return np.array(x.size, np.int64)
+
+
+@rule("EyeLike")
+def _eye(n: Call, x: Value, dtype: int = 0, k: int = 0) -> Array:
+    check_shape(x.shape, "an identity matrix", MOST_COMPUTED)
+    rows, columns = x.shape
+    return np.eye(rows, columns, k, np.dtype(type_name(dtype) if dtype else n.types[0]))
 
 
 @rule("Identity")
@@ -55,22 +90,23 @@ def _transpose(n: Call, x: Value, perm: list[int] | None = None) -> Value:
     return n.g.transpose(x, perm or range(len(x.shape))[::-1])
 
 
-@rule("Expand", static=[1], spreads=True)
+@rule("Expand", static=[1])
 def _expand(n: Call, x: Value, shape: Array) -> Value:
     return n.g.broadcast(x, np.broadcast_shapes(x.shape, integers(shape)))
 
 
-@rule("ConstantOfShape", static=[0], spreads=True)
+@rule("ConstantOfShape", static=[0])
 def _full(n: Call, shape: Array, value: Array | None = None) -> Array:
     check_shape(integers(shape), "a constant")
     return np.broadcast_to(np.float32(0) if value is None else value.reshape(()), integers(shape))
 
 
-@rule("Range", static=[0, 1, 2], spreads=True)
+@rule("Range", static=[0, 1, 2])
 def _range(n: Call, start: Array, limit: Array, delta: Array, stash_type: int = 1) -> Array:
-    count = max(math.ceil((limit.item() - start.item()) / delta.item()), 0)
+    length, step = limit.item() - start.item(), delta.item()
+    count = max(ceil_div(length, step) if isinstance(step, int) else math.ceil(length / step), 0)
     check_shape([count], "a range", MOST_COMPUTED)
-    return np.asarray(start.item() + np.arange(count) * delta.item(), start.dtype)
+    return np.asarray(start.item() + np.arange(count) * step, start.dtype)
 
 
 @rule("Tile", static=[1])
@@ -87,7 +123,9 @@ def _concat(n: Call, *parts: Value, axis: int) -> Value:
 def _split(
     n: Call, x: Value, split: ArrayLike | None = None, axis: int = 0, num_outputs: int = 0
 ) -> list[Value]:
-    sizes = integers(split) or [ceil_div(x.shape[axis], n.outputs)] * n.outputs
+    length, sizes = x.shape[axis], integers(split)
+    require(not sizes or (sum(sizes) == length and min(sizes) >= 0), f"{sizes} are not parts of {length}")
+    sizes = sizes or [ceil_div(length, n.outputs)] * n.outputs
     return [n.g.slice(x, axis, start, stop) for start, stop in pairwise(accumulate(sizes, initial=0))]
 
 
@@ -117,7 +155,7 @@ def _pad(
     mode: str = "constant",
 ) -> Value:
     widths, amounts = [(0, 0)] * len(x.shape), integers(pads)
-    for i, axis in enumerate(integers(axes) or range(len(x.shape))):
+    for i, axis in enumerate(range(len(x.shape)) if axes is None else integers(axes)):
         widths[axis] = amounts[i], amounts[len(amounts) // 2 + i]
     if mode == "constant":
         return composites.pad(n.g, x, widths, fill if fill and fill.size else 0)
@@ -126,7 +164,8 @@ def _pad(
 
 @rule("Trilu", static=[1])
 def _triangle(n: Call, x: Value, k: Array | None = None, upper: int = 1) -> Value:
-    return composites.triangle(n.g, x, sum(integers(k)), bool(upper))
+    diagonal = min(max(sum(integers(k)), -x.shape[-2]), x.shape[-1])
+    return composites.triangle(n.g, x, diagonal, bool(upper))
 
 
 def _blocks(mode: str) -> bool:

@@ -103,7 +103,7 @@ def _pool(
     if kind == "average":
         if count_include_pad and padding != declared and max(dilations, default=1) > 1:
             raise UnsupportedError("counting a dilated window beyond the padding, on which runtimes differ")
-        return composites.average_pool(g, x, *window, declared * count_include_pad)
+        return composites.average_pool(g, x, *window, declared if count_include_pad else ())
     if kind == "max":
         return composites.reduce_window(g, "max", x, *window)
     sums = composites.reduce_window(g, "sum", composites.power(g, g.map("abs", x), p), *window)
@@ -135,11 +135,13 @@ def _resize(
         raise UnsupportedError("antialiasing, or keeping the aspect ratio")
     if mode != "nearest" and not x.dtype.is_float:
         raise UnsupportedError("interpolating integers")
+    if coordinate_transformation_mode == "tf_crop_and_resize":
+        raise UnsupportedError("the mode tf_crop_and_resize")
     for i, axis in enumerate(axes or range(len(x.shape))):
         old = x.shape[axis]
-        scale = integers(sizes)[i] / old if scales is None or not scales.size else float(scales[i])
-        new = integers(sizes)[i] if integers(sizes) else int(old * scale)
-        if scale != 1:
+        scale = None if scales is None or not scales.size else np.float32(scales[i])
+        new = integers(sizes)[i] if scale is None else int(np.float32(old) * scale)
+        if new != old or scale not in (None, 1):
             places = _places(coordinate_transformation_mode, old, new, scale)
             taps, weights = _taps(places, mode, nearest_mode, cubic_coeff_a)
             weights = weights * ((taps >= 0) & (taps < old) if exclude_outside and mode != "nearest" else 1)
@@ -149,16 +151,29 @@ def _resize(
     return x
 
 
-def _places(mode: str, old: int, new: int, scale: float) -> Array:
-    """Where each new item lies among the old ones."""
+def _places(mode: str, old: int, new: int, scale: np.float32 | None) -> Array:
+    """Where each new item lies among the old ones.
+
+    The nearest item jumps at whole numbers and halves, so rounding must not move a place off those.
+    Without a `scale`, each place takes one division of exact numbers. A `scale` has itself been rounded
+    to F32, and so is divided by in F32, as ONNX Runtime does: 6 / 1.2 is then 5, and not a little less.
+    """
+
+    def unscaled(positions: Array) -> Array:
+        if scale is None:
+            return positions * old / new
+        return np.asarray(positions.astype(np.float32) / scale, np.float64)
+
     items = np.arange(new)
-    centred = (items + 0.5) / scale - 0.5
+    centred = unscaled(items + 0.5) - 0.5
+    cropped = 0 if scale is None else 1 - new / float(np.float32(old) * scale)
     ways = {
         "half_pixel": centred,
-        "half_pixel_symmetric": centred + old / 2 * (1 - new / (old * scale)),
-        "pytorch_half_pixel": centred * (new > 1),
+        "half_pixel_symmetric": centred + old / 2 * cropped,
+        "pytorch_half_pixel": centred if new > 1 else np.zeros(new),
+        "tf_half_pixel_for_nn": centred + 0.5,
         "align_corners": items * (old - 1) / (new - 1 or 1),
-        "asymmetric": items / scale,
+        "asymmetric": unscaled(items),
     }
     if mode not in ways:
         raise UnsupportedError(f"the mode {mode}")
