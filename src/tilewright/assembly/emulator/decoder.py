@@ -1,0 +1,109 @@
+"""Decoding a word by the instruction table.
+
+A decoded instruction is kept with the word that it came from, and each fetch compares that word with
+memory. So what runs is always what memory holds, and a word is decoded once.
+"""
+
+import numpy as np
+
+from tilewright.arrays import Array
+from tilewright.assembly.emulator.compiling import inline, rare, wide
+from tilewright.assembly.emulator.state import A0, MZERO, Record, signed
+from tilewright.assembly.forms import REGISTER_KINDS, Field, Kind
+from tilewright.assembly.table import FORMS
+
+READABLE = 0b1100_0000_1111_1111_1010_1111_1111_1111
+"""m0 to m11, m13 and m15; a0 to a7, a14 and a15."""
+WRITABLE = 0b1111_0000_1111_1111_1100_1111_1111_1111
+"""m0 to m11 and a0 to a7. Writes to m14, m15 and a12 to a15 are dropped, which `nop` and `fnop` rely on."""
+
+_ZERO_QUAD = A0 + 12
+
+_FORM = np.dtype(
+    [(name, np.int64) for name in ("mask", "base", "op", "function", "size", "slots", "issue", "operands")]
+)
+_FIELD = np.dtype(
+    [(name, np.int64) for name in ["file", "length", "read", "written", "signed", "scale"]]
+    + [("lowest", np.int64, 3), ("widths", np.int64, 3)]
+)
+
+
+def _field_row(field: Field) -> tuple[object, ...]:
+    file, length = REGISTER_KINDS.get(field.kind, ("", 0))
+    scale = {Kind.TOP: 1 << 20, Kind.ADDRESS: 4}.get(field.kind, 1)
+    lowest, widths = zip(*field.pieces, *[(0, 0)] * (3 - len(field.pieces)), strict=True)
+    first = A0 if file == "a" else 0
+    return first, length, field.read, field.written, field.kind is Kind.SIGNED, scale, lowest, widths
+
+
+_FORMS = np.array(
+    [(x.mask, x.base, x.op, x.function, x.size, x.slots, x.issue, len(x.fields)) for x in FORMS], _FORM
+)
+_FIELDS = np.array([_field_row(field) for form in FORMS for field in form.fields], _FIELD)
+
+
+@inline
+def fetch(words: Array, cache: Array, index: int) -> Record:
+    """The instruction in a word of memory. Its `issue` is 0 if nobody may run it."""
+    instruction = cache[np.uint64(index)]
+    word = wide(words[np.uint64(index)])
+    if instruction.tag != word + 1:
+        _decode(instruction, word)
+    return instruction
+
+
+@rare
+def _decode(instruction: Record, word: int) -> None:
+    instruction.tag = word + 1
+    instruction.op = 0
+    instruction.issue = 0
+    instruction.reads = 0
+    instruction.writes = 0
+    instruction.results = 0
+    first_field = 0
+    for row in range(len(_FORMS)):
+        form = _FORMS[row]
+        if word & form.mask != form.base:
+            first_field += form.operands
+            continue
+        for position in range(5):
+            instruction.registers[position] = MZERO
+            instruction.constants[position] = 0
+        aligned = True
+        for position in range(form.operands):
+            aligned &= _decode_operand(instruction, position, _FIELDS[first_field + position], word)
+        if not aligned:
+            return
+        instruction.op = form.op
+        instruction.function = form.function
+        instruction.size = form.size
+        instruction.slots = form.slots
+        if not instruction.reads & ~READABLE and not instruction.writes & ~WRITABLE:
+            instruction.issue = form.issue
+        return
+
+
+@inline
+def _decode_operand(instruction: Record, position: int, field: Record, word: int) -> bool:
+    """False if the field's value means nothing."""
+    value, bits = 0, 0
+    for piece in range(3):
+        width = field.widths[piece]
+        value = value << width | word >> field.lowest[piece] & (1 << width) - 1
+        bits += width
+    if field.length == 0:
+        instruction.constants[position] = (signed(value, bits) if field.signed else value) * field.scale
+        return True
+    broadcast = value & ~15
+    length = 1 if broadcast else field.length
+    first = field.file + (value & 15)
+    instruction.registers[position] = first
+    instruction.constants[position] = broadcast
+    used = (1 << length) - 1 << first
+    if field.read and (first != _ZERO_QUAD or length != 4):
+        instruction.reads |= used
+    if field.written:
+        instruction.writes |= used
+        if position == 0:
+            instruction.results = length
+    return bool(first % length == 0 and broadcast != 16)
