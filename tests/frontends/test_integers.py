@@ -48,7 +48,7 @@ def test_every_narrow_result_of_jax_is_wrapped(kind):
     ],
 )
 def test_every_narrow_result_of_onnx_is_wrapped(nodes, wanted):
-    model = model_of(f"net (uint8[2] x) => (float y) {{ {nodes} y = Cast <to = 1> (r) }}")
+    model = model_of(f"net (uint8[2] x) => (float y) {{ {nodes} y = Cast <to = 1> (r) }}", 18)
     assert run(model, np.uint8([200, 100])).tolist() == wanted
 
 

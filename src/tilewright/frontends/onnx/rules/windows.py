@@ -161,7 +161,7 @@ def _places(mode: str, old: int, new: int, scale: np.float32 | None) -> Array:
 
     def unscaled(positions: Array) -> Array:
         if scale is None:
-            return positions * old / new
+            return np.asarray(positions * old / new)
         return np.asarray(positions.astype(np.float32) / scale, np.float64)
 
     items = np.arange(new)
