@@ -5,7 +5,7 @@ import math
 import operator
 import os
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -17,7 +17,7 @@ from tilewright.bounds import check_depth, check_iterations, check_length, check
 from tilewright.errors import InputError, UnsupportedError
 from tilewright.graph import ops
 from tilewright.graph.constants import fold, make_constant, neutral
-from tilewright.graph.ir import Block, Node, Op, Origin, Value
+from tilewright.graph.ir import Block, Node, Op, Origin, State, Value
 from tilewright.graph.ops import require
 from tilewright.layout import View
 from tilewright.layout.view import Shape, strides_of
@@ -43,6 +43,8 @@ class Graph:
     def __init__(self) -> None:
         self._inputs: list[Value] = []
         self._outputs: dict[str, Value] = {}
+        self._state: dict[Value, State] = {}
+        self._next_state: dict[Value, Value] = {}
         self._nodes: list[Node] = []
         self._visible: set[Value] = set()
         self._names = Counter[str]()
@@ -73,6 +75,36 @@ class Graph:
         require(name not in self._outputs, f"there is already an output named {name!r}")
         self._check_visible(value)
         self._outputs[name] = value
+
+    def state(
+        self, name: str, initial: ArrayLike, dtype: str | None = None, *, key: Hashable = None
+    ) -> Value:
+        """A tensor that stays on the chip from run to run. This gives its value when a run begins.
+
+        It starts as a copy of `initial`, and again after `Program.reset`. Entry points share the state that
+        has the same `key`, which by default is its name.
+        """
+        require(all(name != x.name for x in self._state), f"there is already a state named {name!r}")
+        require(not self._depth, "state cannot be declared within a loop")
+        first = self.constant(np.array(initial), name, dtype)
+        require(first.size, f"the state {name} is empty")
+        assert first.data is not None
+        value = Value(first.shape, first.dtype, name)
+        self._state[value] = State(name, value.type, first.data, name if key is None else key)
+        self._visible.add(value)
+        return value
+
+    def update_state(self, state: Value, value: Value) -> None:
+        """Make `value` what the next run finds in `state`, which must be as `Graph.state` gave it."""
+        self._check_visible(state, value)
+        require(state in self._state, f"{state.name} is not a state: declare one with Graph.state")
+        require(not self._depth, "state cannot be updated within a loop: carry it, and update it afterwards")
+        require(state not in self._next_state, f"the state {state.name} has already been updated")
+        require(
+            value.type == state.type,
+            f"the state {state.name} is {state.type}, and cannot become {value.type}",
+        )
+        self._next_state[state] = value
 
     @contextmanager
     def named(self, name: str, source: str = "") -> Iterator[None]:
@@ -340,13 +372,18 @@ class Graph:
     # The finished model
 
     def evaluate(self, *inputs: ArrayLike) -> list[Array]:
-        """The outputs as NumPy computes them, with floats in F32: the reference for the chip's."""
+        """The outputs as NumPy computes them, with floats in F32: the reference for the chip's first run."""
         shapes, wanted = [np.shape(x) for x in inputs], [value.shape for value in self._inputs]
         require(shapes == wanted, f"the graph takes inputs of shapes {wanted}, not {shapes}")
-        return finish(self)[0].evaluate(*(np.asarray(x) for x in inputs))
+        return finish(self)[0].first_run(*(np.asarray(x) for x in inputs))
 
     def __str__(self) -> str:
-        return str(Block(tuple(self._inputs), tuple(self._nodes), tuple(self._outputs.values())))
+        return str(self._block())
+
+    def _block(self) -> Block:
+        inputs = (*self._inputs, *self._state)
+        outputs = (*self._outputs.values(), *(self._next_state.get(x, x) for x in self._state))
+        return Block(inputs, tuple(self._nodes), outputs, tuple(self._state.values()))
 
     def _view(self, x: Value, view: View, shape: Shape) -> Value:
         if 0 in shape:
@@ -392,10 +429,8 @@ class Graph:
 
 def finish(graph: Graph) -> tuple[Block, list[str]]:
     """What has been built, and the names of its outputs."""
-    require(graph._outputs, "the graph has no outputs: name one with Graph.output")
-    return Block(tuple(graph._inputs), tuple(graph._nodes), tuple(graph._outputs.values())), list(
-        graph._outputs
-    )
+    require(graph._outputs or graph._next_state, "the graph has no outputs: name one with Graph.output")
+    return graph._block(), list(graph._outputs)
 
 
 def _shape(sizes: Sequence[int]) -> Shape:

@@ -8,7 +8,7 @@ builds a new block, and may reuse the values of the old one.
 import math
 from abc import ABC, abstractmethod
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
@@ -103,10 +103,41 @@ class Node:
 
 
 @dataclass(frozen=True, eq=False)
+class State:
+    """A tensor that stays on the chip from run to run. Entry points share the state that has one `key`."""
+
+    name: str
+    type: Type
+    initial: Array = field(repr=False)
+    key: Hashable
+
+
+@dataclass(frozen=True, eq=False)
 class Block:
+    """A model or a loop's body. A model's last inputs and outputs are its `state` and the next state."""
+
     inputs: tuple[Value, ...]
     nodes: tuple[Node, ...]
     outputs: tuple[Value, ...]
+    state: tuple[State, ...] = ()
+
+    @property
+    def arguments(self) -> tuple[Value, ...]:
+        """The inputs that a caller gives."""
+        return self.inputs[: len(self.inputs) - len(self.state)]
+
+    @property
+    def results(self) -> tuple[Value, ...]:
+        """The outputs that a caller gets."""
+        return self.outputs[: len(self.outputs) - len(self.state)]
+
+    @property
+    def state_inputs(self) -> tuple[Value, ...]:
+        return self.inputs[len(self.arguments) :]
+
+    @property
+    def state_outputs(self) -> tuple[Value, ...]:
+        return self.outputs[len(self.results) :]
 
     @cached_property
     def producers(self) -> dict[Value, Node]:
@@ -166,6 +197,10 @@ class Block:
                     if self.users[operand][-1] is node:
                         known.pop(operand, None)
         return [read(output) for output in self.outputs]
+
+    def first_run(self, *arguments: Array) -> list[Array]:
+        """The reference's results while the state has its initial values."""
+        return self.evaluate(*arguments, *(x.initial for x in self.state))[: len(self.results)]
 
     def __str__(self) -> str:
         numbers: dict[Value, int] = {}

@@ -183,7 +183,12 @@ class Gather(Op):
 
 @dataclass(frozen=True)
 class Update(Op):
-    """A table [n, e] with windows [m, w, e] written in turn from positions [m]. What misses it is dropped."""
+    """A table [n, e] with windows [m, w, e] written in turn from positions [m]. What misses it is dropped.
+
+    If it is `in_place`, nothing reads the old table afterwards, so the result may take its buffer.
+    """
+
+    in_place: bool = False
 
     @property
     def kind(self) -> str:

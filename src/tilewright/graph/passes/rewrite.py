@@ -59,7 +59,7 @@ class Rewriter:
             if needed.intersection(node.results):
                 needed.update(node.operands)
                 kept.append(node)
-        return Block(tuple(self[value] for value in old.inputs), tuple(reversed(kept)), outputs)
+        return Block(tuple(self[value] for value in old.inputs), tuple(reversed(kept)), outputs, old.state)
 
 
 class Peephole(Rewriter):
