@@ -13,7 +13,7 @@ DOCS = Path(__file__).parents[1] / "docs"
 LISTS = {
     "PyTorch": (
         "These ATen operations, and any that PyTorch decomposes into them",
-        [x.removeprefix("aten.") for x in PYTORCH],
+        [x.removeprefix("aten.") for x in PYTORCH if x.startswith("aten.")],
     ),
     "ONNX": (
         "These operators, `If`, and any that ONNX or the model defines by them, such as `Attention`",

@@ -3,6 +3,8 @@
 import torch
 from torch import nn
 
+from tilewright.frontends import import_model
+
 
 class Function(nn.Module):
     def __init__(self, function):
@@ -24,3 +26,10 @@ class Counter(nn.Module):
 
 def seeded(*shape):
     return torch.randn(shape, generator=torch.Generator().manual_seed(sum(shape)))
+
+
+def evaluated(model, *inputs):
+    """A model's results from its Graph, in NumPy. This is quick, and tests the front end alone."""
+    imported = import_model(model, inputs)
+    outputs = imported.graph.evaluate(*imported.convention.flatten(inputs, {}))
+    return imported.convention.rebuild(outputs)

@@ -51,7 +51,7 @@ def test_everything_unsupported_is_listed_at_once_with_its_line():
         return torch.fft.fft(values + 1).real
 
     with pytest.raises(
-        tw.UnsupportedError, match=r"(?s)svd, at torch_models.py:\d+.*fft.*, at torch_models.py:\d+"
+        tw.UnsupportedError, match=r"(?s)svd, at test_pytorch.py:\d+.*fft.*, at test_pytorch.py:\d+"
     ):
         tw.compile(Function(spectral), (W,))
 
@@ -148,7 +148,7 @@ def test_empty_tensors():
 
 def test_a_tensor_that_cannot_fit_is_named():
     with pytest.raises(
-        tw.DoesNotFitError, match=r"torch_models.py:\d+\) is f32\[20000, 20000\] and takes 1,600,000,000"
+        tw.DoesNotFitError, match=r"test_pytorch.py:\d+\) is f32\[20000, 20000\] and takes 1,600,000,000"
     ):
         tw.compile(Function(lambda x: torch.outer(x, x)), (torch.ones(20_000),))
 

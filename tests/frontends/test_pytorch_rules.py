@@ -1,5 +1,7 @@
 """Each rule, on the simulated chip, against PyTorch."""
 
+import operator
+
 import pytest
 import torch
 from torch import nn
@@ -209,4 +211,5 @@ def test_pytorchs_own_layers(make):
 
 
 def test_every_rule_is_for_an_operation_that_exists():
-    assert [name for name in RULES if not hasattr(torch.ops.aten, name.removeprefix("aten."))] == []
+    spaces = {"aten": torch.ops.aten, "operator": operator}
+    assert [name for name in RULES if not hasattr(spaces[name.split(".")[0]], name.split(".")[1])] == []

@@ -73,10 +73,6 @@ def test_transposed_convolution():
         (lambda g, x: c.floor_divide(g, g.cast(x, "i32"), 2), X.astype(int) // 2),
         (lambda g, x: c.floor_divide(g, x, 0.3), X // np.float32(0.3)),
         (lambda g, x: c.power(g, x, -2), X**-2),
-        (
-            lambda g, x: c.wrap(g, g.cast(g.map("mul", x, 300), "i32"), "int8"),
-            (X * 300).astype(int).astype("i1"),
-        ),
         (lambda g, x: c.take(g, x, g.constant([[-1, 0], [2, 2]]), 2), X.take([[-1, 0], [2, 2]], 2)),
     ],
 )

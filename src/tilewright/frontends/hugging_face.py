@@ -15,7 +15,7 @@ from tilewright.errors import Error, InputError, UnsupportedError
 from tilewright.frontends.model import Model, Sample
 from tilewright.frontends.preprocessing import Pictures, Preprocessor, Sounds, Texts
 from tilewright.frontends.pytorch import import_module
-from tilewright.frontends.pytorch.translate import as_numpy
+from tilewright.frontends.pytorch.tensors import as_numpy
 from tilewright.frontends.refusals import some
 
 PREPROCESSORS: dict[str, type[Preprocessor]] = {

@@ -13,7 +13,7 @@ from torch.utils import _pytree as pytree
 from tilewright.arrays import Array
 from tilewright.errors import InputError
 from tilewright.frontends.model import Convention, bind
-from tilewright.frontends.pytorch.translate import as_numpy
+from tilewright.frontends.pytorch.tensors import as_numpy
 
 _call = threading.local()
 """Its `tensors` are the inputs of this thread's current call that the model changes in place."""
@@ -25,7 +25,7 @@ class TorchConvention(Convention):
     An input that the model changes in place, such as a cache, is also an output, after the model's own.
     """
 
-    def __init__(self, exported: ExportedProgram) -> None:
+    def __init__(self, exported: ExportedProgram, changed: Sequence[str]) -> None:
         specs, graph = exported.call_spec, exported.graph
         values = {node.name: node.meta.get("val") for node in graph.nodes}
         self.in_spec, self.out_spec = specs.in_spec, specs.out_spec
@@ -37,9 +37,8 @@ class TorchConvention(Convention):
             if spec.kind is OutputKind.USER_OUTPUT
         ]
         tensors = [x for x in exported.graph_signature.user_inputs if isinstance(values.get(x), torch.Tensor)]
-        self.changed = {
-            str(spec.target): tensors.index(spec.target) for spec, _ in outputs if spec.target in tensors
-        }
+        positions = {name: position for position, name in enumerate(tensors)}
+        self.changed = {name: positions[name] for name in changed}
         self.args, self.kwargs = pytree.tree_unflatten(self.leaves, self.in_spec)
         signature = exported.module_call_graph[0].signature
         positional = signature.forward_arg_names if signature and signature.forward_arg_names else []
@@ -88,9 +87,8 @@ class TorchConvention(Convention):
         ]
         names = [".".join(map(str, path)) or "0" for path in keys]
         pairs = zip(names, self.results, strict=True)
-        own = [
-            "output" * name[0].isdigit() + name for name, result in pairs if isinstance(result, torch.Tensor)
-        ]
+        own = [name for name, result in pairs if isinstance(result, torch.Tensor)]
+        own = [f"output{name}" if name[0].isdigit() else name for name in own]
         return own + [f"{name}.changed" for name in self.changed]
 
     def output_types(self) -> list[str]:

@@ -2,13 +2,11 @@
 
 import logging
 import warnings
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 from torch.export import ExportedProgram
 from torch.utils import _pytree as pytree
@@ -17,25 +15,31 @@ from tilewright.arrays import Array
 from tilewright.errors import InputError, UnsupportedError
 from tilewright.frontends.model import Model
 from tilewright.frontends.pytorch.convention import TorchConvention
-from tilewright.frontends.pytorch.translate import as_numpy, translate
+from tilewright.frontends.pytorch.exporting import TRACING, export, inferring, restoring
+from tilewright.frontends.pytorch.tensors import as_numpy
+from tilewright.frontends.pytorch.translate import translate
 from tilewright.graph.builder import finish
 
 
 def import_module(model: torch.nn.Module | ExportedProgram, example_inputs: Any) -> Model:
     model = getattr(model, "_orig_mod", model)  # what `torch.compile` has wrapped
-    if isinstance(model, ExportedProgram):
-        exported, notices = _with_fixed_shapes(model, example_inputs), list[str]()
-    else:
-        exported, notices = _export_without_a_cache_if_need_be(model, *_arguments(example_inputs))
-    graph, exported = translate(exported)
-    convention = TorchConvention(exported)
+    with TRACING:
+        if isinstance(model, ExportedProgram):
+            exported, notices = _with_fixed_shapes(model, example_inputs), list[str]()
+        else:
+            exported, notices = _export_without_a_cache_if_need_be(model, *_arguments(example_inputs))
+        graph, changed, state = translate(exported)
+    convention = TorchConvention(exported, changed)
 
     def reference(*inputs: Array) -> list[Array]:
+        """What PyTorch computes. The module's state is left as it was."""
         args, kwargs = convention.arguments(inputs)
         given = _tensors((args, kwargs))
-        with torch.no_grad(), _inferring(model):
-            results = (model.module() if isinstance(model, ExportedProgram) else model)(*args, **kwargs)
-        return [as_numpy(x) for x in (*_tensors(results), *(given[i] for i in convention.changed.values()))]
+        with TRACING, torch.no_grad(), inferring(model):
+            module = model.module() if isinstance(model, ExportedProgram) else model
+            with restoring(module, state):
+                results = [x.clone() for x in _tensors(module(*args, **kwargs))]
+        return [as_numpy(x) for x in (*results, *(given[i] for i in convention.changed.values()))]
 
     return Model(
         type(model).__name__,
@@ -62,7 +66,7 @@ def import_file(path: Path, example_inputs: Any) -> Model:
     logger = logging.getLogger("torch.export")
     disabled, logger.disabled = logger.disabled, True  # it would print the traceback of a first attempt
     try:
-        with path.open("rb") as file, warnings.catch_warnings():
+        with TRACING, path.open("rb") as file, warnings.catch_warnings():
             warnings.simplefilter("ignore")
             exported = torch.export.load(file)
     except OSError as error:
@@ -90,7 +94,7 @@ def _with_fixed_shapes(exported: ExportedProgram, example_inputs: Any) -> Export
     ):
         return exported
     own = example_inputs is None and exported.example_inputs
-    return _export(exported.module(), *(own or _arguments(example_inputs)))
+    return export(exported.module(), *(own or _arguments(example_inputs)))
 
 
 def _arguments(example_inputs: Any) -> tuple[tuple[Any, ...], dict[str, Any]]:
@@ -111,56 +115,16 @@ def _export_without_a_cache_if_need_be(
         x for part in module.modules() if getattr(x := getattr(part, "config", None), "use_cache", False)
     ]
     try:
-        return _export(module, args, kwargs), []
+        return export(module, args, kwargs), []
     except UnsupportedError as error:
         if not (configs and "Cache" in str(error)):
             raise
     try:
         for config in configs:
             config.use_cache = False
-        return _export(module, args, kwargs), [
+        return export(module, args, kwargs), [
             "The model is compiled with use_cache=False: it returns no cache."
         ]
     finally:
         for config in configs:
             config.use_cache = True
-
-
-def _export(module: torch.nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> ExportedProgram:
-    args, kwargs = pytree.tree_map_only(np.ndarray, torch.tensor, (args, kwargs))
-    # Export would take one tensor that is given twice for two names of one input.
-    args, kwargs = pytree.tree_map_only(torch.Tensor, lambda x: x.detach().clone(), (args, kwargs))
-    with torch.no_grad(), _inferring(module):
-        try:
-            return torch.export.export(module, args, kwargs)
-        except Exception as error:
-            failure = error
-        try:
-            module(*args, **kwargs)
-        except Exception as error:
-            raise InputError(f"the model cannot run on the example inputs: {_first_line(error)}") from error
-    raise UnsupportedError(f"torch.export cannot trace the model: {_first_line(failure)}") from failure
-
-
-def _first_line(error: Exception) -> str:
-    return str(error).strip().partition("\n")[0] or type(error).__name__
-
-
-@contextmanager
-def _inferring(model: object) -> Iterator[None]:
-    """Evaluation mode, for the while."""
-    modes = {x: x.training for x in model.modules()} if isinstance(model, torch.nn.Module) else {}
-    try:
-        _set_modes(dict.fromkeys(modes, False))
-        yield
-    finally:
-        _set_modes(modes)
-
-
-def _set_modes(modes: Mapping[torch.nn.Module, bool]) -> None:
-    """Parents first, and by `train`, which a module may override, and which an exported one refuses."""
-    for module, training in modes.items():
-        if module.training != training:
-            with suppress(NotImplementedError):
-                module.train(training)
-            module.training = training

@@ -1,17 +1,15 @@
-"""Walk an exported program, and build its Graph.
+"""Build the Graph of an exported program.
 
-PyTorch itself computes whatever does not depend on an input, such as masks and position tables, so
-only the rest needs a rule. Everything without one is collected, and refused in a single error.
+The program is first functionalised, so that every operation is pure. PyTorch itself then computes whatever
+does not depend on an input, such as masks and position tables. Each other operation has a rule, or is
+decomposed into operations that have. All that remain are refused in a single error.
 """
 
 import operator
-import re
-import warnings
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
-from pathlib import PurePath
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch.export import ExportedProgram
@@ -19,270 +17,202 @@ from torch.export.graph_signature import InputKind, OutputKind
 from torch.fx import Node
 from torch.utils import _pytree as pytree
 
-from tilewright.arrays import Array
 from tilewright.bounds import MOST_COMPUTED, BeyondBoundsError, check_shape
 from tilewright.errors import InputError, UnsupportedError
-from tilewright.frontends.pytorch.rules import KEPT, RULES, Result
+from tilewright.frontends.integers import IntegerGraph
+from tilewright.frontends.pytorch.functionalise import Pure, decompose, functionalise
+from tilewright.frontends.pytorch.nodes import autocast_of, label_of, name_of, place_of, source_of
+from tilewright.frontends.pytorch.operands import Operands, is_only_narrowed
+from tilewright.frontends.pytorch.rules import RULES
+from tilewright.frontends.pytorch.tensors import overlapping, type_name
 from tilewright.frontends.refusals import unsupported
-from tilewright.graph import Graph, Value, composites
+from tilewright.graph import Graph, Value
 
 _REFUSED = object()
 """Stands for the result of an operation that has been refused."""
 
 _TEMPLATES = {
-    f"aten.{name}": position
-    for position, names in enumerate(
-        [
-            "zeros_like ones_like full_like empty_like new_zeros new_ones new_full new_empty fill copy",
-            "type_as expand_as view_as reshape_as",
-        ]
-    )
-    for name in names.split()
+    **{f"aten.{name}_like": 0 for name in ("zeros", "ones", "full", "empty")},
+    **{f"aten.new_{name}": 0 for name in ("zeros", "ones", "full", "empty", "empty_strided")},
+    **{f"aten.{name}_as": 1 for name in ("type", "expand", "view", "reshape")},
+    "aten.fill": 0,
+    "aten.zero": 0,
+    "aten.copy": 0,
 }
 """Operations that use only the shape and type of one argument, and its position."""
 
-_WRAPPERS = {"wrap_with_set_grad_enabled": 1, "wrap_with_autocast": 4}
-"""Operations that only call a subgraph in some mode, and the position of that among their arguments."""
+_CHANGES = (OutputKind.USER_INPUT_MUTATION.name, OutputKind.BUFFER_MUTATION.name, "PARAMETER_MUTATION")
+"""The kinds of output by which a program that is already functional says what it changes."""
 
 
-def as_numpy(tensor: torch.Tensor) -> Array:
-    tensor = tensor.detach().cpu()
-    if tensor.dtype is torch.bfloat16:
-        tensor = tensor.float()
-    return tensor.numpy()
+class Translated(NamedTuple):
+    graph: Graph  # its outputs are the program's own, and then the changed inputs
+    changed: list[str]  # the names of the inputs that the program changes in place
+    state: list[torch.Tensor]  # the stored tensors that it changes in place
 
 
-def type_name(dtype: torch.dtype) -> str:
-    """As NumPy has it."""
-    return str(dtype).removeprefix("torch.")
+def translate(exported: ExportedProgram) -> Translated:
+    signature, pure = exported.graph_signature, functionalise(exported.graph_module)
+    placeholders = pure.graph.find_nodes(op="placeholder")
+    contents = {**exported.state_dict, **exported.constants}
+    names: list[str] = []
+    stored: dict[int, Any] = {}  # weights and buffers, by their position among the placeholders
+    for position, spec in enumerate(signature.input_specs):
+        names.append(spec.arg.name if spec.kind is InputKind.USER_INPUT else str(spec.target))
+        if spec.kind is not InputKind.USER_INPUT:
+            stored[position] = contents.get(names[-1])
+    results, changed = [], dict(pure.changed)
+    for spec, result in zip(signature.output_specs, pure.results, strict=True):
+        if spec.kind.name in _CHANGES:
+            changed[names.index(str(spec.target))] = result
+        elif spec.kind is OutputKind.USER_OUTPUT:
+            results.append(result)
+    changed_inputs = sorted(changed.keys() - stored.keys())
+    state = sorted(changed.keys() & stored.keys())
 
-
-def translate(exported: ExportedProgram) -> tuple[Graph, ExportedProgram]:
-    """The Graph, and the program that it was made from: decomposed, if that was needed.
-
-    The Graph's outputs are the program's own, and then the inputs that it changes in place.
-    """
-    translation = _Translation(exported)
-    if translation.refusals:  # decomposing takes seconds, so it is not done for what has rules anyway
-        defaults: Any = torch.export.default_decompositions()
-        table = {op: rule for op, rule in defaults.items() if _name(op) not in RULES}
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", FutureWarning)
-            try:
-                exported = exported.run_decompositions(table)
-            except Exception as error:
-                raise unsupported(translation.refusals) from error
-        translation = _Translation(exported)
+    translation = _Translation()
+    used = {position: x for position, x in stored.items() if placeholders[position].users}
+    for position, other in overlapping({position: stored[position] for position in state}, used):
+        translation.refuse(f"changing a tensor that shares memory with {names[other]}", names[position])
+    arguments = []
+    for position, (node, name) in enumerate(zip(placeholders, names, strict=True)):
+        if position in state:
+            arguments.append(
+                translation.refuse("changing a buffer in place (make it an input instead)", name)
+            )
+        elif position in stored:
+            translation.operands.names[node] = name
+            arguments.append(stored[position])
+        else:
+            arguments.append(translation.input(node, name))
+    translation.walk(pure, arguments)
+    for result in [*results, *(changed[position] for position in changed_inputs)]:
+        translation.output(result)
     if translation.refusals:
         raise unsupported(translation.refusals)
-    return translation.graph, exported
-
-
-def _name(target: Any) -> str:
-    """As in "aten.add"."""
-    return str(getattr(target, "overloadpacket", None) or getattr(target, "__name__", target))
-
-
-def _source(node: Node) -> str:
-    """The innermost line that is not PyTorch's own."""
-    frames = re.findall(r'File "(.*?)", line (\d+)', node.meta.get("stack_trace") or "")
-    own = [
-        frame for frame in frames if not PurePath(frame[0]).is_relative_to(PurePath(torch.__file__).parent)
-    ]
-    return "".join(f"{PurePath(path).name}:{line}" for path, line in (own or frames)[-1:])
-
-
-def _module_path(node: Node) -> str:
-    return str([("", ""), *node.meta.get("nn_module_stack", {}).values()][-1][0])
-
-
-def _where(node: Node) -> str:
-    source, path = _source(node), _module_path(node)
-    return f"{source} in {path}" if source and path else source or path or node.name
-
-
-def _promoted(operands: Sequence[Any]) -> torch.dtype:
-    """The type in which the first operand, and the second if that is a tensor or a number, are compared."""
-    first, *others = (x.meta["val"] if isinstance(x, Node) else x for x in operands)
-    for other in others:
-        if isinstance(other, torch.Tensor | float):
-            return torch.result_type(first, other)
-    dtype: torch.dtype = first.dtype
-    return torch.int64 if dtype is torch.bool and any(type(x) is int for x in others) else dtype
+    return Translated(translation.graph, [names[i] for i in changed_inputs], [stored[i] for i in state])
 
 
 class _Translation:
-    def __init__(self, exported: ExportedProgram) -> None:
-        self.graph = Graph()
+    def __init__(self) -> None:
+        self.graph = IntegerGraph()
         self.refusals: dict[str, list[str]] = defaultdict(list)
         self._known: dict[Node, Any] = {}  # a value of the Graph, or whatever PyTorch has computed
-        self._names: dict[Node, str] = {}
-        self._constants: dict[tuple[Node, torch.dtype], Value] = {}
-        stored = {**exported.state_dict, **exported.constants}
-        arguments = []
-        placeholders = exported.graph.find_nodes(op="placeholder")
-        for node, spec in zip(placeholders, exported.graph_signature.input_specs, strict=True):
-            if spec.kind is not InputKind.USER_INPUT:
-                self._names[node] = str(spec.target)
-            arguments.append(stored.get(self._names[node]) if node in self._names else self._input(node))
-        results = self._walk(exported.graph_module, arguments)
-        outputs = list(zip(exported.graph_signature.output_specs, results, strict=True))
-        for spec, result in sorted(outputs, key=lambda pair: pair[0].kind is not OutputKind.USER_OUTPUT):
-            if spec.kind not in (OutputKind.USER_OUTPUT, OutputKind.USER_INPUT_MUTATION):
-                self._refuse("changing a buffer in place (make it an input instead)", str(spec.target))
-            elif (
-                isinstance(result, Node)
-                and isinstance(result.meta["val"], torch.Tensor)
-                and not self.refusals
-            ):
-                try:
-                    self.graph.output(self._operand(result))
-                except (UnsupportedError, InputError) as error:
-                    self._refuse(f"an output: {error}", _where(result))
+        self.operands = Operands(self.graph, self._known)
 
-    def _refuse(self, what: str, where: str) -> object:
+    def refuse(self, what: str, where: str) -> object:
         self.refusals[what].append(where)
         return _REFUSED
 
-    def _input(self, node: Node) -> Any:
-        example = node.meta["val"]
+    def input(self, node: Node, name: str) -> Any:
+        example = node.meta.get("val")
         if not isinstance(example, torch.Tensor):
             return example
+        dtype = torch.float32 if is_only_narrowed(node) else example.dtype
         try:
-            return self.graph.input(node.name, example.shape, composites.dtype_for(type_name(example.dtype)))
+            return self.graph.typed_input(name, example.shape, type_name(dtype))
         except UnsupportedError as error:
-            return self._refuse(f"an input of {error}", node.name)
+            return self.refuse(f"an input of {error}", name)
 
-    def _walk(self, module: torch.fx.GraphModule, arguments: Sequence[Any]) -> list[Any]:
-        """Translate a graph, and give the nodes that it returns."""
-        self._known.update(zip(module.graph.find_nodes(op="placeholder"), arguments, strict=True))
-        for node in module.graph.nodes:
-            if node.op == "get_attr":
-                self._known[node] = operator.attrgetter(node.target)(module)
-            elif node.op == "call_function":
-                try:
-                    self._known[node] = self._call(node)
-                except BeyondBoundsError:
-                    raise
-                except (UnsupportedError, InputError) as error:
-                    what = ": ".join(filter(None, [_name(node.target), str(error)]))
-                    self._known[node] = self._refuse(what, _where(node))
-        return pytree.tree_leaves(module.graph.output_node().args[0], is_leaf=lambda x: x is None)
+    def output(self, result: Any) -> None:
+        if isinstance(result, Node) and isinstance(result.meta["val"], torch.Tensor) and not self.refusals:
+            try:
+                self.graph.output(self.operands.value(result))
+            except (UnsupportedError, InputError) as error:
+                self.refuse(f"an output: {error}", place_of(result))
+        elif isinstance(result, Node) and isinstance(self._known[result], Value) and not self.refusals:
+            self.refuse("an output that is a Python number and depends on data", place_of(result))
+
+    def walk(self, pure: Pure, arguments: Sequence[Any]) -> None:
+        """Translate each node of a graph."""
+        self._known.update(zip(pure.graph.find_nodes(op="placeholder"), arguments, strict=True))
+        for node in pure.graph.nodes:
+            if node.op != "call_function":
+                continue
+            try:
+                self._known[node] = self._call(node)
+            except BeyondBoundsError:
+                raise
+            except (UnsupportedError, InputError) as error:
+                what = ": ".join(filter(None, [name_of(node.target), str(error)]))
+                self._known[node] = self.refuse(what, place_of(node))
 
     def _call(self, node: Node) -> Any:
-        name = _name(node.target)
-        args: Any = torch.fx.map_arg(node.args, self._known.__getitem__)
-        kwargs = torch.fx.map_arg(node.kwargs, self._known.__getitem__)
-        if name.startswith(("aten._assert", "aten.sym_constrain")):
-            return None
-        if name in _WRAPPERS:
-            body, *arguments = args[_WRAPPERS[name] :]
-            return [self._known[result] for result in self._walk(body, arguments)]
-        if name in _TEMPLATES and isinstance(template := node.args[_TEMPLATES[name]], Node):
-            example, at = template.meta["val"], _TEMPLATES[name]
-            if all(isinstance(size, int) for size in example.shape):
-                args = (
-                    *args[:at],
-                    torch.zeros((), dtype=example.dtype).expand(example.shape),
-                    *args[at + 1 :],
-                )
+        name = name_of(node.target)
+        args, kwargs = self._arguments(node)
         leaves = pytree.tree_leaves((args, kwargs))
-        refused = any(x is _REFUSED for x in leaves)
+        is_refused = any(x is _REFUSED for x in leaves)
         if node.target is operator.getitem:
-            return _REFUSED if refused else self._item(node, *args)
+            return _REFUSED if args[0] is _REFUSED else self._item(node, *args)
         if name == "cond":
-            return _REFUSED if refused else self._both_branches(node, *args[1:])
+            return _REFUSED if is_refused else self._both_branches(node, *args[1:])
+        if not is_refused and not any(isinstance(x, Value) for x in leaves) and _can_be_computed(node):
+            return self._computed(node, args, kwargs)
+        if name in RULES:
+            with self._named(node):
+                return _REFUSED if is_refused else self.operands.apply(RULES[name], node)
+        if parts := decompose(node):
+            return self._decomposed(node, parts)
+        if is_refused and not isinstance(node.target, torch._ops.OperatorBase):
+            return _REFUSED  # arithmetic on the size of what was refused says nothing new
+        raise UnsupportedError
 
-        schema = getattr(node.target, "_schema", None)
-        if schema and schema.is_mutable:
-            if not self._is_private(node.args[0]):
-                raise UnsupportedError("changing a tensor in place")  # decomposing rewrites these
-            name = name.removesuffix("_")
-        pure = torch.Tag.nondeterministic_seeded not in getattr(node.target, "tags", ())
-        if schema and pure and not (refused or any(isinstance(x, Value) for x in leaves)):
-            self._names[node] = next((self._names[x] for x in node.all_input_nodes if self._names.get(x)), "")
-            for example in pytree.tree_leaves(node.meta.get("val")):
-                sizes = zip(example.shape, example.stride(), strict=True) if torch.is_tensor(example) else ()
-                stored = [size for size, stride in sizes if type(size) is type(stride) is int and stride]
-                check_shape(stored, f"the constant at {_where(node)}", MOST_COMPUTED)
-            with torch.no_grad():
-                return node.target(*args, **kwargs)  # type: ignore[operator]
-        if name not in RULES and not (refused and not schema):  # sizes of what was refused say nothing new
-            raise UnsupportedError
-        with self._named(node):
-            return _REFUSED if refused else self._apply(node, name)
+    def _arguments(self, node: Node) -> tuple[list[Any], dict[str, Any]]:
+        args: Any = torch.fx.map_arg(node.args, self._known.__getitem__)
+        kwargs: Any = torch.fx.map_arg(node.kwargs, self._known.__getitem__)
+        args, position = list(args), _TEMPLATES.get(name_of(node.target))
+        if position is not None and isinstance(template := node.args[position], Node):
+            example = template.meta["val"]
+            if all(isinstance(size, int) for size in example.shape):
+                args[position] = torch.zeros((), dtype=example.dtype).expand(example.shape)
+        return args, kwargs
+
+    def _computed(self, node: Node, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        """Have PyTorch compute an operation on constants."""
+        names = self.operands.names
+        names[node] = next((names[x] for x in node.all_input_nodes if names.get(x)), "")
+        for example in pytree.tree_leaves(node.meta.get("val")):
+            sizes = zip(example.shape, example.stride(), strict=True) if torch.is_tensor(example) else ()
+            stored = [size for size, stride in sizes if type(size) is type(stride) is int and stride]
+            check_shape(stored, f"the constant at {place_of(node)}", MOST_COMPUTED)
+        with torch.no_grad(), autocast_of(node):
+            result = node.target(*args, **kwargs)  # type: ignore[operator]
+        return result.zero_() if "empty" in name_of(node.target) else result
+
+    def _decomposed(self, node: Node, parts: Pure) -> Any:
+        for placeholder, operand in zip(parts.graph.nodes, node.all_input_nodes, strict=False):
+            self.operands.names[placeholder] = self.operands.names.get(operand, "")
+        self.walk(parts, [self._known[x] for x in node.all_input_nodes])
+        return torch.fx.map_arg(parts.results[0], self._known.__getitem__)
 
     def _named(self, node: Node) -> AbstractContextManager[None]:
-        return self.graph.named(_module_path(node) or node.name, _source(node))
+        return self.graph.named(label_of(node), source_of(node))
 
     def _item(self, node: Node, results: Sequence[Any], position: int) -> Any:
         if position < len(results):
             return results[position]
         whole = node.all_input_nodes[0]
-        return (
-            self._refuse(f"result {position} of {_name(whole.target)}", _where(whole)) if node.users else None
-        )
-
-    def _is_private(self, tensor: Any) -> bool:
-        """Whether nothing else can see a tensor, so that changing it is the same as making a new one."""
-        schema = getattr(getattr(tensor, "target", None), "_schema", None)
-        return bool(
-            schema
-            and len(tensor.users) == 1
-            and (schema.is_mutable or not schema.returns[0].alias_info)
-            and all(
-                self._known[tensor] is not self._known[x] for x in tensor.all_input_nodes[schema.is_mutable :]
-            )
-        )
+        return self.refuse(f"result {position} of {name_of(whole.target)}", place_of(whole))
 
     def _both_branches(self, node: Node, if_true: Any, if_false: Any, arguments: Sequence[Any]) -> Any:
         """Time may not depend on values, so a condition selects between the results of both."""
-        pairs = list(zip(self._walk(if_true, arguments), self._walk(if_false, arguments), strict=True))
+        branches = [functionalise(if_true), functionalise(if_false)]
+        for branch in branches:
+            if branch.changed:
+                raise UnsupportedError("a branch that changes its operands in place")
+            self.walk(branch, arguments)
         if self.refusals:
             return _REFUSED
         with self._named(node):
-            condition = self.graph.reshape(self._operand(node.args[0], torch.bool), ())
-            return [self.graph.map("select", condition, *map(self._operand, pair)) for pair in pairs]
+            condition = self.graph.reshape(self.operands.tensor(node.args[0], torch.bool), ())
+            pairs = zip(branches[0].results, branches[1].results, strict=True)
+            return [self.graph.map("select", condition, *map(self.operands.value, pair)) for pair in pairs]
 
-    def _apply(self, node: Node, name: str) -> Any:
-        rule, examples = RULES[name], pytree.tree_leaves(node.meta["val"])
-        if not all(isinstance(size, int) for example in examples for size in example.shape):
-            raise UnsupportedError("a shape that depends on data")
-        if not examples:
-            return []
-        result = Result(
-            [tuple(x.shape) for x in examples], composites.dtype_for(type_name(examples[0].dtype))
-        )
-        dtype = (
-            _promoted(node.args[: 1 if name.startswith("aten.arg") else 2])
-            if rule.examines
-            else examples[0].dtype
-        )
 
-        def convert(parameter: str, argument: Any) -> Any:
-            return torch.fx.map_arg(
-                argument, lambda x: self._operand(x, None if parameter in KEPT else dtype)
-            )
-
-        parameters = [parameter.name for parameter in node.target._schema.arguments]  # type: ignore[union-attr]
-        args = [convert(*pair) for pair in zip(parameters, node.args, strict=False)]
-        if name == "aten.view" and isinstance(args[-1], torch.dtype):
-            raise UnsupportedError("reading bits as another type")
-        built = rule.build(
-            self.graph, result, *args, **{key: convert(key, x) for key, x in node.kwargs.items()}
-        )
-        return composites.wrap(self.graph, built, type_name(dtype)) if rule.wraps else built
-
-    def _operand(self, node: Any, dtype: torch.dtype | None = None) -> Any:
-        """A tensor as a value of the Graph, by default in its own type. Anything else stays as it is."""
-        known = self._known[node] if isinstance(node, Node) else node
-        if not isinstance(known, Value | torch.Tensor):
-            return known
-        dtype = dtype or node.meta["val"].dtype
-        carrier = composites.dtype_for(type_name(dtype))
-        if isinstance(known, Value):
-            return self.graph.cast(known, carrier)
-        if (node, dtype) not in self._constants:
-            data = as_numpy(known if dtype.is_floating_point else known.to(dtype))
-            self._constants[node, dtype] = self.graph.constant(data, self._names.get(node, ""), carrier)
-        return self._constants[node, dtype]
+def _can_be_computed(node: Node) -> bool:
+    """Whether PyTorch may compute an operation once, while compiling, if its operands are constants."""
+    if isinstance(node.target, torch._ops.HigherOrderOperator):
+        return False
+    if "as_strided" in name_of(node.target):  # in a pure graph, it does not mean what it does to PyTorch
+        return False
+    return torch.Tag.nondeterministic_seeded not in getattr(node.target, "tags", ())

@@ -23,7 +23,6 @@ from tilewright.graph.composites.arrays import (
     softplus,
     tile,
     triangle,
-    wrap,
 )
 from tilewright.graph.composites.indexing import (
     along_axis,
@@ -90,5 +89,4 @@ __all__ = [
     "transposed_convolution",
     "triangle",
     "window_view",
-    "wrap",
 ]

@@ -25,15 +25,6 @@ def dtype_for(name: str) -> str:
     return _CARRIERS[name]
 
 
-def wrap(g: Graph, x: Value, name: str) -> Value:
-    """An i32 result as an 8-bit or 16-bit integer type would hold it. Any other type needs nothing."""
-    if name not in ("int8", "int16", "uint8", "uint16"):
-        return x
-    limits = np.iinfo(name)
-    low_bits = g.map("and", x, limits.max - limits.min)
-    return g.map("add", g.map("xor", low_bits, -limits.min), limits.min) if limits.min else low_bits
-
-
 def full(g: Graph, shape: Sequence[int], number: float, dtype: str) -> Value:
     return g.constant(np.broadcast_to(number, shape), dtype=dtype)
 

@@ -1,6 +1,17 @@
 """A rule for each ATen operation, in a file for each family. PyTorch decomposes others into these."""
 
-from tilewright.frontends.pytorch.rules import arithmetic, indexing, layers, reductions, views
-from tilewright.frontends.pytorch.rules.registry import KEPT, RULES, Result
+from tilewright.frontends.pytorch.rules import arithmetic, indexing, layers, reductions, resizing, views
+from tilewright.frontends.pytorch.rules.registry import KEPT, RULES, Result, Rule
 
-__all__ = ["KEPT", "RULES", "Result", "arithmetic", "indexing", "layers", "reductions", "views"]
+__all__ = [
+    "KEPT",
+    "RULES",
+    "Result",
+    "Rule",
+    "arithmetic",
+    "indexing",
+    "layers",
+    "reductions",
+    "resizing",
+    "views",
+]

@@ -8,7 +8,7 @@ from tilewright.frontends.pytorch.rules.registry import Result, rule
 from tilewright.graph import Graph, Value, composites
 from tilewright.graph.builder import Operand
 
-_ALIKE = "relu sign exp expm1 log log1p sqrt rsqrt sigmoid erf erfc sin cos tan asin acos atan atan2"
+_ALIKE = "relu abs exp expm1 log log1p sqrt rsqrt sigmoid erf erfc sin cos tan asin acos atan atan2"
 _ALIKE += " sinh cosh tanh asinh acosh atanh"
 _RENAMED = {
     "max": "maximum clamp_min",
@@ -18,10 +18,7 @@ _RENAMED = {
     "or": "bitwise_or logical_or __or__",
     "xor": "bitwise_xor logical_xor __xor__",
     "shift_right": "bitwise_right_shift __rshift__",
-}
-_WRAPPING = {
-    "neg": "neg",
-    "abs": "abs",
+    "neg": "neg operator.neg",
     "not": "bitwise_not logical_not",
     "shift_left": "bitwise_left_shift __lshift__",
 }
@@ -36,12 +33,15 @@ def _rounding(name: str, g: Graph, out: Result, x: Value, decimals: int = 0) -> 
         return x
     if name == "trunc":
         return g.map("sub", x, g.map("select", composites.is_finite(g, x), g.map("rem", x, 1), 0))
-    rounded = g.map(name, scaled(g, x, 10.0**decimals))
-    return g.map("div", rounded, 10.0**decimals) if decimals else rounded
+    if not decimals:
+        return g.map(name, x)
+    first, second = ("mul", "div") if decimals > 0 else ("div", "mul")
+    power = 10.0 ** abs(decimals)
+    return g.map(second, g.map(name, g.map(first, g.cast(x, "f32"), power)), power)
 
 
-for _name, _names in ({name: name for name in _ALIKE.split()} | _RENAMED | _WRAPPING).items():
-    rule(_names, wraps=_name in _WRAPPING)(partial(_function, _name))
+for _name, _names in ({name: name for name in _ALIKE.split()} | _RENAMED).items():
+    rule(_names)(partial(_function, _name))
 for _name in ("eq", "ne", "lt", "le", "gt", "ge"):
     rule(_name, examines=True)(partial(_function, _name))
 for _name in ("floor", "ceil", "round", "trunc"):
@@ -54,22 +54,22 @@ def scaled(g: Graph, x: Operand, factor: float) -> Operand:
     return x if factor == 1 else g.map("mul", x, factor)
 
 
-@rule("add", wraps=True)
+@rule("add operator.add")
 def _add(g: Graph, out: Result, x: Operand, other: Operand, alpha: float = 1) -> Value:
     return g.map("or" if out.dtype == "bool" else "add", x, scaled(g, other, alpha))
 
 
-@rule("sub", wraps=True)
+@rule("sub operator.sub")
 def _sub(g: Graph, out: Result, x: Operand, other: Operand, alpha: float = 1) -> Value:
     return g.map("sub", x, scaled(g, other, alpha))
 
 
-@rule("rsub", wraps=True)
+@rule("rsub")
 def _rsub(g: Graph, out: Result, x: Operand, other: Operand, alpha: float = 1) -> Value:
     return _sub(g, out, other, x, alpha)
 
 
-@rule("mul", wraps=True)
+@rule("mul operator.mul")
 def _mul(g: Graph, out: Result, x: Operand, other: Operand) -> Value:
     return g.map("and" if out.dtype == "bool" else "mul", x, other)
 
@@ -82,12 +82,19 @@ def _div(g: Graph, out: Result, x: Operand, other: Operand, rounding_mode: str |
     return _rounding("trunc", g, out, quotient) if rounding_mode else quotient
 
 
-rule("floor_divide")(partial(_div, rounding_mode="floor"))
+rule("floor_divide operator.floordiv")(partial(_div, rounding_mode="floor"))
 
 
-@rule("remainder")
+@rule("remainder operator.mod")
 def _remainder(g: Graph, out: Result, x: Operand, other: Operand) -> Value:
     return composites.modulo(g, x, other)
+
+
+@rule("sign")
+def _sign(g: Graph, out: Result, x: Value) -> Value:
+    if x.dtype.is_float:  # PyTorch's sign of NaN is 0
+        return g.map("select", composites.is_nan(g, x), 0, g.map("sign", x))
+    return x if out.dtype == "bool" else g.map("sign", x)
 
 
 @rule("reciprocal")
@@ -95,7 +102,7 @@ def _reciprocal(g: Graph, out: Result, x: Value) -> Value:
     return g.map("div", 1, x)
 
 
-@rule("pow square", wraps=True)
+@rule("pow square")
 def _pow(g: Graph, out: Result, x: Operand, exponent: Operand = 2) -> Value:
     return composites.power(g, x, exponent)
 
@@ -139,7 +146,7 @@ def _elu(
 @rule("softplus")
 def _softplus(g: Graph, out: Result, x: Value, beta: float = 1, threshold: float = 20) -> Value:
     steep = g.map("mul", x, beta)
-    smooth = scaled(g, composites.softplus(g, steep), 1 / beta)
+    smooth = scaled(g, composites.softplus(g, steep), 1 / beta if beta else math.inf)
     return g.map("select", g.map("gt", steep, threshold), x, smooth)
 
 

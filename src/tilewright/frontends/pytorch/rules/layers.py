@@ -1,4 +1,4 @@
-"""Products, attention, norms, convolution, pooling and resizing."""
+"""Products, attention, norms, convolution and pooling."""
 
 import math
 from collections.abc import Sequence
@@ -6,7 +6,6 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-import torch
 
 from tilewright.errors import UnsupportedError
 from tilewright.frontends.pytorch.rules.arithmetic import scaled
@@ -19,7 +18,7 @@ from tilewright.numerics import DType
 Sizes = Sequence[int]
 
 
-@rule("matmul mm bmm mv dot", wraps=True)
+@rule("matmul mm bmm mv dot")
 def _matmul(g: Graph, out: Result, x: Value, other: Value) -> Value:
     return g.matmul(x, other)
 
@@ -256,26 +255,6 @@ def _average_pool(
     return composites.average_pool(g, x, *windows, counted)
 
 
-def _resize(
-    operation: Any, rank: int, g: Graph, out: Result, x: Value, *arguments: Any, **options: Any
-) -> Value:
-    """Any linear operation that treats each axis alone: what it does to unit vectors is its matrix."""
-    for axis in range(-rank, 0):
-        size, others = x.shape[axis], [min(n, 8) for n in x.shape[-rank:]]
-        others[axis] = size
-        units = torch.eye(size).reshape(1, size, *(size if a == axis else 1 for a in range(-rank, 0)))
-        responses = operation(units.expand(1, size, *others), *arguments, **options)[0].movedim(axis, 1)
-        x = composites.resample(g, x, responses.reshape(size, out.shape[axis], -1)[..., 0].numpy(), axis)
-    return x
-
-
-def _adaptive_average_pool(rank: int, g: Graph, out: Result, x: Value, output_size: Sizes) -> Value:
-    sizes, rests = np.divmod(x.shape[-rank:], out.shape[-rank:])
-    if rests.any():
-        return _resize(getattr(torch.ops.aten, f"adaptive_avg_pool{rank}d"), rank, g, out, x, output_size)
-    return composites.average_pool(g, x, sizes.tolist(), sizes.tolist())
-
-
 def _adaptive_max_pool(rank: int, g: Graph, out: Result, x: Value, output_size: Sizes) -> list[Value]:
     """Windows that are shorter than the longest repeat their last element."""
     for axis in range(len(x.shape) - rank, len(x.shape)):
@@ -291,9 +270,3 @@ for _rank in (1, 2, 3):
     rule(f"adaptive_max_pool{_rank}d")(partial(_adaptive_max_pool, _rank))
     rule(f"max_pool{_rank}d max_pool{_rank}d_with_indices")(partial(_max_pool, _rank))
     rule(f"avg_pool{_rank}d")(partial(_average_pool, _rank))
-    rule(f"adaptive_avg_pool{_rank}d" + f" _adaptive_avg_pool{_rank}d" * (_rank > 1))(
-        partial(_adaptive_average_pool, _rank)
-    )
-    for _mode in ("nearest", *{1: ["linear"], 2: ["bilinear", "bicubic"], 3: ["trilinear"]}[_rank]):
-        _name = f"upsample_{_mode}{_rank}d"
-        rule(_name)(partial(_resize, getattr(torch.ops.aten, _name), _rank))

@@ -21,8 +21,15 @@ def _reduce(name: str, g: Graph, out: Result, x: Value, dim: Dims = None, *_: An
     return g.cast(g.reshape(g.reduce(name, x, _axes(x, dim)), out.shape), out.dtype)
 
 
-for _name in ("sum", "prod", "mean", "any", "all"):
+def _test(name: str, g: Graph, out: Result, x: Value, dim: Dims = None, keepdim: bool = False) -> Value:
+    """`any` or `all`. For these, an empty list of axes means none."""
+    return g.cast(x, "bool") if isinstance(dim, Sequence) and not dim else _reduce(name, g, out, x, dim)
+
+
+for _name in ("sum", "prod", "mean"):
     rule(_name)(partial(_reduce, _name))
+for _name in ("any", "all"):
+    rule(_name)(partial(_test, _name))
 
 
 def _extreme(

@@ -2,6 +2,7 @@
 
 A rule takes the Graph, a `Result`, and then the operation's own arguments under their own names.
 Tensors arrive as values in the result's type, as PyTorch promotes them, except for those in `KEPT`.
+A rule need not wrap a narrow integer, or give its result the right type: its caller does both.
 """
 
 from collections.abc import Callable
@@ -30,18 +31,21 @@ class Rule(NamedTuple):
     build: Callable[..., Any]
     family: str
     examines: bool  # its operands are promoted among themselves, since its result is of another kind
-    wraps: bool  # its result may overflow a narrow integer type
 
 
 RULES: dict[str, Rule] = {}
 
 
-def rule(names: str, examines: bool = False, wraps: bool = False) -> Callable[[Build], Build]:
-    """`names` are separated by spaces, and stand for all their overloads."""
+def rule(names: str, examines: bool = False) -> Callable[[Build], Build]:
+    """`names` are separated by spaces, and stand for all their overloads.
+
+    A name that starts with "operator." is Python's own arithmetic, on numbers that depend on data.
+    """
 
     def register(build: Build) -> Build:
         family = getattr(build, "func", build).__module__.rpartition(".")[2]
-        RULES.update({f"aten.{name}": Rule(build, family, examines, wraps) for name in names.split()})
+        for name in names.split():
+            RULES[name if "." in name else f"aten.{name}"] = Rule(build, family, examines)
         return build
 
     return register

@@ -6,6 +6,7 @@ from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
+import torch
 
 from tilewright.errors import UnsupportedError
 from tilewright.frontends.pytorch.rules.registry import Result, rule
@@ -17,11 +18,14 @@ _MODES = {"reflect": "reflect", "replicate": "edge", "circular": "wrap"}
 
 @rule("view _unsafe_view reshape flatten unflatten squeeze unsqueeze view_as reshape_as")
 @rule("clone contiguous alias detach lift_fresh_copy")
-def _reshape(g: Graph, out: Result, x: Value, *_: Any, **__: Any) -> Value:
+@rule("item _local_scalar_dense")
+def _reshape(g: Graph, out: Result, x: Value, *arguments: Any, **_: Any) -> Value:
+    if any(isinstance(argument, torch.dtype) for argument in arguments):
+        raise UnsupportedError("reading bits as another type")
     return g.reshape(x, out.shape)
 
 
-@rule("to _to_copy type_as", wraps=True)
+@rule("to _to_copy type_as")
 def _cast(g: Graph, out: Result, x: Value, *_: Any, **__: Any) -> Value:
     return x  # the change of type has happened on the way in
 
@@ -38,7 +42,7 @@ def _expand(g: Graph, out: Result, x: Value, *_: Any, **__: Any) -> Value:
     return g.broadcast(x, out.shape)
 
 
-@rule("copy fill", wraps=True)
+@rule("copy fill")
 def _copy(g: Graph, out: Result, x: Value, src: Operand, non_blocking: bool = False) -> Value:
     return (
         g.broadcast(src, out.shape)
@@ -79,7 +83,9 @@ def _slice(
 
 
 @rule("select")
-def _select(g: Graph, out: Result, x: Value, dim: int, index: int) -> Value:
+def _select(g: Graph, out: Result, x: Value, dim: int, index: int | Value) -> Value:
+    if isinstance(index, Value):
+        return composites.take(g, x, index, dim)
     return g.reshape(g.slice(x, dim, index, index + 1 or None), out.shape)
 
 
@@ -101,7 +107,9 @@ def _roll(g: Graph, out: Result, x: Value, shifts: Sequence[int], dims: Sequence
 
 @rule("unfold")
 def _unfold(g: Graph, out: Result, x: Value, dimension: int, size: int, step: int) -> Value:
-    return g.windows(x, dimension, size, step)
+    if 0 in out.shape:
+        return composites.full(g, out.shape, 0, out.dtype)
+    return g.reshape(g.windows(g.reshape(x, x.shape or (1,)), dimension, size, step), out.shape)
 
 
 @rule("diagonal")
@@ -156,8 +164,48 @@ def _slice_scatter(
 
 
 @rule("select_scatter")
-def _select_scatter(g: Graph, out: Result, x: Value, src: Value, dim: int, index: int) -> Value:
-    return _slice_scatter(g, out, x, _stack(g, out, [src], dim), dim, index, index + 1 or None)
+def _select_scatter(g: Graph, out: Result, x: Value, src: Value, dim: int, index: int | Value) -> Value:
+    item = _stack(g, out, [src], dim)
+    if isinstance(index, Value):
+        return g.update(x, composites.from_the_end(g, index, x.shape[dim]), item, dim)
+    return _slice_scatter(g, out, x, item, dim, index, index + 1 or None)
+
+
+@rule("diagonal_scatter")
+def _diagonal_scatter(
+    g: Graph, out: Result, x: Value, src: Value, offset: int = 0, dim1: int = 0, dim2: int = 1
+) -> Value:
+    pair = [dim % len(x.shape) for dim in (dim1, dim2)]
+    others = [axis for axis in range(len(x.shape)) if axis not in pair]
+    height, width = (x.shape[dim] for dim in pair)
+    first = max(offset, -offset * width)
+    places = g.constant(first + (width + 1) * np.arange(src.shape[-1]))
+    x = g.transpose(x, [*others, *pair])
+    written = g.update(g.reshape(x, (*src.shape[:-1], height * width)), places, src, -1)
+    return g.transpose(g.reshape(written, x.shape), np.argsort([*others, *pair]).tolist())
+
+
+@rule("as_strided")
+def _as_strided(
+    g: Graph, out: Result, vector: Value, size: Sequence[int], stride: Sequence[int], storage_offset: int = 0
+) -> Value:
+    """Each axis becomes a window over the vector. Long strides go first, which keeps the views small."""
+    if 0 in size:
+        return composites.full(g, size, 0, out.dtype)
+    moving = sorted((axis for axis in range(len(size)) if stride[axis]), key=lambda axis: -stride[axis])
+    reach = sum((size[axis] - 1) * stride[axis] for axis in moving)
+    x = g.slice(vector, 0, storage_offset, storage_offset + reach + 1)
+    for axis in moving:
+        x = g.windows(x, 0, size[axis], dilation=stride[axis])
+    x = g.transpose(x, [0, *(1 + np.argsort(moving)).tolist()])
+    return g.broadcast(g.reshape(x, [n if step else 1 for n, step in zip(size, stride, strict=True)]), size)
+
+
+@rule("as_strided_scatter")
+def _as_strided_scatter(g: Graph, out: Result, vector: Value, src: Value, *place: Any) -> Value:
+    everywhere = composites.iota(g, vector.shape, 0)
+    places = _as_strided(g, out._replace(dtype="i32"), everywhere, *place)
+    return g.update(vector, g.reshape(places, (-1,)), g.reshape(src, (-1,)))
 
 
 @rule("pad")
@@ -167,6 +215,8 @@ def _pad(
     widths = [(0, 0)] * (len(x.shape) - len(pad) // 2) + list(zip(pad[::2], pad[1::2], strict=True))[::-1]
     if mode == "constant":
         return composites.pad(g, x, widths, value or 0)
+    if mode == "circular":  # which crops first, where the other modes crop last
+        return composites.pad_with(g, x, widths, _MODES[mode])
     x = composites.pad_with(g, x, [(max(before, 0), max(after, 0)) for before, after in widths], _MODES[mode])
     return composites.pad(g, x, [(min(before, 0), min(after, 0)) for before, after in widths])
 
