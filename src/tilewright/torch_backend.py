@@ -1,20 +1,23 @@
 """`torch.compile(model, backend="tilewright")`.
 
-Dynamo hands over a graph whose arguments include the module's parameters and buffers. Those become
-weights, which stay on the chip, so a program is compiled for each set of weights and shapes that occurs.
+Dynamo hands over a graph whose arguments include the module's parameters and buffers. Those that the graph
+only reads become weights, which stay on the chip, so a program is compiled for each set of weights and
+shapes that occurs.
 """
 
 import inspect
 import zlib
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 import torch
-from torch._subclasses.fake_tensor import FakeTensorMode
 
 from tilewright import api
 from tilewright.errors import InputError
+from tilewright.frontends.pytorch.exporting import TRACING
+from tilewright.frontends.pytorch.nodes import name_of
+from tilewright.frontends.pytorch.rehearsal import Rehearsal
 
 KEPT_PROGRAMS = 4
 """Each holds the memory of a simulated chip."""
@@ -30,98 +33,104 @@ def backend(
     known = list(inspect.signature(api.compile).parameters)[2:]
     if unknown := [option for option in options or () if option not in known]:
         raise InputError(f"there is no option named {unknown[0]!r}; there are: {', '.join(known)}")
+    for node in graph.graph.nodes:
+        if name_of(node.target) == "_get_data_attr":  # `x.data`, which export loses track of
+            node.target = torch.detach
+    graph.recompile()
     return _Compiled(graph, dict(options or {}))
 
 
 class _Compiled:
+    """One of Dynamo's graphs, with the programs that have been compiled for it."""
+
     def __init__(self, graph: torch.fx.GraphModule, options: dict[str, Any]) -> None:
-        self.graph, self.options = graph, options
-        self.roles = [_role(node) for node in graph.graph.find_nodes(op="placeholder")]
-        self.programs: dict[object, tuple[api.Program, _Views]] = {}
+        self.graph = graph
+        self.options = options
+        placeholders = graph.graph.find_nodes(op="placeholder")
+        self.numbers = {i for i, node in enumerate(placeholders) if _is_number(node)}
+        self.stored = {i for i, node in enumerate(placeholders) if _is_stored(node)}
+        self.rehearsals: dict[object, Rehearsal] = {}
+        self.programs: dict[object, api.Program] = {}
 
-    def __call__(self, *arguments: Any) -> Any:
-        fixed = {
-            i: np.array(x.item())[()] if role == "number" and torch.is_tensor(x) else x  # Dynamo calls `item`
-            for i, (x, role) in enumerate(zip(arguments, self.roles, strict=True))
-            if role != "input"
-        }
-        inputs = tuple(x for i, x in enumerate(arguments) if i not in fixed)
-        key = (
-            *map(_identity, fixed.values()),
-            *((x.shape, x.dtype, x.stride(), x.storage_offset()) for x in inputs),
-        )
-        if key not in self.programs:
-            if len(self.programs) == KEPT_PROGRAMS:
-                del self.programs[next(iter(self.programs))]
-            module = _Bound(self.graph, fixed)
-            self.programs[key] = api.compile(module, inputs, **self.options), _Views(module, inputs)
-        program, views = self.programs[key]
-        return views.restore(program(*inputs), inputs)
+    def __call__(self, *given: Any) -> Any:
+        arguments = [_unwrapped(x) if i in self.numbers else x for i, x in enumerate(given)]
+        layout = _layout_of(arguments)
+        with TRACING:
+            if layout not in self.rehearsals:
+                _make_room(self.rehearsals)
+                self.rehearsals[layout] = Rehearsal(self.graph, arguments, self.stored)
+            rehearsal = self.rehearsals[layout]
+        inputs, outputs = rehearsal.inputs(arguments), []
+        if rehearsal.computed or rehearsal.written:
+            key = layout, *(_checksum(arguments[i]) for i in rehearsal.weights)
+            if not (program := self.programs.get(key)):
+                program = api.compile(_Bound(self.graph, rehearsal, arguments), inputs, **self.options)
+                with TRACING:
+                    _make_room(self.programs)
+                    self.programs[key] = program
+            outputs = program(*inputs)
+        return rehearsal.finish(arguments, inputs, outputs)
 
 
-def _role(argument: torch.fx.Node) -> Literal["number", "weight", "input"]:
-    """A buffer that the graph changes, such as a cache, is an input."""
+def _make_room(kept: dict[object, Any]) -> None:
+    if len(kept) >= KEPT_PROGRAMS:
+        del kept[next(iter(kept))]
+
+
+def _is_number(argument: torch.fx.Node) -> bool:
+    """Whether an argument is a Python number that Dynamo passes as a tensor, or a scalar of NumPy's."""
     example, source = argument.meta["example_value"], argument.meta.get("grapharg")
-    if not torch.is_tensor(example) or (
-        getattr(source, "pass_arg_as_tensor", False) and "tensor_dict" not in argument.meta
-    ):
-        return "number"
-    stored = isinstance(example, torch.nn.Parameter) or argument.meta.get("tensor_dict", {}).get(
-        "_dynamo_static_input_type"
-    )
-    return "weight" if stored and (example.is_inference() or not example._version) else "input"
+    is_wrapped = getattr(source, "pass_arg_as_tensor", False) and "tensor_dict" not in argument.meta
+    return torch.is_tensor(example) and is_wrapped and not example.ndim
 
 
-def _identity(argument: Any) -> object:
-    """What changes when a weight or a fixed argument does. PyTorch's counter misses writes to `.data`."""
-    if not torch.is_tensor(argument):
-        return argument
-    contents = argument.detach().contiguous().reshape(-1).view(torch.uint8).numpy()
-    return argument.shape, argument.dtype, zlib.crc32(contents.data)
+def _is_stored(argument: torch.fx.Node) -> bool:
+    """Whether an argument is a module's parameter or buffer."""
+    is_parameter = isinstance(argument.meta["example_value"], torch.nn.Parameter)
+    return is_parameter or bool(argument.meta.get("tensor_dict", {}).get("_dynamo_static_input_type"))
 
 
-class _Views:
-    """The strides of a graph's results, and the memory that they share with each other and its inputs.
+def _unwrapped(number: torch.Tensor) -> Any:
+    """A number that has the method `item`, which the graph calls."""
+    return np.array(number.item())[()]
 
-    The code after a graph break relies on both: it may view a result, or write through it.
-    """
 
-    def __init__(self, module: torch.nn.Module, inputs: Sequence[torch.Tensor]) -> None:
-        with torch.no_grad(), FakeTensorMode(allow_non_fake_inputs=True) as mode:
-            self.inputs = [mode.from_tensor(x, static_shapes=True) for x in inputs]
-            self.results = module(*self.inputs)
+def _layout_of(arguments: Sequence[Any]) -> tuple[object, ...]:
+    """All that a rehearsal depends on. Dynamo does not check which arguments share memory."""
+    firsts: dict[object, int] = {}
+    layout: list[object] = [torch.is_grad_enabled()]
+    for i, x in enumerate(arguments):
+        if torch.is_tensor(x):
+            first = firsts.setdefault(x.untyped_storage(), i)
+            layout.append((x.shape, x.dtype, x.stride(), x.storage_offset(), x.requires_grad, first))
+        else:
+            layout.append(repr(x))  # which tells 0.0 from -0.0, and makes NaN equal to itself
+    return tuple(layout)
 
-    def restore(self, results: Sequence[Any], inputs: Sequence[torch.Tensor]) -> list[Any]:
-        given = {x.untyped_storage(): y for x, y in zip(self.inputs, inputs, strict=True)}
-        made, restored = dict[object, torch.Tensor](), list(results)
-        for i, like in enumerate(self.results):
-            if not torch.is_tensor(like):
-                continue
-            storage, place = like.untyped_storage(), (like.shape, like.stride(), like.storage_offset())
-            if storage in given and given[storage].dtype == like.dtype:
-                restored[i] = given[storage].as_strided(*place)
-                continue
-            memory = made.setdefault(storage, torch.empty(storage.nbytes(), dtype=torch.uint8))
-            restored[i] = memory.view(like.dtype).as_strided(*place)
-            once = tuple(slice(None) if stride else slice(1) for stride in like.stride())
-            restored[i][once] = results[i][once]
-        return restored
+
+def _checksum(weight: torch.Tensor) -> int:
+    """What changes when a weight does. PyTorch's own counter misses writes to `.data`."""
+    return zlib.crc32(weight.detach().contiguous().reshape(-1).view(torch.uint8).numpy().data)
 
 
 class _Bound(torch.nn.Module):
-    """Dynamo's graph, with some of its arguments supplied."""
+    """Dynamo's graph as a module that holds its weights, and returns only the results that are new."""
 
-    def __init__(self, graph: torch.fx.GraphModule, fixed: Mapping[int, Any]) -> None:
+    def __init__(self, graph: torch.fx.GraphModule, rehearsal: Rehearsal, arguments: Sequence[Any]) -> None:
         super().__init__()
         self.interpreter = torch.fx.Interpreter(graph)  # which hands on each operation's source line
+        self.groups = rehearsal.groups
+        self.computed = rehearsal.computed
+        self.numbers = {i: x for i, x in enumerate(arguments) if not torch.is_tensor(x)}
         placeholders = graph.graph.find_nodes(op="placeholder")
-        self.names = [node.name if i in fixed else None for i, node in enumerate(placeholders)]
-        for i, argument in fixed.items():
-            (self.register_buffer if torch.is_tensor(argument) else self.__setattr__)(
-                placeholders[i].name, argument
-            )
+        self.weights = {i: placeholders[i].name for i in rehearsal.weights}
+        for i, name in self.weights.items():
+            self.register_buffer(name, arguments[i].detach())
 
-    def forward(self, *inputs: torch.Tensor) -> Any:
-        rest = iter(inputs)
+    def forward(self, *inputs: torch.Tensor) -> list[torch.Tensor]:
+        arguments = self.numbers | {i: getattr(self, name) for i, name in self.weights.items()}
+        for group, tensor in zip(self.groups, inputs, strict=True):
+            arguments |= group.arguments(tensor)
         with torch.fx.traceback.preserve_node_meta():
-            return self.interpreter.run(*(getattr(self, name) if name else next(rest) for name in self.names))
+            results = self.interpreter.run(*(arguments[i] for i in sorted(arguments)))
+        return [results[i] for i in self.computed]
