@@ -26,7 +26,8 @@ from tilewright.planner.capacity import (
     with_spare_memory,
 )
 from tilewright.planner.choices import Choices
-from tilewright.planner.rounds import run_in_rounds
+from tilewright.planner.keys import for_model
+from tilewright.planner.loop_tiling import tile_loops
 from tilewright.program import Executable
 from tilewright.program.checker import check
 from tilewright.program.file import Estimates
@@ -110,10 +111,10 @@ def prepare(graph: Block, options: Options, passes: Passes, findings: list[Findi
 def compile_graph(model: Block, output_names: Sequence[str], options: Options) -> Compiled:
     passes, target, findings = Passes(), options.target, list[Finding]()
     prepared = prepare(model, options, passes, findings)
-    limits = first_limits(prepared, target, options.effort, options.fixed)
+    limits = first_limits(prepared, target, options.effort, for_model(options.fixed, model))
     shortages = []
     for attempt in range(ATTEMPTS):
-        graph, rounds = passes.run(run_in_rounds, prepared, limits)
+        graph, rounds = passes.run(tile_loops, prepared, limits)
         graph = passes.run(split_softmax, graph)
         refuse_huge_tensors(graph, target)
         limits = with_spare_memory(graph, limits) if attempt < 2 else replace(limits, spare=0)

@@ -69,6 +69,8 @@ def test_a_choice_reaches_the_kernels(tmp_path, text, kernel):
     ("text", "cause"),
     [
         ('[matmul."layers.*.upp"]\nitems = 1', r'no such operation. Did you mean \[matmul."layers.\*.up"\]'),
+        ('[matmull."layers.*.up"]\nitems = 1', "no such operation"),
+        ('[matmul."layers.*.norm1"]\nitems = 1', "no such operation"),
         (UP + "block = [1, 32, 16]", "tiles, and there are 24"),
         (UP + "block = [40, 20, 192]\ntransposed = false", "inner must be a multiple of 32 in fp8, not 20"),
         (UP + 'precision = "f32"', "only in fp8 or f16"),
@@ -85,6 +87,23 @@ def test_a_choice_reaches_the_kernels(tmp_path, text, kernel):
 def test_a_choice_that_cannot_apply_says_why(tmp_path, text, cause):
     with pytest.raises(tw.InputError, match=cause):
         planned(tmp_path, text)
+
+
+def test_a_choice_for_an_operation_that_passes_removed_is_skipped_with_a_note(tmp_path):
+    g = tw.Graph()
+    with g.named("product"):
+        y = g.matmul(g.input("x", (8, 32)), g.constant(normal(32, 16)))
+    with g.named("halve"):
+        g.output(g.map("mul", y, 0.5))  # folded into the weights
+    (tmp_path / "plan.toml").write_text("[mul.halve]\ntiles = 2\n[matmul.product]\ntransposed = true")
+    program = run_and_compare(g, [normal(8, 32)], plan=tmp_path / "plan.toml")
+    assert any("[mul.halve] is skipped" in note for note in program.report("summary")["notes"])
+    assert "transposed = true" in program._provenance.plan
+
+
+def test_a_saved_plan_says_why_the_search_stopped(tmp_path):
+    planned(tmp_path, "")
+    assert "stopped at its budget" in (tmp_path / "saved.toml").read_text()
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])

@@ -6,6 +6,7 @@ from command_line import tilewright
 import tilewright as tw
 from tilewright.planner import make_plan
 from tilewright.planner.choices import Choices
+from tilewright.planner.imagined import imagined_library, with_assumptions
 
 
 @pytest.fixture(scope="module")
@@ -32,7 +33,9 @@ def test_the_best_real_plan_stands_beside_the_best_imagined_one(program):
 
 def test_an_imagined_plan_cannot_become_a_program(program):
     compiled = program._compiled
-    plan = make_plan(compiled.graph, replace(compiled.limits, imagined=None), Choices())
+    real = compiled.limits
+    imagined = replace(real, library=imagined_library(real.library, {"pack", "cast_and_pack"}))
+    plan = with_assumptions(make_plan(compiled.graph, imagined, Choices()), real.costs, imagined.costs, None)
     with pytest.raises(tw.CheckError, match="a kernel that does not exist"):
         plan.verify(64)
 

@@ -127,10 +127,8 @@ class Layout:
         pairs = (self.columns, self.order.panel), (self.rows, self.order.band)
         return any(n and (cut.size % n or (cut.parts > 1 and cut.unit % n)) for cut, n in pairs)
 
-    @property
-    def compact(self) -> "Layout":
-        """One copy, sharded over the tiles that would hold the replicas."""
-        return replace(self, sharded=True)
+    def with_dtype(self, dtype: DType) -> "Layout":
+        return self if dtype is self.dtype else _with_dtype(self, dtype)
 
     @property
     def pieces(self) -> Ints:
@@ -192,6 +190,11 @@ class Layout:
 def _planes(pieces: Ints) -> Ints:
     planes: Ints = pieces[:, s.EXTENT + s.LAYER] * pieces[:, s.EXTENT + s.BATCH]
     return planes
+
+
+@lru_cache(maxsize=4096)
+def _with_dtype(layout: Layout, dtype: DType) -> Layout:
+    return replace(layout, dtype=dtype)
 
 
 @lru_cache(maxsize=512)

@@ -19,7 +19,7 @@ from tilewright.layout.trace import on_host, trace
 from tilewright.numerics import DType
 from tilewright.parallel import in_parallel
 from tilewright.planner.calls import compute_calls, copy_calls, fill_calls, plain_copies
-from tilewright.planner.plan import Compute, Cost, Loop, Move, Place, Plan, Tensor
+from tilewright.planner.plan import Compute, Cost, Loop, Move, Place, Plan, Tensor, nested
 from tilewright.program import Role
 from tilewright.progress import track
 from tilewright.target import WORD
@@ -125,7 +125,7 @@ def lower(plan: Plan, tiles: int) -> Lowered:
     groups: list[tuple[list[Move | Compute], int]] = [([], 1)]
     for step in plan.steps:
         if isinstance(step, Loop):
-            groups += [(list(step.steps), step.count), ([], 1)]
+            groups += [([inner for inner, _ in nested(step.steps)], step.count), ([], 1)]
         else:
             groups[-1][0].append(step)
     return Lowered(

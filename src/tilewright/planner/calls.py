@@ -77,6 +77,11 @@ def plain_copies(segments: Ints, dtype: DType) -> Calls:
     return COPY.table(segments[:, s.TARGET], [start, at], size=count)
 
 
+def _rearranging(kernel: Kernel, size: Ints, dtype: DType) -> Ints:
+    """The price of calls that each move `size` elements by one row of a table."""
+    return kernel.price(size=size, table_rows=np.sign(size), element_bytes=np.full_like(size, dtype.bytes))
+
+
 def copy_calls(segments: Ints, dtype: DType, library: Library = PUBLISHED) -> Iterator[Copies]:
     """Local segments as calls: a copy for each loop that is worth one, and the rest in one rearrangement."""
     copy, strided, rearrange = library.select(COPY), library.select(STRIDED_COPY), library.select(REARRANGE)
@@ -88,11 +93,13 @@ def copy_calls(segments: Ints, dtype: DType, library: Library = PUBLISHED) -> It
     aligned = (start | at | source_step | target_step | np.where(repeats > 1, run, 0)) % ALIGNMENT == 0
     aligned &= (found[:, s.STEP] == 1) | (count == 1)
     alone = np.where(repeats == 1, copy.price(run), strided.price(repeats, run // LONG_WORD))
-    in_table = rearrange.PER_ELEMENT * count * repeats + TABLE_ROW_BYTES
+    # A row of the table also takes memory, whose bytes count as cycles here.
+    start_up = _rearranging(rearrange, np.zeros(1, np.int64), dtype)
+    in_table = _rearranging(rearrange, count * repeats, dtype) - start_up + TABLE_ROW_BYTES
     own_call = aligned & (alone < in_table)
     # Where a few short copies are all that is left, they cost less than starting a rearrangement.
     by_copies = np.bincount(tile, np.where(own_call, 0, np.where(aligned, alone, np.inf)))
-    own_call |= (by_copies <= np.bincount(tile, np.where(own_call, 0, in_table)) + rearrange.START)[tile]
+    own_call |= (by_copies <= np.bincount(tile, np.where(own_call, 0, in_table)) + start_up)[tile]
 
     if (chosen := own_call & (repeats == 1)).any():
         yield Copies(copy, plain_copies(found[chosen], dtype))

@@ -8,6 +8,7 @@ from tilewright.errors import DoesNotFitError
 from tilewright.graph import Block, Node, Value, ops
 from tilewright.graph.constants import distinct
 from tilewright.graph.products import Site, products
+from tilewright.kernels import PUBLISHED, Library
 from tilewright.numerics import DType
 from tilewright.planner.choices import Choices
 from tilewright.planner.grids import Product, forecast
@@ -23,14 +24,16 @@ SHARES = 8
 """The steps in which a tile's room is tried divided between working memory and replicas of weights."""
 
 
-def first_limits(block: Block, target: Target, effort: int, fixed: Choices) -> Limits:
+def first_limits(
+    block: Block, target: Target, effort: int, fixed: Choices, library: Library = PUBLISHED
+) -> Limits:
     """Most of what is left of a tile when the weights are spread evenly. Raises if there is nothing."""
     capacity, weights = target.memory.data_bytes * target.tiles, weight_bytes(block)
     if weights > capacity:
         raise _hopeless(f"its weights take {weights:,} bytes, and {_chip(target)}", weights, capacity, target)
     free = (capacity - weights) // target.tiles
     room = free - min(USUAL_CODE + USUAL_WASTE, 2 * free // 5)
-    return Limits(target, room, BYTE_PRICE, effort, fixed=fixed)
+    return Limits(target, room, BYTE_PRICE, effort, fixed=fixed, library=library)
 
 
 def thriftier(limits: Limits, shortage: DoesNotFitError) -> Limits:
@@ -140,7 +143,7 @@ def with_spare_memory(block: Block, limits: Limits) -> Limits:
             room = (limits.room - spare - crowded[site.node] // tiles) // 4096 * 4096 + allowance * max(
                 site.layers
             )
-            total += site.runs * forecast(product, room, allowance, limits.byte_price, limits.target).score
+            total += site.runs * forecast(product, room, allowance, limits).score
         return total
 
     spares = [max(limits.room - least, 0) * share // SHARES for share in range(SHARES - 1, -1, -1)]

@@ -8,8 +8,7 @@
 What a file leaves out is searched.
 """
 
-import difflib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any, Literal, NamedTuple
@@ -25,7 +24,7 @@ Count = Annotated[int, msgspec.Meta(ge=1, lt=2**31)]
 
 
 class Choice(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
-    """None is a choice that is left open, or that the operation does not have."""
+    """How one operation is done. None is a choice that is left open, or that the operation does not have."""
 
     rounds: Count | None = None  # for the chain of operations that starts here
     precision: Literal["fp8", "f16", "f32"] | None = None
@@ -41,6 +40,23 @@ class Choice(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fie
     @property
     def made(self) -> dict[str, Any]:
         return {name: value for name, value in msgspec.structs.asdict(self).items() if value is not None}
+
+    def allows(self, made: "Choice") -> bool:
+        """Whether a way of doing an operation is what a user who chose this asked for."""
+        if (self.block or self.items) and not made.block:
+            return False
+        # Strategies meet these themselves, and may round them.
+        exact = {name: x for name, x in self.made.items() if name not in ("block", "items", "rounds")}
+        return exact.items() <= made.made.items()
+
+    def why_not(self, offered: Sequence["Choice"]) -> str:
+        """Say why this allows none of the ways that an operation offers."""
+        names = {name for choice in offered for name in choice.made}
+        if unknown := [name for name in self.made if name not in names and name != "rounds"]:
+            instead = f"; it has {', '.join(sorted(names))}" if names else ""
+            return f"it has no choice of {unknown[0]}{instead}"
+        ways = dict.fromkeys(str(Choice(**{name: x.made.get(name) for name in self.made})) for x in offered)
+        return f"there is no way with {self}. There are: {'; '.join(way for way in ways if way)}"
 
     def __or__(self, other: "Choice") -> "Choice":
         return msgspec.structs.replace(self, **other.made)
@@ -70,20 +86,13 @@ class Key(NamedTuple):
 class Choices:
     by_key: Mapping[Key, Choice] = field(default_factory=dict)
     source: str = field(default="the plan", compare=False)
+    model: frozenset[Key] = field(default=frozenset(), compare=False)  # its operations before any pass
 
     def __getitem__(self, key: Key) -> Choice:
         return self.by_key.get(key, OPEN)
 
     def refusal(self, key: Key, why: str) -> InputError:
         return InputError(f"{self.source}: {key} cannot apply: {why}")
-
-    def check_names(self, known: Iterable[Key]) -> None:
-        names = {str(key): key for key in known}
-        for key in self.by_key:
-            if str(key) not in names:
-                close = difflib.get_close_matches(str(key), names, 3, 0.4)
-                hint = f"Did you mean {' or '.join(close)}?" if close else "--save-plan lists them."
-                raise self.refusal(key, f"the model has no such operation. {hint}")
 
     def __str__(self) -> str:
         tables = ["\n".join([str(key), *_assignments(choice)]) for key, choice in self.by_key.items()]
@@ -114,8 +123,8 @@ def parse_choices(text: str, source: str) -> Choices:
             try:
                 found[key] = msgspec.convert(words, Choice, strict=False)
             except msgspec.ValidationError as error:
-                known = f". The choices are: {', '.join(Choice.__struct_fields__)}" * (
-                    "unknown" in str(error)
-                )
-                raise InputError(f"{source}: {key}: {error}{known}") from None
+                message = f"{source}: {key}: {error}"
+                if "unknown" in str(error):
+                    message += f". The choices are: {', '.join(Choice.__struct_fields__)}"
+                raise InputError(message) from None
     return Choices(found, source)

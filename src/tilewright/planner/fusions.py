@@ -1,7 +1,6 @@
 """Operations that the chip can do in one call. Whether that pays is for the search to find."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
 from typing import NamedTuple
 
 from tilewright.arrays import ceil_div
@@ -11,25 +10,31 @@ from tilewright.kernels.fused import Stage, fused
 from tilewright.kernels.norm import ADD_NORM
 from tilewright.layout import Layout, View
 from tilewright.numerics import DType
+from tilewright.planner.builder import Builder, Request
 from tilewright.planner.choices import Choice
-from tilewright.planner.draft import Draft
-from tilewright.planner.forms import ROW_GRAIN, is_dense, row_parts, whole_rows
+from tilewright.planner.layouts import ROW_GRAIN, is_dense, row_parts, whole_rows
 from tilewright.planner.plan import Tensor, factors
-from tilewright.planner.strategies.elementwise import Call, call_for, ways_to_call
+from tilewright.planner.resharding import fetch
+from tilewright.planner.strategies.elementwise import Call, call_for, ownership, ways_to_call
 from tilewright.planner.strategies.rows import beside_rows
+
+MOST_PARTS = 64
+"""Into which `bias_gelu` cuts a row."""
+ROW_OVERHEAD = 64
+"""Starting a row costs `bias_gelu` about as much as this many elements."""
 
 
 class Fusion(NamedTuple):
-    """Nodes whose results, but for the last one's, nothing else uses."""
+    """Nodes that can run as one. Only the last one's result is used outside them."""
 
     kind: str
     nodes: tuple[Node, ...]
-    strategy: Callable[["Fusion", Draft], Iterator[Draft]]
+    strategy: Callable[["Fusion", Request], Iterator[Builder]]
 
 
 def find_fusions(block: Block) -> dict[Node, Fusion]:
-    """By their last nodes. No node is in two."""
-    found = _measured_pairs(block)
+    """A block's fusions, by their last nodes. No node is in two."""
+    found = _fused_additions(block)
     taken = {node for fusion in found.values() for node in fusion.nodes}
     for node in block.nodes:
         nodes: list[Node] = []
@@ -44,7 +49,7 @@ def find_fusions(block: Block) -> dict[Node, Fusion]:
 
 
 def _in_one_call(nodes: Sequence[Node]) -> Call | None:
-    """For nodes of which each uses the one before."""
+    """The one call, if there is one, that does a chain of nodes of which each uses the one before."""
     if not isinstance(nodes[-1].op, ops.Map | ops.Cast):
         return None
     calls, results = [call_for(node) for node in nodes], [node.results[0] for node in nodes]
@@ -61,17 +66,16 @@ def _in_one_call(nodes: Sequence[Node]) -> Call | None:
     return Call(kernel, operands, max(scalars, default=None), all(call.keeps_padding for call in calls))
 
 
-def _elementwise_chain(fusion: Fusion, start: Draft) -> Iterator[Draft]:
+def _elementwise_chain(fusion: Fusion, request: Request) -> Iterator[Builder]:
     call = _in_one_call(fusion.nodes)
     assert call
-    for draft in ways_to_call(call, fusion.nodes[-1], start):
-        draft.choice = Choice(fused=True) | start.ownership(
-            call.operands, draft.find(fusion.nodes[-1].results[0])
-        )
-        yield draft
+    for builder in ways_to_call(call, request):
+        builder.choice = Choice(fused=True) | ownership(request, call.operands, builder)
+        yield builder
 
 
-def _measured_pairs(block: Block) -> dict[Node, Fusion]:
+def _fused_additions(block: Block) -> dict[Node, Fusion]:
+    """Each addition that goes, perhaps reshaped, only to a GELU or a norm."""
     found = {}
     for node in block.nodes:
         if node.op != ops.Map("add") or node.results[0].dtype is not DType.F16:
@@ -91,55 +95,63 @@ def _is_reshape(node: Node) -> bool:
     return isinstance(node.op, ops.Reindex) and node.op.view.is_identity
 
 
-def _add_norm(fusion: Fusion, start: Draft) -> Iterator[Draft]:
+def _add_norm(fusion: Fusion, request: Request) -> Iterator[Builder]:
     add, *_, norm = fusion.nodes
     assert isinstance(norm.op, ops.Norm)
-    draft, layout = start.fork(norm.origin, fused=True), whole_rows(norm.operands[0], start.tiles)
-    operands = [draft.fetch(x, layout) for x in add.operands] + beside_rows(draft, norm.operands[1:], layout)
-    draft.define(
-        norm.results[0], draft.compute(ADD_NORM[norm.op.centred], operands, [layout], norm.op.epsilon)[0]
-    )
-    yield draft
+    builder, layout = request.builder(fused=True), whole_rows(norm.operands[0], request.start.tiles)
+    operands = [fetch(builder, x, layout) for x in add.operands]
+    operands += beside_rows(builder, norm.operands[1:], layout)
+    (normalised,) = builder.compute(ADD_NORM[norm.op.centred], operands, [layout], norm.op.epsilon)
+    builder.define(norm.results[0], normalised)
+    yield builder
 
 
-def _bias_gelu(fusion: Fusion, start: Draft) -> Iterator[Draft]:
-    """On parts of rows, beside their part of the bias; or where an operand is, with the bias spread there."""
-    add, *_, gelu = fusion.nodes
-    (result,) = gelu.results
-    for dtype in [DType.F16, DType.FP8][: 1 + (result in start.rounded)]:
-        scalars = factors(start.rounded[result], -1) if dtype is DType.FP8 else (1.0,)
+def _bias_gelu(fusion: Fusion, request: Request) -> Iterator[Builder]:
+    """Run on parts of rows, beside their part of the bias; or where an operand is, with the bias there too.
+
+    The result may come out in FP8 if only an FP8 product uses it.
+    """
+    add, (result,) = fusion.nodes[0], request.node.results
+    scalars = {DType.F16: (1.0,)} | _fp8_result(request)
+    for dtype in scalars:
+        ways: list[tuple[Builder, list[Tensor], View | None]] = []
         for x, bias in (add.operands, add.operands[::-1]):
-            source, view = start.find(x)
-            ways: list[tuple[Layout, View | None]] = [
-                (layout, None) for layout in _beside_a_bias(bias, start)
-            ]
+            for layout in _beside_a_bias(bias, request):
+                builder = request.builder(owners="spread", parts=layout.columns.parts)
+                first_row = View.strided([bias.shape[-1]], [1], 0, bias.size)
+                operands = [fetch(builder, x, layout), *beside_rows(builder, [bias], layout, first_row)]
+                ways.append((builder, operands, None))
+            source, view = request.start.find(x)
             if isinstance(source, Tensor) and view.permutes and _is_one_row(source.layout):
-                ways.append((source.layout, view))
-            for layout, lying in ways:
-                choice = (
-                    {"owners": "operand"} if lying else {"owners": "spread", "parts": layout.columns.parts}
-                )
-                draft = start.fork(gelu.origin, fused=True, precision=str(dtype), **choice)
-                if lying:
-                    operands = [draft.fetch(term, layout, lying.inverse) for term in (x, bias)]
-                else:
-                    first_row = View.strided([bias.shape[-1]], [1], 0, bias.size)
-                    operands = [draft.fetch(x, layout), *beside_rows(draft, [bias], layout, first_row)]
-                (tensor,) = draft.compute(BIAS_GELU[dtype], operands, [replace(layout, dtype=dtype)], scalars)
-                draft.define(result, tensor, lying)
-                yield draft
+                builder = request.builder(owners="operand")
+                operands = [fetch(builder, term, source.layout, view.inverse) for term in (x, bias)]
+                ways.append((builder, operands, view))
+        for builder, operands, result_view in ways:
+            builder.choice |= Choice(fused=True, precision="fp8" if dtype is DType.FP8 else "f16")
+            layout = operands[0].layout.with_dtype(dtype)
+            (tensor,) = builder.compute(BIAS_GELU[dtype], operands, [layout], scalars[dtype])
+            builder.define(result, tensor, result_view)
+            yield builder
+
+
+def _fp8_result(request: Request) -> dict[DType, tuple[float, ...]]:
+    """The factors that round the result to FP8, if it may be."""
+    scale = request.start.scope.fp8_scales.get(request.node.results[0])
+    return {DType.FP8: factors(scale, -1)} if scale else {}
 
 
 def _is_one_row(layout: Layout) -> bool:
+    """Whether the kernel can take each piece as one long row."""
     return is_dense(layout) and not (layout.piece_sizes % GROUP).any()
 
 
-def _beside_a_bias(bias: Value, start: Draft) -> list[Layout]:
-    """If all its rows are alike, the cuts of them that leave the least work on a tile."""
-    columns, view = bias.shape[-1] if bias.shape else 1, start.find(bias).view
+def _beside_a_bias(bias: Value, request: Request) -> list[Layout]:
+    """If all rows of `bias` are alike, the two ways to cut them that leave the least work on a tile."""
+    columns, tiles = bias.shape[-1] if bias.shape else 1, request.start.tiles
+    view = request.start.find(bias).view
     first_row = View.strided([bias.size // columns, columns], [0, 1], 0, bias.size)
     if columns % GROUP or view.then(first_row) != view:
         return []
-    counts = range(1, min(ceil_div(columns, ROW_GRAIN), start.tiles, 64) + 1)
-    layouts = [row_parts(bias, start.tiles, n) for n in counts if start.fixed.parts in (None, n)]
-    return sorted(layouts, key=lambda x: x.rows.largest * (x.columns.largest + 64))[:2]
+    counts = range(1, min(ceil_div(columns, ROW_GRAIN), tiles, MOST_PARTS) + 1)
+    layouts = [row_parts(bias, tiles, n) for n in counts if request.fixed.parts in (None, n)]
+    return sorted(layouts, key=lambda x: x.rows.largest * (x.columns.largest + ROW_OVERHEAD))[:2]

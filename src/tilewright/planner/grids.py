@@ -2,7 +2,7 @@
 
 A grid cuts batch × rows × inner × columns, and each tile multiplies one block. Its left operand is
 replicated across the columns, and its right across the rows. If the inner axis is cut, the tiles that
-share an output block each add up a stretch of it.
+share an output block each add up a slice of it.
 """
 
 import math
@@ -13,14 +13,12 @@ import numpy as np
 
 from tilewright.arrays import Array, Ints, ceil_div, ranks
 from tilewright.graph import Node
-from tilewright.kernels import KERNELS
-from tilewright.kernels.matmul import PANEL_COLUMNS, MatMul
+from tilewright.kernels.matmul import MATMUL, PANEL_COLUMNS, MatMul
 from tilewright.kernels.partials import SUM_PARTIALS
 from tilewright.layout import Cut, Layout, Order
 from tilewright.numerics import DType
-from tilewright.planner.estimates import LATENCY, RECEIVE_BYTES
-from tilewright.planner.limits import OVERDRAFT
-from tilewright.target import Target
+from tilewright.planner.costs import RECEIVE_BYTES, CostModel
+from tilewright.planner.limits import OVERDRAFT, Limits
 
 ONWARD_CYCLES = 2
 """Roughly what each element of a tile's result costs in the steps that follow."""
@@ -46,9 +44,7 @@ class Product(NamedTuple):
     def of(node: Node, dtype: DType, layers: tuple[int, int]) -> "Product":
         left, right = node.operands
         batch, (inner, columns) = math.prod(right.shape[:-2]), right.shape[-2:]
-        kernel = KERNELS[f"matmul_{dtype}"]
-        assert isinstance(kernel, MatMul)
-        return Product(kernel, Grid(batch, left.size // (batch * inner), inner, columns), layers)
+        return Product(MATMUL[dtype], Grid(batch, left.size // (batch * inner), inner, columns), layers)
 
     @property
     def transposed(self) -> "Product":
@@ -62,6 +58,7 @@ class Product(NamedTuple):
 
     @property
     def units(self) -> Grid:
+        """Each size, in grains."""
         return Grid(*map(ceil_div, self.sizes, self.grains))
 
     def block(self, grid: Grid) -> Grid:
@@ -74,7 +71,7 @@ class Product(NamedTuple):
         )
 
     def layouts(self, grid: Grid) -> tuple[Layout, Layout, Layout]:
-        """Of the left operand, the right operand and the partial sums."""
+        """The layouts of the left operand, the right operand and the partial sums."""
         kernel, sizes, row_stride = self.kernel, self.sizes, grid.inner * grid.columns
         batch = Cut(sizes.batch, grid.batch, 1, grid.rows * row_stride)
         rows = Cut(sizes.rows, grid.rows, 1, row_stride)
@@ -89,6 +86,8 @@ class Product(NamedTuple):
 
 
 class Candidate(NamedTuple):
+    """A grid, with what the formula expects of it."""
+
     score: float
     overdraft: float  # bytes
     grid: Grid
@@ -118,50 +117,53 @@ class _Forecasts(NamedTuple):
 
 
 @lru_cache(maxsize=256)
-def _forecasts(product: Product, target: Target) -> _Forecasts:
-    kernel, grids = product.kernel, _all_grids(product.units, target.tiles)
+def _forecasts(product: Product, costs: CostModel) -> _Forecasts:
+    kernel, target = product.kernel, costs.target
+    grids = _all_grids(product.units, target.tiles)
     _, row_parts, partials, column_parts = grids
-    items, *block = ceil_div(np.array(product.units)[:, None], grids) * np.array(product.grains)[:, None]
-    *operands, output = (items * size for size in kernel.operand_bytes(*block))
-    exchange, travels = target.barrier + LATENCY, np.array([[1.0], [0.0]])
-    width, adder = target.exchange.width, SUM_PARTIALS[kernel.result]
+    items, rows, inner, columns = (
+        ceil_div(np.array(product.units)[:, None], grids) * np.array(product.grains)[:, None]
+    )
+    *operands, output = (items * size for size in kernel.operand_bytes(rows, inner, columns))
 
     result = ceil_div(output // kernel.result.bytes, partials)
-    others = output * (partials - 1) / partials
-    summing = (
-        others / width + exchange + items * adder.on(target, adder.price(ceil_div(result, items), partials))
+    summing = target.barrier + costs.exchange(output * (partials - 1) / partials)
+    summing += items * costs.call(
+        SUM_PARTIALS[kernel.result], size=ceil_div(result, items), partials=partials
     )
-    cycles = (
-        items * kernel.on(target, kernel.price(*block))
-        + (partials > 1) * summing
-        + ONWARD_CYCLES * result
-        + 0 * travels
-    )
-    code = items * (target.memory.code_per_step + 2 * RECEIVE_BYTES * partials) + 0 * travels
-    working, replicas = output + 0 * travels, np.zeros_like(cycles)
+    multiplying = items * costs.call(kernel, rows=rows, inner=inner, columns=columns)
+    both_rows = np.zeros((2, grids.shape[1]))
+    cycles = both_rows + multiplying + np.where(partials > 1, summing, 0) + ONWARD_CYCLES * result
+    code = both_rows + items * (target.memory.code_per_step + 2 * RECEIVE_BYTES * partials)
+    working = both_rows + output
+    replicas = both_rows.copy()
+
+    compact = np.array([[True], [False]])
     lengths = product.sizes.rows, product.sizes.columns
     for size, copies, layers, length in zip(
         operands, (column_parts, row_parts), product.layers, lengths, strict=True
     ):
-        moved = (copies > 1) * (travels if layers else 1)
-        cycles += moved * size / width
-        code += moved * RECEIVE_BYTES * items * copies
-        working += size * moved if layers else size
+        multicast = (copies > 1) & compact if layers else copies > 1
+        cycles += np.where(multicast, costs.transfer(size), 0)
+        code += np.where(multicast, RECEIVE_BYTES * items * copies, 0)
         if layers:
+            working += np.where(multicast, size, 0)
             even = product.sizes.batch * length * product.sizes.inner * kernel.dtype.bytes / target.tiles
-            replicas += size / np.where(travels, copies, 1) - even
-        else:
-            packed = size / copies * (3 if kernel.dtype is DType.FP8 else 1)  # as F16, and then cast
-            cycles += packed / width + exchange * (copies > 1)
-    return _Forecasts(grids, cycles, code, np.maximum(working, 2 * output * (partials > 1)), replicas)
+            replicas += np.where(compact, size / copies, size) - even
+        else:  # it is first brought into its compact layout; if it is FP8, as F16 that is then cast
+            working += size
+            packed = size / copies * (3 if kernel.dtype is DType.FP8 else 1)
+            cycles += np.where(multicast, target.barrier + costs.exchange(packed), costs.transfer(packed))
+    working = np.where(partials > 1, np.maximum(working, 2 * output), working)
+    return _Forecasts(grids, cycles, code, working, replicas)
 
 
 @lru_cache(maxsize=4096)
 def rank_grids(
-    product: Product, room: int, allowance: int, byte_price: float, target: Target, count: int
+    product: Product, room: int, allowance: int, byte_price: float, costs: CostModel, count: int
 ) -> list[Candidate]:
     """The best few, best first. A tile has `room`, of which replicas may take an `allowance` a layer."""
-    grids, cycles, code, working, replicas = _forecasts(product, target)
+    grids, cycles, code, working, replicas = _forecasts(product, costs)
     overdraft = np.maximum(working + max(product.layers) * replicas - room, 0)
     score = cycles + byte_price * code + OVERDRAFT * overdraft
     score[0] += byte_price * replicas[0]
@@ -176,8 +178,9 @@ def rank_grids(
     ]
 
 
-def forecast(product: Product, room: int, allowance: int, byte_price: float, target: Target) -> Candidate:
+def forecast(product: Product, room: int, allowance: int, limits: Limits) -> Candidate:
     """The best grid in either orientation."""
     return min(
-        rank_grids(way, room, allowance, byte_price, target, 1)[0] for way in (product, product.transposed)
+        rank_grids(oriented, room, allowance, limits.byte_price, limits.costs, 1)[0]
+        for oriented in (product, product.transposed)
     )

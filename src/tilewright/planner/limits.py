@@ -1,21 +1,27 @@
-"""What a search may spend, and what it may assume."""
+"""What a search may spend, and which kernels it may use."""
 
 from dataclasses import dataclass, field
 
+from tilewright.kernels import PUBLISHED, Library
 from tilewright.planner.choices import Choices
+from tilewright.planner.costs import CostModel
 from tilewright.target import Target
 
 OVERDRAFT = 1000
-"""The score for each byte of memory over the limit: enough to choose any plan that keeps it."""
+"""The score for each byte of memory over the limit: enough to choose any plan that keeps to it."""
 
 
 @dataclass(frozen=True)
 class Limits:
     target: Target
-    room: int  # bytes on a tile for everything but code and one even copy of the weights
+    room: int  # bytes on a tile for everything but code and one even copy of the weights and the state
     byte_price: float  # in cycles, of a byte that a tile gives up for good
     effort: int
     spare: float = 0  # bytes of `room` that replicas of weights may take, for each byte of the even copy
-    failures: int = 0  # plans that could not be placed
-    fixed: Choices = field(default_factory=Choices)
-    imagined: frozenset[str] | None = frozenset()  # the missing kernels that may be assumed; None is all
+    failures: int = 0  # how many earlier plans could not be placed
+    fixed: Choices = field(default_factory=Choices)  # what the user chose
+    library: Library = PUBLISHED
+
+    @property
+    def costs(self) -> CostModel:
+        return CostModel(self.target, self.library)

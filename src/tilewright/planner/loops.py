@@ -1,122 +1,146 @@
-"""Loops. The body is planned once, and must leave its carried values as it found them."""
+"""The strategy for a loop, whose body is planned once for all its iterations.
+
+The body finds each operand in one of three ways. A *carried* value has a home, to which each iteration
+returns its next value. A *sliced* one is a stack, of which the body sees the layer that the loop has
+reached. An *invariant* one stays where it is.
+
+The best home for a carried value is often the layout in which the body leaves it, which is known only
+once the body is planned. So the body is planned with default homes, and then again with those layouts.
+"""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
-import numpy as np
-
 from tilewright.graph import Block, Node, Value, ops
 from tilewright.layout import Cut, Layout, View
-from tilewright.planner.draft import Draft, Held, hold_constant
-from tilewright.planner.forms import is_dense, whole_rows
+from tilewright.planner.builder import Builder, Request
+from tilewright.planner.constants import Constant
+from tilewright.planner.homes import Form, default_form, has_form, in_place_form, return_home
+from tilewright.planner.layouts import is_dense, spread
+from tilewright.planner.partial import Held, PartialPlan, Scope
 from tilewright.planner.plan import Place, Tensor
+from tilewright.planner.resharding import fetch, place
 
-Form = tuple[Layout, View]
-Search = Callable[[Block, Draft, Sequence[Tensor]], list[Draft]]
-
-
-def plan_loop(node: Node, op: ops.Repeat, start: Draft, search: Search) -> Iterator[Draft]:
-    """Carry values in whole rows, or in whatever form the body then leaves them."""
-    guesses = [(_first_guess(start, x), View.identity(x.size)) for x in node.operands[: op.carried]]
-    draft, natural = _carrying(node, op, start, guesses, search)
-    yield draft
-    if natural != guesses:
-        yield _carrying(node, op, start, natural, search)[0]
+SearchBlock = Callable[[Block, PartialPlan], list[PartialPlan]]
 
 
-def _first_guess(draft: Draft, value: Value) -> Layout:
-    rows, even = whole_rows(value, draft.tiles), draft.spread(value)
-    return rows if rows.largest_piece <= max(4 * even.largest_piece, 4096) else even
+class LoopStrategy:
+    def __init__(self, search: SearchBlock) -> None:
+        self._search = search
+        # An inner loop is met again when the loop around it is planned again. It then keeps the homes that
+        # were best the first time, or the work would double with each level.
+        self._settled: dict[Node, list[Form]] = {}
+
+    def ways(self, op: ops.Repeat, request: Request) -> Iterator[Builder]:
+        node, tiles = request.node, request.start.tiles
+        carried = op.body.inputs[: op.carried]
+        required = [in_place_form(op.body, value, tiles) for value in carried]
+        forms = self._settled.get(node) or [
+            form or default_form(value, tiles) for form, value in zip(required, carried, strict=True)
+        ]
+        first, left_in = self._plan(op, request, forms, required)
+        ways = [(first, forms)]
+        natural = [form or left for form, left in zip(required, left_in, strict=True)]
+        if natural != forms and node not in self._settled:
+            ways.append((self._plan(op, request, natural, required)[0], natural))
+        self._settled[node] = min(ways, key=lambda way: way[0].least_score)[1]
+        return (builder for builder, _ in ways)
+
+    def _plan(
+        self, op: ops.Repeat, request: Request, forms: Sequence[Form], required: Sequence[Form | None]
+    ) -> tuple[Builder, list[Form]]:
+        """The loop with its carried values in `forms`, and the forms in which its body would leave them."""
+        node, builder = request.node, request.builder()
+        homes = [
+            _home(builder, request, i, form, keep_place=required[i] is not None)
+            for i, form in enumerate(forms)
+        ]
+        others = [
+            _operand(builder, x, op.is_sliced(i)) for i, x in enumerate(node.operands) if i >= op.carried
+        ]
+        stacks = [builder.tensor(_stack_layout(x, request.start.tiles)) for x in node.results[op.carried :]]
+        outside = builder.finish()
+
+        read = {source.storage for source, _ in others if isinstance(source, Tensor)}
+        scope = Scope(
+            depth=outside.scope.depth + 1,
+            runs=outside.scope.runs * op.count,
+            pinned=outside.scope.pinned.union(read, stacks, (home.tensor.storage for home in homes)),
+            read_only=outside.scope.read_only | read,
+        )
+        values = {x: held for x, held in outside.values.items() if x not in request.last_uses}
+        values.update(zip(op.body.inputs, [*(Held(*home) for home in homes), *others], strict=True))
+        ends = self._search(op.body, outside.enter_loop(scope, values))
+        closed = [_end_iteration(Builder(end, node.origin), op.body, homes, stacks) for end in ends]
+        best = min(closed, key=lambda plan: plan.score)
+
+        after = Builder(best.leave_loop(outside, op.count), node.origin)
+        places = [*homes, *(Place(stack, View.identity(stack.layout.size)) for stack in stacks)]
+        for result, found in zip(node.results, places, strict=True):
+            after.define(result, *found)
+        left_in = [_as_home(ends[0].find(x)) or form for x, form in zip(op.body.outputs, forms, strict=False)]
+        return after, left_in
 
 
-def _carrying(
-    node: Node, op: ops.Repeat, start: Draft, forms: Sequence[Form], search: Search
-) -> tuple[Draft, list[Form]]:
-    """The loop with its carried values in `forms`, and the forms that its body would leave them in."""
-    outer = start.fork(node.origin)
-    carried = []
-    for value, (layout, view) in zip(node.operands, forms, strict=False):
-        tensor, held = outer.place(value)
-        carried.append(Place(outer.move(tensor, held.then(view.inverse), outer.tensor(layout)), view))
-    arguments = [Held(*place) for place in carried]
-    arguments += [
-        _argument(outer, x, op.is_sliced(i)) for i, x in enumerate(node.operands) if i >= op.carried
-    ]
-    stacks = [outer.tensor(_stacked(outer, x)) for x in node.results[op.carried :]]
-    lasting = [*stacks, *(source for source, _ in arguments if isinstance(source, Tensor))]
-    outer.settle((), lasting)
-
-    entry = outer.enter_loop(op.count)
-    entry.forget_copies()
-    for value in node.operands:  # what the body needs of these it has under its own names
-        entry.held.pop(value, None)
-    entry.held.update(zip(op.body.inputs, arguments, strict=True))
-    ends = search(op.body, entry, lasting)
-    closed = (_close(end.fork(node.origin), op.body.outputs, carried, stacks) for end in ends)
-    draft = min(closed, key=lambda body: body.score)
-    draft.leave_loop(outer)
-    draft.forget_copies()
-    draft.held = dict(outer.held)
-    places = carried + [Place(stack, View.identity(stack.layout.size)) for stack in stacks]
-    for result, place in zip(node.results, places, strict=True):
-        draft.define(result, *place)
-
-    natural = list(forms)
-    for i, (source, view) in enumerate(map(ends[0].find, op.body.outputs[: op.carried])):
-        if (
-            isinstance(source, Tensor)
-            and view.permutes
-            and is_dense(source.layout)
-            and not source.layout.padded
-        ):
-            natural[i] = source.layout, view
-    return draft, natural
+def _home(builder: Builder, request: Request, position: int, form: Form, keep_place: bool) -> Place:
+    """A home that holds a carried operand. With `keep_place`, it is where the operand is, if it can be."""
+    operands = request.node.operands
+    found = place(builder, operands[position])
+    if keep_place and has_form(found, form) and builder.can_overwrite(found.tensor, request.last_uses):
+        sources = [builder.find(x).source for x in operands]
+        sharing = [x for x in sources if isinstance(x, Tensor) and x.storage is found.tensor.storage]
+        if len(sharing) == 1:
+            return Place(found.tensor, form.view)
+    home = builder.move(found.tensor, found.view.then(form.view.inverse), builder.tensor(form.layout))
+    return Place(home, form.view)
 
 
-def _stacked(draft: Draft, value: Value) -> Layout:
-    """Each item of the first axis spread evenly, so that a tile's address advances by a fixed stride."""
-    item = Value(value.shape[1:], value.dtype)
-    return replace(draft.spread(item), layers=Cut(value.shape[0]))
+def _as_home(held: Held) -> Form | None:
+    """The form that a value has, if a home can have it."""
+    source, view = held
+    if isinstance(source, Tensor) and view.permutes and is_dense(source.layout) and not source.layout.padded:
+        return Form(source.layout, view)
+    return None
 
 
-def _layer_of(stack: Tensor) -> Tensor:
-    return Tensor(replace(stack.layout, layers=Cut(1)), stack.origin, stack=stack)
-
-
-def _argument(draft: Draft, value: Value, sliced: bool) -> Held:
-    """How the body finds an operand that is not carried."""
-    if value.data is not None:
-        return hold_constant(value.name, value.data, sliced) if sliced else draft.find(value)
+def _operand(builder: Builder, value: Value, sliced: bool) -> Held:
+    """Where the body finds an operand that is not carried."""
+    source, view = builder.find(value)
+    level = builder.start.scope.depth
+    if isinstance(source, Constant):
+        if sliced:
+            source, view = builder.start.constants.sliced(source, view, value.shape, level)
+        return Held(source, view)
     if not sliced:
-        return Held(*draft.place(value))
+        return Held(*place(builder, value))
     shape = value.shape[1:]
     order = list(range(len(shape)))
-    if len(shape) > 1 and np.diff(draft.find(value).view.locate([0, shape[-1]])) == 1:
-        order[-2:] = order[:-3:-1]  # matrices that lie transposed are stacked as they lie
+    if len(shape) > 1:
+        corner, next_row = view.locate([0, shape[-1]])
+        if next_row - corner == 1:  # matrices that lie transposed are stacked as they lie
+            order[-2], order[-1] = order[-1], order[-2]
     stacking = View.transpose(value.shape, [0, *(1 + axis for axis in order)])
-    layer = _layer_of(draft.fetch(value, _stacked(draft, value), stacking))
-    return Held(layer, View.transpose(shape, order).inverse)
+    stack = fetch(builder, value, _stack_layout(value, builder.start.tiles), stacking)
+    return Held(_layer_of(stack, level), View.transpose(shape, order).inverse)
 
 
-def _close(
-    body: Draft, outputs: Sequence[Value], carried: Sequence[Place], stacks: Sequence[Tensor]
-) -> Draft:
-    """End an iteration: stack its results, and hand the carried values to the next."""
-    for output, stack in zip(outputs[len(carried) :], stacks, strict=True):
-        layer = _layer_of(stack)  # receives cannot advance, so the layer is written by a local copy
-        body.move(body.fetch(output, layer.layout), View.identity(output.size), layer)
-    handed = []
-    for output, home in zip(outputs, carried, strict=False):
-        place = body.place(output)
-        if place == home:
-            continue
-        tensor, view = place.tensor, place.view.then(home.view.inverse)
-        if any(tensor.storage is other.tensor for other in carried):  # about to be overwritten
-            tensor, view = (
-                body.move(tensor, view, body.tensor(home.tensor.layout)),
-                View.identity(output.size),
-            )
-        handed.append((tensor, view, home.tensor))
-    for tensor, view, target in handed:
-        body.move(tensor, view, target)
-    return body
+def _stack_layout(value: Value, tiles: int) -> Layout:
+    """Each item of the first axis spread evenly, so that a tile's address advances by a fixed stride."""
+    item = Value(value.shape[1:], value.dtype)
+    return replace(spread(item, tiles), layers=Cut(value.shape[0]))
+
+
+def _layer_of(stack: Tensor, level: int) -> Tensor:
+    return Tensor(replace(stack.layout, layers=Cut(1)), stack.origin, stack=stack, level=level)
+
+
+def _end_iteration(
+    builder: Builder, body: Block, homes: Sequence[Place], stacks: Sequence[Tensor]
+) -> PartialPlan:
+    """Stack the iteration's results, and hand its carried values to the next."""
+    for output, stack in zip(body.outputs[len(homes) :], stacks, strict=True):
+        layer = _layer_of(stack, builder.start.scope.depth - 1)
+        # A receiver's address cannot advance, so the layer is written by a local copy.
+        builder.move(fetch(builder, output, layer.layout), View.identity(output.size), layer)
+    return_home(builder, body.outputs[: len(homes)], homes)
+    return builder.finish(body.outputs)

@@ -2,12 +2,16 @@
 
 A step is a kernel, which runs on every tile that holds its result, or a move. A Graph value is not
 a tensor but a *view of one*, so reshapes and transposes cost nothing until a move carries them out.
-Only a loop's carried tensors, and the target of a concatenation, are written more than once.
+A tensor is written once, unless it is the home of a carried value or of state, the target of a
+concatenation, or a table that is updated in place.
 """
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
+
+import numpy as np
 
 from tilewright.arrays import Array
 from tilewright.errors import CheckError
@@ -19,8 +23,11 @@ from tilewright.layout import segments as s
 from tilewright.layout.route import Staging
 from tilewright.planner.choices import Choices
 
+UNSCALED: Scale = (0,)
+
 
 def factors(scale: Scale, sign: int = 1) -> tuple[float, ...]:
+    """The powers of two that an FP8 scale stands for, or with a `sign` of -1 their reciprocals."""
     return tuple(2.0 ** (sign * exponent) for exponent in scale)
 
 
@@ -31,7 +38,6 @@ class Cost(NamedTuple):
     exchange: float = 0  # 0 if nothing crosses tiles
     code: float = 0  # bytes of calls, rows and tables, which stay for good
     scratch: float = 0  # bytes of outbox and inbox
-    copied: float = 0  # bytes that local copies move
     traffic: float = 0  # bytes sent or received
     fragments: float = 0
 
@@ -41,17 +47,20 @@ class Cost(NamedTuple):
 
 
 class Assumption(NamedTuple):
-    """A kernel that does not exist, on which a step's cost rests. It may do an earlier step's work too."""
+    """A kernel that does not exist, on which a step's cost rests. Only the opportunity report makes these."""
 
     kernel: str
     cycles: float
     instead_of: float  # the cycles of the real kernels that would do the same
-    absorbs: "Compute | None" = None
+    absorbs: "Compute | None" = None  # an earlier step whose work it does too
 
 
 @dataclass(frozen=True, eq=False)
 class Weights:
-    """Constant data on the host: one flat array, or one for each iteration of a loop."""
+    """Constant data on the host: one flat array, or if loops slice it, one for each of their iterations.
+
+    Layers are in row-major order: the innermost loop's iteration varies fastest.
+    """
 
     name: str
     layers: Sequence[Array] = field(repr=False)
@@ -70,13 +79,19 @@ class Contents(NamedTuple):
 class Tensor:
     layout: Layout
     origin: Origin
-    contents: Contents | None = None
+    contents: Contents | None = None  # set if it is resident: loaded with the chip, and never freed
     stack: "Tensor | None" = None  # set if this is the layer of that tensor that a loop has reached
-    alias: "Tensor | None" = None  # set if this is that tensor's bytes, where they are, cut in another way
+    alias: "Tensor | None" = (
+        None  # set if this is that tensor's bytes: cut in another way, or changed in place
+    )
+    level: int = 0  # of a layer, the depth of the loop that advances it. The outermost is 0
+    mutable: bool = False  # whether it is the home of state, so that `contents` are only its first value
 
     @property
     def storage(self) -> "Tensor":
-        return self.stack or self.alias or self
+        """The tensor that owns its bytes."""
+        parent = self.stack or self.alias
+        return parent.storage if parent else self
 
 
 class Place(NamedTuple):
@@ -90,7 +105,7 @@ class Place(NamedTuple):
 class Move:
     """Fills `target` with `view` of `source`. A `partial` move leaves the view's fill untouched.
 
-    One that `gathers_partials` brings each holder of `target` its stretch of the other tiles' partial sums.
+    One that `gathers_partials` brings each owner of `target` its slice of the other tiles' partial sums.
     """
 
     source: Tensor
@@ -112,8 +127,8 @@ class Move:
         return (self.target,)
 
     def __str__(self) -> str:
-        staged = f" staged at {(self.staging.name or '').lower()}" * bool(self.staging)
-        return "move" + f"{self.view}" * (not self.view.is_identity) + staged
+        text = "move" if self.view.is_identity else f"move{self.view}"
+        return f"{text} staged at {(self.staging.name or '').lower()}" if self.staging else text
 
 
 @dataclass(frozen=True, eq=False)
@@ -121,7 +136,7 @@ class Compute:
     kernel: Kernel
     operands: tuple[Tensor, ...]
     results: tuple[Tensor, ...]
-    scalars: tuple[float, ...]  # one, or one for each iteration of a loop
+    scalars: tuple[float, ...]  # one, or one for each iteration of the innermost loop around it
     origin: Origin
     cost: Cost
     assumption: Assumption | None = None
@@ -132,76 +147,165 @@ class Compute:
 
 @dataclass(frozen=True, eq=False)
 class Loop:
-    steps: tuple[Move | Compute, ...]
+    steps: "tuple[Step, ...]"
     count: int
 
 
 Step = Move | Compute | Loop
 
 
+def nested(
+    steps: Sequence[Step], counts: tuple[int, ...] = ()
+) -> Iterator[tuple[Move | Compute, tuple[int, ...]]]:
+    """Each move and kernel, with the counts of the loops around it, outermost first."""
+    for step in steps:
+        if isinstance(step, Loop):
+            yield from nested(step.steps, (*counts, step.count))
+        else:
+            yield step, counts
+
+
 @dataclass(frozen=True, eq=False)
-class Plan:
+class EntryPlan:
+    """The steps of one entry point. Its state is not among its inputs and outputs."""
+
+    name: str
     inputs: tuple[tuple[Value, Place], ...]
     steps: tuple[Step, ...]
     outputs: tuple[tuple[Value, Place], ...]
-    estimated_cycles: int
+
+    @property
+    def estimated_cycles(self) -> int:
+        return round(sum(math.prod(counts) * step.cost.cycles for step, counts in nested(self.steps)))
+
+
+class Outcome(NamedTuple):
+    """Why a search stopped where it did."""
+
+    tried: int  # partial plans
+    width: int  # of the beam
+    full_beams: int  # the operations after which the beam was full, so that plans may have been dropped
+    overdraft: int  # the bytes by which the best plan is estimated to be over the limit of memory
+
+    def __str__(self) -> str:
+        text = f"The search tried {self.tried:,} partial plans"
+        if self.full_beams:
+            text += f", and stopped at its budget: at {self.full_beams:,} points it kept only {self.width}."
+        else:
+            text += ", and ran out of ways to try before it reached its budget."
+        if self.overdraft:
+            text += f" None kept to its limit of memory, and the best is {self.overdraft:,} bytes over."
+        return text
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    entries: tuple[EntryPlan, ...]
     choices: Choices
     places: dict[Value, Place]  # where each Graph value that is computed first appears
+    outcome: Outcome
+    notes: tuple[str, ...] = ()  # for the user
+    state: tuple[Place, ...] = ()  # the home of each of the Module's states
+
+    @property
+    def estimated_cycles(self) -> int:
+        """For one run of each entry point."""
+        return sum(entry.estimated_cycles for entry in self.entries)
+
+    @property
+    def inputs(self) -> tuple[tuple[Value, Place], ...]:
+        return tuple(pair for entry in self.entries for pair in entry.inputs)
+
+    @property
+    def steps(self) -> tuple[Step, ...]:
+        """Those of all entry points, one after another."""
+        return tuple(step for entry in self.entries for step in entry.steps)
+
+    @property
+    def outputs(self) -> tuple[tuple[Value, Place], ...]:
+        return tuple(pair for entry in self.entries for pair in entry.outputs)
 
     def walk(self) -> Iterator[Move | Compute]:
-        return (step for step, _ in self.runs())
+        return (step for step, _ in nested(self.steps))
 
     def runs(self) -> Iterator[tuple[Move | Compute, int]]:
-        """Each step, and how many times it runs."""
-        for step in self.steps:
-            yield from ((x, step.count) for x in step.steps) if isinstance(step, Loop) else [(step, 1)]
+        """Each move and kernel, and how many times it runs."""
+        return ((step, math.prod(counts)) for step, counts in nested(self.steps))
 
     def verify(self, tiles: int) -> None:
-        filled = {place.tensor.storage for _, place in self.inputs}
-        for step in self.walk():
-            tensors = [*step.operands, *step.results]
-            if step.assumption:
-                raise CheckError(
-                    f"{step.origin} needs {step.assumption.kernel}, a kernel that does not exist"
-                )
-            if any(x.storage not in filled and not x.storage.contents for x in step.operands):
-                raise CheckError(f"{step.origin} reads a tensor that nothing has filled")
-            if any(x.layout.last_tile >= tiles for x in tensors):
-                raise CheckError(f"{step.origin} uses more tiles than there are")
-            if isinstance(step, Move):
-                sizes = step.source.layout.size, step.target.layout.size
-                fits = step.gathers_partials or sizes == (step.view.source_size, step.view.size)
-                if not fits or len({x.layout.dtype for x in tensors}) > 1:
-                    raise CheckError(f"{step.origin} moves between tensors that do not match")
-            elif not all(_tiles(step.results[0]) <= _tiles(x) for x in tensors):
-                raise CheckError(f"{step.origin} has operands on different tiles")
-            filled.update(x.storage for x in step.results)
+        for entry in self.entries:
+            filled = {place.tensor.storage for _, place in entry.inputs}
+            for step, counts in nested(entry.steps):
+                if any(x.storage not in filled and not x.storage.contents for x in step.operands):
+                    raise CheckError(f"{step.origin} reads a tensor that nothing has filled")
+                if fault := _fault_of(step, counts, tiles):
+                    raise CheckError(f"{step.origin} {fault}")
+                filled.update(x.storage for x in step.results)
         if not all(place.view.permutes for _, place in (*self.inputs, *self.outputs)):
             raise CheckError("an input or an output does not have exactly one place for each element")
 
     def __str__(self) -> str:
-        numbers: dict[Tensor, int] = {}
-
-        def use(tensor: Tensor) -> str:
-            if contents := tensor.storage.contents:
-                return f"{contents.weights.name}: {tensor.layout}"
-            return f"%{numbers.setdefault(tensor.storage, len(numbers))}" + "[i]" * bool(tensor.stack)
-
-        def lines(steps: Sequence[Step]) -> Iterator[str]:
-            for step in steps:
-                if isinstance(step, Loop):
-                    yield from (f"repeat {step.count}:", *(f"  {line}" for line in lines(step.steps)))
-                else:
-                    operands = ", ".join(map(use, step.operands))
-                    results = ", ".join(f"{use(x)}: {x.layout}" for x in step.results)
-                    yield f"{results} = {step}({operands})  # {step.origin.name}"
-
-        inputs = [f"{use(place.tensor)}: {place.tensor.layout} = input {x.name}" for x, place in self.inputs]
-        steps = list(lines(self.steps))
-        return "\n".join(
-            [*inputs, *steps, f"return {', '.join(use(place.tensor) for _, place in self.outputs)}"]
-        )
+        printer = _Printer()
+        lines = []
+        for entry in self.entries:
+            if len(self.entries) > 1:
+                lines.append(f"entry {entry.name}:")
+            lines += [f"{printer.define(place.tensor)} = input {x.name}" for x, place in entry.inputs]
+            lines += printer.lines(entry.steps)
+            lines.append(f"return {', '.join(printer.use(place.tensor) for _, place in entry.outputs)}")
+        return "\n".join(lines)
 
 
-def _tiles(tensor: Tensor) -> set[int]:
-    return set(tensor.layout.pieces[:, s.TILE].tolist())
+def _fault_of(step: Move | Compute, counts: tuple[int, ...], tiles: int) -> str | None:
+    """The rule that a step breaks, in loops with these counts."""
+    tensors = [*step.operands, *step.results]
+    if step.assumption:
+        return f"needs {step.assumption.kernel}, a kernel that does not exist"
+    if any(x.layout.last_tile >= tiles for x in tensors):
+        return "uses more tiles than there are"
+    if any(x.storage.contents and not x.storage.mutable for x in step.results):
+        return "writes to weights"
+    if any(x.stack and x.level >= len(counts) for x in tensors):
+        return "uses a layer of a stack outside its loop"
+    if isinstance(step, Move):
+        sizes = step.source.layout.size, step.target.layout.size
+        fits = step.gathers_partials or sizes == (step.view.source_size, step.view.size)
+        if not fits or step.source.layout.dtype is not step.target.layout.dtype:
+            return "moves between tensors that do not match"
+    elif len(step.scalars) not in (1, *counts[-1:]):
+        return "does not have a scale for each iteration of its loop"
+    else:
+        working = step.results[0].layout.pieces[:, s.TILE]
+        if not all(np.isin(working, x.layout.pieces[:, s.TILE]).all() for x in tensors):
+            return "has operands on different tiles"
+    return None
+
+
+class _Printer:
+    """Prints steps, and numbers their tensors. The indices of loops are i0, i1 and so on."""
+
+    def __init__(self) -> None:
+        self._numbers: dict[Tensor, int] = {}
+
+    def name(self, tensor: Tensor) -> str:
+        if tensor.stack:
+            return f"{self.name(tensor.stack)}[i{tensor.level}]"
+        if contents := tensor.storage.contents:
+            return contents.weights.name
+        return f"%{self._numbers.setdefault(tensor.storage, len(self._numbers))}"
+
+    def define(self, tensor: Tensor) -> str:
+        return f"{self.name(tensor)}: {tensor.layout}"
+
+    def use(self, tensor: Tensor) -> str:
+        return self.define(tensor) if tensor.storage.contents else self.name(tensor)
+
+    def lines(self, steps: Sequence[Step]) -> Iterator[str]:
+        for step in steps:
+            if isinstance(step, Loop):
+                yield f"repeat {step.count}:"
+                yield from (f"  {line}" for line in self.lines(step.steps))
+            else:
+                operands = ", ".join(map(self.use, step.operands))
+                results = ", ".join(map(self.define, step.results))
+                yield f"{results} = {step}({operands})  # {step.origin.name}"

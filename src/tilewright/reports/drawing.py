@@ -11,7 +11,7 @@ from tilewright.graph import Value
 from tilewright.kernels.cast import CAST_FP8, Cast
 from tilewright.kernels.transpose import Transpose
 from tilewright.planner import Plan
-from tilewright.planner.missing import CAUTION
+from tilewright.planner.imagined import CAUTION
 from tilewright.planner.plan import Compute, Loop, Move, Step, Tensor
 
 

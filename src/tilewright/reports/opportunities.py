@@ -9,23 +9,27 @@ from tilewright.diagram.dot import to_dot
 from tilewright.pipeline import Compiled
 from tilewright.planner import Plan, make_plan
 from tilewright.planner.choices import Choices
-from tilewright.planner.missing import CAUTION
+from tilewright.planner.imagined import CAST_AND_PACK, CAUTION, PACK, imagined_library, with_assumptions
 from tilewright.progress import track
 from tilewright.reports.drawing import draw
 
 
 def opportunities_report(compiled: Compiled) -> dict[str, Any]:
-    real = compiled.plan
+    real, limits = compiled.plan, compiled.limits
 
-    def imagining(kernels: frozenset[str] | None) -> Plan:
-        plan = make_plan(compiled.graph, replace(compiled.limits, imagined=kernels), Choices())
+    def imagining(kernels: set[str] | None) -> Plan:
+        """The best plan that may assume these missing kernels, or any."""
+        library = imagined_library(limits.library, kernels or {PACK, CAST_AND_PACK})
+        imagined = replace(limits, library=library)
+        plan = real if library is limits.library else make_plan(compiled.graph, imagined, Choices())
+        plan = with_assumptions(plan, limits.costs, imagined.costs, kernels)
         return plan if plan.estimated_cycles < real.estimated_cycles and _uses(plan) else real
 
     best = imagining(None)
     ranked: list[dict[str, Any]] = []
     plans = [best]
     for name in track("Imagining kernels", sorted({kernel for kernel, _ in _uses(best)})):
-        plans.append(plan := imagining(frozenset([name])))
+        plans.append(plan := imagining({name}))
         ranked.append(
             {
                 "kernel": name,
@@ -55,7 +59,7 @@ def _uses(plan: Plan) -> Counter[tuple[str, str]]:
 
 
 def _sure_saving(plan: Plan) -> int:
-    """At the conservative price, from only those uses that would still pay."""
+    """The cycles that a plan saves at the conservative price, from only those uses that would still pay."""
     uses = [(step.assumption, runs) for step, runs in plan.runs() if step.assumption]
     return round(sum(runs * max(use.instead_of - CAUTION * use.cycles, 0) for use, runs in uses))
 

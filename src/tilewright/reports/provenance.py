@@ -8,7 +8,7 @@ from tilewright.frontends import Model
 from tilewright.graph import Block, ops
 from tilewright.graph.products import fp8_share, products
 from tilewright.pipeline import Compiled
-from tilewright.planner.search import name_operations
+from tilewright.planner.keys import name_operations
 from tilewright.program.file import Provenance
 from tilewright.reports.drawing import draw
 
@@ -34,13 +34,14 @@ def provenance_of(model: Model, compiled: Compiled, calibrated: bool) -> Provena
         tuple(model.classes),
         (
             *model.notices,
+            *plan.notes,
             *_notes(graph, model.graph, len(offered) > len(declined) and not calibrated),
             *_doubts(findings),
         ),
         fp8_share(graph, declined),
         plan.estimated_cycles,
         compiled.estimates,
-        str(plan.choices),
+        f"{plan.choices}\n\n# {plan.outcome}",
         to_dot(draw(plan)),
         tuple(findings),
     )

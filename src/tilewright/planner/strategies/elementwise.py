@@ -1,7 +1,6 @@
 """Functions of each element."""
 
-from collections.abc import Iterator
-from dataclasses import replace
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -11,9 +10,11 @@ from tilewright.graph.constants import uniform
 from tilewright.kernels.elementwise import Stepwise, conversion, elementwise, immediates
 from tilewright.layout import Layout, View
 from tilewright.numerics import decode, encode
-from tilewright.planner.draft import Draft
-from tilewright.planner.forms import STRETCHES, is_dense
+from tilewright.planner.builder import Builder, Request
+from tilewright.planner.choices import OPEN, Choice
+from tilewright.planner.layouts import SHORTEST_SLICES, is_dense, spread
 from tilewright.planner.plan import Tensor
+from tilewright.planner.resharding import fetch
 
 
 def _immediate(value: Value) -> float | None:
@@ -40,6 +41,7 @@ class Call(NamedTuple):
 
 
 def call_for(node: Node) -> Call:
+    """The kernel for a map or a cast. A constant whose elements are all equal becomes its scalar."""
     op, position, scalar = node.op, None, None
     if isinstance(op, ops.Map):
         for i in immediates(op.function):
@@ -55,25 +57,38 @@ def call_for(node: Node) -> Call:
     return Call(kernel, operands, scalar, bool(op.evaluate(*zeros)[0] == 0))
 
 
-def element_by_element(node: Node, op: ops.Map | ops.Cast, start: Draft) -> Iterator[Draft]:
-    return ways_to_call(call_for(node), node, start)
+def element_by_element(op: ops.Map | ops.Cast, request: Request) -> Iterator[Builder]:
+    return ways_to_call(call_for(request.node), request)
 
 
-def ways_to_call(call: Call, node: Node, start: Draft) -> Iterator[Draft]:
-    """For the result of `node`: where one of the operands already is, or spread evenly."""
-    (result,) = node.results
-    choices = [
-        (replace(source.layout, dtype=result.dtype), view)
+def ways_to_call(call: Call, request: Request) -> Iterator[Builder]:
+    """Compute the result where one of the operands already is, or spread evenly."""
+    (result,), start = request.node.results, request.start
+    forms = [
+        (source.layout.with_dtype(result.dtype), view)
         for source, view in map(start.find, call.operands)
         if isinstance(source, Tensor) and view.permutes and _unbroken(source.layout)
         if call.keeps_padding or not source.layout.padded
     ]
-    choices += [(start.spread(result, least), View.identity(result.size)) for least in STRETCHES]
-    for layout, view in dict.fromkeys(choices):
-        draft = start.fork(node.origin)
-        tensors = [draft.fetch(x, replace(layout, dtype=x.dtype), view.inverse) for x in call.operands]
-        draft.define(result, draft.compute(call.kernel, tensors, [layout], call.scalar or 0)[0], view)
-        yield draft
+    forms += [(spread(result, start.tiles, least), View.identity(result.size)) for least in SHORTEST_SLICES]
+    for layout, view in dict.fromkeys(forms):
+        builder = request.builder()
+        tensors = [fetch(builder, x, layout.with_dtype(x.dtype), view.inverse) for x in call.operands]
+        (computed,) = builder.compute(call.kernel, tensors, [layout], call.scalar or 0)
+        builder.define(result, computed, view)
+        yield builder
+
+
+def ownership(request: Request, operands: Sequence[Value], builder: Builder) -> Choice:
+    """Describe, for a plan file, which tiles own the result that a builder has computed."""
+    result, start = request.node.results[0], request.start
+    tensor = builder.find(result).source
+    if not isinstance(tensor, Tensor):
+        return OPEN
+    layout, sources = tensor.layout, [start.find(x).source for x in operands]
+    with_operand = layout in [x.layout.with_dtype(layout.dtype) for x in sources if isinstance(x, Tensor)]
+    even = layout in [Layout.spread(result.size, layout.dtype, start.tiles, n) for n in SHORTEST_SLICES]
+    return Choice(owners="operand" if with_operand and not even else "spread", tiles=len(layout.pieces))
 
 
 STRATEGIES = {ops.Map: element_by_element, ops.Cast: element_by_element}

@@ -5,76 +5,86 @@ leaves zeros elsewhere, and the parts are added as a product's partial sums are.
 """
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
-from tilewright.arrays import Array, Ints, ceil_div, round_up
-from tilewright.graph import Node, ops
-from tilewright.kernels.indexing import LOOK_UP, POSITION_BYTES, WRITE_ROWS
+from tilewright.arrays import Ints, ceil_div, round_up
+from tilewright.graph import Value, ops
+from tilewright.kernels.indexing import LOOK_UP, POSITION_BYTES, UPDATE_ROWS, WRITE_ROWS
 from tilewright.kernels.partials import SUM_PARTIALS
 from tilewright.layout import Cut, Layout, View
 from tilewright.numerics import DType
-from tilewright.planner.draft import Draft
-from tilewright.planner.estimates import LATENCY, RECEIVE_BYTES
+from tilewright.planner.builder import Builder, Request
+from tilewright.planner.constants import Constant
+from tilewright.planner.costs import RECEIVE_BYTES
+from tilewright.planner.layouts import table_home
 from tilewright.planner.limits import OVERDRAFT
-from tilewright.planner.plan import Weights
+from tilewright.planner.plan import Tensor
+from tilewright.planner.resharding import fetch
 from tilewright.planner.strategies.products import add_partials
 
 UNIT = 8
-"""Columns and positions are dealt in eights, which keeps rows whole words and suits `sum_partials`."""
+"""Columns and positions are cut in eights, which keeps rows whole words and suits `sum_partials`."""
 
 
-def gather(node: Node, op: ops.Gather, start: Draft) -> Iterator[Draft]:
-    (table, positions), (result,) = node.operands, node.results
+def gather(op: ops.Gather, request: Request) -> Iterator[Builder]:
+    """Cut the positions into groups, each of which has the whole table, cut by rows and columns."""
+    (table, positions), (result,) = request.node.operands, request.node.results
     (height, width), count, dtype = table.shape, positions.size, table.dtype
-    for groups, row_parts, column_parts in _rank_grids(node, start)[: 2 + start.limits.effort].tolist():
-        draft, tiles = start.fork(node.origin), row_parts * column_parts
+    for groups, row_parts, column_parts in _rank_grids(request)[: 2 + request.start.limits.effort].tolist():
+        builder, per_group = request.builder(), row_parts * column_parts
         padded = round_up(count, UNIT) if row_parts > 1 and width % UNIT else count
-        asked, columns = Cut(padded, groups, UNIT, tiles), Cut(width, column_parts, UNIT, 1)
-        rows = Cut(height, row_parts, 1, column_parts)
-        wanted = Layout(DType.I32, columns=asked, owners=tiles)
-        indices = draft.fetch(positions, wanted, View.pad((count,), [(0, padded - count)]))
-        parts = draft.fetch(
-            table, Layout(dtype, rows=rows, columns=columns, owners=groups, owner_stride=tiles)
+        asked = Cut(padded, groups, UNIT, per_group)
+        rows, columns = Cut(height, row_parts, 1, column_parts), Cut(width, column_parts, UNIT, 1)
+        padding = View.pad((count,), [(0, padded - count)])
+        indices = fetch(builder, positions, Layout(DType.I32, columns=asked, owners=per_group), padding)
+        parts = fetch(
+            builder, table, Layout(dtype, rows=rows, columns=columns, owners=groups, owner_stride=per_group)
         )
         output = Layout(dtype, Cut(row_parts, row_parts, 1, column_parts), rows=asked, columns=columns)
-        (found,) = draft.compute(LOOK_UP[dtype], [parts, indices], [output])
-        draft.define(result, add_partials(draft, found), View.strided([result.size], [1], 0, padded * width))
-        yield draft
+        (found,) = builder.compute(LOOK_UP[dtype], [parts, indices], [output])
+        builder.define(
+            result, add_partials(builder, found), View.strided([result.size], [1], 0, padded * width)
+        )
+        yield builder
 
 
-def _rank_grids(node: Node, draft: Draft) -> Ints:
+def _rank_grids(request: Request) -> Ints:
     """Ways to cut the positions, the table's rows and its columns, the most promising first."""
-    table, positions = node.operands
+    (table, positions), start = request.node.operands, request.start
+    costs, dtype = start.limits.costs, table.dtype
     units = ceil_div(positions.size, UNIT), table.shape[0], ceil_div(table.shape[1], UNIT)
     grids = np.array(
         [
             (groups, rows, columns)
-            for columns in _part_counts(units[2], draft.tiles)
-            for rows in _part_counts(units[1], draft.tiles // columns)
-            for groups in _part_counts(units[0], draft.tiles // columns // rows)
+            for columns in _part_counts(units[2], start.tiles)
+            for rows in _part_counts(units[1], start.tiles // columns)
+            for groups in _part_counts(units[0], start.tiles // columns // rows)
         ]
     )
     groups, row_parts, _ = grids.T
     asked, rows, columns = ceil_div(np.array(units), grids).T
     asked, columns = np.minimum(asked * UNIT, positions.size), np.minimum(columns * UNIT, table.shape[1])
-    held, found = rows * columns * table.dtype.bytes, asked * columns * table.dtype.bytes
-    resident, limits = isinstance(draft.find(table).source, Weights), draft.limits
-    fetched = held * ((groups > 1) | (not resident))
 
-    target, looker, adder = limits.target, LOOK_UP[table.dtype], SUM_PARTIALS[table.dtype]
-    cycles: Array = looker.on(target, looker.price(asked, columns))
-    cycles = cycles + (asked * POSITION_BYTES + fetched + found) / target.exchange.width
-    summing = adder.on(target, adder.price(ceil_div(asked * columns, row_parts), row_parts))
-    cycles += (row_parts > 1) * (found / target.exchange.width + target.barrier + LATENCY + summing)
-    kept = resident * held / groups + RECEIVE_BYTES * (groups + 2 * row_parts)
-    working = asked * POSITION_BYTES + fetched + found * (1 + (row_parts > 1))
+    # Bytes on a tile.
+    held, found = rows * columns * dtype.bytes, asked * columns * dtype.bytes
+    is_weights = isinstance(start.find(table).source, Constant)
+    fetched = np.where(groups > 1, held, 0) if is_weights else held
+    resting = held / groups if is_weights else np.zeros(len(grids))
+    received = asked * POSITION_BYTES + fetched
+    working = received + np.where(row_parts > 1, 2 * found, found)
+
+    cycles = costs.call(LOOK_UP[dtype], positions=asked, columns=columns, rows=rows)
+    cycles = cycles + costs.transfer(received + found)
+    summing = costs.call(SUM_PARTIALS[dtype], size=ceil_div(asked * columns, row_parts), partials=row_parts)
+    cycles += np.where(row_parts > 1, costs.target.barrier + costs.exchange(found) + summing, 0)
+    kept = resting + RECEIVE_BYTES * (groups + 2 * row_parts)
     # Weights that rest unevenly crowd out everything else on their tiles, whatever a byte's price.
-    crowding = resident * np.maximum(held / groups - 1.25 * (held / groups).min() - 1024, 0)
-    overdrawn = np.maximum(working - draft.room, 0)
-    return grids[
-        np.argsort(cycles + limits.byte_price * kept + crowding + OVERDRAFT * overdrawn, kind="stable")
-    ]
+    crowding = np.maximum(resting - 1.25 * resting.min() - 1024, 0)
+    overdraft = np.maximum(working - start.room, 0)
+    scores = cycles + start.limits.byte_price * kept + crowding + OVERDRAFT * overdraft
+    return grids[np.argsort(scores, kind="stable")]
 
 
 def _part_counts(units: int, most: int) -> list[int]:
@@ -85,28 +95,45 @@ def _part_counts(units: int, most: int) -> list[int]:
     return counts
 
 
-def update(node: Node, op: ops.Update, start: Draft) -> Iterator[Draft]:
-    """Cut by columns as far as they go, and then by rows, each part of which needs all the new rows."""
-    table, positions, windows = node.operands
-    (height, width), dtype = table.shape, table.dtype
-    widest = min(ceil_div(width, UNIT), start.tiles)
+def update(op: ops.Update, request: Request) -> Iterator[Builder]:
+    """Write into the table itself if nothing needs it afterwards, and otherwise into a copy of it.
+
+    Each part of the table gets all the positions, and its own columns of all the windows.
+    """
+    (table, positions, windows), dtype = request.node.operands, request.node.results[0].dtype
+    for layout in _table_layouts(table, op.in_place, request):
+        builder, row_parts, column_parts = request.builder(), layout.rows.parts, layout.columns.parts
+        everywhere = Layout(DType.I32, columns=Cut(positions.size), owners=row_parts * column_parts)
+        written = Cut(windows.size // table.shape[1])
+        by_columns = replace(layout, rows=written, owners=row_parts, owner_stride=column_parts)
+        target = fetch(builder, table, layout)
+        others = [fetch(builder, positions, everywhere), fetch(builder, windows, by_columns)]
+        separate = all(x.storage is not target.storage for x in others)
+        if op.in_place and separate and builder.can_overwrite(target, request.last_uses):
+            updated = builder.compute_in_place(UPDATE_ROWS[dtype], [target, *others])
+        else:
+            (updated,) = builder.compute(WRITE_ROWS[dtype], [target, *others], [layout])
+        builder.define(request.node.results[0], updated)
+        yield builder
+
+
+def _table_layouts(table: Value, in_place: bool, request: Request) -> Iterator[Layout]:
+    """A table that is in its home stays there. Any other is cut by columns, and perhaps by rows too."""
+    (height, width), tiles = table.shape, request.start.tiles
+    source, view = request.start.find(table)
+    if (
+        in_place
+        and isinstance(source, Tensor)
+        and view.is_identity
+        and source.layout == table_home(table, tiles)
+    ):
+        yield source.layout
+        return
+    widest = min(ceil_div(width, UNIT), tiles)
     for column_parts in dict.fromkeys([widest, ceil_div(widest, 8)]):
-        for row_parts in dict.fromkeys([1, min(start.tiles // column_parts, ceil_div(height, UNIT))]):
-            draft, columns = start.fork(node.origin), Cut(width, column_parts, UNIT, 1)
-            layouts = (
-                Layout(dtype, rows=Cut(height, row_parts, 1, column_parts), columns=columns),
-                Layout(DType.I32, columns=Cut(positions.size), owners=row_parts * column_parts),
-                Layout(
-                    dtype,
-                    rows=Cut(windows.size // width),
-                    columns=columns,
-                    owners=row_parts,
-                    owner_stride=column_parts,
-                ),
-            )
-            operands = [draft.fetch(x, layout) for x, layout in zip(node.operands, layouts, strict=True)]
-            draft.define(node.results[0], draft.compute(WRITE_ROWS[dtype], operands, layouts[:1])[0])
-            yield draft
+        for row_parts in dict.fromkeys([1, min(tiles // column_parts, ceil_div(height, UNIT))]):
+            rows = Cut(height, row_parts, 1, column_parts)
+            yield Layout(table.dtype, rows=rows, columns=Cut(width, column_parts, UNIT, 1))
 
 
 STRATEGIES = {ops.Gather: gather, ops.Update: update}

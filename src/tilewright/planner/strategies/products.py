@@ -1,4 +1,10 @@
-"""Matrix products: the best few grids by formula, priced in full with the moves that they need."""
+"""Matrix products.
+
+A product runs on a grid of tiles (`grids.py`), in FP8 or its operands' own type, and in one of two
+orientations, since either operand can be the kernel's left one. A formula ranks all grids for each precision
+and orientation. The best few are then priced in full: both operands are fetched, each tile multiplies its
+block, and if the inner axis was cut the partial sums are added.
+"""
 
 import math
 from collections.abc import Iterator
@@ -8,149 +14,175 @@ from typing import NamedTuple
 import numpy as np
 
 from tilewright.arrays import ceil_div
-from tilewright.graph import Node, Value, ops
+from tilewright.graph import Value, ops
 from tilewright.kernels.partials import SUM_PARTIALS
 from tilewright.layout import Cut, View
 from tilewright.numerics import DType
-from tilewright.planner.choices import Impossible
-from tilewright.planner.draft import UNSCALED, Draft
+from tilewright.planner.builder import Builder, Request
+from tilewright.planner.choices import Choice, Impossible
+from tilewright.planner.constants import Constant
 from tilewright.planner.grids import Candidate, Grid, Product, rank_grids
-from tilewright.planner.plan import Tensor, Weights, factors
+from tilewright.planner.plan import UNSCALED, Tensor, factors
+from tilewright.planner.resharding import fetch
+from tilewright.planner.residents import replica_allowance
 
 GRIDS = (2, 4, 8, 16)
-"""By effort, how many are priced in full in each orientation and precision."""
-HOPELESS = 1.5
-"""A grid whose formula is this many times the best one's, and `SLACK` cycles more, is not."""
-SLACK = 2000
-STEP = 2048
-"""Bytes. Limits are rounded down to this, so that drafts can share a ranking."""
+"""By effort, how many grids are priced in full in each orientation and precision."""
+HOPELESS, SLACK = 1.5, 2000
+"""A grid is not priced if its formula is this many times the best one's, and this many cycles more."""
+MEMORY_STEP = 2048
+"""Bytes. Limits are rounded down to a multiple of this, so that partial plans can share a ranking."""
 
 
 class _Side(NamedTuple):
-    """An operand. The kernel takes both with the inner axis last, so either can be its left one."""
+    """An operand, with the view of it that has the inner axis last, as the kernel takes both."""
 
     value: Value
     view: View
     scale: ops.Scale
 
 
-def product(node: Node, op: ops.MatMul, start: Draft) -> Iterator[Draft]:
-    left, right = node.operands
-    sources = [start.find(x).source for x in node.operands]
-    layers = [len(source.layers) if isinstance(source, Weights) else 0 for source in sources]
-    refusals = []
-    for dtype in _precisions(node, op, start):
-        plain = Product.of(node, dtype, (layers[0], layers[1]))
-        batch, rows, inner, columns = plain.sizes
-        scales = op.scales if op.scales and dtype is DType.FP8 else (UNSCALED, UNSCALED)
-        sides = [
-            _Side(left, View.identity(left.size), scales[0]),
-            _Side(right, _swap(batch, inner, columns), scales[1]),
-        ]
-        allowance = max((start.allowance(x, dtype) for x in sources if isinstance(x, Weights)), default=0)
-        found: list[tuple[bool, Product, Candidate]] = []
-        for transposed, way in enumerate((plain, plain.transposed)):
-            try:
-                if start.fixed.transposed in (None, transposed):
-                    found += [(bool(transposed), way, x) for x in _candidates(way, allowance, start)]
-            except Impossible as refusal:
-                refusals.append(f"{'transposed, ' * transposed}{refusal}")
-        for transposed, way, (score, _, grid, replicated) in found:
-            if score <= HOPELESS * min(x.score for _, _, x in found) + SLACK:
-                items, *block = way.block(grid)
-                draft = start.fork(
-                    node.origin,
-                    precision=str(dtype),
-                    transposed=transposed,
-                    block=tuple(block),
-                    items=items if batch > 1 else None,
-                    weights=("compact", "replicated")[replicated] if any(layers) else None,
-                )
-                result = _multiply(draft, way, grid, sides[:: -1 if transposed else 1], replicated)
-                draft.define(node.results[0], result, _swap(batch, columns, rows) if transposed else None)
-                yield draft
+class _Way(NamedTuple):
+    """One way to run a product."""
+
+    product: Product
+    transposed: bool
+    candidate: Candidate
+
+    @property
+    def choice(self) -> Choice:
+        items, rows, inner, columns = self.product.block(self.candidate.grid)
+        weights = "replicated" if self.candidate.replicated else "compact"
+        return Choice(
+            precision=str(self.product.kernel.dtype),  # type: ignore[arg-type]
+            transposed=self.transposed,
+            block=(rows, inner, columns),
+            items=items if self.product.sizes.batch > 1 else None,
+            weights=weights if any(self.product.layers) else None,  # type: ignore[arg-type]
+        )
+
+
+def product(op: ops.MatMul, request: Request) -> Iterator[Builder]:
+    refusals: list[str] = []
+    for dtype in _precisions(op, request):
+        ways = list(_ways(dtype, request, refusals))
+        best = min((way.candidate.score for way in ways), default=0)
+        for way in ways:
+            if way.candidate.score <= HOPELESS * best + SLACK:
+                yield _multiply(op, request, way)
     if refusals:
         raise Impossible("; ".join(dict.fromkeys(refusals)))
 
 
-def _precisions(node: Node, op: ops.MatMul, start: Draft) -> list[DType]:
-    own, wanted = node.operands[0].dtype, start.fixed.precision
+def _precisions(op: ops.MatMul, request: Request) -> list[DType]:
+    """FP8 if the product has scales; and its operands' own type if it has none, or they are optional."""
+    own, wanted = request.node.operands[0].dtype, request.fixed.precision
     possible = [DType.FP8, own] if op.scales else [own]
-    if wanted and wanted not in map(str, possible):
-        raise Impossible(
-            f"this product can run only in {' or '.join(map(str, possible))} at this --precision"
-        )
-    sources = [start.find(x).source for x in node.operands]
-    rounded = any(isinstance(x, Tensor) and x.layout.dtype is DType.FP8 for x in sources)
     if wanted:
+        if wanted not in map(str, possible):
+            raise Impossible(
+                f"this product can run only in {' or '.join(map(str, possible))} at this --precision"
+            )
         return [dtype for dtype in possible if str(dtype) == wanted]
-    return possible if op.optional and not rounded else possible[:1]
+    sources = [request.start.find(x).source for x in request.node.operands]
+    already_rounded = any(isinstance(x, Tensor) and x.layout.dtype is DType.FP8 for x in sources)
+    return possible if op.optional and not already_rounded else possible[:1]
 
 
-def _candidates(way: Product, allowance: float, start: Draft) -> list[Candidate]:
-    fixed, limits = start.fixed, start.limits
-    if fixed.weights and not any(way.layers):
+def _ways(dtype: DType, request: Request, refusals: list[str]) -> Iterator[_Way]:
+    """The best grids in both orientations. Where the user's choice rules one out, `refusals` gets why."""
+    start = request.start
+    sources = [start.find(x).source for x in request.node.operands]
+    left, right = (len(x.weights.layers) if isinstance(x, Constant) else 0 for x in sources)
+    weights = [x.weights for x in sources if isinstance(x, Constant)]
+    allowance = max((replica_allowance(start.residents, start.limits, x, dtype) for x in weights), default=0)
+    plain = Product.of(request.node, dtype, (left, right))
+    for transposed, oriented in ((False, plain), (True, plain.transposed)):
+        if request.fixed.transposed in (None, transposed):
+            try:
+                yield from (_Way(oriented, transposed, x) for x in _candidates(oriented, allowance, request))
+            except Impossible as refusal:
+                refusals.append(f"transposed, {refusal}" if transposed else str(refusal))
+
+
+def _candidates(oriented: Product, allowance: float, request: Request) -> list[Candidate]:
+    """The best grids that agree with the user's choices. Replicas of weights may take `allowance` bytes."""
+    fixed, limits = request.fixed, request.start.limits
+    if fixed.weights and not any(oriented.layers):
         raise Impossible("neither of this product's operands is weights")
     if fixed.block:
-        grid = _grid_of(way, fixed.block, fixed.items, start.tiles)
-        roomy = (
-            sum(x.largest_piece for x, layers in zip(way.layouts(grid), way.layers, strict=False) if layers)
-            <= allowance
-        )
-        return [
-            Candidate(
-                0, 0, grid, fixed.weights == "replicated" if fixed.weights else roomy and any(way.layers)
-            )
-        ]
+        grid = _grid_of(oriented, fixed.block, fixed.items, request.start.tiles)
+        operands = zip(oriented.layouts(grid), oriented.layers, strict=False)
+        affordable = 0 < sum(layout.largest_piece for layout, layers in operands if layers) <= allowance
+        return [Candidate(0, 0, grid, fixed.weights == "replicated" if fixed.weights else affordable)]
     if fixed.weights:
-        allowance = limits.room if fixed.weights == "replicated" else -STEP
-    room, allowed = (int(size // STEP * STEP) for size in (start.room, allowance))
+        allowance = limits.room if fixed.weights == "replicated" else -MEMORY_STEP
+    room, allowed = (int(size // MEMORY_STEP * MEMORY_STEP) for size in (request.start.room, allowance))
     count = GRIDS[limits.effort]
-    ranked = rank_grids(way, room, allowed, limits.byte_price, limits.target, 4096 if fixed.items else count)
-    ranked = [x for x in ranked if fixed.items in (None, way.block(x.grid).batch)][:count]
+    ranked = rank_grids(
+        oriented, room, allowed, limits.byte_price, limits.costs, 4096 if fixed.items else count
+    )
+    if fixed.items:
+        ranked = [x for x in ranked if oriented.block(x.grid).batch == fixed.items][:count]
     return [x._replace(replicated=True) for x in ranked] if fixed.weights == "replicated" else ranked
 
 
-def _grid_of(way: Product, block: tuple[int, int, int], items: int | None, tiles: int) -> Grid:
-    """The grid with the fewest tiles whose blocks are no larger."""
-    for name, size, whole, grain in zip(Grid._fields[1:], block, way.sizes[1:], way.grains[1:], strict=True):
+def _grid_of(oriented: Product, block: tuple[int, int, int], items: int | None, tiles: int) -> Grid:
+    """The grid with the fewest tiles whose blocks are no larger than the user's."""
+    batch, *sizes = oriented.sizes
+    for name, size, whole, grain in zip(Grid._fields[1:], block, sizes, oriented.grains[1:], strict=True):
         if size % grain and size < whole:
             raise Impossible(
-                f"a block's {name} must be a multiple of {grain} in {way.kernel.dtype}, not {size}"
+                f"a block's {name} must be a multiple of {grain} in {oriented.kernel.dtype}, not {size}"
             )
-    parts = [ceil_div(whole, size) for whole, size in zip(way.sizes[1:], block, strict=True)]
-    batch = way.sizes.batch
-    grid = Grid(ceil_div(batch, items or ceil_div(batch, max(tiles // math.prod(parts), 1))), *parts)
+    parts = [ceil_div(whole, size) for whole, size in zip(sizes, block, strict=True)]
+    items = items or ceil_div(batch, max(tiles // math.prod(parts), 1))
+    grid = Grid(ceil_div(batch, items), *parts)
     if math.prod(grid) > tiles:
-        sizes, cuts = ("×".join(map(str, numbers[batch == 1 :])) for numbers in (way.sizes, grid))
+        whole_size, cuts = ("×".join(map(str, x if batch > 1 else x[1:])) for x in (oriented.sizes, grid))
         raise Impossible(
-            f"that block cuts {sizes} into {cuts} = {math.prod(grid):,} tiles, and there are {tiles:,}"
+            f"that block cuts {whole_size} into {cuts} = {math.prod(grid):,} tiles, and there are {tiles:,}"
         )
     return grid
 
 
-def _multiply(draft: Draft, way: Product, grid: Grid, sides: list[_Side], replicated: bool) -> Tensor:
-    *layouts, output = way.layouts(grid)
-    order = (1, 0) if way.layers[0] else (0, 1)  # weights last, to share the other's final exchange
-    tensors = {
-        i: draft.fetch(sides[i].value, layouts[i], sides[i].view, sides[i].scale, replicated) for i in order
-    }
-    exponents = tuple((np.array(sides[0].scale) + sides[1].scale).tolist())
-    (result,) = draft.compute(way.kernel, [tensors[0], tensors[1]], [output], factors(exponents))
-    return add_partials(draft, result)
+def _multiply(op: ops.MatMul, request: Request, way: _Way) -> Builder:
+    """Fetch the operands, multiply their blocks, and add the partial sums."""
+    oriented, transposed, (_, _, grid, replicated) = way
+    builder = Builder(request.start, request.node.origin, way.choice)
+    left, right = request.node.operands
+    batch, rows, inner, columns = oriented.sizes
+    scales = op.scales if op.scales and oriented.kernel.dtype is DType.FP8 else (UNSCALED, UNSCALED)
+    sides = [
+        _Side(left, View.identity(left.size), scales[0]),
+        _Side(right, _swap(batch, inner, right.shape[-1]), scales[1]),
+    ]
+    if transposed:
+        sides.reverse()
+    *layouts, output = oriented.layouts(grid)
+    operands = {}
+    # Weights are fetched last, so that their multicast shares the other operand's final exchange.
+    for i in (1, 0) if oriented.layers[0] else (0, 1):
+        operands[i] = fetch(builder, sides[i].value, layouts[i], sides[i].view, sides[i].scale, replicated)
+    exponents = tuple((np.array(scales[0]) + scales[1]).tolist())
+    (partials,) = builder.compute(oriented.kernel, [operands[0], operands[1]], [output], factors(exponents))
+    view = _swap(batch, rows, columns) if transposed else None
+    builder.define(request.node.results[0], add_partials(builder, partials), view)
+    return builder
 
 
-def add_partials(draft: Draft, partials: Tensor) -> Tensor:
-    """The sum of a tensor's layers, which are on a tile each, dealt to those tiles."""
+def add_partials(builder: Builder, partials: Tensor) -> Tensor:
+    """The sum of a tensor's layers, which are on a tile each. It is sharded over those tiles."""
     count, _, _, stride = partials.layout.layers
     if count == 1:
         return partials
     summed = replace(partials.layout, layers=Cut(1), owners=count, owner_stride=stride, sharded=True)
-    others = draft.gather_partials(partials, replace(summed, layers=Cut(count - 1)))
-    return draft.compute(SUM_PARTIALS[summed.dtype], [partials, others], [summed])[0]
+    others = builder.gather_partials(partials, replace(summed, layers=Cut(count - 1)))
+    return builder.compute(SUM_PARTIALS[summed.dtype], [partials, others], [summed])[0]
 
 
 def _swap(batch: int, rows: int, columns: int) -> View:
+    """The view that transposes each of a batch of matrices."""
     return View.transpose((batch, rows, columns), (0, 2, 1))
 
 

@@ -3,29 +3,35 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from tilewright.graph import Node, ops
+from tilewright.graph import ops
 from tilewright.kernels.reductions import REDUCE
 from tilewright.layout import Cut, View
-from tilewright.planner.draft import Draft
-from tilewright.planner.forms import whole_rows
+from tilewright.planner.builder import Builder, Request
+from tilewright.planner.layouts import ROW_GRAIN, whole_rows
+from tilewright.planner.resharding import fetch
+
+SHORTEST_PART = 128
+"""Elements. Reducing a shorter part of a row saves less than gathering its result costs."""
 
 
-def reduce(node: Node, op: ops.Reduce, start: Draft) -> Iterator[Draft]:
-    """Whole rows at once; or, where that leaves tiles idle, parts of rows and then their results."""
-    (x,), kernel = node.operands, REDUCE[op.function, node.operands[0].dtype]
-    whole = whole_rows(x, start.tiles)
-    rows, columns = whole.rows, whole.columns.size
-    for parts in dict.fromkeys([1, max(min(start.tiles // rows.parts, columns // 128), 1)]):
-        draft = start.fork(node.origin)
-        cut = replace(whole, columns=Cut(columns, parts, 8, rows.parts))
-        partial = replace(whole, columns=Cut(parts, parts, 1, rows.parts))
-        (result,) = draft.compute(kernel, [draft.fetch(x, cut)], [partial], op.scale)
+def reduce(op: ops.Reduce, request: Request) -> Iterator[Builder]:
+    """Reduce whole rows at once or, if that leaves tiles idle, parts of rows and then their results."""
+    (x,), (result,), tiles = request.node.operands, request.node.results, request.start.tiles
+    kernel = REDUCE[op.function, x.dtype]
+    whole = whole_rows(x, tiles)
+    busy_tiles, columns = whole.rows.parts, whole.columns.size
+    most_parts = max(min(tiles // busy_tiles, columns // SHORTEST_PART), 1)
+    for parts in dict.fromkeys([1, most_parts]):
+        builder = request.builder()
+        in_parts = replace(whole, columns=Cut(columns, parts, ROW_GRAIN, busy_tiles))
+        one_from_each = replace(whole, columns=Cut(parts, parts, 1, busy_tiles))
+        (reduced,) = builder.compute(kernel, [fetch(builder, x, in_parts)], [one_from_each], op.scale)
         if parts > 1:
-            gathered = draft.tensor(replace(whole, columns=Cut(parts)))
-            draft.move(result, View.identity(partial.size), gathered)
-            (result,) = draft.compute(kernel, [gathered], [replace(whole, columns=Cut(1))], 1)
-        draft.define(node.results[0], result)
-        yield draft
+            gathered = builder.tensor(replace(whole, columns=Cut(parts)))
+            builder.move(reduced, View.identity(one_from_each.size), gathered)
+            (reduced,) = builder.compute(kernel, [gathered], [replace(whole, columns=Cut(1))], 1)
+        builder.define(result, reduced)
+        yield builder
 
 
 STRATEGIES = {ops.Reduce: reduce}

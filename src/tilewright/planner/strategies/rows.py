@@ -3,68 +3,80 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from tilewright.graph import Node, Value, ops
+from tilewright.arrays import ceil_div
+from tilewright.graph import Value, ops
 from tilewright.kernels.norm import MOMENTS, NORM, NORM_APPLY, NORM_MOMENTS
 from tilewright.kernels.softmax import SOFTMAX, TERMS_SCALE
 from tilewright.layout import Cut, Layout, Order, View
 from tilewright.numerics import DType
-from tilewright.planner.draft import Draft
-from tilewright.planner.forms import equal_parts, row_parts, whole_rows
+from tilewright.planner.builder import Builder, Request
+from tilewright.planner.layouts import equal_parts, row_parts, whole_rows
 from tilewright.planner.plan import Tensor
+from tilewright.planner.resharding import fetch
+
+FEW_PARTS = 8
+"""A norm tries each way to cut a row into up to this many parts, and then only the finest."""
 
 
 def beside_rows(
-    draft: Draft, parameters: Sequence[Value], layout: Layout, through: View | None = None
+    builder: Builder, parameters: Sequence[Value], layout: Layout, through: View | None = None
 ) -> list[Tensor]:
-    """One row of each, cut as the rows of `layout` are, on all its tiles."""
-    beside = Layout(
-        layout.dtype, columns=layout.columns, owners=layout.rows.parts, owner_stride=layout.rows.tile_stride
-    )
-    return [draft.fetch(parameter, beside, through) for parameter in parameters]
+    """Fetch vectors to all tiles of `layout`, each cut as its rows are."""
+    rows = layout.rows
+    beside = Layout(layout.dtype, columns=layout.columns, owners=rows.parts, owner_stride=rows.tile_stride)
+    return [fetch(builder, parameter, beside, through) for parameter in parameters]
 
 
-def norm(node: Node, op: ops.Norm, start: Draft) -> Iterator[Draft]:
-    """Whole rows; or parts of rows, which keep more tiles busy and need less of the scales and biases."""
-    x, *parameters = node.operands
-    possible = equal_parts(x, start.tiles) if x.dtype is DType.F16 else [1]
-    for parts in [n for n in possible if n <= 8 or n == possible[-1] or n == start.fixed.parts]:
-        draft, layout = start.fork(node.origin, parts=parts), row_parts(x, start.tiles, parts)
-        source, rest = draft.fetch(x, layout), beside_rows(draft, parameters, layout)
+def norm(op: ops.Norm, request: Request) -> Iterator[Builder]:
+    """Normalise whole rows, or parts of rows, which keep more tiles busy and need less of the scales.
+
+    With parts, each tile finds the moments of its own, and the tiles of a row exchange them.
+    """
+    (x, *parameters), tiles = request.node.operands, request.start.tiles
+    possible = equal_parts(x, tiles) if x.dtype is DType.F16 else [1]
+    for parts in [n for n in possible if n <= FEW_PARTS or n in (possible[-1], request.fixed.parts)]:
+        builder, layout = request.builder(parts=parts), row_parts(x, tiles, parts)
+        source = fetch(builder, x, layout)
+        others = beside_rows(builder, parameters, layout)
         if parts > 1:
             own = Layout(DType.F32, batch=Cut(parts, parts, 1, 1), rows=layout.rows, columns=Cut(MOMENTS))
-            (moments,) = draft.compute(NORM_MOMENTS[op.centred], [source], [own])
-            gathered = draft.tensor(replace(own, batch=Cut(parts), owners=parts))
-            rest.insert(0, draft.move(moments, View.identity(own.size), gathered))
+            (moments,) = builder.compute(NORM_MOMENTS[op.centred], [source], [own])
+            gathered = builder.tensor(replace(own, batch=Cut(parts), owners=parts))
+            others.insert(0, builder.move(moments, View.identity(own.size), gathered))
         kernel = NORM_APPLY[op.centred] if parts > 1 else NORM[op.centred, x.dtype]
-        draft.define(node.results[0], draft.compute(kernel, [source, *rest], [layout], op.epsilon)[0])
-        yield draft
+        (normalised,) = builder.compute(kernel, [source, *others], [layout], op.epsilon)
+        builder.define(request.node.results[0], normalised)
+        yield builder
 
 
-def softmax(node: Node, op: ops.Softmax, start: Draft) -> Iterator[Draft]:
-    """Rows dealt out evenly, or each matrix's by themselves. The terms may come out in FP8."""
-    (x,), terms = node.operands, node.results[0]
-    even = whole_rows(x, start.tiles, Order(SOFTMAX[x.dtype].panel))
-    layouts, height = [even], even.rows.largest
-    rows = x.shape[-2] if len(x.shape) > 2 else 1
-    matrices, parts = even.rows.size // rows, -(-rows // height)
-    if rows % height and matrices * parts <= start.tiles:
-        layouts.append(
-            replace(even, batch=Cut(matrices, matrices, 1, parts), rows=Cut(rows, parts, height, 1))
-        )
-    for dtype in [x.dtype, DType.FP8][: 1 + (start.rounded.get(terms) == (TERMS_SCALE,))]:
-        for layout in layouts:
-            draft, kernel = (
-                start.fork(node.origin, precision=str(dtype), tiles=len(layout.pieces)),
-                SOFTMAX[dtype],
-            )
+def softmax(op: ops.Softmax, request: Request) -> Iterator[Builder]:
+    """Take whole rows. The terms may come out in FP8 if only an FP8 product uses them."""
+    (x,), (terms, sums) = request.node.operands, request.node.results
+    dtypes = [x.dtype]
+    if request.start.scope.fp8_scales.get(terms) == (TERMS_SCALE,):
+        dtypes.append(DType.FP8)
+    for dtype in dtypes:
+        kernel = SOFTMAX[dtype]
+        for layout in _softmax_layouts(x, request.start.tiles):
+            builder = request.builder(precision=str(dtype), tiles=len(layout.pieces))
             results = [
                 replace(layout, dtype=dtype, order=Order(kernel.panel)),
                 Layout(DType.F32, batch=layout.batch, rows=layout.rows),
             ]
-            tensors = draft.compute(kernel, [draft.fetch(x, layout)], results, op.scale)
-            for result, tensor in zip(node.results, tensors, strict=True):
-                draft.define(result, tensor)
-            yield draft
+            tensors = builder.compute(kernel, [fetch(builder, x, layout)], results, op.scale)
+            builder.define(terms, tensors[0])
+            builder.define(sums, tensors[1])
+            yield builder
+
+
+def _softmax_layouts(x: Value, tiles: int) -> Iterator[Layout]:
+    """The rows spread evenly; and, if there are tiles enough, so that no tile has rows of two matrices."""
+    even = whole_rows(x, tiles, Order(SOFTMAX[x.dtype].panel))
+    yield even
+    rows, height = x.shape[-2] if len(x.shape) > 2 else 1, even.rows.largest
+    matrices, parts = even.rows.size // rows, ceil_div(rows, height)
+    if rows % height and matrices * parts <= tiles:
+        yield replace(even, batch=Cut(matrices, matrices, 1, parts), rows=Cut(rows, parts, height, 1))
 
 
 STRATEGIES = {ops.Norm: norm, ops.Softmax: softmax}

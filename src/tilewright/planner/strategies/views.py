@@ -2,36 +2,40 @@
 
 from collections.abc import Iterator
 
-from tilewright.graph import Node, ops
+from tilewright.graph import ops
 from tilewright.layout import View
-from tilewright.planner.draft import Draft, Held
-from tilewright.planner.forms import STRETCHES
+from tilewright.planner.builder import Builder, Request
+from tilewright.planner.layouts import SHORTEST_SLICES, spread
+from tilewright.planner.partial import Held
+from tilewright.planner.resharding import fetch, place
 
 
-def reindex(node: Node, op: ops.Reindex, start: Draft) -> Iterator[Draft]:
-    draft, (x,) = start.fork(node.origin), node.operands
-    source, view = draft.find(x)
+def reindex(op: ops.Reindex, request: Request) -> Iterator[Builder]:
+    """The result is another view of the operand's source. Two fill values need a move between them."""
+    builder, (x,) = request.builder(), request.node.operands
+    source, view = builder.find(x)
     if not view.composes_with(op.view):
-        source, view = draft.fetch(x, draft.spread(x)), View.identity(x.size)
-    draft.held[node.results[0]] = Held(source, view.then(op.view))
-    yield draft
+        source, view = fetch(builder, x, spread(x, request.start.tiles)), View.identity(x.size)
+    builder.define_view(request.node.results[0], Held(source, view.then(op.view)))
+    yield builder
 
 
-def concat(node: Node, op: ops.Concat, start: Draft) -> Iterator[Draft]:
-    (result,) = node.results
-    for layout in dict.fromkeys(start.spread(result, least) for least in STRETCHES):
-        draft, before = start.fork(node.origin), 0
-        joined = draft.tensor(layout)
-        for part in node.operands:
-            tensor, view = draft.place(part)
-            if view.fills:
-                tensor, view = draft.fetch(part, draft.spread(part)), View.identity(part.size)
+def concat(op: ops.Concat, request: Request) -> Iterator[Builder]:
+    """Spread the result evenly. Each part is padded to the result's shape, and moved without its padding."""
+    (result,), tiles = request.node.results, request.start.tiles
+    for layout in dict.fromkeys(spread(result, tiles, least) for least in SHORTEST_SLICES):
+        builder, before = request.builder(), 0
+        joined = builder.tensor(layout)
+        for part in request.node.operands:
+            tensor, view = place(builder, part)
+            if view.fills:  # its own fill must be written, so it is carried out first
+                tensor, view = fetch(builder, part, spread(part, tiles)), View.identity(part.size)
             widths = [(0, 0)] * len(part.shape)
             widths[op.axis] = before, result.shape[op.axis] - before - part.shape[op.axis]
-            draft.move(tensor, view.then(View.pad(part.shape, widths)), joined, partial=True)
+            builder.move(tensor, view.then(View.pad(part.shape, widths)), joined, partial=True)
             before += part.shape[op.axis]
-        draft.define(result, joined)
-        yield draft
+        builder.define(result, joined)
+        yield builder
 
 
 STRATEGIES = {ops.Reindex: reindex, ops.Concat: concat}

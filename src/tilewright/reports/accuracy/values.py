@@ -14,7 +14,7 @@ from tilewright.lowering.empty_ports import with_stand_ins
 from tilewright.numerics import FP8_MAX, DType, decode, encode
 from tilewright.numerics.errors import largest, relative_error, typical_error, typical_magnitude
 from tilewright.pipeline import Compiled
-from tilewright.planner.search import name_operations
+from tilewright.planner.keys import name_operations
 from tilewright.simulator import Chip
 
 Row = dict[str, Any]

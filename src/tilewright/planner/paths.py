@@ -1,10 +1,13 @@
-"""The ways from one tensor to a view of it in another layout, perhaps in FP8: moves, with kernels between.
+"""The ways to reshard: from one tensor to a view of it in another layout, perhaps in FP8.
 
-    reshaping   none; a transposition of square blocks; or widening a broadcast to whole panels
-    casting     where the source is, with or without packing it; or in the target's compact form
-    delivery    straight to the target; or through its compact form, so that replicas get long runs
+A *path* is a sequence of conversions, each of them a move or a kernel. It has three optional parts:
 
-Without a reshaping, a transposition or a broadcast along rows costs five cycles an element.
+    reshaping   a transposition of square blocks, or widening a broadcast to whole panels
+    casting     where the source is, with or without packing it, or in the target's compact layout
+    delivery    straight to the target, or through its compact layout, so that replicas get long runs
+
+Without a reshaping, a transposition or a broadcast along rows costs five cycles an element. This module
+only lists the paths. `resharding.py` prices them, and takes the cheapest.
 """
 
 from collections.abc import Iterator
@@ -18,73 +21,72 @@ from tilewright.kernels.cast import CAST_FP8, CAST_FP8_PANELS, PANEL
 from tilewright.kernels.transpose import TRANSPOSE
 from tilewright.layout import ROW_MAJOR, Cut, Layout, Order, View
 from tilewright.numerics import DType
-from tilewright.planner.forms import is_dense
+from tilewright.planner.layouts import is_dense
 
 SIDE = 16
-"""Of a block that is transposed, and the width that a broadcast is widened to: a panel of F16."""
+"""The side of a block that is transposed, and the width that a broadcast is widened to: a panel of F16."""
 
 
-class Hop(NamedTuple):
-    """To a tensor in `layout`: by a kernel, or by a move that takes a view."""
+class Conversion(NamedTuple):
+    """One step of a path. It makes a tensor in `layout`, by a kernel or by a move that takes a view."""
 
     by: Kernel | View
     layout: Layout
 
 
-Journey = tuple[Hop, ...]
+Path = tuple[Conversion, ...]
 
 
-class Start(NamedTuple):
-    """The first hops of a journey, and the view that is then wanted of the `layout` that they reach."""
+class _Prefix(NamedTuple):
+    """The first conversions of a path, the `layout` that they reach, and the view of it that is wanted."""
 
-    hops: Journey
+    path: Path
     layout: Layout
     view: View
 
-    def moved(self, layout: Layout) -> "Start":
+    def moved(self, layout: Layout) -> "_Prefix":
+        """With a move that carries out the view, unless there is nothing to do."""
         if self.view.is_identity and self.layout == layout:
             return self
-        return Start((*self.hops, Hop(self.view, layout)), layout, View.identity(layout.size))
+        return _Prefix((*self.path, Conversion(self.view, layout)), layout, View.identity(layout.size))
 
-    def through(self, kernel: Kernel, layout: Layout) -> "Start":
-        return Start((*self.hops, Hop(kernel, layout)), layout, self.view)
+    def through(self, kernel: Kernel, layout: Layout) -> "_Prefix":
+        return _Prefix((*self.path, Conversion(kernel, layout)), layout, self.view)
 
 
 @lru_cache(maxsize=16384)
-def journeys(source: Layout, view: View, target: Layout, compact: Layout, tiles: int) -> tuple[Journey, ...]:
-    return tuple(dict.fromkeys(_journeys(source, view, target, compact, tiles)))
-
-
-def _journeys(source: Layout, view: View, target: Layout, compact: Layout, tiles: int) -> Iterator[Journey]:
-    start = Start((), source, view)
+def paths(source: Layout, view: View, target: Layout, compact: Layout, tiles: int) -> tuple[Path, ...]:
+    """The paths to a view of `source` in the layout `target`, of which `compact` is one copy."""
+    start, found = _Prefix((), source, view), []
     if view.fill and target.padded:  # one move cannot leave both a fill value and zeros
         start = start.moved(Layout.spread(view.size, source.dtype, tiles))
     for reshaped in (start, *_transposed(start, target, tiles), *_widened(start, tiles)):
         for cast in [reshaped] if source.dtype is target.dtype else _casts(reshaped, compact):
-            yield cast.moved(target).hops
-            if compact != target and cast.moved(compact) is not cast:
-                yield cast.moved(compact).moved(target).hops
+            found.append(cast.moved(target).path)
+            if compact != target:
+                found.append(cast.moved(compact).moved(target).path)
+    return tuple(dict.fromkeys(found))
 
 
-def _casts(start: Start, compact: Layout) -> Iterator[Start]:
-    """Always before replicating, which halves the traffic and the casts."""
-    yield start.moved(replace(compact, dtype=DType.F16)).through(CAST_FP8, compact)
+def _casts(start: _Prefix, compact: Layout) -> Iterator[_Prefix]:
+    """The ways to cast to FP8. All come before replicating, which halves the traffic and the casts."""
+    yield start.moved(compact.with_dtype(DType.F16)).through(CAST_FP8, compact)
     source = start.layout
     if is_dense(source) and not start.view.fill:
-        cast = replace(source, dtype=DType.FP8)
+        cast = source.with_dtype(DType.FP8)
         yield start.through(CAST_FP8, cast)
         plain = source.order in (ROW_MAJOR, Order(SIDE)) and source.owners == source.batch.largest == 1
         if plain and source.rows.largest > 1:
             yield start.through(CAST_FP8_PANELS, replace(cast, order=Order(PANEL)))
 
 
-def _transposed(start: Start, target: Layout, tiles: int) -> Iterator[Start]:
+def _transposed(start: _Prefix, target: Layout, tiles: int) -> Iterator[_Prefix]:
     """If the source lies along the target's rows: fetch squares as they lie, and transpose each."""
     view, rows, columns = start.view, target.rows.size, target.columns.size
     if start.layout.dtype is not DType.F16 or view.fill or min(rows, columns) < SIDE:
         return
-    corner = view.locate([0, 1, columns])
-    if corner[1] - corner[0] in (0, 1) or corner[2] - corner[0] != 1:
+    corner, next_column, next_row = view.locate([0, 1, columns])
+    if next_column - corner in (0, 1) or next_row - corner != 1:
         return
     planes, down, across = view.size // (rows * columns), ceil_div(rows, SIDE), ceil_div(columns, SIDE)
     widths = [(0, 0), (0, -rows % SIDE), (0, -columns % SIDE)]
@@ -99,7 +101,7 @@ def _transposed(start: Start, target: Layout, tiles: int) -> Iterator[Start]:
     yield fetched.through(TRANSPOSE, layout)._replace(view=cropped)
 
 
-def _widened(start: Start, tiles: int) -> Iterator[Start]:
+def _widened(start: _Prefix, tiles: int) -> Iterator[_Prefix]:
     """If each element is repeated along a row: repeat it a panel's width once, and move those as runs."""
     (stage, *others), size = start.view.stages, start.view.source_size
     *outer, last = stage.digits
@@ -107,11 +109,9 @@ def _widened(start: Start, tiles: int) -> Iterator[Start]:
         return
     widening = View.strided([size, SIDE], [1, 0], 0, size)
     wide = start._replace(view=widening).moved(Layout.spread(widening.size, start.layout.dtype, tiles))
-    sizes, strides, runs = (
-        [x.size for x in outer],
-        [x.stride * SIDE for x in outer],
-        ceil_div(last.size, SIDE),
-    )
-    tiled = View.strided([*sizes, runs, SIDE], [*strides, 0, 1], stage.offset * SIDE, widening.size)
+    runs = ceil_div(last.size, SIDE)
+    sizes = [*(digit.size for digit in outer), runs, SIDE]
+    strides = [*(digit.stride * SIDE for digit in outer), 0, 1]
+    tiled = View.strided(sizes, strides, stage.offset * SIDE, widening.size)
     cropping = View.strided([start.view.size // last.size, last.size], [runs * SIDE, 1], 0, tiled.size)
     yield wide._replace(view=tiled.then(cropping))

@@ -12,8 +12,8 @@ from tilewright.graph.products import Site, products
 from tilewright.planner.capacity import crowding, product_at
 from tilewright.planner.choices import Choice, Choices, Key
 from tilewright.planner.grids import Grid, forecast
+from tilewright.planner.keys import name_operations
 from tilewright.planner.limits import Limits
-from tilewright.planner.search import name_operations
 
 COPIES = 2.5
 """How many times over a value is in memory at worst: in two layouts, and part of what is made of it."""
@@ -25,7 +25,7 @@ PADDING_CYCLES = 1
 """And what padding the lines and cropping them again adds for each byte of the results."""
 
 
-def run_in_rounds(block: Block, limits: Limits) -> tuple[Block, Choices]:
+def tile_loops(block: Block, limits: Limits) -> tuple[Block, Choices]:
     """The new Graph, and the rounds that were chosen."""
     keys, crowded, chosen = name_operations(block), crowding(block), dict[Key, Choice]()
     sites, written_out = {site.node: site for site in products(block)}, set[Block]()
@@ -92,7 +92,7 @@ def _best_count(
         for product in map(product_at, sites):
             batch, rows, inner, columns = product.sizes
             sizes = Grid(ceil_div(batch, count), ceil_div(rows, ceil_div(count, batch)), inner, columns)
-            found = forecast(product._replace(sizes=sizes), left, 0, limits.byte_price, limits.target)
+            found = forecast(product._replace(sizes=sizes), left, 0, limits)
             overdraft, cycles = max(overdraft, found.overdraft), cycles + count * found.score
         if (overdraft, cycles) < least:
             best, least = count, (overdraft, cycles)

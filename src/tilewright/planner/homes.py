@@ -1,0 +1,75 @@
+"""Homes: where a value is kept between a loop's iterations, or between runs if it is state.
+
+A block starts with such values in their homes, and must end with their next values there.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from tilewright.graph import Block, Value, ops
+from tilewright.layout import Layout, View
+from tilewright.planner.builder import Builder
+from tilewright.planner.layouts import spread, table_home, whole_rows
+from tilewright.planner.plan import Place
+from tilewright.planner.resharding import place
+
+UNEVENNESS, SMALL_PIECE = 4, 4096
+"""Whole rows are a good home unless a tile would have this many times its share, and over this many bytes."""
+
+
+class Form(NamedTuple):
+    """How a value lies: as `view`, which permutes, of a tensor in `layout`."""
+
+    layout: Layout
+    view: View
+
+
+def default_form(value: Value, tiles: int) -> Form:
+    """A home for a value of which nothing is known: whole rows, which most kernels can use."""
+    rows, even = whole_rows(value, tiles), spread(value, tiles)
+    fair = rows.largest_piece <= max(UNEVENNESS * even.largest_piece, SMALL_PIECE)
+    return Form(rows if fair else even, View.identity(value.size))
+
+
+def in_place_form(block: Block, value: Value, tiles: int) -> Form | None:
+    """The home in which a value can be written in place, if the block does that to it or to a view of it."""
+    for user in block.users[value]:
+        if user is None:
+            continue
+        op, found = user.op, None
+        if isinstance(op, ops.Update) and op.in_place and user.operands[0] is value:
+            found = Form(table_home(value, tiles), View.identity(value.size))
+        elif isinstance(op, ops.Reindex) and op.view.permutes:
+            if viewed := in_place_form(block, user.results[0], tiles):
+                found = Form(viewed.layout, viewed.view.then(op.view.inverse))
+        elif isinstance(op, ops.Repeat) and value in user.operands[: op.carried]:
+            position = user.operands.index(value)
+            found = in_place_form(op.body, op.body.inputs[position], tiles)
+            if not found and op.body.outputs[position] is op.body.inputs[position]:
+                found = in_place_form(block, user.results[position], tiles)
+        if found:
+            return found
+    return None
+
+
+def has_form(found: Place, form: Form) -> bool:
+    if found.tensor.layout != form.layout:
+        return False
+    return found.view == form.view or found.view.then(form.view.inverse).is_identity
+
+
+def return_home(builder: Builder, values: Sequence[Value], homes: Sequence[Place]) -> None:
+    """Put each value in its home, unless it is there. All move as if at once, so two may swap homes."""
+    storages = {home.tensor.storage for home in homes}
+    moves = []
+    for value, home in zip(values, homes, strict=True):
+        found, layout = place(builder, value), home.tensor.layout
+        if found.tensor.storage is home.tensor.storage and has_form(found, Form(layout, home.view)):
+            continue
+        tensor, view = found.tensor, found.view.then(home.view.inverse)
+        if tensor.storage in storages:  # it may be about to be overwritten, so it is set aside first
+            tensor = builder.move(tensor, view, builder.tensor(layout))
+            view = View.identity(value.size)
+        moves.append((tensor, view, home.tensor))
+    for tensor, view, target in moves:
+        builder.move(tensor, view, target)

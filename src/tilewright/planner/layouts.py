@@ -1,0 +1,58 @@
+"""Layouts that many strategies try."""
+
+from dataclasses import replace
+
+from tilewright.arrays import ceil_div
+from tilewright.graph import Value
+from tilewright.layout import ROW_MAJOR, Cut, Layout, Order
+
+SHORTEST_SLICES = (64, 1024)
+"""The fewest elements on a tile to try when spreading a value: more tiles, or fewer and longer transfers."""
+
+ROW_GRAIN = 8
+"""Elements. A part of a row is a multiple of this, so that it is aligned in every format."""
+
+SHORTEST_PART = 96
+"""Elements. A shorter part of a row is too short for a norm's wide loads."""
+
+TABLE_BLOCK = 16
+"""The least side of a tile's part of a table that stays in place. It suits a product that reads it."""
+
+
+def is_dense(layout: Layout) -> bool:
+    """Whether each element is on one tile, whose piece is one array with no slack."""
+    return layout.replicas == 1 and layout.layers.size == 1
+
+
+def spread(value: Value, tiles: int, least: int = SHORTEST_SLICES[0]) -> Layout:
+    """The value in row-major order, in equal slices of at least `least` elements."""
+    return Layout.spread(value.size, value.dtype, tiles, least)
+
+
+def whole_rows(value: Value, tiles: int, order: Order = ROW_MAJOR) -> Layout:
+    """The value's rows, with as few on a tile as can be, on as few tiles as that takes."""
+    return replace(row_parts(value, tiles, 1), order=order)
+
+
+def row_parts(value: Value, tiles: int, parts: int) -> Layout:
+    """The value's rows, each cut into `parts` on neighbouring tiles, with as few on a tile as can be."""
+    columns = value.shape[-1] if value.shape else 1
+    rows = value.size // columns
+    groups = ceil_div(rows, ceil_div(rows, tiles // parts))
+    return Layout(value.dtype, rows=Cut(rows, groups, 1, parts), columns=Cut(columns, parts, ROW_GRAIN, 1))
+
+
+def equal_parts(value: Value, tiles: int) -> list[int]:
+    """The numbers of equal parts that a row can be cut into."""
+    columns = value.shape[-1]
+    most = min(columns // SHORTEST_PART, tiles)
+    return [1] + [n for n in range(2, most + 1) if columns % (n * ROW_GRAIN) == 0]
+
+
+def table_home(table: Value, tiles: int) -> Layout:
+    """A layout in which a table can be written in place. It is cut by columns first, and then by rows."""
+    height, width = table.shape
+    column_parts = min(ceil_div(width, TABLE_BLOCK), tiles)
+    parts = min(ceil_div(height, TABLE_BLOCK), tiles // column_parts)
+    rows = Cut(height, parts, TABLE_BLOCK, column_parts)
+    return Layout(table.dtype, rows=rows, columns=Cut(width, column_parts, TABLE_BLOCK, 1))

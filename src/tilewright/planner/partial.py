@@ -1,0 +1,152 @@
+"""The state of the search: a plan for the operations so far, and what it costs.
+
+A `PartialPlan` never changes, so any number of longer plans can share it. A `Builder` makes the next one.
+
+Its *score* is what the search minimises: the cycles, plus charges for code and other things that cycles do
+not show, plus a fine for memory beyond the limit.
+"""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Generic, NamedTuple, TypeVar
+
+from tilewright.graph import Value
+from tilewright.graph.ops import Scale
+from tilewright.layout import Layout, View
+from tilewright.planner.choices import Choice, Key
+from tilewright.planner.constants import Constant, Constants
+from tilewright.planner.limits import OVERDRAFT, Limits
+from tilewright.planner.paths import Conversion
+from tilewright.planner.plan import Loop, Place, Step, Tensor, Weights
+from tilewright.planner.supersteps import SuperstepBuilder
+
+Item = TypeVar("Item")
+
+
+@dataclass(frozen=True, slots=True, eq=False, repr=False)
+class History(Generic[Item]):
+    """A list that grows without being copied: some items, after those of an earlier history."""
+
+    latest: tuple[Item, ...] = ()
+    earlier: "History[Item] | None" = None
+
+    def then(self, *items: Item) -> "History[Item]":
+        return History(items, self) if items else self
+
+    def __iter__(self) -> Iterator[Item]:
+        groups = []
+        history: History[Item] | None = self
+        while history:
+            groups.append(history.latest)
+            history = history.earlier
+        return (item for group in reversed(groups) for item in group)
+
+
+class Held(NamedTuple):
+    """Where a value is: a view of a tensor, of weights on the host, or of an input that has no place yet.
+
+    Weights and inputs wait so that their first user can choose their layout.
+    """
+
+    source: Tensor | Constant | Value
+    view: View
+
+
+class Copy(NamedTuple):
+    """A tensor that resharding made, and that a later operation may share if it could have been kept."""
+
+    tensor: Tensor
+    peak_since: float | None  # the most memory that later operations used; None until its own has ended
+
+
+CopyKey = tuple[Tensor, Conversion, Scale]
+"""What a copy was made from, by which conversion, and at which FP8 scale."""
+
+
+class Residents(NamedTuple):
+    """The weights that the chip is loaded with."""
+
+    tensors: Mapping[Weights, tuple[Tensor, ...]]
+    inherited: Mapping[Weights, tuple[Tensor, ...]]  # those that earlier entry points placed
+    excess: float = 0  # bytes on a tile beyond the one even copy that the limits have set aside
+    allowance: float = 0  # bytes that replicas may still take, earned by the weights so far
+
+
+@dataclass(frozen=True)
+class Scope:
+    """What holds throughout the block that is being planned."""
+
+    depth: int = 0  # how many loops are around it
+    runs: int = 1  # how many times each of its steps runs
+    pinned: frozenset[Tensor] = frozenset()  # tensors that take memory whether or not a value is in them
+    read_only: frozenset[Tensor] = frozenset()  # those that a later iteration needs unchanged
+    fp8_scales: Mapping[Value, Scale] = field(default_factory=dict)  # of values that only FP8 products use
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class PartialPlan:
+    limits: Limits
+    constants: Constants = field(default_factory=Constants)
+    scope: Scope = field(default_factory=Scope)
+
+    # What has been planned.
+    steps: History[Step] = field(default_factory=History)  # of the current block
+    decisions: History[tuple[Key, Choice]] = field(default_factory=History)
+    definitions: History[tuple[Value, Place]] = field(default_factory=History)
+    supersteps: SuperstepBuilder[Tensor] = field(default_factory=SuperstepBuilder)  # only ever copied
+
+    # Where things are.
+    values: Mapping[Value, Held] = field(default_factory=dict)  # those that are live, except constants
+    inputs: Mapping[Value, Place] = field(default_factory=dict)  # those that have been given a place
+    copies: Mapping[CopyKey, Copy] = field(default_factory=dict)
+    residents: Residents = field(default_factory=lambda: Residents({}, {}))
+
+    # What it costs. Bytes are those of the fullest tile, and do not include resident tensors.
+    cycles: float = 0
+    charges: float = 0
+    live_bytes: float = 0
+    peak_bytes: float = 0
+
+    @property
+    def overdraft(self) -> float:
+        """The bytes by which its peak is over the limit."""
+        return max(self.peak_bytes + self.residents.excess - self.limits.room, 0)
+
+    @property
+    def score(self) -> float:
+        return self.cycles + self.charges + OVERDRAFT * self.overdraft
+
+    @property
+    def room(self) -> float:
+        """The bytes on a tile that the next operation has for its own tensors."""
+        return self.limits.room - self.residents.excess - self.live_bytes
+
+    @property
+    def tiles(self) -> int:
+        return self.limits.target.tiles
+
+    def find(self, value: Value) -> Held:
+        if value.data is not None:
+            return Held(*self.constants.of(value))
+        return self.values[value]
+
+    def placements(self) -> tuple[tuple[Layout, View], ...]:
+        """How each live value lies on the chip. Plans that agree in this have the same ways to go on."""
+        return tuple((x.layout, view) for x, view in self.values.values() if isinstance(x, Tensor))
+
+    def enter_loop(self, scope: Scope, values: Mapping[Value, Held]) -> "PartialPlan":
+        """The plan at the start of a loop's body. No copy and no barrier is shared across that edge."""
+        return replace(
+            self, scope=scope, values=values, steps=History(), copies={}, supersteps=SuperstepBuilder()
+        )
+
+    def leave_loop(self, outside: "PartialPlan", count: int) -> "PartialPlan":
+        """The plan after a loop, whose body this is. `outside` is the plan that entered it."""
+        return replace(
+            self,
+            scope=outside.scope,
+            values=outside.values,
+            steps=outside.steps.then(Loop(tuple(self.steps), count)),
+            copies={},
+            supersteps=SuperstepBuilder(),
+        )
