@@ -13,7 +13,13 @@ from tilewright.errors import InputError
 
 Operand = Register | Expression
 
-_ALIASES = ("nop", "fnop", "mov", "zero", "ldconst")
+_ALIASES = ("nop", "fnop", "mov", "zero", "ldconst", "swap16", "movnz")
+_FORCED = {
+    f"{mnemonic}{suffix}": (mnemonic, kind)
+    for mnemonic in ("add", "sub", "cmpeq", "max", "min")
+    for suffix, kind in (("s", Kind.SIGNED), ("z", Kind.UNSIGNED))
+}
+"""Aliases that choose how a constant is extended."""
 _LOW_20_BITS = 0xFFFFF
 
 
@@ -55,6 +61,12 @@ def instructions(mnemonic: str, operands: Sequence[Operand]) -> list[Instruction
     """What a statement stands for. Only `ldconst` can be more than one instruction."""
     if mnemonic == "ldconst":
         return _load_constant(operands)
+    if mnemonic in _FORCED:
+        plain, kind = _FORCED[mnemonic]
+        forms = _select(plain, operands).forms
+        if forced := tuple(form for form in forms if any(field.kind is kind for field in form.fields)):
+            return [Instruction(forced, tuple(operands))]
+        raise InputError(f"{mnemonic} takes a constant")
     return [_select(*_without_alias(mnemonic, list(operands)))]
 
 
@@ -93,6 +105,12 @@ def _without_alias(mnemonic: str, operands: list[Operand]) -> tuple[str, list[Op
             return "setzi", [Register("a", 13), 0]
         case "mov", [Register(length=2), _]:
             return "or64", [*operands, AZEROS]
+        case "mov", [Register(file="m"), Register(file="a")]:
+            return "atom", operands
+        case "movnz", _:
+            return "movz", operands
+        case "swap16", [target, source]:
+            return "roll16", [target, source, source]
         case "mov", [_, Register()]:
             return "or", [*operands, 0]
         case "zero", [Register(length=2)]:
@@ -106,13 +124,16 @@ def _without_alias(mnemonic: str, operands: list[Operand]) -> tuple[str, list[Op
         case "get", [Register(file="a"), _]:
             return "uget", operands
     if mnemonic in _ALIASES:
-        takes = {"mov": "two registers", "zero": "one register"}.get(mnemonic, "no operands")
+        takes = {"mov": "two registers", "swap16": "two registers", "zero": "one register"}.get(
+            mnemonic, "no operands"
+        )
         raise InputError(f"{mnemonic} takes {takes}")
     if mnemonic not in BY_MNEMONIC:
         close = difflib.get_close_matches(mnemonic, [*BY_MNEMONIC, *_ALIASES], 1)
         hint = f". Did you mean {close[0]}?" if close else ""
         raise InputError(f"there is no instruction or macro named {mnemonic!r}{hint}")
-    op = BY_MNEMONIC[mnemonic][0].op
+    form = BY_MNEMONIC[mnemonic][0]
+    op = form.op if len(form.fields) == 4 else None  # a delta or a base may be left out of these
     if op in (Op.LOAD, Op.STORE) and len(operands) in (2, 3):
         return mnemonic, [*operands[:2], MZERO, *(operands[2:] or [0])]
     if op in (Op.LOAD_STEP, Op.STORE_STEP) and len(operands) == 3:

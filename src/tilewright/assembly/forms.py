@@ -12,11 +12,13 @@ BUNDLE_BIT = 1 << 31
 
 
 class Op(IntEnum):
-    """A kind of behaviour, which is one branch of the emulator."""
+    """A kind of behaviour, which is one branch of the emulator. It tests for ranges of these."""
 
     UNKNOWN = 0
     # The main pipeline.
     INTEGER = auto()
+    PERMUTE = auto()
+    MOVE_IF = auto()
     LOAD = auto()
     LOAD_STEP = auto()
     STORE = auto()
@@ -40,19 +42,25 @@ class Op(IntEnum):
     SYNC = auto()
     # The aux pipeline.
     BITS = auto()
+    AUX_PERMUTE = auto()
     AUX_GET = auto()
     AUX_PUT = auto()
     F16_BINARY = auto()
     F16_UNARY = auto()
-    F16_CLAMP = auto()
     F32_BINARY = auto()
     F32_UNARY = auto()
+    F32_ROUND = auto()
+    F32_TO_INTEGER = auto()
+    INTEGER_TO_F32 = auto()
+    F16_SUM = auto()
     F16_TO_F32 = auto()
     F32_TO_F16 = auto()
     F16_TO_FP8 = auto()
     FP8_TO_F16 = auto()
     F16_ACCUMULATE = auto()
     F32_ACCUMULATE = auto()
+    F16_MULTIPLY_ACCUMULATE = auto()
+    F32_MULTIPLY_ACCUMULATE = auto()
     F16_SHIFT_OUT = auto()
     F32_SHIFT_OUT = auto()
     READ_SUMS = auto()
@@ -64,33 +72,48 @@ class Op(IntEnum):
 
 
 class Fn(IntEnum):
-    """The function that an `Op` applies, where it has a choice."""
+    """The function that an `Op` applies, where it has a choice. Their order matters to the emulator."""
 
     IDENTITY = 0
     ADD = auto()
     SUB = auto()
     MUL = auto()
+    DIV = auto()
     MIN = auto()
     MAX = auto()
+    ABS_ADD = auto()
+    ABS_MAX = auto()
+    CLAMP = auto()
+    EQUAL = auto()
+    NOT_EQUAL = auto()
+    LESS = auto()
+    LESS_EQUAL = auto()
+    GREATER = auto()
+    GREATER_EQUAL = auto()
+    LESS_UNSIGNED = auto()
     AND = auto()
     AND_NOT = auto()
     OR = auto()
     XOR = auto()
+    XNOR = auto()
+    NOT = auto()
     SHIFT_LEFT = auto()
     SHIFT_RIGHT = auto()
-    EQUAL = auto()
-    NOT_EQUAL = auto()
-    LESS = auto()
-    LESS_UNSIGNED = auto()
-    GREATER_EQUAL = auto()
-    LOW_HALVES = auto()
-    HIGH_HALVES = auto()
-    ROLL_HALVES = auto()
+    SHIFT_RIGHT_SIGNED = auto()
+    ABS = auto()
+    LEADING_ZEROS = auto()
+    POPULATION = auto()
+    SIGNED = auto()
     BROADCAST = auto()
     SQUARE = auto()
     TANH = auto()
     EXP = auto()
+    EXP2 = auto()
+    LOG = auto()
+    LOG2 = auto()
+    SIGMOID = auto()
     RECIPROCAL = auto()
+    SQRT = auto()
     RSQRT = auto()
 
 
@@ -175,6 +198,7 @@ class Form:
     op: Op
     function: Fn
     size: int  # the bytes that it moves, or the lanes that it computes
+    picks: int  # of a permutation: for each byte of the result, 4 bits that choose a byte of its operands
     slots: int
     inferred: bool  # no kernel that has run on a chip confirms its meaning
 

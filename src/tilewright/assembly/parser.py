@@ -245,14 +245,15 @@ class _Parser:
             self.items = self.module.data if section.startswith((".data", ".bss")) else self.module.text
         elif name in (".popsection", ".previous"):
             self.items = self.earlier_sections.pop() if self.earlier_sections else self.module.text
+        elif name in _INTEGER_BYTES:
+            for text in arguments:  # one at a time, since `.` is the address of each
+                self.items.append(Data(self.line, expressions.parse(text, self.lookup), _INTEGER_BYTES[name]))
         else:
             self.items += self.storage(name, arguments)
 
     def storage(self, name: str, arguments: list[str]) -> list[Item]:
         """What a directive for data or for alignment adds."""
         line = self.line
-        if name in _INTEGER_BYTES:
-            return [Data(line, expressions.parse(x, self.lookup), _INTEGER_BYTES[name]) for x in arguments]
         if name in _FLOAT_FORMATS:
             packed = [_float(text, _FLOAT_FORMATS[name]) for text in arguments]
             return [Data(line, int.from_bytes(x, "little"), len(x)) for x in packed]

@@ -53,7 +53,18 @@ def use_sums(tile: Record, context: Record, instruction: Record) -> int:
                 value = half(wide(context.registers[first + lane // 2]), lane % 2)
             else:
                 value = single(wide(context.registers[first + lane]), 0)
-            sums[lane] += value * value if instruction.function == Fn.SQUARE else value
+            if instruction.function == Fn.SQUARE:
+                value *= value
+            sums[lane] += abs(value) if instruction.function == Fn.ABS else value
+        return 0
+    if op == Op.F16_MULTIPLY_ACCUMULATE or op == Op.F32_MULTIPLY_ACCUMULATE:
+        x, y = pair(context, instruction.registers[0]), pair(context, instruction.registers[1])
+        for lane in range(instruction.size):
+            if op == Op.F32_MULTIPLY_ACCUMULATE:
+                sums[lane] += single(x, lane) * single(y, lane)
+            else:
+                low, high = 2 * lane, 2 * lane + 1
+                sums[lane] += half(x, low) * half(y, low) + half(x, high) * half(y, high)
         return 0
     x, y = pair(context, instruction.registers[1]), pair(context, instruction.registers[2])
     for lane in range(instruction.size):

@@ -19,27 +19,16 @@ from tilewright.assembly.emulator.floats import (
     power_of_two,
     single,
 )
-from tilewright.assembly.emulator.main_pipeline import integer
-from tilewright.assembly.emulator.state import GARBAGE, WORD_MASK, Record, Stop, operand, pair, stop
-from tilewright.assembly.forms import BROADCASTS, Fn, Op
+from tilewright.assembly.emulator.integers import compare, first_source, integer, permute
+from tilewright.assembly.emulator.state import GARBAGE, WORD_MASK, Record, Stop, operand, pair, signed, stop
+from tilewright.assembly.forms import Fn, Op
 from tilewright.assembly.registers import FP_CLR, FP_NFMT, FP_SCL
 from tilewright.numerics.lanes import from_fp8, to_fp8
 
 _CLEAR_ACCUMULATORS = 8
 _REGISTERS_ARE_FP8_143 = 2
 _FP8_OVERFLOW = 248
-_UPPER_HALF = BROADCASTS["BU"]
-
-
-def _table(function: np.ufunc) -> Array:
-    """The F16 result for each F16 argument, as codes."""
-    with np.errstate(all="ignore"):
-        arguments = np.arange(1 << 16).astype(np.uint16).view(np.float16).astype(np.float64)
-        codes: Array = function(arguments).astype(np.float16).view(np.uint16)
-    return codes
-
-
-_TANH, _EXP = _table(np.tanh), _table(np.exp)
+_TANH = int(Fn.TANH)
 
 
 @inline
@@ -52,16 +41,20 @@ def execute_aux(tile: Record, context: Record, instruction: Record) -> int:
         return _bits(context, instruction)
     if op == Op.F16_BINARY:
         return _f16_binary(tile, context, instruction)
+    if op == Op.F16_UNARY:
+        return _f16_unary(tile, context, instruction)
     if Op.F16_ACCUMULATE <= op <= Op.MIX:
         return use_sums(tile, context, instruction)
     if op == Op.TRANSPOSE_IN or op == Op.TRANSPOSE_OUT:
         return transpose(tile, context, instruction)
-    if Op.F16_TO_F32 <= op <= Op.FP8_TO_F16:
+    if Op.F16_SUM <= op <= Op.FP8_TO_F16:
         return _convert(tile, context, instruction)
     if op == Op.F32_BINARY or op == Op.F32_UNARY:
         return _f32(tile, context, instruction)
-    if op == Op.F16_UNARY or op == Op.F16_CLAMP:
-        return _f16_unary(tile, context, instruction)
+    if Op.F32_ROUND <= op <= Op.INTEGER_TO_F32:
+        return _round(tile, context, instruction)
+    if op == Op.AUX_PERMUTE:
+        return permute(context, instruction)
     return _csr(tile, context, instruction)
 
 
@@ -85,41 +78,63 @@ def _bits(context: Record, instruction: Record) -> int:
 
 
 @inline
-def _binary(function: int, x: F32, y: F32) -> F32:
+def _larger(x: F32, y: F32) -> F32:
     """What the chip's max and min do with NaN is not known. Here they keep it, so that it is noticed."""
-    if function == Fn.ADD:
-        return x + y
-    if function == Fn.SUB:
-        return x - y
-    if function == Fn.MUL:
-        return x * y
-    if function == Fn.MAX:
-        return x if x > y or x != x else y
-    return x if x < y or x != x else y
+    return x if x > y or x != x else y
 
 
 @inline
+def _binary(function: int, x: F32, y: F32) -> F32:
+    if function == Fn.ADD:
+        return x + y
+    if function == Fn.MUL:
+        return x * y
+    if function == Fn.SUB:
+        return x - y
+    if function == Fn.MAX or function == Fn.MIN:
+        return _larger(x, y) if function == Fn.MAX else -_larger(-x, -y)
+    if function == Fn.DIV:
+        return x / y
+    return abs(x) + abs(y) if function == Fn.ABS_ADD else _larger(abs(x), abs(y))
+
+
+@inline
+def _clamp(x: F32, least: F32, most: F32) -> F32:
+    return -_larger(-_larger(x, least), -most)
+
+
+@rare
 def _f16_binary(tile: Record, context: Record, instruction: Record) -> int:
-    x, y = pair(context, instruction.registers[1]), pair(context, instruction.registers[2])
-    if instruction.constants[1]:
-        x = ((x >> 16 if instruction.constants[1] == _UPPER_HALF else x) & 0xFFFF) * 0x1000100010001
-    result = 0
+    """A comparison sets all the bits of each lane in which it holds."""
+    x, y = first_source(context, instruction), pair(context, instruction.registers[2])
+    function, result = instruction.function, 0
     for lane in range(instruction.size):
-        result |= as_half(tile, _binary(instruction.function, half(x, lane), half(y, lane)), lane)
+        if function < Fn.CLAMP:
+            result |= as_half(tile, _binary(function, half(x, lane), half(y, lane)), lane)
+        elif function == Fn.CLAMP:
+            result |= as_half(tile, _clamp(half(x, lane), half(y, 0), half(y, 1)), lane)
+        elif compare(function, float(half(x, lane)), float(half(y, lane))):
+            result |= 0xFFFF << 16 * lane
     return result
+
+
+def _f16_tables() -> Array:
+    """For each function from `Fn.TANH` to `Fn.SIGMOID`, the code of its result for each F16 code."""
+    with np.errstate(all="ignore"):
+        x = np.arange(1 << 16).astype(np.uint16).view(np.float16).astype(np.float64)
+        results = [np.tanh(x), np.exp(x), np.exp2(x), np.log(x), np.log2(x), 1 / (1 + np.exp(-x))]
+        return np.array(results, np.float16).view(np.uint16)
+
+
+_F16_TABLES = _f16_tables()
 
 
 @rare
 def _f16_unary(tile: Record, context: Record, instruction: Record) -> int:
-    x, limits = pair(context, instruction.registers[1]), pair(context, instruction.registers[2])
-    result = 0
-    for lane in range(instruction.size):
-        if instruction.op == Op.F16_CLAMP:
-            at_least = _binary(Fn.MAX.value, half(x, lane), half(limits, 0))
-            result |= as_half(tile, _binary(Fn.MIN.value, at_least, half(limits, 1)), lane)
-            continue
+    x, result = pair(context, instruction.registers[1]), 0
+    for lane in range(2):
         argument = x >> 16 * lane & 0xFFFF
-        code = wide(_TANH[argument] if instruction.function == Fn.TANH else _EXP[argument])
+        code = wide(_F16_TABLES[instruction.function - _TANH, argument])
         if code == F16_INFINITY and argument != F16_INFINITY:
             tile.overflows += 1
             code = F16_LARGEST
@@ -128,22 +143,57 @@ def _f16_unary(tile: Record, context: Record, instruction: Record) -> int:
 
 
 @rare
+def _f32_unary(function: int, argument: F32) -> F32:
+    x = np.float64(argument)
+    if function == Fn.RECIPROCAL:
+        return F32(1 / x)
+    if function == Fn.SQRT or function == Fn.RSQRT:
+        return F32(np.sqrt(x) if function == Fn.SQRT else 1 / np.sqrt(x))
+    if function == Fn.EXP or function == Fn.EXP2:
+        return F32(np.exp(x) if function == Fn.EXP else np.exp2(x))
+    if function == Fn.LOG or function == Fn.LOG2:
+        return F32(np.log(x) if function == Fn.LOG else np.log2(x))
+    return F32(np.tanh(x) if function == Fn.TANH else 1 / (1 + np.exp(-x)))
+
+
+@rare
 def _f32(tile: Record, context: Record, instruction: Record) -> int:
     xs, ys = pair(context, instruction.registers[1]), pair(context, instruction.registers[2])
     function, result = instruction.function, 0
     for lane in range(instruction.size):
-        x, y = single(xs, 0 if instruction.constants[1] else lane), F32(0)
-        if instruction.op == Op.F32_BINARY:
-            y = single(ys, lane)
+        x, y = single(xs, 0 if instruction.constants[1] else lane), single(ys, lane)
+        if instruction.op == Op.F32_UNARY:
+            value = _f32_unary(function, x)
+        elif function < Fn.CLAMP:
             value = _binary(function, x, y)
-        elif function == Fn.RECIPROCAL:
-            value = F32(1) / x
+        elif function == Fn.CLAMP:
+            value = _clamp(x, single(ys, 0), single(ys, 1))
         else:
-            value = F32(1 / np.sqrt(np.float64(x)))
+            result |= WORD_MASK << 32 * lane if compare(function, float(x), float(y)) else 0
+            continue
         if np.isinf(value) and np.isfinite(x) and np.isfinite(y):
             tile.overflows += 1
         result |= as_single(value, lane)
     return result
+
+
+@rare
+def _round(tile: Record, context: Record, instruction: Record) -> int:
+    """Between F32 and whole numbers. One that no integer can hold saturates, and NaN becomes 0."""
+    bits, is_signed = operand(context, instruction, 1), instruction.function == Fn.SIGNED
+    if instruction.op == Op.INTEGER_TO_F32:
+        return as_single(F32(signed(bits, 32) if is_signed else bits), 0)
+    x, mode = np.float64(single(bits, 0)), wide(instruction.constants[2])
+    if mode > 4:
+        stop(tile, Stop.FLAGS, mode, mode)
+    away = np.trunc(x + np.copysign(0.5, x))
+    whole = (np.rint(x), np.ceil(x), np.floor(x), np.trunc(x), away)[min(mode, 4)]
+    if instruction.op == Op.F32_ROUND:
+        return as_single(F32(whole), 0)
+    least = -(2.0**31) if is_signed else 0.0
+    held = min(max(whole, least), least + WORD_MASK) if whole == whole else 0.0
+    tile.overflows += held != whole and whole == whole
+    return wide(held)
 
 
 @rare
@@ -155,7 +205,9 @@ def _convert(tile: Record, context: Record, instruction: Record) -> int:
         stop(tile, Stop.CAST_FORMAT, formats, formats)
     scale = power_of_two(wide(context.csrs[FP_SCL]))
     for lane in range(lanes):
-        if op == Op.F16_TO_F32:
+        if op == Op.F16_SUM:
+            result |= as_single(half(x, 2 * lane) + half(x, 2 * lane + 1), lane)
+        elif op == Op.F16_TO_F32:
             result |= as_single(half(x, lane), lane)
         elif op == Op.F32_TO_F16:
             result |= as_half(tile, single(wide(context.registers[first + lane]), 0), lane)

@@ -9,7 +9,7 @@ import numpy as np
 from tilewright.arrays import Array
 from tilewright.assembly.emulator.compiling import inline, rare, wide
 from tilewright.assembly.emulator.state import A0, MZERO, Record, signed
-from tilewright.assembly.forms import REGISTER_KINDS, Field, Kind
+from tilewright.assembly.forms import BROADCASTS, REGISTER_KINDS, Field, Kind, Op
 from tilewright.assembly.table import FORMS
 
 READABLE = 0b1100_0000_1111_1111_1010_1111_1111_1111
@@ -19,25 +19,26 @@ WRITABLE = 0b1111_0000_1111_1111_1100_1111_1111_1111
 
 _ZERO_QUAD = A0 + 12
 
-_FORM = np.dtype(
-    [(name, np.int64) for name in ("mask", "base", "op", "function", "size", "slots", "issue", "operands")]
-)
+_FORM_COLUMNS = ("mask", "base", "op", "function", "size", "picks", "slots", "issue", "operands")
+_FIELD_COLUMNS = ("file", "length", "read", "written", "signed", "scale", "broadcasts")
+_FORM = np.dtype([(name, np.int64) for name in _FORM_COLUMNS])
 _FIELD = np.dtype(
-    [(name, np.int64) for name in ["file", "length", "read", "written", "signed", "scale"]]
-    + [("lowest", np.int64, 3), ("widths", np.int64, 3)]
+    [*((name, np.int64) for name in _FIELD_COLUMNS), ("lowest", np.int64, 3), ("widths", np.int64, 3)]
 )
 
 
 def _field_row(field: Field) -> tuple[object, ...]:
     file, length = REGISTER_KINDS.get(field.kind, ("", 0))
-    scale = {Kind.TOP: 1 << 20, Kind.ADDRESS: 4}.get(field.kind, 1)
-    lowest, widths = zip(*field.pieces, *[(0, 0)] * (3 - len(field.pieces)), strict=True)
     first = A0 if file == "a" else 0
-    return first, length, field.read, field.written, field.kind is Kind.SIGNED, scale, lowest, widths
+    scale = {Kind.TOP: 1 << 20, Kind.ADDRESS: 4}.get(field.kind, 1)
+    broadcasts = 1 + sum(1 << BROADCASTS[suffix] for suffix in field.broadcasts)  # a bit for each, and none
+    lowest, widths = zip(*field.pieces, *[(0, 0)] * (3 - len(field.pieces)), strict=True)
+    is_signed = field.kind is Kind.SIGNED
+    return first, length, field.read, field.written, is_signed, scale, broadcasts, lowest, widths
 
 
 _FORMS = np.array(
-    [(x.mask, x.base, x.op, x.function, x.size, x.slots, x.issue, len(x.fields)) for x in FORMS], _FORM
+    [(*(getattr(form, name) for name in _FORM_COLUMNS[:-1]), len(form.fields)) for form in FORMS], _FORM
 )
 _FIELDS = np.array([_field_row(field) for form in FORMS for field in form.fields], _FIELD)
 
@@ -74,7 +75,16 @@ def _decode(instruction: Record, word: int) -> None:
             aligned &= _decode_operand(instruction, position, _FIELDS[first_field + position], word)
         if not aligned:
             return
+        if Op.LOAD <= form.op <= Op.STORE_STEP and form.operands == 3:
+            # stm32 has no delta and stm32step no base. Their operands move to where the others have them.
+            registers = instruction.registers
+            registers[3] = registers[2]
+            registers[2] = MZERO
+            if form.op == Op.STORE_STEP:
+                registers[2] = registers[1]
+                registers[1] = MZERO
         instruction.op = form.op
+        instruction.picks = form.picks
         instruction.function = form.function
         instruction.size = form.size
         instruction.slots = form.slots
@@ -106,4 +116,4 @@ def _decode_operand(instruction: Record, position: int, field: Record, word: int
         instruction.writes |= used
         if position == 0:
             instruction.results = length
-    return bool(first % length == 0 and broadcast != 16)
+    return bool(first % length == 0 and field.broadcasts >> broadcast & 1)

@@ -2,6 +2,7 @@
 
 from tilewright.arrays import Array
 from tilewright.assembly.emulator.compiling import inline, rare, wide
+from tilewright.assembly.emulator.integers import integer, permute
 from tilewright.assembly.emulator.memory import access, load_or_store, paced, pack_addresses, read64
 from tilewright.assembly.emulator.state import (
     A0,
@@ -13,10 +14,9 @@ from tilewright.assembly.emulator.state import (
     Stop,
     Use,
     operand,
-    signed,
     stop,
 )
-from tilewright.assembly.forms import Fn, Op
+from tilewright.assembly.forms import Op
 from tilewright.assembly.registers import (
     CCCSLOAD,
     FP_CTL,
@@ -32,49 +32,6 @@ from tilewright.assembly.registers import (
 MOST_REPEATS = 4095
 LOCAL_ZONE = 2
 """The operand of a sync that waits only for the tile's own workers."""
-
-
-@inline
-def integer(function: int, x: int, y: int) -> int:
-    """A function of two unsigned 32-bit values. The result is cut to 32 bits when it is stored."""
-    if function == Fn.IDENTITY:
-        return x
-    if function == Fn.ADD:
-        return x + y
-    if function == Fn.SUB:
-        return x - y
-    if function == Fn.MUL:
-        return x * y
-    if function == Fn.AND:
-        return x & y
-    if function == Fn.AND_NOT:
-        return x & ~y
-    if function == Fn.OR:
-        return x | y
-    if function == Fn.XOR:
-        return x ^ y
-    if function == Fn.SHIFT_LEFT:
-        return x << min(y, 32)
-    if function == Fn.SHIFT_RIGHT:
-        return x >> min(y, 32)
-    if function == Fn.LOW_HALVES:
-        return x & 0xFFFF | y << 16
-    if function == Fn.HIGH_HALVES:
-        return x >> 16 | y & 0xFFFF0000
-    if function == Fn.ROLL_HALVES:
-        return x >> 16 | y << 16
-    if function == Fn.LESS_UNSIGNED:
-        return int(x < y)
-    x, y = signed(x, 32), signed(y, 32)
-    if function == Fn.MIN:
-        return min(x, y)
-    if function == Fn.MAX:
-        return max(x, y)
-    if function == Fn.EQUAL:
-        return int(x == y)
-    if function == Fn.NOT_EQUAL:
-        return int(x != y)
-    return int(x < y) if function == Fn.LESS else int(x >= y)
 
 
 @inline
@@ -144,6 +101,10 @@ def _control(tile: Record, who: int, instruction: Record) -> None:
     )
     if op == Op.PACK_ADDRESSES:
         pack_addresses(context, target, y, z, operand(context, instruction, 3))
+    elif op == Op.PERMUTE:
+        context.registers[target] = permute(context, instruction)
+    elif op == Op.MOVE_IF:
+        context.registers[target] = z if y else x
     elif op == Op.REPEAT:
         _repeat(tile, context, x, y + 1)
     elif op == Op.EXIT:

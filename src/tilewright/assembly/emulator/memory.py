@@ -81,7 +81,9 @@ def load_or_store(tile: Record, context: Record, instruction: Record, words: Arr
         context.registers[data] = words[np.uint64(index)]
     elif size < 4:
         part = wide(words[np.uint64(index)]) >> 8 * (address & 3) & (1 << 8 * size) - 1
-        context.registers[data] = part * 0x10001 if instruction.function == Fn.BROADCAST else part
+        if instruction.function == Fn.BROADCAST:
+            part *= 0x10001 if size == 2 else 0x1010101
+        context.registers[data] = signed(part, 8 * size) if instruction.function == Fn.SIGNED else part
     else:
         set_pair(context, data, read64(words, index))
         if size == 16:

@@ -119,6 +119,7 @@ DECODED = np.dtype(
         ("constants", np.int32, 5),  # each operand's value if it is a constant, or how it is broadcast
         ("reads", np.int64),  # a bit for each register
         ("writes", np.int64),
+        ("picks", np.int32),
         ("registers", np.uint8, 5),  # each operand's first register; m15 for a constant
         ("results", np.int8),  # how many registers its first operand writes
         ("op", np.int8),
