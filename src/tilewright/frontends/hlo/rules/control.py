@@ -9,15 +9,16 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tilewright.arrays import Array
+from tilewright.arrays import Array, ceil_div
 from tilewright.bounds import MOST_ITERATIONS
 from tilewright.errors import UnsupportedError
 from tilewright.frontends.hlo.module import Instruction
 from tilewright.frontends.hlo.rules.elementwise import choose
 from tilewright.frontends.hlo.translator import Translator, Tree, leaves, nested, rule
 from tilewright.frontends.integers import IntegerGraph
-from tilewright.graph import Block, Value
+from tilewright.graph import Block, Value, ops
 from tilewright.graph.constants import uniform
+from tilewright.numerics import DType, beyond_i32
 from tilewright.xla.literals import arrays_in, type_of
 
 ANNOTATIONS = ("Sharding", "xla.sdy.FuncResultSharding", "LayoutConstraint")
@@ -80,10 +81,9 @@ def loop(t: Translator, i: Instruction, start: Tree) -> Tree:
         t.adopt_refusals(trial)
         raise UnsupportedError("while, of a length that is not known")
     step = trial.finished([goes_on, *(after[k] for k in counters)], [before[k] for k in counters])
-    history = _run(trial.g, step, [state[k].data for k in counters])
+    firsts = [np.asarray(state[k].data) for k in counters]
+    count, tables = _count_evenly(step, firsts) or _count_by_running(trial.g, step, firsts)
 
-    count = len(history) - 1
-    tables = [np.array(column) for column in zip(*history, strict=True)]
     carried = [k for k, x in enumerate(state) if x.size and k not in counters and after[k] is not before[k]]
     moving = {k: table for k, table in zip(counters, tables, strict=True) if after[k] is not before[k]}
 
@@ -111,23 +111,67 @@ def _needs(block: Block) -> set[Value]:
 def _counters(
     trial: Translator, i: Instruction, state: Sequence[Value], before: Sequence[Value], after: Sequence[Value]
 ) -> list[int]:
-    """A 16-bit float is never one: here it would not be rounded as XLA rounds it."""
-    needs = {
-        k: _needs(trial.finished([after[k]]))
+    """The positions of the counters in the state.
+
+    A 16-bit float is never one, since here it would not be rounded as XLA rounds it. Nor is the result of
+    an inner loop, which might take any time to run here.
+    """
+    steps = {
+        k: trial.finished([after[k]])
         for k, (x, shape) in enumerate(zip(state, arrays_in(i.proto.shape), strict=True))
         if x.data is not None and x.size == 1 and not type_of(shape).endswith("float16")
     }
+    needs = {k: _needs(step) for k, step in steps.items() if not any(node.op.blocks for node in step.nodes)}
     while spoilt := [k for k, needed in needs.items() if not needed <= {before[other] for other in needs}]:
         del needs[spoilt[0]]
     return list(needs)
 
 
-def _run(g: IntegerGraph, step: Block, counters: Sequence[Array | None]) -> list[list[Array]]:
-    """The counters before each iteration, and after the last."""
-    history = [[np.asarray(counter) for counter in counters]]
+def _count_evenly(step: Block, firsts: Sequence[Array]) -> tuple[int, list[Array]] | None:
+    """As `_count_by_running`, at once, for the usual loop: `for (i = first; i < limit; i += stride)`."""
+    goes_on, *nexts = step.outputs
+    starts, strides = dict(zip(step.inputs, firsts, strict=True)), {}
+    for counter, following in zip(step.inputs, nexts, strict=True):
+        adder = step.producers.get(following)
+        if following is counter:
+            strides[counter] = 0
+        elif adder and adder.op == ops.Map("add") and adder.operands[0] is counter:
+            if counter.dtype is not DType.I32 or (stride := uniform(adder.operands[1])) is None:
+                return None
+            strides[counter] = int(stride)
+        else:
+            return None
+    test = step.producers.get(goes_on)
+    if not test or test.op != ops.Map("lt") or strides.get(test.operands[0], 0) <= 0:
+        return None
+    index, bound = test.operands
+    limit = starts[bound] if strides.get(bound) == 0 else bound.data
+    if limit is None:
+        return None
+    count = max(ceil_div(limit.item() - starts[index].item(), strides[index]), 0)
+    if count > MOST_ITERATIONS:
+        raise _too_long()
+    tables = []
+    for counter, first in starts.items():
+        table = np.broadcast_to(first, (count + 1, *first.shape))
+        if strides[counter]:
+            table = table + strides[counter] * np.arange(count + 1).reshape(-1, *first.shape)
+            if beyond_i32(table) is not None:
+                return None
+        tables.append(table)
+    return count, tables
+
+
+def _count_by_running(g: IntegerGraph, step: Block, firsts: Sequence[Array]) -> tuple[int, list[Array]]:
+    """How often the loop runs, and each counter's values before each iteration and after the last."""
+    history = [list(firsts)]
     while len(history) <= MOST_ITERATIONS + 1:
         goes_on, *following = g.evaluate_exactly(step, *history[-1])
         if not goes_on:
-            return history
+            return len(history) - 1, [np.array(column) for column in zip(*history, strict=True)]
         history.append(following)
-    raise UnsupportedError(f"while, of more than {MOST_ITERATIONS:,} iterations")
+    raise _too_long()
+
+
+def _too_long() -> UnsupportedError:
+    return UnsupportedError(f"while, of more than {MOST_ITERATIONS:,} iterations")
