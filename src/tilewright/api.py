@@ -181,6 +181,7 @@ def compile(
     *,
     dims: Mapping[str, int] | None = None,
     keep_f16: str | Sequence[str] = (),
+    state: Sequence[int] = (),
 ) -> Program:
     """Compile a model for a simulated chip.
 
@@ -199,13 +200,17 @@ def compile(
         exchange_scheduler: a function from a phase's arrays to each transfer's start, in place of ours.
         dims: sizes of a built-in, `hf:` or ONNX model, by name.
         keep_f16: patterns of the names of products that must not use FP8.
+        state: the positions of a JAX function's arguments that stay on the chip and change from run to
+            run. The function returns its outputs, and then their next values.
     """
     fixed = Choices() if plan is None else read_choices(_path(plan, "plan"))
     patterns = (keep_f16,) if isinstance(keep_f16, str) else tuple(keep_f16)
     options = Options(precision, load_target(target, tiles), effort, exchange_scheduler, fixed, (), patterns)
-    if is_saved(model) and not weights:
+    if is_saved(model) and not (weights or state):
         return load_unchanged(model, options, bool(dims) or calibration is not None)
-    imported = with_examples(import_model(model, example_inputs, dims, weights=weights), example_inputs)
+    imported = with_examples(
+        import_model(model, example_inputs, dims, weights=weights, state=state), example_inputs
+    )
     if calibration is not None:
         options = replace(options, samples=gather_samples(imported, calibration).runs)
     return compile_model(imported, options)

@@ -28,6 +28,7 @@ def import_model(
     images: Sequence[Path] = (),
     texts: Sequence[str] = (),
     weights: Sequence[int] = (),
+    state: Sequence[int] = (),
 ) -> Model:
     if isinstance(model, Model):
         return model
@@ -41,12 +42,14 @@ def import_model(
             f"{'an image' if images else 'text'} needs an hf: model's own preprocessing; "
             "give other models arrays with --input"
         )
-    if not isinstance(weights, Sequence) or isinstance(weights, str):
-        raise InputError(
-            f"weights lists the positions of arguments, as in weights=(0,), and cannot be {weights!r}"
-        )
-    if weights and (not _is_function(model) or _holds_tensors(example_inputs)):
-        raise InputError("weights is only for a JAX function's arguments: other models hold their own")
+    for keyword, positions in (("weights", weights), ("state", state)):
+        if not isinstance(positions, Sequence) or isinstance(positions, str):
+            raise InputError(
+                f"{keyword} lists the positions of arguments, as in {keyword}=(0,), "
+                f"and cannot be {positions!r}"
+            )
+        if positions and (not _is_function(model) or _holds_tensors(example_inputs)):
+            raise InputError(f"{keyword} is only for a JAX function's arguments: other models hold their own")
 
     with busy("Importing"):
         if name in WORKLOADS:
@@ -67,10 +70,12 @@ def import_model(
             raise InputError(
                 "only a built-in, an hf: or an ONNX model has sizes to set; this one's are fixed"
             )
-        return _with_fixed_sizes(model, name, example_inputs, weights)
+        return _with_fixed_sizes(model, name, example_inputs, weights, state)
 
 
-def _with_fixed_sizes(model: Any, name: str, example_inputs: Any, weights: Sequence[int]) -> Model:
+def _with_fixed_sizes(
+    model: Any, name: str, example_inputs: Any, weights: Sequence[int], state: Sequence[int]
+) -> Model:
     if Path(name).suffix.lower() == ".pt2" or _is_pytorch(model):
         require_extra("torch", "torch")
         from tilewright.frontends import pytorch
@@ -90,7 +95,7 @@ def _with_fixed_sizes(model: Any, name: str, example_inputs: Any, weights: Seque
         require_extra("jax", "jax")
         from tilewright.frontends.jax_function import import_function
 
-        return import_function(model, example_inputs, weights)
+        return import_function(model, example_inputs, weights, state)
     if isinstance(model, Graph):
         return _of_graph("graph", model, "model")
     raise _not_a_model(model, name)

@@ -15,7 +15,7 @@ from tilewright.frontends.integers import as_carried
 from tilewright.frontends.model import Convention, Model, bind
 from tilewright.xla.schema import parsed
 
-INPUT, WEIGHT, FIXED = "input", "weight", "fixed"
+INPUT, WEIGHT, STATE, FIXED = "input", "weight", "state", "fixed"
 
 
 class Leaf(NamedTuple):
@@ -30,11 +30,11 @@ class Argument(NamedTuple):
     name: str
     structure: Any
     leaves: list[Leaf]
-    resident: bool
+    role: str  # that of its arrays
 
 
 class JaxConvention(Convention):
-    """Weights may be left out of a call. If they are given, they must be those that are on the chip."""
+    """A call leaves out the state, and may leave out the weights. If given, those must be the chip's."""
 
     def __init__(self, arguments: Sequence[Argument], types: Sequence[str], results: Any) -> None:
         super().__init__([argument.name for argument in arguments])
@@ -42,8 +42,19 @@ class JaxConvention(Convention):
         self.results, self.result_structure = jax.tree.flatten(results)
 
     def flatten(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
-        whole = len(args) + len(kwargs) >= len(self.arguments)
-        arguments = [argument for argument in self.arguments if whole or not argument.resident]
+        states = [x.name for x in self.arguments if x.role == STATE]
+        if states and (len(args) + len(kwargs) == len(self.arguments) or kwargs.keys() & states):
+            raise InputError(
+                f"{states[0]} is state, which stays on the chip: leave it out of the call. "
+                "Program.reset gives it its first value again"
+            )
+        return self.flatten_sample(args, kwargs)
+
+    def flatten_sample(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
+        for roles in ((INPUT, WEIGHT, STATE), (INPUT, WEIGHT), (INPUT,)):
+            arguments = [argument for argument in self.arguments if argument.role in roles]
+            if len(args) + len(kwargs) >= len(arguments):
+                break
         inputs: list[Any] = []
         for argument, given in zip(arguments, bind([x.name for x in arguments], args, kwargs), strict=True):
             try:
@@ -53,7 +64,7 @@ class JaxConvention(Convention):
             for leaf, value in zip(argument.leaves, leaves, strict=True):
                 if leaf.role == INPUT:
                     inputs.append(as_carried(value, leaf.name, self.types[len(inputs)]))
-                elif value is not leaf.example and not _same(value, leaf.example):
+                elif leaf.role != STATE and value is not leaf.example and not _same(value, leaf.example):
                     was = "resident on the chip" if leaf.role == WEIGHT else f"fixed at {leaf.example!r}"
                     raise InputError(
                         f"{leaf.name} is {was}, and cannot change: compile again with the new one"
@@ -69,8 +80,10 @@ def _same(given: Any, example: Any) -> bool:
     return bool(np.array_equal(np.asarray(given), np.asarray(example)))
 
 
-def import_function(function: Callable[..., Any], example_inputs: Any, weights: Sequence[int]) -> Model:
-    arguments, positional = _arguments(function, example_inputs, weights)
+def import_function(
+    function: Callable[..., Any], example_inputs: Any, weights: Sequence[int], state: Sequence[int] = ()
+) -> Model:
+    arguments, positional = _arguments(function, example_inputs, weights, state)
     try:
         flat, lowered = _lower(function, arguments, positional)
     except (InputError, UnsupportedError):  # perhaps a Python number steers it, or gives a shape
@@ -82,20 +95,21 @@ def import_function(function: Callable[..., Any], example_inputs: Any, weights: 
     leaves = [leaf for argument in arguments for leaf in argument.leaves if leaf.role != FIXED]
     module = parsed("HloModuleProto", lowered.compiler_ir("hlo").as_serialized_hlo_module_proto())
     resident = {k: np.asarray(leaf.example) for k, leaf in enumerate(leaves) if leaf.role == WEIGHT}
-    translation = translate(module, [leaf.name for leaf in leaves], resident)
-    results = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype), lowered.out_info)
+    firsts = {k: _data_of(leaf.example) for k, leaf in enumerate(leaves) if leaf.role == STATE}
+    translation = translate(module, [leaf.name for leaf in leaves], resident, state=firsts)
+    results = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype), lowered.out_info[0])
 
     def reference(*inputs: Array) -> list[Array]:
         given = iter(inputs)
         values = [_like(next(given), x.example) if x.role == INPUT else x.example for x in leaves]
-        pairs = zip(jax.tree.leaves(flat(*values)), translation.output_types, strict=True)
+        pairs = zip(jax.tree.leaves(flat(*values)[0]), translation.output_types, strict=True)
         return [np.asarray(x).astype(kind) for x, kind in pairs]
 
     names = [_joined(path) or "0" for path, _ in jax.tree.leaves_with_path(results)]
     return Model(
         getattr(function, "__name__", type(function).__name__).strip("<>"),
         translation.graph,
-        distinguished(["output" * name[0].isdigit() + name for name in names]),
+        distinguished([f"output{name}" if name[0].isdigit() else name for name in names]),
         JaxConvention(arguments, translation.input_types, results),
         reference,
         "JAX",
@@ -104,12 +118,18 @@ def import_function(function: Callable[..., Any], example_inputs: Any, weights: 
     )
 
 
+def _data_of(array: Any) -> Array:
+    """A key for random numbers is its integers."""
+    is_key = jax.dtypes.issubdtype(array.dtype, jax.dtypes.prng_key)
+    return np.asarray(jax.random.key_data(array) if is_key else array)
+
+
 def _like(array: Array, example: Any) -> Any:
     return np.asarray(array).item() if _is_number(example) else np.asarray(array).astype(example.dtype)
 
 
 def _arguments(
-    function: Callable[..., Any], examples: Any, weights: Sequence[int]
+    function: Callable[..., Any], examples: Any, weights: Sequence[int], state: Sequence[int]
 ) -> tuple[list[Argument], int]:
     """In the order of the function's parameters, and how many of them are passed by position."""
     try:
@@ -128,26 +148,43 @@ def _arguments(
         values = examples if type(examples) in (tuple, list) else (examples,)
         names = [*declared, *(f"argument{k}" for k in range(len(declared), len(values)))]
         named, positional = dict(zip(names, values, strict=False)), len(values)
-    for position in weights:
-        if not isinstance(position, int | np.integer) or not -len(named) <= position < len(named):
-            raise InputError(
-                f"weights lists positions among {len(named)} arguments, and {position!r} is not one"
-            )
-    resident = {position % len(named) for position in weights}
-    return [_argument(name, x, k in resident) for k, (name, x) in enumerate(named.items())], positional
+    roles = _roles(len(named), weights, state)
+    return [
+        _argument(name, x, role) for (name, x), role in zip(named.items(), roles, strict=True)
+    ], positional
 
 
-def _argument(name: str, example: Any, resident: bool) -> Argument:
+def _roles(count: int, weights: Sequence[int], state: Sequence[int]) -> list[str]:
+    roles = [INPUT] * count
+    for keyword, role, positions in (("weights", WEIGHT, weights), ("state", STATE, state)):
+        for position in positions:
+            if not isinstance(position, int | np.integer) or not -count <= position < count:
+                raise InputError(
+                    f"{keyword} lists positions among {count} arguments, and {position!r} is not one"
+                )
+            if roles[position] not in (INPUT, role):
+                raise InputError(f"the argument at position {position} cannot be both weights and state")
+            roles[position] = role
+    return roles
+
+
+def _argument(name: str, example: Any, role: str) -> Argument:
     found, structure = jax.tree.flatten_with_path(example)
     leaves = []
     for path, leaf in found:
-        traced = _is_number(leaf) or (hasattr(leaf, "shape") and hasattr(leaf, "dtype"))
-        if resident and isinstance(leaf, np.ndarray):
+        leaf_name = _joined(path, name)
+        is_traced = _is_number(leaf) or (hasattr(leaf, "shape") and hasattr(leaf, "dtype"))
+        if role != INPUT and isinstance(leaf, jax.ShapeDtypeStruct):
+            what = "a weight" if role == WEIGHT else "state"
+            raise InputError(f"{leaf_name} is {what}, so it needs values, not only a shape")
+        if role == STATE and not is_traced:
+            raise InputError(f"{leaf_name} is state, so it must be an array or a number, not {leaf!r}")
+        if role == STATE:
+            leaf = jax.numpy.array(leaf)
+        elif role == WEIGHT and isinstance(leaf, np.ndarray):
             leaf = leaf.copy()  # so that a change in place is noticed
-        leaves.append(Leaf(_joined(path, name), (WEIGHT if resident else INPUT) if traced else FIXED, leaf))
-        if resident and isinstance(leaf, jax.ShapeDtypeStruct):
-            raise InputError(f"{leaves[-1].name} is a weight, so it needs values, not only a shape")
-    return Argument(name, structure, leaves, resident)
+        leaves.append(Leaf(leaf_name, role if is_traced else FIXED, leaf))
+    return Argument(name, structure, leaves, role)
 
 
 def _joined(path: Sequence[Any], *first: str) -> str:
@@ -163,7 +200,10 @@ def _fixed_if_a_number(leaf: Leaf) -> Leaf:
 
 
 def _lower(function: Callable[..., Any], arguments: Sequence[Argument], positional: int) -> tuple[Any, Any]:
-    """The function of only the leaves that are traced, and what JAX lowers that to for a CPU."""
+    """The function of only the leaves that are traced, and what JAX lowers that to for a CPU.
+
+    That function returns the outputs, and a list of the state's next leaves.
+    """
 
     def flat(*traced: Any) -> Any:
         rest = iter(traced)
@@ -172,14 +212,45 @@ def _lower(function: Callable[..., Any], arguments: Sequence[Argument], position
             for x in arguments
         ]
         by_name = zip((x.name for x in arguments[positional:]), values[positional:], strict=True)
-        return function(*values[:positional], **dict(by_name))
+        returned = function(*values[:positional], **dict(by_name))
+        return _split_off_state(returned, [x for x in arguments if x.role == STATE])
 
     jitted = jax.jit(flat, keep_unused=True)
     examples = [leaf.example for x in arguments for leaf in x.leaves if leaf.role != FIXED]
     try:
         return jitted, jitted.trace(*examples).lower(lowering_platforms=("cpu",))
+    except InputError:
+        raise
     except Exception as error:
         why = str(error).strip().partition("\n")[0] or type(error).__name__
         if isinstance(error, jax.errors.JAXTypeError | jax.errors.JAXIndexError | NotImplementedError):
             raise UnsupportedError(f"JAX cannot trace the function: {why}") from error
         raise InputError(f"the function cannot run in JAX on the example inputs: {why}") from error
+
+
+def _split_off_state(returned: Any, states: Sequence[Argument]) -> tuple[Any, list[Any]]:
+    """The outputs, and the state's next leaves. Several states' next values may come as one tuple."""
+    if not states:
+        return returned, []
+    parts = list(returned) if isinstance(returned, tuple | list) else []
+    if len(states) > 1 and len(parts) == 2 and isinstance(parts[1], tuple | list):
+        parts = [parts[0], *parts[1]]
+    if len(parts) != 1 + len(states):
+        wanted = ", ".join(["outputs", *(f"the next {x.name}" for x in states)])
+        raise InputError(f"a function with state must return a tuple: ({wanted})")
+    nexts = []
+    for argument, part in zip(states, parts[1:], strict=True):
+        leaves, structure = jax.tree.flatten(part)
+        if structure != argument.structure:
+            raise InputError(
+                f"the state {argument.name} is nested as {argument.structure}, "
+                f"but the function returns {structure} for it"
+            )
+        for (name, _, first), leaf in zip(argument.leaves, map(jax.numpy.asarray, leaves), strict=True):
+            if (leaf.shape, leaf.dtype) != (first.shape, first.dtype):
+                raise InputError(
+                    f"the state {name} is {first.dtype}{list(first.shape)}, "
+                    f"but the function returns {leaf.dtype}{list(leaf.shape)} for it"
+                )
+            nexts.append(leaf)
+    return parts[0], nexts

@@ -23,6 +23,10 @@ class Convention:
         """A call's arguments in the order of the Graph's inputs."""
         return bind(self.names, args, kwargs)
 
+    def flatten_sample(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
+        """As `flatten`, for example inputs and samples, which may hold arguments that a call may not."""
+        return self.flatten(args, kwargs)
+
     def rebuild(self, outputs: Sequence[Array]) -> Any:
         return outputs[0] if len(outputs) == 1 else tuple(outputs)
 

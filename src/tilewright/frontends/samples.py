@@ -63,8 +63,8 @@ def with_examples(model: Model, given: Any) -> Model:
 def flat_inputs(model: Model, given: Any) -> list[Any]:
     """A tuple, a dict by name, or a lone input, in the order of the Graph's inputs."""
     if isinstance(given, Mapping):
-        return model.convention.flatten((), given)
-    return model.convention.flatten(given if isinstance(given, tuple | list) else (given,), {})
+        return model.convention.flatten_sample((), given)
+    return model.convention.flatten_sample(given if isinstance(given, tuple | list) else (given,), {})
 
 
 def _flat(model: Model, given: Any, name: str) -> list[Any]:

@@ -1,4 +1,4 @@
-"""A whole module: its parameters become inputs or weights, and its root the outputs."""
+"""A whole module: its parameters become inputs, weights or state, and its root the outputs."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -27,42 +27,56 @@ class Translation(NamedTuple):
 
 
 def translate(
-    module: Message, names: Sequence[str] = (), weights: Mapping[int, Array] | None = None, file: str = ""
+    module: Message,
+    names: Sequence[str] = (),
+    weights: Mapping[int, Array] | None = None,
+    file: str = "",
+    state: Mapping[int, Array] | None = None,
 ) -> Translation:
-    """`names` and `weights` go by position among the parameters' arrays, with tuples flattened."""
-    computations, weights = computations_of(module), weights or {}
+    """`names`, `weights` and `state` go by position among the parameters' arrays, with tuples flattened.
+
+    `state` has the first values of the parameters that stay on the chip. The module's last outputs are
+    their next values, in the order of `state`.
+    """
+    computations, weights, state = computations_of(module), weights or {}, state or {}
     check_bounds(computations)
     entry, t = computations[-1], Translator(module, file)
+    t.has_state = bool(state)
     shapes = [shape for x in entry.parameters for shape in arrays_in(x.proto.shape)]
     if names and len(names) != len(shapes):
         raise UnsupportedError(f"the module takes {len(shapes)} arrays, but the function takes {len(names)}")
+    resident = {**weights, **state}
     values = []
     for k, (name, shape) in enumerate(zip(distinguished(names or _names(entry)), shapes, strict=True)):
-        values.append(_argument(t, name, shape, weights.get(k)))
-    inputs = t.inputs()
+        values.append(_argument(t, name, shape, resident.get(k), is_state=k in state))
     rest = iter(values)
     outputs = leaves(t.call(entry, [nested(x.proto.shape, rest) for x in entry.parameters]))
     if t.refusals:
         raise unsupported(t.refusals)
     if not outputs:
         raise InputError("the module has no outputs")
+    count = len(outputs) - len(state)
+    updates = {values[k]: x for k, x in zip(state, outputs[count:], strict=True) if x.size}
     return Translation(
-        t.finished(outputs, inputs),
-        [held_as(type_of(shape)) for k, shape in enumerate(shapes) if k not in weights],
-        [held_as(type_of(shape)) for shape in arrays_in(entry.root.proto.shape)],
+        t.model(outputs[:count], updates),
+        [held_as(type_of(shape)) for k, shape in enumerate(shapes) if k not in resident],
+        [held_as(type_of(shape)) for shape in arrays_in(entry.root.proto.shape)][:count],
         list(notices(module, computations)),
     )
 
 
-def _argument(t: Translator, name: str, shape: Message, weights: Array | None) -> Value:
+def _argument(t: Translator, name: str, shape: Message, data: Array | None, is_state: bool) -> Value:
+    """An input if it has no `data`, and otherwise a weight or a state."""
     try:
         dtype = carrier(shape)
     except UnsupportedError:  # the parameter will say so, under its own name
         return leaves(t.stand_in(shape))[0]
-    if weights is None:
+    if data is None:
         return t.g.input(name, shape.dimensions, dtype)
     try:
-        return t.g.constant(signed(weights), name, dtype)
+        if is_state and data.size:
+            return t.g.state(name, signed(data), dtype)
+        return t.g.constant(signed(data), name, dtype)
     except UnsupportedError as error:
         t.refusals[str(error)].append(name)
         return leaves(t.stand_in(shape))[0]

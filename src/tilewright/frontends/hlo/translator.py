@@ -8,7 +8,7 @@ and one error lists everything.
 import copy
 import itertools
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, TypeAlias, TypeVar
 
@@ -18,6 +18,7 @@ from tilewright.frontends.hlo.module import Computation, Instruction
 from tilewright.frontends.hlo.origins import Place, Places
 from tilewright.frontends.integers import IntegerGraph
 from tilewright.graph import Block, Value
+from tilewright.graph.builder import finish
 from tilewright.graph.composites import dtype_for, full
 from tilewright.graph.ops import require
 from tilewright.graph.passes.rewrite import Rewriter
@@ -79,6 +80,7 @@ class Translator:
     def __init__(self, module: Message, file: str) -> None:
         self.g = IntegerGraph()
         self.refusals: dict[str, list[str]] = defaultdict(list)
+        self.has_state = False
         self._places, self._place = Places(module, file), Place()
         self._prefix, self._lifted, self._serials = "", False, itertools.count()
 
@@ -95,11 +97,22 @@ class Translator:
     def inputs(self) -> list[Value]:
         return list(self.g._inputs)
 
+    def model(self, results: Sequence[Value], updates: Mapping[Value, Value]) -> Block:
+        """The whole Graph. `updates` has the next value of each state."""
+        for result in results:
+            self.g.output(result)
+        for state, value in updates.items():
+            self.g.update_state(state, value)
+        return self._pruned(finish(self.g)[0])
+
     def finished(self, outputs: Sequence[Value], inputs: Sequence[Value] | None = None) -> Block:
         """What has been built so far, cut down to what `outputs` depend on."""
+        return self._pruned(Block(tuple(self.inputs() if inputs is None else inputs), (), tuple(outputs)))
+
+    def _pruned(self, ends: Block) -> Block:
         rewriter = Rewriter()
         rewriter.nodes = self.g._nodes
-        return rewriter.finish(Block(tuple(self.inputs() if inputs is None else inputs), (), tuple(outputs)))
+        return rewriter.finish(ends)
 
     def call(self, computation: Computation, arguments: Sequence[Tree]) -> Tree:
         wanted = len(computation.parameters)

@@ -10,6 +10,7 @@ from tilewright.frontends.hlo.rules.views import sent_to
 from tilewright.frontends.hlo.translator import Translator, Tree, rule
 from tilewright.graph import Graph, Value, composites
 from tilewright.graph.ops import require
+from tilewright.layout.view import strides_of
 
 
 def _positions(g: Graph, x: Value, of: Instruction) -> Value:
@@ -45,7 +46,40 @@ def dynamic_slice(t: Translator, i: Instruction, x: Value, *starts: Value) -> Va
 @rule("dynamic-update-slice")
 def dynamic_update_slice(t: Translator, i: Instruction, x: Value, window: Value, *starts: Value) -> Value:
     _require_fit(window.shape, x)
-    return composites.dynamic_update_slice(t.g, x, window, _starts(t.g, i, starts)) if window.size else x
+    return _write(t, x, window, _starts(t.g, i, starts)) if window.size else x
+
+
+def _run_axes(x: Value, window: Sequence[int]) -> list[int]:
+    """The axes that a window does not span, if it is one run of rows once those are merged into one."""
+    axes = [axis for axis, size in enumerate(window) if size < x.shape[axis]]
+    return axes if all(window[axis] == 1 for axis in axes[:-1]) else []
+
+
+def _write(
+    t: Translator, x: Value, window: Value, starts: Sequence[Value], fits: Value | None = None
+) -> Value:
+    """`x` with a window written from `starts`, which are moved as far as it takes for the window to fit.
+
+    A window that is one run of rows, such as one position of one layer of a cache, takes a single write at
+    a position. Such a write may instead be dropped, with a warning, unless it `fits`.
+    """
+    g, axes = t.g, _run_axes(x, window.shape)
+    is_static = all(starts[axis].data is not None for axis in axes)
+    if not axes or (is_static and not t.has_state):  # joining slices is quicker, but copies the whole
+        return composites.dynamic_update_slice(g, x, window, starts)
+    others = [axis for axis in range(len(x.shape)) if axis not in axes]
+    lengths, row = [x.shape[axis] for axis in axes], [x.shape[axis] for axis in others]
+    first = g.constant(0)
+    for axis, stride in zip(axes, strides_of(lengths), strict=True):
+        start = g.reshape(starts[axis], ())
+        if fits is None:
+            start = g.map("min", g.map("max", start, 0), x.shape[axis] - window.shape[axis])
+        start = start if stride == 1 else g.map("mul", start, stride)
+        first = start if axis == axes[0] else g.map("add", first, start)
+    if fits is not None:  # no part of a window that does not fit may land
+        first = choose(g, fits, first, g.map("max", first, math.prod(lengths)))
+    table, rows = (g.reshape(g.transpose(y, axes + others), (-1, *row)) for y in (x, window))
+    return sent_to(g, g.reshape(g.update(table, first, rows), (*lengths, *row)), axes + others)
 
 
 @rule("gather")
@@ -68,7 +102,10 @@ def gather(t: Translator, i: Instruction, x: Value, indices: Value) -> Value:
 
 @rule("scatter")
 def scatter(t: Translator, i: Instruction, *operands: Value) -> Tree:
-    """Of one window. Unlike `dynamic-update-slice`, it writes nothing if the window does not fit."""
+    """Of one window. Unlike `dynamic-update-slice`, it writes nothing if the window does not fit.
+
+    It does that by writing back what was there. A model with state saves that look-up, and warns instead.
+    """
     g, numbers, count = t.g, i.proto.scatter_dimension_numbers, len(operands) // 2
     targets, indices, updates = operands[:count], operands[count], operands[count + 1 :]
     along, shape = numbers.index_vector_dim, targets[0].shape
@@ -90,8 +127,9 @@ def scatter(t: Translator, i: Instruction, *operands: Value) -> Tree:
             fits = choose(g, fits, inside, fits)
         olds = [composites.dynamic_slice(g, x, starts, window) for x in targets]
         news = t.lift(i.called[0], [*olds, *(g.reshape(update, window) for update in updates)])
-        results = [
-            composites.dynamic_update_slice(g, x, g.broadcast(choose(g, fits, new, old), window), starts)
-            for x, old, new in zip(targets, olds, news, strict=True)
-        ]
+        for k, (x, old, new) in enumerate(zip(targets, olds, news, strict=True)):
+            if t.has_state and _run_axes(x, window):
+                results[k] = _write(t, x, g.broadcast(new, window), starts, fits)
+            else:
+                results[k] = _write(t, x, g.broadcast(choose(g, fits, new, old), window), starts)
     return tuple(results) if i.type == "tuple" else results[0]
