@@ -3,9 +3,12 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from support import normal, small_network
+import torch
+from support import assert_close, normal, small_network
+from torch_models import seeded
 
 import tilewright as tw
+from tilewright.frontends import import_model
 
 INPUTS = [normal(37, 48, seed=seed) for seed in range(6)]
 
@@ -17,6 +20,19 @@ def test_two_programs_are_compiled_and_run_at_once_from_two_threads():
 
     with ThreadPoolExecutor(2) as pool:
         np.testing.assert_array_equal(list(pool.map(work, ["f16", "fp8"])), [work("f16"), work("fp8")])
+
+
+def test_threads_take_turns_to_trace_pytorch_models():
+    x = seeded(3, 6)
+
+    def work(layers):
+        module = torch.nn.Sequential(*(torch.nn.Linear(6, 6) for _ in range(layers)), torch.nn.Mish(True))
+        model = import_model(module, (x,))
+        return model.graph.evaluate(x.numpy()), model.reference(x.numpy())
+
+    with ThreadPoolExecutor(2) as pool:
+        for got, wanted in pool.map(work, [9, 10, 11, 12]):
+            assert_close(got, wanted)
 
 
 def test_threads_take_turns_on_one_program(small_program):

@@ -72,7 +72,7 @@ class TorchConvention(Convention):
 
     def rebuild(self, outputs: Sequence[Array]) -> Any:
         for tensor, contents in zip(_call.tensors[::-1], outputs[::-1], strict=False):
-            torch.as_tensor(tensor).detach().copy_(torch.tensor(contents))
+            torch.as_tensor(tensor).detach().copy_(torch.from_numpy(np.array(contents)))
         return pytree.tree_unflatten(_with_tensors(self.results, outputs), self.out_spec)
 
     def arguments(self, inputs: Sequence[Array]) -> tuple[Sequence[Any], Mapping[str, Any]]:
@@ -102,4 +102,7 @@ class TorchConvention(Convention):
 def _with_tensors(examples: Sequence[Any], arrays: Sequence[Array]) -> list[Any]:
     """`examples`, with each tensor replaced by the next array in that tensor's type."""
     rest = iter(arrays)
-    return [torch.tensor(next(rest)).to(x.dtype) if isinstance(x, torch.Tensor) else x for x in examples]
+    return [
+        torch.from_numpy(np.array(next(rest))).to(x.dtype) if isinstance(x, torch.Tensor) else x
+        for x in examples
+    ]

@@ -34,7 +34,7 @@ _OURS = f"{Path(__file__).parents[2]}{os.sep}"
 
 def export(module: torch.nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> ExportedProgram:
     """The module in evaluation mode, traced on copies of the example inputs."""
-    args, kwargs = pytree.tree_map_only(np.ndarray, torch.tensor, (args, kwargs))
+    args, kwargs = pytree.tree_map_only(np.ndarray, lambda x: torch.from_numpy(x.copy()), (args, kwargs))
     # Export would take one tensor that is given twice for two names of one input.
     args, kwargs = pytree.tree_map_only(torch.Tensor, _copied, (args, kwargs))
     with torch.no_grad(), inferring(module):
