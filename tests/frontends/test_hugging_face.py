@@ -52,18 +52,51 @@ def test_labels_stay_text_in_the_terminal(folder):
     assert "tanh form" in printed
 
 
-@pytest.mark.parametrize("form", ["16 bits", "transparent", "rotated"])
+@pytest.mark.parametrize(
+    "form",
+    [
+        "16 bits.png",
+        "16 bits.pgm",
+        "16 bits.tif",
+        "to 1.tif",
+        "to 255.tif",
+        "32 bits.tif",
+        "transparent.png",
+        "rotated.png",
+    ],
+)
 def test_a_picture_as_people_save_it_reads_like_a_plain_one(folder, tmp_path, form):
     grey, exif = Image.fromarray(skimage.data.camera()), Image.Exif()
     grey.save(tmp_path / "plain.png")
-    exif[0x0112] = 6 if form == "rotated" else 1
+    exif[0x0112] = 6 if form == "rotated.png" else 1
     forms = {
         "16 bits": Image.fromarray(np.asarray(grey).astype(np.uint16) * 257),
+        "to 1": Image.fromarray(np.asarray(grey, np.float32) / 255),
+        "to 255": grey.convert("F"),
+        "32 bits": grey.convert("I"),
         "transparent": grey.convert("RGBA"),
     }
-    forms.get(form, grey.rotate(90)).save(tmp_path / "other.png", exif=exif)
-    (pixels,) = import_model(f"hf:{folder}", images=[tmp_path / "plain.png", tmp_path / "other.png"]).inputs
+    forms.get(form[:-4], grey.rotate(90)).save(tmp_path / form, exif=exif)
+    (pixels,) = import_model(f"hf:{folder}", images=[tmp_path / "plain.png", tmp_path / form]).inputs
     np.testing.assert_array_equal(*pixels)
+
+
+def test_pixels_with_no_black_and_white_are_refused(folder, tmp_path):
+    Image.fromarray(np.linspace(-1000, 3000, 64, dtype=np.float32).reshape(8, 8)).save(tmp_path / "scan.tif")
+    with pytest.raises(tw.InputError, match=r"scan\.tif: its pixels run from -1000 to 3000"):
+        import_model(f"hf:{folder}", images=[tmp_path / "scan.tif"])
+
+
+def test_a_vision_model_with_one_channel(folder, tmp_path):
+    name = saved(tmp_path, transformers.ViTModel, image_size=16, patch_size=8, num_channels=1, **SMALL)
+    assert import_model(name).graph.inputs[0].shape == (1, 1, 16, 16)
+    options = {"size": {"height": 16, "width": 16}, "image_mean": [0.5], "image_std": [0.5]}
+    processor = transformers.ViTImageProcessorPil(**options)
+    processor.save_pretrained(tmp_path)
+    assert import_model(name).graph.inputs[0].shape == (1, 1, 16, 16)
+    grey = np.asarray(Image.open(folder / "chelsea.png").convert("L"))[..., None]
+    (pixels,) = import_model(name, images=[folder / "chelsea.png"]).inputs
+    np.testing.assert_array_equal(pixels, processor(grey, return_tensors="np")["pixel_values"])
 
 
 def test_bad_pictures_and_folders_are_named(folder, tmp_path):
@@ -123,6 +156,66 @@ def test_a_decoder_with_rotary_positions_and_grouped_queries(tmp_path):
     model = import_model(name, texts=["the cat sat on a mat", "a cat"])
     assert (model.output_names, loops(model)) == (["logits"], [3])
     assert_matches(model, "f16")
+
+
+TEXTS = ["the cat sat on a mat", "a cat"]
+
+
+def test_a_multi_label_classifier_gets_a_sigmoid_also_when_it_is_saved(tmp_path):
+    options = {"vocab_size": 11, "num_labels": 3, "problem_type": "multi_label_classification", **SMALL}
+    name = saved(tmp_path, transformers.BertForSequenceClassification, initializer_range=0.5, **options)
+    wanted = transformers.pipeline("text-classification", str(tmp_path), top_k=None)("a cat")[0]
+    found = figures("run", name, "--text=a cat", "--tiles=4", "--effort=0")
+    assert {x["label"]: x["probability"] for x in found["top_labels"][0]} == pytest.approx(
+        {x["label"]: x["score"] for x in wanted}, abs=1e-4
+    )
+    tw.compile(name, dims={"sequence": 4}, tiles=4, effort=0).save(tmp_path / "saved.twp")
+    assert tw.load(tmp_path / "saved.twp")._provenance.multi_label
+
+
+@pytest.mark.parametrize(
+    ("architecture", "config"),
+    [
+        ("GPT2", {"n_embd": 16, "n_layer": 1, "n_head": 2}),
+        ("GPT2", {"n_embd": 16, "n_layer": 1, "n_head": 2, "pad_token_id": 4}),
+        ("XLNet", {"d_model": 16, "n_layer": 1, "n_head": 2, "d_inner": 16}),
+    ],
+)
+def test_padding_does_not_change_what_a_classifier_says(tmp_path, architecture, config):
+    architecture = getattr(transformers, f"{architecture}ForSequenceClassification")
+    name = saved(tmp_path, architecture, vocab_size=11, initializer_range=0.5, **config)
+    model = import_model(name, dims={"sequence": 10}, texts=TEXTS)
+    module, tokenizer = (
+        architecture.from_pretrained(tmp_path),
+        transformers.AutoTokenizer.from_pretrained(tmp_path),
+    )
+    with torch.no_grad():
+        alone = [module(**tokenizer(text, return_tensors="pt")).logits[0] for text in TEXTS]
+    assert_close(model.graph.evaluate(*model.inputs)[0], torch.stack(alone))
+
+
+def test_roberta_takes_two_tokens_fewer_than_it_has_positions(tmp_path):
+    name = saved(tmp_path, transformers.RobertaModel, vocab_size=11, max_position_embeddings=10, **SMALL)
+    assert import_model(name).graph.inputs[0].shape == (1, 8)
+    with pytest.raises(tw.InputError, match="at most 8 tokens, not 9"):
+        import_model(name, texts=["cat " * 7])
+
+
+def test_predictions_that_change_are_warned_of_though_the_cosine_is_high(tmp_path):
+    config = transformers.GPT2Config(n_embd=32, n_layer=1, n_head=2, vocab_size=11, tie_word_embeddings=False)
+    name = saved(tmp_path, transformers.GPT2LMHeadModel, **config.to_diff_dict())
+    module = transformers.GPT2LMHeadModel.from_pretrained(tmp_path)
+    module.lm_head.weight.data += 50  # as in real models, all logits share a large part
+    module.transformer.ln_f.bias.data += 2
+    module.save_pretrained(tmp_path)
+    command = ["run", name, f"--text={TEXTS[0]}", "--tiles=4", "--effort=0", "--min-cosine=0.999"]
+    exact = figures(*command, "--min-top1=1")
+    assert (exact["top1_agreement"], exact["notes"]) == (1, [])
+    assert exact["kl_divergence"] < 1e-6
+    rough = tilewright(*command, "--precision=f16")
+    assert "warning: The predictions differ" in rough.stderr
+    assert "KL divergence" in rough.stdout
+    assert "top-1 agreement is" in tilewright(*command, "--precision=f16", "--min-top1=1", status=1).stderr
 
 
 def test_whisper_means_its_encoder(tmp_path):

@@ -73,6 +73,12 @@ def run(
     report: Annotated[
         Path | None, Option(metavar="FILE.html", help="Write the profiler's page here, as `view` does.")
     ] = None,
+    min_top1: Annotated[
+        float | None,
+        Option(
+            metavar="X", min=0, max=1, help="For logits: the least top-1 agreement that counts as success."
+        ),
+    ] = None,
     json: options.Json = False,
 ) -> None:
     """Compile, simulate, and compare with the reference."""
@@ -87,6 +93,19 @@ def run(
             profiler.write_run_page(job, figures, report)
     _show(figures, json)
     _judge(trial, figures["cosine"], figures.get("eval"))
+    if min_top1 is not None:
+        _judge_predictions(min_top1, figures)
+
+
+def _judge_predictions(least: float, figures: dict[str, Any]) -> None:
+    found = [x["top1_agreement"] for x in (figures, figures.get("eval", {})) if "kl_divergence" in x]
+    with supervised():
+        if not found:
+            raise tilewright.InputError("--min-top1 needs a reference, and an output that is named as logits")
+        if min(found) < least:
+            raise tilewright.CheckError(
+                f"the top-1 agreement is {min(found):.3f}, under {least}. `report accuracy` says why"
+            )
 
 
 def _judge(trial: options.Trial, cosine: float, evaluation: dict[str, Any] | None) -> None:

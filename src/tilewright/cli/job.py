@@ -1,6 +1,7 @@
 """One command's work on one model, timed. What can be refused quickly is refused before compiling."""
 
 import time
+import warnings
 import zipfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -25,7 +26,7 @@ from tilewright.pipeline import Options
 from tilewright.planner.choices import Choices, read_choices
 from tilewright.program import Port
 from tilewright.progress import busy
-from tilewright.reports.agreement import agreement, top_labels
+from tilewright.reports.agreement import Predictions, agreement, predictions, top_labels
 from tilewright.reports.evaluation import evaluate
 from tilewright.target import load_target
 
@@ -93,14 +94,7 @@ class Job:
     def _evaluation(self, samples: Samples | None) -> dict[str, Any]:
         if not (samples and self.model):
             return {}
-        return {
-            "eval": evaluate(
-                samples,
-                lambda *x: self.program._run(x).outputs,
-                self.model.reference,
-                self.model.output_names,
-            )
-        }
+        return {"eval": evaluate(samples, lambda *x: self.program._run(x).outputs, self.model)}
 
     def accuracy(self, trial: Trial) -> dict[str, Any]:
         samples = self._samples(trial)
@@ -132,9 +126,13 @@ class Job:
                 "max_abs_error": max(errors),
             }
             figures["output_cosines"] = dict(zip(names, cosines, strict=True))
+            if found := predictions(self.model, inputs, result.outputs, wanted):
+                figures |= found._asdict()
         if classes and result.outputs[0].shape[-1:] == (len(classes),):
-            figures["top_labels"] = top_labels(result.outputs[0], classes)
-        return figures | self._evaluation(samples)
+            figures["top_labels"] = top_labels(result.outputs[0], classes, program._provenance.multi_label)
+        figures |= self._evaluation(samples)
+        _warn_of_poor_predictions(figures)
+        return figures
 
     def _given_inputs(self, files: Sequence[str]) -> Sequence[Array]:
         preprocessed = (self.model and self.model.inputs) or []
@@ -151,6 +149,16 @@ class Job:
         )
         arrays = [read_array(Path(path).expanduser()) for path in paths]
         return [checked_input(array, port) for array, port in zip(arrays, ports, strict=True)]
+
+
+def _warn_of_poor_predictions(figures: dict[str, Any]) -> None:
+    """Judge by the samples of `--eval` if there are any, since they are more."""
+    found = figures.get("eval", figures)
+    if "kl_divergence" not in found:
+        return
+    if doubt := Predictions(found["top1_agreement"], found["kl_divergence"]).doubt():
+        figures["notes"].append(doubt)
+        warnings.warn(doubt, stacklevel=2)
 
 
 def sizes(request: Request) -> dict[str, int]:

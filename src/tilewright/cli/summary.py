@@ -40,9 +40,18 @@ def _duration(milliseconds: float) -> str:
 
 
 def evaluation_lines(found: Figures) -> list[str]:
-    samples, top = f"{found['samples']:,} sample{'s' * (found['samples'] != 1)}", found["top1_agreement"]
-    lines = [f"worst cosine {found['cosine']:.6f} over {samples}, on {found['worst_sample']}"]
-    return lines if top is None else [*lines, f"top-1 agreement {top:.1%}"]
+    samples = "1 sample" if found["samples"] == 1 else f"{found['samples']:,} samples"
+    cosine = f"worst cosine {found['cosine']:.6f} over {samples}, on {found['worst_sample']}"
+    return [cosine, *_prediction_lines(found)]
+
+
+def _prediction_lines(found: Figures) -> list[str]:
+    if found.get("top1_agreement") is None:
+        return []
+    line = f"top-1 agreement {found['top1_agreement']:.1%}"
+    if "kl_divergence" in found:
+        line += f", KL divergence {found['kl_divergence']:.2g} nats"
+    return [line]
 
 
 def _rows(f: Figures) -> Iterator[list[str]]:
@@ -78,6 +87,7 @@ def _rows(f: Figures) -> Iterator[list[str]]:
             yield [
                 "Agreement",
                 f"cosine {f['cosine']:.6f} with {f['reference']}, on {inputs}",
+                *_prediction_lines(f),
                 f"largest error {f['max_abs_error']:.3g}, {f['saturated']:,} values clipped",
                 *[each] * (len(f["output_cosines"]) > 1),
             ]

@@ -15,6 +15,7 @@ from tilewright.errors import Error, InputError, UnsupportedError
 from tilewright.frontends.model import Model, Sample
 from tilewright.frontends.preprocessing import Pictures, Preprocessor, Sounds, Texts
 from tilewright.frontends.pytorch import import_module
+from tilewright.frontends.pytorch.exporting import TRACING, first_line
 from tilewright.frontends.pytorch.tensors import as_numpy
 from tilewright.frontends.refusals import some
 
@@ -51,7 +52,7 @@ def import_pretrained(
     model = _described(import_module(module, tensors), module, name + part)
 
     def preprocess(samples: Sequence[Sample]) -> list[list[Array]]:
-        batch = model.graph.inputs[0].shape[0]
+        batch = model.graph.arguments[0].shape[0]
         chosen = [
             [samples[(i + j) % len(samples)] for j in range(batch)] for i in range(0, len(samples), batch)
         ]
@@ -69,8 +70,12 @@ def _described(model: Model, module: Any, name: str) -> Model:
     classifies = type(module).__name__.endswith(
         ("ForImageClassification", "ForSequenceClassification", "ForAudioClassification")
     )
-    classes = [module.config.id2label[i] for i in range(module.config.num_labels)] if classifies else []
-    return replace(model, name=f"hf:{name}", classes=classes if len(classes) > 1 else ())
+    model, config = replace(model, name=f"hf:{name}"), module.config
+    problem = getattr(config, "problem_type", None)
+    if not classifies or config.num_labels < 2 or problem == "regression":
+        return model
+    classes = [config.id2label[i] for i in range(config.num_labels)]
+    return replace(model, classes=classes, multi_label=problem == "multi_label_classification")
 
 
 def _load(name: str, wanted: Sequence[str]) -> tuple[Any, Sequence[str], str]:
@@ -108,18 +113,24 @@ def _load(name: str, wanted: Sequence[str]) -> tuple[Any, Sequence[str], str]:
 
 @contextmanager
 def _loading(name: str) -> Iterator[None]:
-    """Without the library's own progress bars and remarks, and with its many kinds of failure as one."""
+    """Call `transformers` without its progress bars and remarks, and with its many failures as one error."""
+    try:
+        with TRACING, _quietly():  # loading patches PyTorch for the whole process, as tracing does
+            yield
+    except Error:
+        raise
+    except Exception as error:
+        raise InputError(f"cannot load hf:{name}: {first_line(error)}") from error
+
+
+@contextmanager
+def _quietly() -> Iterator[None]:
     logging = transformers.utils.logging
     bars, verbosity = logging.is_progress_bar_enabled(), logging.get_verbosity()
     logging.disable_progress_bar()
     logging.set_verbosity_error()
     try:
         yield
-    except Error:
-        raise
-    except Exception as error:
-        cause = str(error).strip().partition("\n")[0] or type(error).__name__
-        raise InputError(f"cannot load hf:{name}: {cause}") from error
     finally:
         logging.set_verbosity(verbosity)
         if bars:

@@ -55,6 +55,7 @@ class Model:
     precision: str = "model"  # when the user names none
     output_types: Sequence[str] = ()  # NumPy's names, where the model's differ from the Graph's
     classes: Sequence[str] = ()  # what a classifier's first output means
+    multi_label: bool = False  # whether each class is a question of its own, with a sigmoid for its answer
     inputs: Sequence[Array] | None = None  # real ones, if the front end was given any
     stored_outputs: Sequence[Array] | None = None  # what a snapshot says that those inputs give
     notices: Sequence[str] = ()  # sentences on what the front end has ignored

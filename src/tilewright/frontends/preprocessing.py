@@ -3,6 +3,7 @@
 import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,7 @@ import transformers
 from PIL import Image, ImageOps
 from transformers.models.auto.image_processing_auto import AutoImageProcessor
 
+from tilewright.arrays import Array
 from tilewright.errors import InputError
 from tilewright.frontends.model import Sample
 
@@ -20,6 +22,15 @@ Tensors = dict[str, torch.Tensor]
 
 TOKENS = 128
 """The length of a sequence, if neither the user nor a text says."""
+
+SIDE = 224
+"""The height and width of a picture, if neither the user nor the checkpoint says."""
+
+_OVERSHOOT = 0.25
+"""How far past black and white a picture of floats may go, as one does after a filter."""
+
+_MODES = {1: "L", 3: "RGB"}
+"""Pillow's name for a picture with each number of channels."""
 
 
 class Preprocessor(ABC):
@@ -55,31 +66,43 @@ class Preprocessor(ABC):
 class Pictures(Preprocessor):
     noun = "image"
 
+    @property
+    def _config(self) -> Any:
+        return getattr(self.module.config, "vision_config", self.module.config)
+
+    @property
+    def _channels(self) -> int:
+        return int(getattr(self._config, "num_channels", 3))
+
     @cached_property
     def _processor(self) -> Any:
         return AutoImageProcessor.from_pretrained(self.name, backend="pil", trust_remote_code=False)
 
     def __call__(self, samples: Sequence[Sample]) -> Tensors:
-        pictures = [
-            Image.fromarray(x) if isinstance(x, np.ndarray) else _open_image(Path(x)) for x in samples
-        ]
-        return self._accepted(self._processor([x.convert("RGB") for x in pictures], return_tensors="pt"))
+        if self._channels not in _MODES:
+            raise InputError(
+                f"hf:{self.name} takes {self._channels} channels, which no picture has: give it arrays"
+            )
+        pictures = [_as_picture(x) if isinstance(x, np.ndarray) else _open_image(Path(x)) for x in samples]
+        pixels = [np.atleast_3d(np.array(x.convert(_MODES[self._channels]))) for x in pictures]
+        options = {"do_convert_rgb": False, "input_data_format": "channels_last", "return_tensors": "pt"}
+        return self._accepted(self._processor(pixels, **options))
 
     def first(self, samples: Sequence[Sample]) -> Tensors:
-        config = getattr(self.module.config, "vision_config", self.module.config)
-        try:
-            return self(samples or [np.zeros((224, 224, 3), np.uint8)])
-        except OSError:  # a folder with nothing but the model
-            if samples or not hasattr(config, "image_size"):
-                raise
-        sizes = np.broadcast_to(config.image_size, 2).tolist()
-        return self._accepted({"pixel_values": torch.zeros(1, config.num_channels, *sizes)})
+        if samples:
+            return self(samples)
+        if self._channels in _MODES:
+            with suppress(OSError):  # a folder may have nothing but the model
+                return self([np.zeros((SIDE, SIDE), np.uint8)])
+        sizes = np.broadcast_to(getattr(self._config, "image_size", SIDE), 2).tolist()
+        return self._accepted({"pixel_values": torch.zeros(1, self._channels, *sizes)})
 
 
 class Texts(Preprocessor):
     """Texts are padded to the sequence's length. Longer ones are refused as examples, and cut as samples."""
 
     noun = "text"
+    _chose_padding = False
 
     @cached_property
     def _tokenizer(self) -> Any:
@@ -87,18 +110,49 @@ class Texts(Preprocessor):
         if len(tokenizer) <= len(tokenizer.all_special_ids):
             raise OSError("it has no tokenizer")
         tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
-        tokenizer.padding_side = "right"
+        # Padding on the right leaves each token's position as it is. XLNet has only relative positions,
+        # and its classifier reads the last token, whatever that is.
+        tokenizer.padding_side = "left" if self.module.config.model_type == "xlnet" else "right"
         return tokenizer
 
     def __call__(self, samples: Sequence[Sample]) -> Tensors:
         if stray := [x for x in samples if not isinstance(x, str)]:
             raise InputError(f"hf:{self.name} takes text, not {type(stray[0]).__name__}")
         options = {"padding": "max_length", "truncation": True, "max_length": self.sequence}
-        return self._accepted(self._tokenizer(list(samples), return_tensors="pt", **options))
+        tensors = self._tokenizer(list(samples), return_tensors="pt", **options)
+        if type(self.module).__name__.endswith("ForSequenceClassification") and "attention_mask" in tensors:
+            ids, is_text = tensors["input_ids"], tensors["attention_mask"].bool()
+            tensors["input_ids"] = ids.where(is_text, self._classifiers_padding(ids, is_text))
+        return self._accepted(tensors)
+
+    def _classifiers_padding(self, ids: torch.Tensor, is_text: torch.Tensor) -> int:
+        """A decoder's classifier reads the last token that is not its configuration's `pad_token_id`.
+
+        Where it has none, it is given one with which no text ends.
+        """
+        config = self.module.config.get_text_config()
+        endings = {int(row[kept][-1]) for row, kept in zip(ids, is_text, strict=True) if kept.any()}
+        if getattr(config, "pad_token_id", None) is None:
+            candidates = [self._tokenizer.pad_token_id, *range(len(self._tokenizer))]
+            config.pad_token_id = next(token for token in candidates if token not in endings)
+            self._chose_padding = True
+        if self._chose_padding and config.pad_token_id in endings:
+            token = self._tokenizer.decode(config.pad_token_id)
+            raise InputError(f"a text ends with {token!r}, which hf:{self.name} would take for padding")
+        return int(config.pad_token_id)
+
+    def _most_tokens(self) -> int:
+        """RoBERTa and its like count positions from just after their padding's."""
+        for name, part in self.module.named_modules():
+            if name.endswith("position_embeddings") and getattr(part, "padding_idx", None) is not None:
+                return int(len(part.weight) - part.padding_idx - 1)
+        config = getattr(self.module.config, "text_config", self.module.config)
+        most: int = getattr(config, "max_position_embeddings", None) or -1
+        return most if most > 0 else 2**31
 
     def first(self, samples: Sequence[Sample]) -> Tensors:
         config = getattr(self.module.config, "text_config", self.module.config)
-        most = getattr(config, "max_position_embeddings", None) or 2**31
+        most = self._most_tokens()
         needed = max((len(self._tokenizer(text, verbose=False)["input_ids"]) for text in samples), default=0)
         # SigLIP pools the last position, so it was trained on, and needs, texts that are padded in full.
         usual = most if config.model_type.startswith("siglip") else needed or min(TOKENS, most)
@@ -152,16 +206,42 @@ class Sounds(Preprocessor):
 
 
 def _open_image(path: Path) -> Image.Image:
-    """Upright and in 8-bit RGB, with anything transparent on white."""
+    """A file's picture, upright and in 8-bit RGB."""
     try:
         with Image.open(path) as opened:
             image = ImageOps.exif_transpose(opened)
-            if image.mode.startswith("I;16"):  # Pillow would clip these at 255
-                image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
-            return Image.alpha_composite(
-                Image.new("RGBA", image.size, "white"), image.convert("RGBA")
-            ).convert("RGB")
+            if image.mode == "I" and opened.format in ("PPM", "PNG"):  # which hold 16 bits, and not 32
+                return _as_picture(np.asarray(image).astype(np.uint16))
+            if image.mode.startswith(("I", "F")):  # Pillow would clip these at 255
+                return _as_picture(np.asarray(image))
+            return _on_white(image)
     except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
         raise InputError(
             f"cannot read the image {path}: {getattr(error, 'strerror', None) or error}"
         ) from error
+
+
+def _as_picture(pixels: Array) -> Image.Image:
+    """Pixels of any type in 8-bit RGB.
+
+    Floats and 32-bit integers do not say which value is white. It is the first of 1 (for floats), 255 and
+    65,535 that suits every pixel.
+    """
+    if pixels.dtype.kind == "u" and pixels.itemsize == 2:
+        pixels = (pixels >> 8).astype(np.uint8)
+    elif pixels.dtype.kind != "b" and pixels.dtype != np.uint8:
+        whites = (1, 255, 65535) if pixels.dtype.kind == "f" else (255, 65535)
+        least, greatest = pixels.min(), pixels.max()
+        margin = _OVERSHOOT if pixels.dtype.kind == "f" else 0
+        white = next((x for x in whites if greatest / x <= 1 + margin), None)
+        if white is None or least < -margin * max(greatest, 1):
+            raise InputError(
+                f"its pixels run from {least:g} to {greatest:g}, and not from 0 to 1, 255 or 65,535"
+            )
+        pixels = np.rint(pixels.astype(np.float32) * (255 / white)).clip(0, 255).astype(np.uint8)
+    return _on_white(Image.fromarray(pixels))
+
+
+def _on_white(image: Image.Image) -> Image.Image:
+    """A picture in RGB, with white behind whatever is transparent."""
+    return Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA")).convert("RGB")

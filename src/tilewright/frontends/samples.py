@@ -56,7 +56,7 @@ def with_examples(model: Model, given: Any) -> Model:
     """Checks example inputs against the model's shapes, and keeps a copy unless they are only shapes."""
     if given is None or not all(isinstance(x, Iterable) or np.isscalar(x) for x in flat_inputs(model, given)):
         return model
-    pairs = zip(flat_inputs(model, given), model.graph.inputs, strict=True)
+    pairs = zip(flat_inputs(model, given), model.graph.arguments, strict=True)
     return replace(model, inputs=[np.array(checked_input(x, value)) for x, value in pairs])
 
 
@@ -121,17 +121,17 @@ def _lines_of(file: Path) -> list[str]:
 
 def _preprocessed(model: Model, samples: Sequence[Sample], names: list[str]) -> Samples:
     if not model.preprocess:
-        inputs = ", ".join(x.name for x in model.graph.inputs)
+        inputs = ", ".join(x.name for x in model.graph.arguments)
         raise InputError(
             f"{names[0]}: images and text need the preprocessing of an hf: model with one kind of input; "
             f"give this model arrays for {inputs}, as in an .npz"
         )
-    return Samples(model.preprocess(samples), names, model.graph.inputs[0].shape[0])
+    return Samples(model.preprocess(samples), names, model.graph.arguments[0].shape[0])
 
 
 def _read_arrays(model: Model, path: Path) -> list[tuple[str, list[Array]]]:
     """An array for each input, by name or in order. For a lone input, any number of arrays will do."""
-    names = [x.name for x in model.graph.inputs]
+    names = [x.name for x in model.graph.arguments]
     arrays = {"arr_0": read_array(path)} if path.suffix.lower() == ".npy" else _read_archive(path)
     if not arrays:
         raise InputError(f"{path} holds no arrays")
@@ -160,7 +160,7 @@ def _read_archive(path: Path) -> dict[str, Array]:
 
 def _of_arrays(model: Model, groups: Sequence[tuple[str, Sequence[Any]]]) -> Samples:
     """Each group is one run, a stack of runs, or any number of batch items."""
-    ports = model.graph.inputs
+    ports = model.graph.arguments
     runs: dict[str, list[Array]] = {}
     for name, given in groups:
         try:

@@ -56,6 +56,7 @@ class Provenance(msgspec.Struct, frozen=True):
     plan: str  # its choices, as TOML
     drawing: str  # its tensors and steps, as DOT
     fp8: tuple[dict[str, Any], ...] = ()  # what calibration found for each product
+    multi_label: bool = False  # whether a sigmoid, and not a softmax, gives the classes' probabilities
 
 
 class _Header(msgspec.Struct):

@@ -44,6 +44,7 @@ def provenance_of(model: Model, compiled: Compiled, calibrated: bool) -> Provena
         f"{plan.choices}\n\n# {plan.outcome}",
         to_dot(draw(plan)),
         tuple(findings),
+        multi_label=model.multi_label,
     )
 
 
