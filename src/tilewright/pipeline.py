@@ -7,35 +7,28 @@ from typing import NamedTuple, ParamSpec, TypeVar
 
 from tilewright.arrays import Array
 from tilewright.calibration import Finding, use_fp8
-from tilewright.errors import DoesNotFitError, InputError, UnsupportedError
+from tilewright.errors import InputError, UnsupportedError
 from tilewright.exchange import Scheduler
 from tilewright.graph import Block, Value
-from tilewright.graph.passes import PRECISIONS, SIMPLIFICATIONS, set_precision, split_softmax
+from tilewright.graph.module import MAIN, Module
+from tilewright.graph.passes import PRECISIONS, SIMPLIFICATIONS, set_precision
 from tilewright.graph.passes.log_sums import sharpen_log_sums
 from tilewright.kernels import check_prices
 from tilewright.lowering import form_supersteps, link, lower
 from tilewright.lowering.empty_ports import with_empty_ports, with_stand_ins, without_empty_ports
 from tilewright.lowering.estimates import estimates_of
 from tilewright.lowering.probes import Probe, probes_of
-from tilewright.planner import Limits, Plan, make_plan
-from tilewright.planner.capacity import (
-    excess,
-    first_limits,
-    refuse_huge_tensors,
-    thriftier,
-    with_spare_memory,
-)
+from tilewright.lowering.supersteps import Agenda
+from tilewright.planner import Limits, Plan
+from tilewright.planner.attempts import Planned, plan_module, until_placed
+from tilewright.planner.capacity import first_limits
 from tilewright.planner.choices import Choices
 from tilewright.planner.keys import for_model
-from tilewright.planner.loop_tiling import tile_loops
 from tilewright.program import Executable
 from tilewright.program.checker import check
 from tilewright.program.file import Estimates
 from tilewright.progress import track
 from tilewright.target import Target
-
-ATTEMPTS, HOPELESS = 5, 1.5
-"""Ever thriftier plans are tried until one can be placed, or a retry needs this many times the memory."""
 
 Arguments = ParamSpec("Arguments")
 Form = TypeVar("Form")
@@ -110,29 +103,20 @@ def prepare(graph: Block, options: Options, passes: Passes, findings: list[Findi
 
 def compile_graph(model: Block, output_names: Sequence[str], options: Options) -> Compiled:
     passes, target, findings = Passes(), options.target, list[Finding]()
-    prepared = prepare(model, options, passes, findings)
+    prepared = Module.of({MAIN: (prepare(model, options, passes, findings), output_names)})
     limits = first_limits(prepared, target, options.effort, for_model(options.fixed, model))
-    shortages = []
-    for attempt in range(ATTEMPTS):
-        graph, rounds = passes.run(tile_loops, prepared, limits)
-        graph = passes.run(split_softmax, graph)
-        refuse_huge_tensors(graph, target)
-        limits = with_spare_memory(graph, limits) if attempt < 2 else replace(limits, spare=0)
-        plan = passes.run(make_plan, graph, limits, rounds)
-        plan.verify(target.tiles)
+
+    def search(limits: Limits) -> Planned:
+        return passes.run(plan_module, prepared, limits)
+
+    def place(plan: Plan) -> tuple[Agenda, Executable]:
         agenda = passes.run(form_supersteps, passes.run(lower, plan, target.tiles))
-        try:
-            executable = with_empty_ports(
-                passes.run(link, agenda, target, output_names, options.scheduler), model
-            )
-        except DoesNotFitError as error:
-            shortages.append(error)
-            if attempt and excess(error) > HOPELESS:
-                break
-            limits = thriftier(limits, error)
-            continue
-        passes.run(check, executable)
-        estimates, probes = estimates_of(plan, agenda), probes_of(plan, agenda)
-        options = replace(options, samples=())
-        return Compiled(model, options, graph, findings, limits, plan, estimates, probes, executable, passes)
-    raise min(shortages, key=excess)
+        return agenda, passes.run(link, agenda, target, output_names, options.scheduler)
+
+    planned, (agenda, executable) = until_placed(limits, search, place)
+    (graph,), limits, plan = planned.module.blocks, planned.limits, planned.plan
+    executable = with_empty_ports(executable, model)
+    passes.run(check, executable)
+    estimates, probes = estimates_of(plan, agenda), probes_of(plan, agenda)
+    options = replace(options, samples=())
+    return Compiled(model, options, graph, findings, limits, plan, estimates, probes, executable, passes)

@@ -4,6 +4,7 @@ import pytest
 from command_line import tilewright
 
 import tilewright as tw
+from tilewright.graph.module import MAIN, Module
 from tilewright.planner import make_plan
 from tilewright.planner.choices import Choices
 from tilewright.planner.imagined import imagined_library, with_assumptions
@@ -35,7 +36,12 @@ def test_an_imagined_plan_cannot_become_a_program(program):
     compiled = program._compiled
     real = compiled.limits
     imagined = replace(real, library=imagined_library(real.library, {"pack", "cast_and_pack"}))
-    plan = with_assumptions(make_plan(compiled.graph, imagined, Choices()), real.costs, imagined.costs, None)
+    plan = with_assumptions(
+        make_plan(Module.of({MAIN: (compiled.graph, ())}), imagined, Choices()),
+        real.costs,
+        imagined.costs,
+        None,
+    )
     with pytest.raises(tw.CheckError, match="a kernel that does not exist"):
         plan.verify(64)
 

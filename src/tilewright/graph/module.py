@@ -46,6 +46,10 @@ class Module:
             entries.append(Entry(name, block, tuple(output_names), indices))
         return Module(tuple(entries), tuple(shared.values()))
 
+    @property
+    def blocks(self) -> list[Block]:
+        return [entry.block for entry in self.entries]
+
     def map(self, rewrite: Callable[[Block], Block]) -> "Module":
         """The module with each entry point's block rewritten."""
         return self.with_blocks([rewrite(entry.block) for entry in self.entries])

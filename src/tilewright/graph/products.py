@@ -12,7 +12,8 @@ class Resident(NamedTuple):
     """The constant that a value only rearranges. If a loop slices it, it has an item for each iteration."""
 
     data: Array
-    sliced: bool
+    sliced: bool  # by the innermost loop
+    layers: int = 1  # how many items all the loops that slice it see
 
 
 class Site(NamedTuple):
@@ -24,7 +25,7 @@ class Site(NamedTuple):
     @property
     def layers(self) -> tuple[int, int]:
         """For each operand, how many layers of weights it has: 0 if it is not weights."""
-        left, right = (0 if x is None else self.runs if x.sliced else 1 for x in self.weights)
+        left, right = (0 if x is None else x.layers for x in self.weights)
         return left, right
 
 
@@ -37,7 +38,11 @@ def products(block: Block, known: dict[Value, Resident] | None = None, runs: int
             weights[node.results[0]] = weights[node.operands[0]]
         elif isinstance(op, ops.Repeat):
             pairs = list(enumerate(zip(op.body.inputs, node.operands, strict=True)))[op.carried :]
-            inside = {x: Resident(weights[y].data, op.is_sliced(i)) for i, (x, y) in pairs if y in weights}
+            inside = {}
+            for i, (x, y) in pairs:
+                if y in weights:
+                    items = op.count if op.is_sliced(i) else 1
+                    inside[x] = Resident(weights[y].data, op.is_sliced(i), weights[y].layers * items)
             yield from products(op.body, inside, runs * op.count)
         elif isinstance(op, ops.MatMul):
             yield Site(node, block, runs, (weights.get(node.operands[0]), weights.get(node.operands[1])))

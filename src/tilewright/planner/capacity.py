@@ -1,12 +1,17 @@
-"""What a Graph needs of memory, as far as can be said before it has a plan."""
+"""What a model needs of memory, as far as can be said before it has a plan."""
 
+import math
+from collections.abc import Iterator
 from dataclasses import replace
-from typing import cast
+
+import numpy as np
 
 from tilewright.bounds import too_large
 from tilewright.errors import DoesNotFitError
 from tilewright.graph import Block, Node, Value, ops
+from tilewright.graph.chains import bytes_of
 from tilewright.graph.constants import distinct
+from tilewright.graph.module import Module
 from tilewright.graph.products import Site, products
 from tilewright.kernels import PUBLISHED, Library
 from tilewright.numerics import DType
@@ -19,49 +24,72 @@ USUAL_CODE = 32768
 """Bytes of code and rows that a model usually has beyond the least."""
 USUAL_WASTE = 49152
 """Bytes that packing usually loses, since some buffers must not share an element."""
+MOST_SET_ASIDE = 0.4
+"""The largest share of a tile's free memory that is set aside for those two."""
 BYTE_PRICE = 0.25
+"""In cycles, of a byte of code or of resident data."""
 SHARES = 8
 """The steps in which a tile's room is tried divided between working memory and replicas of weights."""
 
+_CALLED_ON_FIRST_TILE = (ops.MatMul, ops.Norm, ops.Softmax, ops.Reduce, ops.Gather, ops.Update)
+"""Every strategy for these gives tile 0 a share of the work, and no two of them share a call."""
+
 
 def first_limits(
-    block: Block, target: Target, effort: int, fixed: Choices, library: Library = PUBLISHED
+    module: Module, target: Target, effort: int, fixed: Choices, library: Library = PUBLISHED
 ) -> Limits:
-    """Most of what is left of a tile when the weights are spread evenly. Raises if there is nothing."""
-    capacity, weights = target.memory.data_bytes * target.tiles, weight_bytes(block)
-    if weights > capacity:
-        raise _hopeless(f"its weights take {weights:,} bytes, and {_chip(target)}", weights, capacity, target)
-    free = (capacity - weights) // target.tiles
-    room = free - min(USUAL_CODE + USUAL_WASTE, 2 * free // 5)
+    """Most of what is left of a tile when weights and state are spread evenly. Raises if nothing is."""
+    capacity, resident = target.memory.data_bytes * target.tiles, resident_bytes(module)
+    refuse_weights(resident, target, "weights and state" if module.state else "weights")
+    free = (capacity - resident) // target.tiles
+    room = free - min(USUAL_CODE + USUAL_WASTE, int(MOST_SET_ASIDE * free))
     return Limits(target, room, BYTE_PRICE, effort, fixed=fixed, library=library)
 
 
-def thriftier(limits: Limits, shortage: DoesNotFitError) -> Limits:
-    """For another try. Less room means more rounds and more code, so it is no cure where code was short."""
-    failures = limits.failures + 1
-    if shortage.report["cause"] == "code":
-        return replace(limits, failures=failures, byte_price=8 * limits.byte_price)
-    room = int(limits.room * (1 - 0.12 * failures))
-    return replace(limits, failures=failures, room=room, byte_price=failures * limits.byte_price)
+# What is refused without a search
 
 
-def excess(shortage: DoesNotFitError) -> float:
-    """How many times what there is a plan needed."""
-    needed, available = (cast(int, shortage.report[key]) for key in ("needed", "available"))
-    return needed / max(available, 1)
+def refuse_weights(size: int, target: Target, what: str = "weights") -> None:
+    """Raise DoesNotFitError if `size` bytes are more than the whole chip has."""
+    capacity = target.memory.data_bytes * target.tiles
+    if size > capacity:
+        raise _hopeless(f"its {what} take {size:,} bytes, and {_chip(target)}", size, capacity, target)
 
 
-def refuse_huge_tensors(block: Block, target: Target) -> None:
-    weights = weight_bytes(block)
-    capacity = target.memory.data_bytes * target.tiles - weights
-    computed = [node for node in block.walk() if not isinstance(node.op, ops.Reindex)]
-    tensors = [(f"the result of {node.origin}", value) for node in computed for value in node.results]
-    tensors += [(f"the input {value.name}", value) for value in block.inputs]
-    tensors += [(f"the output {value.name}", value) for value in block.outputs if value.data is None]
-    for name, value in tensors:
-        if (needed := value.size * value.dtype.bytes) > capacity:
-            cause = f"{name} is {value.type} and takes {needed:,} bytes; {_chip(target)}"
-            raise _hopeless(f"{cause}, of which the weights take {weights:,}", needed, capacity, target, name)
+def refuse_huge_tensors(module: Module, target: Target) -> None:
+    """Raise DoesNotFitError if one tensor is larger than what the weights leave of the chip."""
+    resident = resident_bytes(module)
+    capacity = target.memory.data_bytes * target.tiles - resident
+    for block in module.blocks:
+        tensors = [(f"the result of {node.origin}", value) for node, value in _new_tensors(block)]
+        tensors += [(f"the input {value.name}", value) for value in block.arguments]
+        tensors += [(f"the output {value.name}", value) for value in block.results if value.data is None]
+        for name, value in tensors:
+            if (needed := bytes_of(value)) > capacity:
+                cause = f"{name} is {value.type} and takes {needed:,} bytes; {_chip(target)}"
+                raise _hopeless(
+                    f"{cause}, of which the weights take {resident:,}", needed, capacity, target, name
+                )
+
+
+def refuse_long_code(module: Module, target: Target) -> None:
+    """Raise DoesNotFitError if tile 0 has no room for the calls that any plan would give it."""
+    memory = target.memory
+    calls = sum(
+        isinstance(node.op, _CALLED_ON_FIRST_TILE) for block in module.blocks for node in block.walk()
+    )
+    needed = int(memory.code_end(np.array([calls]), np.array([0]))[0]) - memory.code_start
+    available = memory.region1 - memory.code_start
+    if needed > available:
+        advice = ["write repeated layers alike, so that they become a loop", "use fewer layers"]
+        report = {"fits": False, "cause": "code", "tile": 0, "step": None, "operation": None}
+        report |= {"needed": needed, "available": available, "code": needed, "tensors": [], "advice": advice}
+        raise DoesNotFitError(
+            f"the model does not fit: its {calls:,} products and like operations need {needed:,} bytes "
+            f"of code on tile 0, and only {available:,} can hold code. The cause is code.\n"
+            f"What to try: {'; '.join(advice)}",
+            report,
+        )
 
 
 def _chip(target: Target) -> str:
@@ -70,52 +98,77 @@ def _chip(target: Target) -> str:
 
 
 def _hopeless(cause: str, needed: int, available: int, target: Target, tensor: str = "") -> DoesNotFitError:
-    tiles = target.tiles - (available - needed) // target.memory.data_bytes
+    tiles = target.tiles + math.ceil((needed - available) / target.memory.data_bytes)
     return too_large(
         cause, tensor, needed, available, [f"use at least {tiles:,} tiles, if the chip has them"]
     )
 
 
-def weight_bytes(block: Block) -> int:
-    total = 0
-    for node in block.nodes:
-        for position, x in enumerate(node.operands):
-            if x.data is not None and block.users[x][0] is node:
-                inside = (
-                    (node.op.body, node.op.body.inputs[position]) if isinstance(node.op, ops.Repeat) else None
-                )
-                total += distinct(x.data).size * _stored_as(*(inside or (block, x))).bytes
-        total += sum(map(weight_bytes, node.op.blocks))
-    return total
+# Resident and live bytes
+
+
+def resident_bytes(module: Module) -> int:
+    """The bytes of one copy of the weights, which entry points share, and of the state."""
+    weights = {}
+    for outermost in module.blocks:
+        for block in (outermost, *(body for node in outermost.walk() for body in node.op.blocks)):
+            for x in {x for node in block.nodes for x in node.operands}:
+                if x.data is not None:
+                    dtype = _stored_as(block, x)
+                    weights[id(x.data), dtype] = distinct(x.data).size * dtype.bytes
+    return sum(weights.values()) + sum(bytes_of(Value(*state.type)) for state in module.state)
 
 
 def _stored_as(block: Block, value: Value) -> DType:
+    """The type in which a constant's first user takes it."""
     user = next(iter(block.users[value]), None)
     if user and isinstance(user.op, ops.Reindex):
         return _stored_as(block, user.results[0])
+    if user and isinstance(user.op, ops.Repeat):
+        return _stored_as(user.op.body, user.op.body.inputs[user.operands.index(value)])
     return DType.FP8 if user and isinstance(user.op, ops.MatMul) and user.op.scales else value.dtype
 
 
-def crowding(block: Block, outside: int = 0, weights: frozenset[Value] = frozenset()) -> dict[Node, int]:
-    """For each node, the bytes on the whole chip of the values that are live when it begins."""
-    owner = {x: x for x in block.inputs if x not in weights}  # the value whose bytes each is a view of
+def _takes_no_bytes(node: Node) -> bool:
+    """Whether a node's result is in its first operand's bytes."""
+    return isinstance(node.op, ops.Reindex) or (isinstance(node.op, ops.Update) and node.op.in_place)
+
+
+def _new_tensors(block: Block) -> Iterator[tuple[Node, Value]]:
+    """The results that need bytes of their own. What a loop carries has been counted where it was made."""
+    for node in block.walk():
+        if not _takes_no_bytes(node):
+            carried = node.op.carried if isinstance(node.op, ops.Repeat) else 0
+            yield from ((node, value) for value in node.results[carried:])
+
+
+def live_bytes(block: Block, outside: int = 0, resident: frozenset[Value] | None = None) -> dict[Node, int]:
+    """For each node, the bytes on the whole chip of the values that are live when it begins.
+
+    `resident` are the inputs that are weights or state, and `outside` bytes are live throughout.
+    """
+    if resident is None:
+        resident = frozenset(block.inputs[len(block.arguments) :])
+    owner = {x: x for x in block.inputs if x not in resident}  # the value whose bytes each is a view of
     last_use: dict[Value, Node | None] = {}
     for node in block.nodes:
         last_use.update({owner[x]: node for x in node.operands if x in owner})
-        if not isinstance(node.op, ops.Reindex):
+        if not _takes_no_bytes(node):
             owner.update({x: x for x in node.results})
         elif node.operands[0] in owner:
             owner[node.results[0]] = owner[node.operands[0]]
     last_use.update({owner[x]: None for x in block.outputs if x in owner})
-    live, found = {x for x in block.inputs if x in last_use}, {}
+
+    total, found = outside + sum(bytes_of(x) for x in block.inputs if x in last_use), {}
     for node in block.nodes:
-        found[node] = outside + sum(x.size * x.dtype.bytes for x in live)
+        found[node] = total
         for body in node.op.blocks:
-            resting = frozenset(
-                x for x, outer in zip(body.inputs, node.operands, strict=True) if outer not in owner
-            )
-            found |= crowding(body, found[node], resting)
-        live = {x for x in (*live, *node.results) if last_use.get(x, node) is not node}
+            pairs = zip(body.inputs, node.operands, strict=True)
+            found |= live_bytes(body, total, frozenset(x for x, outer in pairs if outer not in owner))
+        total += sum(bytes_of(x) for x in node.results if x in last_use)
+        total -= sum(
+            bytes_of(x) for x in {owner[x] for x in node.operands if x in owner} if last_use[x] is node
+        )
     return found
 
 
@@ -125,26 +178,29 @@ def product_at(site: Site) -> Product:
     return Product.of(site.node, dtype, site.layers)
 
 
-def with_spare_memory(block: Block, limits: Limits) -> Limits:
+def with_spare_memory(module: Module, limits: Limits) -> Limits:
     """Set aside for replicas of weights as much room as the products can do without, or gain by."""
-    tiles, crowded = limits.target.tiles, crowding(block)
-    values = [x for node in block.walk() if not isinstance(node.op, ops.Reindex) for x in node.results]
-    least = (
-        max(crowded.values(), default=0) + 3 * max((x.size * x.dtype.bytes for x in values), default=0)
-    ) // tiles
-    weights, sites = max(weight_bytes(block) / tiles, 1), list(products(block))
+    tiles = limits.target.tiles
+    live = {node: size for block in module.blocks for node, size in live_bytes(block).items()}
+    largest = max((bytes_of(x) for block in module.blocks for _, x in _new_tensors(block)), default=0)
+    # An operation may have its largest tensor three times over: as it is, on its way, and resharded.
+    least_working = (max(live.values(), default=0) + 3 * largest) // tiles
+    even_copy = max(resident_bytes(replace(module, state=())) / tiles, 1)
+    sites = [site for block in module.blocks for site in products(block)]
 
-    def cycles(spare: int) -> float:
+    def score(spare: int) -> float:
+        """The formula's score for all products, if replicas get `spare` bytes. Rounding shares rankings."""
         total = 0.0
         for site in sites:
             product = product_at(site)
             sizes = [x.size for x, layers in zip(site.node.operands, site.layers, strict=True) if layers]
-            allowance = int(spare / weights * sum(sizes) * product.kernel.dtype.bytes / tiles) // 1024 * 1024
-            room = (limits.room - spare - crowded[site.node] // tiles) // 4096 * 4096 + allowance * max(
-                site.layers
+            share = sum(sizes) * product.kernel.dtype.bytes / tiles
+            allowance = int(spare / even_copy * share) // 1024 * 1024
+            working = (limits.room - spare - live[site.node] // tiles) // 4096 * 4096
+            total += (
+                site.runs * forecast(product, working + allowance * max(site.layers), allowance, limits).score
             )
-            total += site.runs * forecast(product, room, allowance, limits).score
         return total
 
-    spares = [max(limits.room - least, 0) * share // SHARES for share in range(SHARES - 1, -1, -1)]
-    return replace(limits, spare=min(spares, key=cycles) / weights)
+    spares = [max(limits.room - least_working, 0) * share // SHARES for share in reversed(range(SHARES))]
+    return replace(limits, spare=min(spares, key=score) / even_copy)

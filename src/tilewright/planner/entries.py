@@ -1,46 +1,96 @@
-"""Planning a whole model: each entry point in turn, from its inputs to outputs that the host can read."""
+"""Planning a whole model: each entry point in turn, from its inputs to outputs that the host can read.
 
+Entry points never run at the same time, so each has all the working memory to itself. They share what is
+resident: the weights, which rest where the first to use them put them, and one home for each state.
+"""
+
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from tilewright.graph import Block, Origin, Value
+from tilewright.graph import Origin, Value
+from tilewright.graph.module import Entry, Module
 from tilewright.layout import View
 from tilewright.planner.builder import Builder
 from tilewright.planner.choices import OPEN, Choices
+from tilewright.planner.homes import default_form, in_place_form, return_home
 from tilewright.planner.layouts import spread
 from tilewright.planner.limits import Limits
-from tilewright.planner.partial import Held, PartialPlan
-from tilewright.planner.plan import EntryPlan, Place, Plan
+from tilewright.planner.partial import Held, PartialPlan, Residents
+from tilewright.planner.plan import UNSCALED, Contents, EntryPlan, Place, Plan, Tensor, Weights
 from tilewright.planner.resharding import place
 from tilewright.planner.search import Search
 
 
-def make_plan(block: Block, limits: Limits, tilings: Choices) -> Plan:
-    """Search for a Graph's best Plan. `tilings` are the choices of loop tiling that made this Graph."""
-    search = Search([block], limits)
-    unplaced = {value: Held(value, View.identity(value.size)) for value in block.inputs}
-    ends = search.through(block, replace(PartialPlan(limits), values=unplaced))
-    plan, outputs = min((_end_run(end, block) for end in ends), key=lambda pair: pair[0].score)
-    inputs = tuple((value, plan.inputs[value]) for value in block.inputs)
-    entry = EntryPlan("main", inputs, tuple(plan.steps), tuple(zip(block.outputs, outputs, strict=True)))
+def make_plan(module: Module, limits: Limits, tilings: Choices) -> Plan:
+    """Search for a model's best Plan. `tilings` are the choices of loop tiling that made this Graph."""
+    search, tiles = Search([entry.block for entry in module.entries], limits), limits.target.tiles
+    homes = [_state_home(module, number, tiles) for number in range(len(module.state))]
+    layouts = [home.tensor.layout for home in homes]
+    uneven = sum(x.largest_piece - x.size * x.dtype.bytes / tiles for x in layouts)
+    plan = PartialPlan(limits, residents=Residents({}, {}, excess=uneven))
+    entries = []
+    for entry in module.entries:
+        plan, planned = _plan_entry(search, plan, entry, [homes[number] for number in entry.state])
+        entries.append(planned)
+
     decisions = dict(plan.decisions)
     choices = Choices(decisions | {key: decisions.get(key, OPEN) | x for key, x in tilings.by_key.items()})
-    return Plan((entry,), choices, dict(plan.definitions), search.outcome(plan), tuple(search.notes))
+    places = _lasting_places(dict(plan.definitions))
+    return Plan(tuple(entries), choices, places, search.outcome(plan), tuple(search.notes), tuple(homes))
 
 
-def _end_run(end: PartialPlan, block: Block) -> tuple[PartialPlan, list[Place]]:
-    builder = Builder(end, Origin("output"))
-    outputs = [_readable(builder, output) for output in block.outputs]
-    for value in block.inputs:
-        if not builder.has_place(value):  # nothing uses it, but the host still writes it
-            builder.define_view(value, Held(value, View.identity(value.size)))
-            place(builder, value)
-    return builder.finish(), outputs
+def _state_home(module: Module, number: int, tiles: int) -> Place:
+    """Where a state stays. If any entry point writes it in place, that decides its layout."""
+    state = module.state[number]
+    form = None
+    for entry in module.entries:
+        if number in entry.state and not form:
+            block = entry.block
+            form = in_place_form(block, block.inputs[entry.state.index(number) - len(entry.state)], tiles)
+    layout, view = form or default_form(Value(*state.type), tiles)
+    flat, initial = View.of_array(state.initial[...])
+    contents = Contents(Weights(state.name, [flat], sliced=False), initial.then(view.inverse), UNSCALED)
+    return Place(Tensor(layout, Origin(state.name), contents, mutable=True), view)
+
+
+def _plan_entry(
+    search: Search, before: PartialPlan, entry: Entry, homes: Sequence[Place]
+) -> tuple[PartialPlan, EntryPlan]:
+    """Plan one entry point, whose state is in `homes`, after those that `before` has planned."""
+    block = entry.block
+    arguments = block.inputs[: len(block.inputs) - len(homes)]
+    results = block.outputs[: len(block.outputs) - len(homes)]
+    held = [
+        *(Held(value, View.identity(value.size)) for value in arguments),
+        *(Held(*home) for home in homes),
+    ]
+    start = before.enter_block(before.scope, dict(zip(block.inputs, held, strict=True)))
+    start = replace(start, inputs={}, residents=before.residents._replace(inherited=before.residents.tensors))
+    endings = []
+    for end in search.through(block, start):
+        builder = Builder(end, Origin("output"))
+        outputs = tuple((value, _readable(builder, value)) for value in results)
+        return_home(builder, block.outputs[len(results) :], homes)
+        for value in arguments:
+            if not builder.has_place(value):  # nothing uses it, but the host still writes it
+                builder.define_view(value, Held(value, View.identity(value.size)))
+                place(builder, value)
+        endings.append((builder.finish(), outputs))
+    plan, outputs = min(endings, key=lambda ending: ending[0].score)
+    inputs = tuple((value, plan.inputs[value]) for value in arguments)
+    return plan, EntryPlan(entry.name, inputs, tuple(plan.steps), outputs)
 
 
 def _readable(builder: Builder, value: Value) -> Place:
-    """A place that has each element of a value once, which is all that the host can read."""
+    """A place that the host can read: it has each element once, and is not a home, which may yet change."""
     found = place(builder, value)
-    if found.view.permutes and found.tensor.layout.replicas == 1:
+    if found.view.permutes and found.tensor.layout.replicas == 1 and not found.tensor.storage.mutable:
         return found
     copy = builder.move(*found, builder.tensor(spread(value, builder.start.tiles)))
     return Place(copy, View.identity(value.size))
+
+
+def _lasting_places(places: Mapping[Value, Place]) -> dict[Value, Place]:
+    """The places whose bytes no update in place takes over, so that a report can read them."""
+    updated = {found.tensor.storage for found in places.values() if found.tensor.alias}
+    return {value: found for value, found in places.items() if found.tensor.storage not in updated}

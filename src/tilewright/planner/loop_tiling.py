@@ -1,4 +1,9 @@
-"""When memory is short, run a chain of operations in rounds: a loop over slices of its rows."""
+"""Loop tiling: when memory is short, a chain of operations runs as a loop over slices of its rows.
+
+Attention's scores, for instance, need never exist whole if a few heads are done at a time. Plan files call
+the loop's iterations *rounds*. `graph/chains.py` finds a chain and builds its loop, and this module decides
+which chains to tile and into how many rounds. It comes before the search, so it decides by formula.
+"""
 
 import math
 from dataclasses import replace
@@ -6,10 +11,11 @@ from dataclasses import replace
 from tilewright.arrays import ceil_div
 from tilewright.graph import Block, Node, ops
 from tilewright.graph.chains import Chain, bytes_of, chain_from, rolled, slices_a_broadcast
+from tilewright.graph.module import Module
 from tilewright.graph.passes import simplify
 from tilewright.graph.passes.unroll import unroll
-from tilewright.graph.products import Site, products
-from tilewright.planner.capacity import crowding, product_at
+from tilewright.graph.products import products
+from tilewright.planner.capacity import live_bytes, product_at
 from tilewright.planner.choices import Choice, Choices, Key
 from tilewright.planner.grids import Grid, forecast
 from tilewright.planner.keys import name_operations
@@ -19,83 +25,108 @@ COPIES = 2.5
 """How many times over a value is in memory at worst: in two layouts, and part of what is made of it."""
 ROUND_CYCLES = 3000
 """Roughly what slicing and stacking add to each round."""
-MOST_WRITTEN_OUT = 32
-"""Rounds within a loop are written out, and no tile has room for the code of more."""
 PADDING_CYCLES = 1
-"""And what padding the lines and cropping them again adds for each byte of the results."""
+"""Roughly what padding the rows and cropping them again adds for each byte of a tile's results."""
+MOST_UNROLLED = 32
+"""No tile has room for the code of more unrolled rounds in a loop."""
 
 
-def tile_loops(block: Block, limits: Limits) -> tuple[Block, Choices]:
-    """The new Graph, and the rounds that were chosen."""
-    keys, crowded, chosen = name_operations(block), crowding(block), dict[Key, Choice]()
-    sites, written_out = {site.node: site for site in products(block)}, set[Block]()
+def tile_loops(module: Module, limits: Limits) -> tuple[Module, Choices]:
+    """The model with its largest chains tiled, and the rounds that were chosen."""
+    tiler = _Tiler(module, limits)
+    blocks = []
+    for block in module.blocks:
+        tiled = tiler.rewrite(block, in_loop=False)
+        blocks.append(block if tiled is block else simplify(unroll(tiled, tiler.to_unroll)))
+    return module.with_blocks(blocks), Choices(tiler.chosen)
 
-    def room(node: Node) -> int:
-        return limits.room - crowded[node] // limits.target.tiles
 
-    def rewrite(block: Block, nested: bool) -> Block:
-        nodes = list(block.nodes)
-        for i, node in enumerate(nodes):
-            op = node.op
-            if isinstance(op, ops.Repeat) and (body := rewrite(op.body, op.count > 1)) is not op.body:
-                nodes[i] = replace(node, op=replace(op, body=body))
-                written_out.update([body] * (op.count == 1))  # so that its rounds can be the loop
+class _Tiler:
+    def __init__(self, module: Module, limits: Limits) -> None:
+        self.limits = limits
+        self.keys = name_operations(*module.blocks)
+        self.live = {node: size for block in module.blocks for node, size in live_bytes(block).items()}
+        self.sites = {site.node: site for block in module.blocks for site in products(block)}
+        self.chosen: dict[Key, Choice] = {}
+        self.to_unroll: set[Block] = set()  # the bodies of loops
+
+    def rewrite(self, block: Block, in_loop: bool) -> Block:
+        nodes = [self._with_tiled_body(node, in_loop) for node in block.nodes]
         done: set[Node] = set()
         for node in block.nodes:
-            key, fixed = keys[node], limits.fixed[keys[node]]
-            if node in done or node.op.blocks or (fixed.block and not fixed.rounds):
-                continue
-            most = (
-                (bytes_of(node.results[0]) - 1) if fixed.rounds else room(node) * limits.target.tiles / COPIES
-            )
-            chain = chain_from(block, node, max(most, 0), node in sites or bool(fixed.rounds))
-            if fixed.rounds and fixed.rounds > 1 and (not chain or not chain.allows(fixed.rounds)):
-                why = (
-                    f"it has {chain.batch} matrices of {chain.lines} rows"
-                    if chain
-                    else "it has no rows to slice"
-                )
-                raise limits.fixed.refusal(key, f"{why}, which do not make {fixed.rounds} rounds")
+            chain = None if node in done else self._chain_from(block, node)
             if not chain or done.intersection(chain.nodes):
                 continue
-            count = fixed.rounds or _best_count(
-                chain, block, [sites[x] for x in chain.nodes if x in sites], room(node), limits, nested
-            )
-            done.update(chain.nodes if count > 1 or fixed.rounds else ())
+            fixed = self.limits.fixed[self.keys[node]].rounds
+            count = fixed or self._best_count(block, chain, self._room(node), in_loop)
+            if count > 1 or fixed:
+                done.update(chain.nodes)
             if count > 1:
-                chosen[key] = Choice(rounds=count)
-                nodes, loop = rolled(replace(block, nodes=tuple(nodes)), chain, count)
-                written_out.update([loop] * (nested or slices_a_broadcast(block, chain)))
+                self.chosen[self.keys[node]] = Choice(rounds=count)
+                nodes, body = rolled(replace(block, nodes=tuple(nodes)), chain, count)
+                if in_loop or slices_a_broadcast(block, chain):
+                    self.to_unroll.add(body)
         return block if nodes == list(block.nodes) else replace(block, nodes=tuple(nodes))
 
-    rounded = rewrite(block, False)
-    if rounded is block:
-        return block, Choices()
-    return simplify(unroll(rounded, written_out)), Choices(chosen)
+    def _with_tiled_body(self, node: Node, in_loop: bool) -> Node:
+        op = node.op
+        if not isinstance(op, ops.Repeat):
+            return node
+        body = self.rewrite(op.body, in_loop or op.count > 1)
+        if body is op.body:
+            return node
+        if op.count == 1:
+            self.to_unroll.add(body)
+        return replace(node, op=replace(op, body=body))
 
+    def _room(self, node: Node) -> int:
+        return self.limits.room - self.live[node] // self.limits.target.tiles
 
-def _best_count(
-    chain: Chain, block: Block, sites: list[Site], room: int, limits: Limits, nested: bool
-) -> int:
-    """The fewest rounds that leave room for the values within, or more if its products then do better."""
-    tiles, inside = limits.target.tiles, set(chain.nodes)
-    results = [node.results[0] for node in chain.nodes]
-    within = max((bytes_of(x) for x in results if inside.issuperset(block.users[x])), default=0) / tiles
-    stacked = sum(bytes_of(x) for x in results if not inside.issuperset(block.users[x])) / tiles
-    best, least = 1, (math.inf, math.inf)
-    for count in (count for count in chain.counts() if count <= MOST_WRITTEN_OUT or not nested):
-        left, parts = int(room - stacked * (count > 1)) // 1024 * 1024, ceil_div(count, chain.batch)
-        overdraft = max(COPIES * within / count - left, 0)
-        cycles = (count > 1) * (
-            count * ROUND_CYCLES + stacked * (PADDING_CYCLES if chain.lines % parts else 0)
-        )
-        for product in map(product_at, sites):
-            batch, rows, inner, columns = product.sizes
-            sizes = Grid(ceil_div(batch, count), ceil_div(rows, ceil_div(count, batch)), inner, columns)
-            found = forecast(product._replace(sizes=sizes), left, 0, limits)
-            overdraft, cycles = max(overdraft, found.overdraft), cycles + count * found.score
-        if (overdraft, cycles) < least:
-            best, least = count, (overdraft, cycles)
-        elif not least[0] and count > 2 * best:
-            break
-    return best if least[0] <= room / 4 else 1
+    def _chain_from(self, block: Block, node: Node) -> Chain | None:
+        """The chain that starts at a node, if its values are too large or the user asked for rounds."""
+        key = self.keys[node]
+        fixed = self.limits.fixed[key]
+        if node.op.blocks or (fixed.block and not fixed.rounds):
+            return None
+        if not fixed.rounds:
+            largest = max(self._room(node) * self.limits.target.tiles / COPIES, 0)
+            return chain_from(block, node, largest, even_alone=node in self.sites)
+        chain = chain_from(block, node, bytes_of(node.results[0]) - 1, even_alone=True)
+        if fixed.rounds > 1 and not (chain and chain.allows(fixed.rounds)):
+            why = (
+                f"it has {chain.batch} matrices of {chain.lines} rows" if chain else "it has no rows to slice"
+            )
+            raise self.limits.fixed.refusal(key, f"{why}, which do not make {fixed.rounds} rounds")
+        return chain
+
+    def _best_count(self, block: Block, chain: Chain, room: int, in_loop: bool) -> int:
+        """The fewest rounds that leave room for a chain's values, or more if its products then do better."""
+        best, least_overdraft, least_cycles = 1, math.inf, math.inf
+        for count in chain.counts():
+            if in_loop and count > MOST_UNROLLED:
+                break
+            overdraft, cycles = self._forecast(block, chain, count, room)
+            if (overdraft, cycles) < (least_overdraft, least_cycles):
+                best, least_overdraft, least_cycles = count, overdraft, cycles
+            elif not least_overdraft and count > 2 * best:
+                break
+        return best if least_overdraft <= room / 4 else 1  # if nothing comes near, report the model as it is
+
+    def _forecast(self, block: Block, chain: Chain, count: int, room: int) -> tuple[float, float]:
+        """The bytes by which a chain in `count` rounds would exceed `room`, and its score."""
+        tiles, members = self.limits.target.tiles, set(chain.nodes)
+        results = [node.results[0] for node in chain.nodes]
+        inner = [x for x in results if members.issuperset(block.users[x])]
+        stacked = sum(bytes_of(x) for x in results if x not in inner) / tiles if count > 1 else 0
+        left = int(room - stacked) // 1024 * 1024
+        overdraft = max(COPIES * max(map(bytes_of, inner), default=0) / tiles / count - left, 0)
+        cycles: float = count * ROUND_CYCLES if count > 1 else 0
+        if chain.lines % ceil_div(count, chain.batch):
+            cycles += PADDING_CYCLES * stacked
+        for product in (product_at(self.sites[node]) for node in chain.nodes if node in self.sites):
+            batch, rows, inner_size, columns = product.sizes
+            sizes = Grid(ceil_div(batch, count), ceil_div(rows, ceil_div(count, batch)), inner_size, columns)
+            found = forecast(product._replace(sizes=sizes), left, 0, self.limits)
+            overdraft = max(overdraft, found.overdraft)
+            cycles += count * found.score
+        return overdraft, cycles

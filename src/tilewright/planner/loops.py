@@ -70,7 +70,7 @@ class LoopStrategy:
         )
         values = {x: held for x, held in outside.values.items() if x not in request.last_uses}
         values.update(zip(op.body.inputs, [*(Held(*home) for home in homes), *others], strict=True))
-        ends = self._search(op.body, outside.enter_loop(scope, values))
+        ends = self._search(op.body, outside.enter_block(scope, values))
         closed = [_end_iteration(Builder(end, node.origin), op.body, homes, stacks) for end in ends]
         best = min(closed, key=lambda plan: plan.score)
 

@@ -134,8 +134,8 @@ class PartialPlan:
         """How each live value lies on the chip. Plans that agree in this have the same ways to go on."""
         return tuple((x.layout, view) for x, view in self.values.values() if isinstance(x, Tensor))
 
-    def enter_loop(self, scope: Scope, values: Mapping[Value, Held]) -> "PartialPlan":
-        """The plan at the start of a loop's body. No copy and no barrier is shared across that edge."""
+    def enter_block(self, scope: Scope, values: Mapping[Value, Held]) -> "PartialPlan":
+        """The plan at the start of a loop's body or an entry point. It shares no earlier copy or barrier."""
         return replace(
             self, scope=scope, values=values, steps=History(), copies={}, supersteps=SuperstepBuilder()
         )

@@ -185,7 +185,8 @@ class Outcome(NamedTuple):
     tried: int  # partial plans
     width: int  # of the beam
     full_beams: int  # the operations after which the beam was full, so that plans may have been dropped
-    overdraft: int  # the bytes by which the best plan is estimated to be over the limit of memory
+    memory: int  # the bytes of `Limits.room` that the best plan is estimated to use
+    overdraft: int  # the bytes by which that is over the limit
 
     def __str__(self) -> str:
         text = f"The search tried {self.tried:,} partial plans"

@@ -92,7 +92,10 @@ class Search:
         return plans
 
     def outcome(self, best: PartialPlan) -> Outcome:
-        return Outcome(self._tried, self._width, self._full_beams, math.ceil(best.overdraft))
+        memory = best.peak_bytes + best.residents.excess
+        return Outcome(
+            self._tried, self._width, self._full_beams, math.ceil(memory), math.ceil(best.overdraft)
+        )
 
     def _groups(self, block: Block) -> list[tuple[Node, ...]]:
         """The block's nodes in the order in which they are planned. A fusion's wait for its last one."""

@@ -6,6 +6,7 @@ from typing import Any
 
 from tilewright.diagram import as_data
 from tilewright.diagram.dot import to_dot
+from tilewright.graph.module import MAIN, Module
 from tilewright.pipeline import Compiled
 from tilewright.planner import Plan, make_plan
 from tilewright.planner.choices import Choices
@@ -16,12 +17,13 @@ from tilewright.reports.drawing import draw
 
 def opportunities_report(compiled: Compiled) -> dict[str, Any]:
     real, limits = compiled.plan, compiled.limits
+    module = Module.of({MAIN: (compiled.graph, ())})
 
     def imagining(kernels: set[str] | None) -> Plan:
         """The best plan that may assume these missing kernels, or any."""
         library = imagined_library(limits.library, kernels or {PACK, CAST_AND_PACK})
         imagined = replace(limits, library=library)
-        plan = real if library is limits.library else make_plan(compiled.graph, imagined, Choices())
+        plan = real if library is limits.library else make_plan(module, imagined, Choices())
         plan = with_assumptions(plan, limits.costs, imagined.costs, kernels)
         return plan if plan.estimated_cycles < real.estimated_cycles and _uses(plan) else real
 

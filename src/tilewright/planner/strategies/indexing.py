@@ -31,12 +31,12 @@ UNIT = 8
 def gather(op: ops.Gather, request: Request) -> Iterator[Builder]:
     """Cut the positions into groups, each of which has the whole table, cut by rows and columns."""
     (table, positions), (result,) = request.node.operands, request.node.results
-    (height, width), count, dtype = table.shape, positions.size, table.dtype
-    for groups, row_parts, column_parts in _rank_grids(request)[: 2 + request.start.limits.effort].tolist():
-        builder, per_group = request.builder(), row_parts * column_parts
+    width, count, dtype = table.shape[1], positions.size, table.dtype
+    for groups, rows, columns in _gather_grids(request):
+        builder, row_parts, column_parts = request.builder(), rows.parts, columns.parts
+        per_group = row_parts * column_parts
         padded = round_up(count, UNIT) if row_parts > 1 and width % UNIT else count
         asked = Cut(padded, groups, UNIT, per_group)
-        rows, columns = Cut(height, row_parts, 1, column_parts), Cut(width, column_parts, UNIT, 1)
         padding = View.pad((count,), [(0, padded - count)])
         indices = fetch(builder, positions, Layout(DType.I32, columns=asked, owners=per_group), padding)
         parts = fetch(
@@ -48,6 +48,22 @@ def gather(op: ops.Gather, request: Request) -> Iterator[Builder]:
             result, add_partials(builder, found), View.strided([result.size], [1], 0, padded * width)
         )
         yield builder
+
+
+def _gather_grids(request: Request) -> Iterator[tuple[int, Cut, Cut]]:
+    """Numbers of groups, with cuts of the table's rows and columns: the best few, and where it is."""
+    table, start = request.node.operands[0], request.start
+    height, width = table.shape
+    for groups, row_parts, column_parts in _rank_grids(request)[: 2 + start.limits.effort].tolist():
+        yield groups, Cut(height, row_parts, 1, column_parts), Cut(width, column_parts, UNIT, 1)
+    if home := _home_of(table, request):
+        yield 1, home.rows, home.columns
+
+
+def _home_of(table: Value, request: Request) -> Layout | None:
+    """The layout of a table that lies where it can be updated in place."""
+    (source, view), home = request.start.find(table), table_home(table, request.start.tiles)
+    return home if isinstance(source, Tensor) and view.is_identity and source.layout == home else None
 
 
 def _rank_grids(request: Request) -> Ints:
@@ -120,14 +136,8 @@ def update(op: ops.Update, request: Request) -> Iterator[Builder]:
 def _table_layouts(table: Value, in_place: bool, request: Request) -> Iterator[Layout]:
     """A table that is in its home stays there. Any other is cut by columns, and perhaps by rows too."""
     (height, width), tiles = table.shape, request.start.tiles
-    source, view = request.start.find(table)
-    if (
-        in_place
-        and isinstance(source, Tensor)
-        and view.is_identity
-        and source.layout == table_home(table, tiles)
-    ):
-        yield source.layout
+    if in_place and (home := _home_of(table, request)):
+        yield home
         return
     widest = min(ceil_div(width, UNIT), tiles)
     for column_parts in dict.fromkeys([widest, ceil_div(widest, 8)]):
