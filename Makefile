@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-models bench
+.PHONY: demo fuzz test test-models bench
 
 demo: .venv/core
 	$(BIN)/tilewright run siglip-so400m
@@ -15,6 +15,11 @@ test: .venv/dev
 
 test-models: .venv/dev
 	$(BIN)/pytest tests/models
+
+# Random programs against PyTorch, JAX and ONNX Runtime. SEEDS=123 runs one again, and prints it.
+SEEDS ?= 0:5000
+fuzz: .venv/dev
+	OMP_NUM_THREADS=1 PYTHONPATH=tests $(BIN)/python -m differential $(SEEDS)
 
 bench: .venv/dev
 	PYTHONPATH=tests $(BIN)/python -m benchmarks $(PARTS)
