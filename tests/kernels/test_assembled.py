@@ -1,0 +1,15 @@
+"""Every kernel in assembly, run in the emulator on poisoned memory, at random sizes and addresses."""
+
+import pytest
+from emulated_calls import PLACEMENTS, check_call
+
+from tilewright.kernels import KERNELS
+from tilewright.kernels.assembled import Assembled
+
+ASSEMBLED = [name for name, kernel in KERNELS.items() if isinstance(kernel, Assembled)]
+
+
+@pytest.mark.parametrize("name", ASSEMBLED)
+def test_the_code_keeps_to_its_meaning_its_price_and_its_declared_bytes(name):
+    for seed in range(3 * len(PLACEMENTS)):
+        check_call(KERNELS[name], seed, PLACEMENTS[seed % len(PLACEMENTS)])
