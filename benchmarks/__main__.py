@@ -8,7 +8,7 @@ from importlib import import_module
 
 from tilewright.parallel import threads
 
-USUAL = ("siglip", "planner", "exchanges", "packing")
+USUAL = ("siglip", "planner", "exchanges", "packing", "emulator")
 
 print(f"On {threads()} cores. Chip cycles are simulated.")
 for name in sys.argv[1:] or USUAL:

@@ -4,21 +4,23 @@ The three kinds share one store on the chip, in a way that is not public. So her
 the accumulators were cleared since another kind used them.
 """
 
-from collections.abc import Callable
-from typing import Any
-
 import numpy as np
-from llvmlite import ir
-from numba import types
-from numba.extending import intrinsic
 
-from tilewright.arrays import Floats
 from tilewright.assembly.emulator.compiling import inline, rare, wide
-from tilewright.assembly.emulator.floats import F32, as_half, as_single, half, power_of_two, single
+from tilewright.assembly.emulator.floats import (
+    F32,
+    as_half,
+    as_single,
+    f16_matrix_step,
+    fp8_matrix_step,
+    half,
+    power_of_two,
+    single,
+)
 from tilewright.assembly.emulator.state import GARBAGE, Record, Stop, Use, pair, stop
 from tilewright.assembly.forms import Fn, Op
 from tilewright.assembly.registers import FP_INFMT, FP_ISCL, TAS
-from tilewright.numerics.lanes import Emitter, from_fp8
+from tilewright.numerics.lanes import from_fp8
 
 _GARBAGE_PAIR = GARBAGE << 32 | GARBAGE
 _BOTH_SIDES_FP8 = 3
@@ -107,41 +109,6 @@ def transpose(tile: Record, context: Record, instruction: Record) -> int:
     return result
 
 
-def _dot_products(lanes: int) -> Callable[[Floats, Floats, int, F32], None]:
-    """`sums += scale * x @ weights`, for the 4 F16 or 8 FP8 in `x`, on all 16 columns at once."""
-
-    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        columns, index = ir.VectorType(ir.FloatType(), 16), ir.IntType(32)
-        sums, weights = (
-            builder.bitcast(context.make_array(kind)(context, builder, array).data, columns.as_pointer())
-            for kind, array in zip(signature.args[:2], arguments[:2], strict=True)
-        )
-
-        def spread(value: Any) -> Any:
-            first = builder.insert_element(columns(None), value, index(0))
-            return builder.shuffle_vector(first, first, ir.VectorType(index, 16)(None))
-
-        codes = builder.bitcast(arguments[2], ir.VectorType(ir.IntType(64 // lanes), lanes))
-        emitter = Emitter(context, builder)
-        x = emitter.from_f16(codes) if lanes == 4 else emitter.from_fp8(codes)
-        terms = []
-        for lane in range(lanes):
-            row = builder.load(builder.gep(weights, [index(lane)]), align=4)
-            terms.append(builder.fmul(row, spread(builder.extract_element(x, index(lane)))))
-        while len(terms) > 1:
-            terms = [builder.fadd(*two) for two in zip(terms[::2], terms[1::2], strict=True)]
-        scaled = builder.fmul(terms[0], spread(arguments[3]))
-        builder.store(builder.fadd(builder.load(sums, align=4), scaled), sums, align=4)
-
-    function: Callable[[Floats, Floats, int, F32], None] = intrinsic(
-        lambda typing, sums, weights, x, scale: (types.void(sums, weights, types.int64, types.float32), emit)
-    )
-    return function
-
-
-_add_f16_products, _add_fp8_products = _dot_products(4), _dot_products(8)
-
-
 @rare
 def _decode_weights(tile: Record, lanes: int) -> None:
     for column in range(16):
@@ -170,20 +137,11 @@ def product(tile: Record, context: Record, instruction: Record) -> int:
         return 0
     if tile.panel_lanes != lanes:
         _decode_weights(tile, lanes)
-    sums, queue = context.sums, context.queue
-    if phase == 0:
-        for i in range(16):
-            sums[i], queue[i] = queue[i], sums[i]
+    sums, queue, weights = context.sums, context.queue, tile.panel[np.uint64(phase)]
     x, y = pair(context, instruction.registers[1]), pair(context, instruction.registers[2])
-    result = 0
-    for lane in range(4):
-        result |= as_half(tile, queue[lane], lane)
-    for i in range(12):
-        queue[i] = queue[i + 4]
-    for lane in range(4):
-        queue[12 + lane] = half(y, lane)
     if lanes == 4:
-        _add_f16_products(sums, tile.panel[phase], x, F32(1))
+        result, overflows = f16_matrix_step(sums, queue, weights, phase == 0, x, y, F32(1))
     else:
-        _add_fp8_products(sums, tile.panel[phase], x, power_of_two(exponent))
+        result, overflows = fp8_matrix_step(sums, queue, weights, phase == 0, x, y, power_of_two(exponent))
+    tile.overflows += overflows
     return result

@@ -13,21 +13,24 @@ from tilewright.assembly.emulator.floats import (
     F16_LARGEST,
     F16_SIGN,
     F32,
+    add_halves,
     as_half,
     as_single,
     half,
+    halves_to_fp8,
+    multiply_halves,
     power_of_two,
     single,
+    subtract_halves,
 )
 from tilewright.assembly.emulator.integers import compare, first_source, integer, permute
 from tilewright.assembly.emulator.state import GARBAGE, WORD_MASK, Record, Stop, operand, pair, signed, stop
 from tilewright.assembly.forms import Fn, Op
 from tilewright.assembly.registers import FP_CLR, FP_NFMT, FP_SCL
-from tilewright.numerics.lanes import from_fp8, to_fp8
+from tilewright.numerics.lanes import from_fp8
 
 _CLEAR_ACCUMULATORS = 8
 _REGISTERS_ARE_FP8_143 = 2
-_FP8_OVERFLOW = 248
 _TANH = int(Fn.TANH)
 
 
@@ -40,6 +43,8 @@ def execute_aux(tile: Record, context: Record, instruction: Record) -> int:
     if op == Op.BITS:
         return _bits(context, instruction)
     if op == Op.F16_BINARY:
+        if instruction.function <= Fn.MUL:
+            return _f16_arithmetic(tile, context, instruction)
         return _f16_binary(tile, context, instruction)
     if op == Op.F16_UNARY:
         return _f16_unary(tile, context, instruction)
@@ -101,6 +106,18 @@ def _binary(function: int, x: F32, y: F32) -> F32:
 @inline
 def _clamp(x: F32, least: F32, most: F32) -> F32:
     return -_larger(-_larger(x, least), -most)
+
+
+@inline
+def _f16_arithmetic(tile: Record, context: Record, instruction: Record) -> int:
+    used = -1 if instruction.size == 4 else WORD_MASK
+    x, y = first_source(context, instruction) & used, pair(context, instruction.registers[2]) & used
+    if instruction.function == Fn.MUL:
+        result, overflows = multiply_halves(x, y)
+    else:
+        result, overflows = add_halves(x, y) if instruction.function == Fn.ADD else subtract_halves(x, y)
+    tile.overflows += overflows
+    return result
 
 
 @rare
@@ -204,6 +221,11 @@ def _convert(tile: Record, context: Record, instruction: Record) -> int:
     if (op == Op.F16_TO_FP8 or op == Op.FP8_TO_F16) and not formats & _REGISTERS_ARE_FP8_143:
         stop(tile, Stop.CAST_FORMAT, formats, formats)
     scale = power_of_two(wide(context.csrs[FP_SCL]))
+    if op == Op.F16_TO_FP8:
+        low, high = (x, pair(context, first + 2)) if lanes == 8 else (x & WORD_MASK, 0)
+        result, overflows = halves_to_fp8(low, high, scale)
+        tile.overflows += overflows
+        return result if lanes == 8 else result | GARBAGE & 0xFFFF0000
     for lane in range(lanes):
         if op == Op.F16_SUM:
             result |= as_single(half(x, 2 * lane) + half(x, 2 * lane + 1), lane)
@@ -211,17 +233,10 @@ def _convert(tile: Record, context: Record, instruction: Record) -> int:
             result |= as_single(half(x, lane), lane)
         elif op == Op.F32_TO_F16:
             result |= as_half(tile, single(wide(context.registers[first + lane]), 0), lane)
-        elif op == Op.FP8_TO_F16:
-            result |= as_half(tile, from_fp8(np.uint8(x >> 8 * lane)) * scale, lane)
         else:
-            value = half(wide(context.registers[first + lane // 2]), lane % 2) * scale
-            if _FP8_OVERFLOW <= abs(value) < np.inf:
-                tile.overflows += 1
-            result |= wide(to_fp8(value)) << 8 * lane
+            result |= as_half(tile, from_fp8(np.uint8(x >> 8 * lane)) * scale, lane)
     if op == Op.F32_TO_F16 and lanes == 1:
         result |= result << 16
-    if op == Op.F16_TO_FP8 and lanes == 2:
-        result |= GARBAGE & 0xFFFF0000
     return result
 
 

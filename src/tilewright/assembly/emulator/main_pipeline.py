@@ -1,5 +1,7 @@
 """The main pipeline: integers, memory and control, for the supervisor and the workers alike."""
 
+import numpy as np
+
 from tilewright.arrays import Array
 from tilewright.assembly.emulator.compiling import inline, rare, wide
 from tilewright.assembly.emulator.integers import integer, permute
@@ -37,7 +39,7 @@ LOCAL_ZONE = 2
 @inline
 def execute_main(tile: Record, who: int, instruction: Record, words: Array, touched: Array) -> bool:
     """Execute an instruction, with the context's `pc` already past it. Returns whether it jumped."""
-    context = tile.contexts[who]
+    context = tile.contexts[np.uint64(who)]
     op, target = instruction.op, instruction.registers[0]
     if op == Op.INTEGER:
         x, y = operand(context, instruction, 1), operand(context, instruction, 2)

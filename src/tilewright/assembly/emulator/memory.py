@@ -11,6 +11,7 @@ from tilewright.assembly.emulator.compiling import inline, rare, wide
 from tilewright.assembly.emulator.state import WORD_MASK, Record, Stop, operand, pair, set_pair, signed, stop
 from tilewright.assembly.forms import Fn, Op
 
+_REGION1_ELEMENT = 0x8000
 _ADDRESS_BITS = 21
 _ADDRESS_MASK = (1 << _ADDRESS_BITS) - 1
 
@@ -44,11 +45,11 @@ def _refuse(tile: Record, address: int, size: int) -> None:
     stop(tile, reason, address, size)
 
 
-@rare
+@inline
 def _mark(touched: Array, index: int, address: int, size: int, is_store: bool) -> None:
     marks = (1 << min(size, 4)) - 1 << (address & 3) + (4 if is_store else 0)
     for i in range(size + 3 >> 2):
-        touched[index + i] |= marks
+        touched[np.uint64(index + i)] |= marks
 
 
 @inline
@@ -93,16 +94,9 @@ def load_or_store(tile: Record, context: Record, instruction: Record, words: Arr
 @inline
 def pack_addresses(context: Record, first: int, p0: int, p1: int, p2: int) -> None:
     """Three 21-bit addresses in two registers. The third is split between their tops."""
-    context.registers[first] = p0 & _ADDRESS_MASK | (p2 & 0x7FF) << _ADDRESS_BITS
-    context.registers[first + 1] = p1 & _ADDRESS_MASK | (p2 >> 11 & 0x3FF) << _ADDRESS_BITS
-
-
-@inline
-def _bank(tile: Record, address: int) -> int:
-    """An element of region 0 is one bank. One of region 1 is two, which take 8 bytes in turn."""
-    if address < tile.region1:
-        return address >> 14
-    return address >> 15 << 1 | address >> 3 & 1
+    low = p0 & _ADDRESS_MASK | (p2 & 0x7FF) << _ADDRESS_BITS
+    high = p1 & _ADDRESS_MASK | (p2 >> 11 & 0x3FF) << _ADDRESS_BITS
+    set_pair(context, first, low | high << 32)
 
 
 @inline
@@ -114,7 +108,11 @@ def _stride(strides: int, select: int) -> int:
 
 @inline
 def _check_banks(tile: Record, first: int, second: int) -> None:
-    if _bank(tile, first) == _bank(tile, second):
+    """An element of region 0 is one bank. One of region 1 is two, which take 8 bytes in turn."""
+    differing = first ^ second
+    if differing < _REGION1_ELEMENT and (
+        differing < _REGION1_ELEMENT // 2 if first < tile.region1 else not differing & 8
+    ):
         stop(tile, Stop.BANK_CLASH, first, second)
 
 
@@ -122,12 +120,26 @@ def _check_banks(tile: Record, first: int, second: int) -> None:
 def paced(tile: Record, context: Record, instruction: Record, words: Array, touched: Array) -> None:
     """Up to two loads, at p0 and p1, and a store, at p2. Each address that is used then advances."""
     op = instruction.op
-    uses_p0 = op != Op.PACED_STORE
-    uses_p1 = op == Op.PACED_LOADS or op == Op.PACED_LOADS_STORE
-    uses_p2 = op != Op.PACED_LOADS
+    if op == Op.PACED_LOADS_STORE:  # products spend their time here, so it gets a copy with no choices left
+        _paced(tile, context, instruction, words, touched, (True, True, True))
+    else:
+        uses = op != Op.PACED_STORE, op == Op.PACED_LOADS, op != Op.PACED_LOADS
+        _paced(tile, context, instruction, words, touched, uses)
+
+
+@inline
+def _paced(
+    tile: Record,
+    context: Record,
+    instruction: Record,
+    words: Array,
+    touched: Array,
+    uses: tuple[bool, bool, bool],
+) -> None:
+    uses_p0, uses_p1, uses_p2 = uses
     position = 2 if uses_p0 else 1  # of the packed addresses, among the operands
     packed = instruction.registers[position]
-    low, high = wide(context.registers[packed]), wide(context.registers[packed + 1])
+    low, high = wide(context.registers[packed]), wide(context.registers[np.uint64(packed + 1)])
     p0, p1 = low & _ADDRESS_MASK, high & _ADDRESS_MASK
     p2 = low >> _ADDRESS_BITS | (high >> _ADDRESS_BITS & 0x3FF) << 11
 

@@ -14,6 +14,7 @@ from tilewright.assembly.emulator.decoder import fetch
 from tilewright.assembly.emulator.main_pipeline import execute_main
 from tilewright.assembly.emulator.state import A0, MZERO, SUPERVISOR, VERTEX_BASE, WORKERS, Record, Stop, stop
 from tilewright.assembly.forms import BUNDLE_BIT, Fn, Issue, Op
+from tilewright.numerics.lanes import widest_vectors
 
 JUMP_CYCLES = 11
 """From a jump that the supervisor takes to its next instruction."""
@@ -39,6 +40,7 @@ def run(
     its cycles. A worker's cycle counts for the instruction that it is in, and a free one for the
     supervisor's.
     """
+    widest_vectors()
     tile = tiles[number]
     tile.stop = Stop.RUNNING.value
     turn = tile.clock % WORKERS
@@ -63,10 +65,10 @@ def run(
         if issues:
             _issue(tile, who, words, cache, touched)
         if len(profile):
-            row = tile.contexts[who].current - tile.memory_start >> 2
+            row = tile.contexts[np.uint64(who)].current - tile.memory_start >> 2
             if 0 <= row < len(profile):
-                profile[row, 0] += issues
-                profile[row, 1] += cycles
+                profile[np.uint64(row), 0] += issues
+                profile[np.uint64(row), 1] += cycles
         tile.clock += cycles
         if tile.stop:
             tile.stopped_context = who
@@ -133,7 +135,7 @@ def _issue(tile: Record, who: int, words: Array, cache: Array, touched: Array) -
     if has_aux and aux.results:
         context.registers[aux.registers[0]] = result
         if aux.results == 2:
-            context.registers[aux.registers[0] + 1] = result >> 32
+            context.registers[np.uint64(aux.registers[0] + 1)] = result >> 32
     context.registers[MZERO] = 0
     for register in range(A0 + 12, A0 + 16):
         context.registers[register] = 0

@@ -171,13 +171,13 @@ def operand(context: Record, instruction: Record, position: int) -> int:
 @inline
 def pair(context: Record, first: int) -> int:
     """The 64 bits of two registers."""
-    return wide(context.registers[first]) | wide(context.registers[first + 1]) << 32
+    return wide(context.registers[np.uint64(first)]) | wide(context.registers[np.uint64(first + 1)]) << 32
 
 
 @inline
 def set_pair(context: Record, first: int, bits: int) -> None:
-    context.registers[first] = bits
-    context.registers[first + 1] = bits >> 32
+    context.registers[np.uint64(first)] = bits
+    context.registers[np.uint64(first + 1)] = bits >> 32
 
 
 @inline
