@@ -16,7 +16,7 @@ def test_each_example_runs(page, code, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     names = {}
     exec(compile(code, page, "exec"), names)
-    assert "tw" in names
+    assert names.keys() & {"tw", "assembly"}
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

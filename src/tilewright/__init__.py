@@ -1,6 +1,7 @@
 """Tilewright: a compiler, simulator and profiler for tiled accelerators with distributed SRAM.
 
-The names in `__all__` are the whole public interface. Submodules may change in any release.
+The names in `__all__`, and those in `tilewright.assembly`, are the whole public interface. Other submodules
+may change in any release.
 """
 
 from importlib import import_module
