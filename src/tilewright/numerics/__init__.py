@@ -11,6 +11,7 @@ from tilewright.numerics.formats import (
     encode,
     fp8_scale,
 )
+from tilewright.numerics.narrowing import fits_f16, too_large_for_f16, vanishes_in_f16
 
 __all__ = [
     "F16_MAX",
@@ -21,5 +22,8 @@ __all__ = [
     "beyond_i32",
     "decode",
     "encode",
+    "fits_f16",
     "fp8_scale",
+    "too_large_for_f16",
+    "vanishes_in_f16",
 ]

@@ -19,7 +19,7 @@ SCALE_LIMIT = 31
 """An FP8 scale, and the sum of a product's two, lies within plus or minus this."""
 
 # Anything smaller rounds to a number that the format has, and is not counted as clipped.
-_F16_OVERFLOW = np.float32(65520)
+F16_OVERFLOW = np.float32(65520)
 _FP8_OVERFLOW = np.float32(248)
 _INFINITY = np.float32(np.inf)
 
@@ -75,7 +75,7 @@ def width(dtype: int) -> int:
 @jit
 def clip_f16(value: np.float32) -> tuple[np.float32, bool]:
     """A finite value brought into the range of F16, and whether it had to be."""
-    overflows = (abs(value) >= _F16_OVERFLOW) & (abs(value) < _INFINITY)
+    overflows = (abs(value) >= F16_OVERFLOW) & (abs(value) < _INFINITY)
     return np.copysign(np.float32(F16_MAX), value) if overflows else value, bool(overflows)
 
 

@@ -1,8 +1,9 @@
 """Passes from Graph to Graph, written once for every front end."""
 
 from tilewright.graph.passes.merge_products import merge_products
+from tilewright.graph.passes.norms import complete_norms
 from tilewright.graph.passes.precision import PRECISIONS, set_precision
-from tilewright.graph.passes.recognise import complete_norms, recognise
+from tilewright.graph.passes.recognise import recognise
 from tilewright.graph.passes.reroll import reroll
 from tilewright.graph.passes.rewrite import Pass
 from tilewright.graph.passes.scales import fold_into_weights, scale_attention

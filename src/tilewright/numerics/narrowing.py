@@ -1,0 +1,56 @@
+"""The one rule for whether F16 can hold a constant, which watches both ends of its range.
+
+F16 keeps 11 bits of a number between 2^-14 and 65504. Above that range it clips, and below it each
+halving costs a bit, until numbers under 2^-25 vanish. Zeros, infinities and NaN are always held.
+"""
+
+import numpy as np
+
+from tilewright.arrays import Array, Bools
+from tilewright.numerics.formats import F16_OVERFLOW
+
+F16_LEAST_NORMAL = 2.0**-14
+F16_ROUNDING = 2.0**-11
+"""The most by which rounding changes a normal number, as a share of it."""
+
+COARSEST = 2.0**-8
+"""The most by which it may change a small element of a constant whose other elements are larger."""
+
+GLANCE = 16
+"""Items to look at first, which nearly always show that weights do not vanish."""
+
+
+def fits_f16(values: Array | float, each: bool = True) -> bool:
+    """Whether F16 neither clips a constant nor loses it.
+
+    With `each`, every element matters by itself, as a factor does. Without it, an element may vanish
+    beside much larger ones, as in a bias.
+    """
+    values = np.asarray(values)
+    if values.dtype == np.float16:
+        return True
+    if too_large_for_f16(values).size or vanishes_in_f16(values.reshape(-1, 1)).any():
+        return False
+    small = np.abs(values[np.abs(values) < F16_LEAST_NORMAL]) if each else np.zeros(0)
+    return bool((_rounding_errors(small) <= COARSEST * small).all())
+
+
+def too_large_for_f16(values: Array) -> Array:
+    """The elements that F16 would clip."""
+    sizes = np.abs(values)
+    return values[(sizes >= F16_OVERFLOW) & (sizes < np.inf)]
+
+
+def vanishes_in_f16(matrices: Array) -> Bools:
+    """For each column of [..., rows, columns], whether F16 keeps under 11 bits even of its largest item."""
+    lost: Bools = ~(np.abs(matrices[..., :GLANCE, :]) >= F16_LEAST_NORMAL).any(axis=-2)
+    if lost.any():
+        columns = np.abs(np.moveaxis(matrices, -2, -1)[lost])
+        errors = _rounding_errors(np.minimum(columns, F16_LEAST_NORMAL))
+        lost[lost] = errors.max(axis=-1, initial=0) > F16_ROUNDING * columns.max(axis=-1, initial=0)
+    return lost
+
+
+def _rounding_errors(values: Array) -> Array:
+    errors: Array = np.abs(values.astype(np.float16) - values)
+    return errors
