@@ -28,4 +28,4 @@ class CheckError(Error):
 
 
 class SaturationWarning(UserWarning):
-    """Values were clipped to the largest that F16 or FP8 can hold."""
+    """Values were clipped to the largest that F16 or FP8 can hold, or a constant is too small for F16."""

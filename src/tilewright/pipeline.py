@@ -13,6 +13,7 @@ from tilewright.graph import Block, Value
 from tilewright.graph.module import MAIN, Module
 from tilewright.graph.passes import PRECISIONS, SIMPLIFICATIONS, set_precision
 from tilewright.graph.passes.log_sums import sharpen_log_sums
+from tilewright.graph.passes.narrowing import warn_of_vanishing_weights
 from tilewright.kernels import check_prices
 from tilewright.lowering import form_supersteps, link, lower
 from tilewright.lowering.empty_ports import with_empty_ports, with_stand_ins, without_empty_ports
@@ -98,7 +99,7 @@ def prepare(graph: Block, options: Options, passes: Passes, findings: list[Findi
     if options.precision == "fp8":
         capacity = options.target.tiles * options.target.memory.data_bytes
         graph = passes.run(use_fp8, graph, samples, options.keep_f16, capacity, findings)
-    return graph
+    return passes.run(warn_of_vanishing_weights, graph)
 
 
 def compile_graph(model: Block, output_names: Sequence[str], options: Options) -> Compiled:

@@ -11,11 +11,18 @@ from tilewright.numerics.formats import (
     encode,
     fp8_scale,
 )
-from tilewright.numerics.narrowing import fits_f16, too_large_for_f16, vanishes_in_f16
+from tilewright.numerics.narrowing import (
+    LEAST_MASKED_SCALE,
+    fits_f16,
+    fits_f16_as_well,
+    too_large_for_f16,
+    vanishes_in_f16,
+)
 
 __all__ = [
     "F16_MAX",
     "FP8_MAX",
+    "LEAST_MASKED_SCALE",
     "SCALE_LIMIT",
     "VALUE_TYPES",
     "DType",
@@ -23,6 +30,7 @@ __all__ = [
     "decode",
     "encode",
     "fits_f16",
+    "fits_f16_as_well",
     "fp8_scale",
     "too_large_for_f16",
     "vanishes_in_f16",

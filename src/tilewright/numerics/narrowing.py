@@ -16,6 +16,9 @@ F16_ROUNDING = 2.0**-11
 COARSEST = 2.0**-8
 """The most by which it may change a small element of a constant whose other elements are larger."""
 
+LEAST_MASKED_SCALE = 2.0**-6
+"""The least F16 still hides an element from a softmax after it has been multiplied by this."""
+
 GLANCE = 16
 """Items to look at first, which nearly always show that weights do not vanish."""
 
@@ -33,6 +36,24 @@ def fits_f16(values: Array | float, each: bool = True) -> bool:
         return False
     small = np.abs(values[np.abs(values) < F16_LEAST_NORMAL]) if each else np.zeros(0)
     return bool((_rounding_errors(small) <= COARSEST * small).all())
+
+
+def fits_f16_as_well(scaled: Array, weights: Array) -> bool:
+    """Whether F16 holds a product's weights, [..., rows, columns], as well after scaling as before.
+
+    A few weights are always near zero, so scaling may make up to a quarter of a column coarse.
+    """
+    if not max(scaled.max(), -scaled.min()) < F16_OVERFLOW:
+        return False
+    weights = np.broadcast_to(weights, scaled.shape)
+    if (vanishes_in_f16(scaled) & ~vanishes_in_f16(weights)).any():
+        return False
+    sizes = np.abs(scaled)
+    coarse = (sizes > 0) & (sizes < F16_LEAST_NORMAL * F16_ROUNDING / COARSEST)
+    if 4 * coarse.sum(axis=-2).max() <= scaled.shape[-2]:
+        return True
+    harmed = coarse & (np.abs(weights) >= F16_LEAST_NORMAL)
+    return bool(4 * harmed.sum(axis=-2).max() <= scaled.shape[-2])
 
 
 def too_large_for_f16(values: Array) -> Array:

@@ -9,7 +9,7 @@ from tilewright.graph.builder import Graph
 from tilewright.graph.composites.arrays import full, move_axis
 from tilewright.graph.ir import Value
 from tilewright.graph.ops import require
-from tilewright.numerics import F16_MAX, DType
+from tilewright.numerics import F16_MAX, LEAST_MASKED_SCALE, DType
 
 Pairs = tuple[Sequence[int], Sequence[int]]
 """Axes of the left operand, and the axes of the right one that go with them."""
@@ -116,19 +116,21 @@ def attention(
     if not mask or (mask.data is not None and (mask.data == (mask.dtype is DType.BOOL)).all()):
         return _by_groups(g, g.softmax(scores, scale=scale), value)
 
-    if mask.dtype is not DType.BOOL or scale <= 0:  # "never" is the same at any positive scale
+    if mask.dtype is not DType.BOOL or scale < LEAST_MASKED_SCALE:
         scores, scale = g.map("mul", scores, scale), 1
-    if mask.dtype is DType.BOOL:
-        allowed, mask = mask, g.map("select", mask, full(g, (), 0, dtype), _never(query.dtype))
-    else:
-        allowed, mask = g.map("gt", mask, -math.inf), g.map("max", mask, _never(query.dtype))
-    result = _by_groups(g, g.softmax(g.map("add", scores, mask), scale=scale), value)
+    allowed = mask if mask.dtype is DType.BOOL else g.map("ne", mask, -math.inf)
     sees = g.reduce("any", allowed, keepdims=True)
-    return result if sees.data is not None and sees.data.all() else g.map("mul", result, g.cast(sees, dtype))
+    all_see = sees.data is not None and sees.data.all()
+    if mask.dtype is DType.BOOL:
+        mask = g.map("select", mask, full(g, (), 0, dtype), -math.inf if all_see else _never(query.dtype))
+    elif not all_see:
+        mask = g.map("select", sees, mask, 0)
+    result = _by_groups(g, g.softmax(g.map("add", scores, mask), scale=scale), value)
+    return result if all_see else g.map("mul", result, g.cast(sees, dtype))
 
 
 def _never(dtype: DType) -> float:
-    """Finite, so that a row of nothing else is not NaN."""
+    """The score of a hidden key. It is finite, so that a row of nothing else is not NaN."""
     return -F16_MAX if dtype is DType.F16 else float(np.finfo(np.float32).min)
 
 

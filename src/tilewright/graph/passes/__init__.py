@@ -1,6 +1,7 @@
 """Passes from Graph to Graph, written once for every front end."""
 
 from tilewright.graph.passes.merge_products import merge_products
+from tilewright.graph.passes.narrowing import widen_for_constants
 from tilewright.graph.passes.norms import complete_norms
 from tilewright.graph.passes.precision import PRECISIONS, set_precision
 from tilewright.graph.passes.recognise import recognise
@@ -24,6 +25,7 @@ SIMPLIFICATIONS: list[Pass] = [
     fold_into_weights,
     simplify,
     merge_products,
+    widen_for_constants,
     simplify,
     reroll,
     simplify,

@@ -61,8 +61,10 @@ def attends(site: Site) -> bool:
 
 
 def is_softmax(block: Block, value: Value) -> bool:
-    while (
-        (maker := block.producers.get(value)) and isinstance(maker.op, ops.Reindex) and not maker.op.view.fill
-    ):
+    """Whether a value is the result of a softmax, perhaps rearranged or narrowed."""
+    while maker := block.producers.get(value):
+        op = maker.op
+        if not (isinstance(op, ops.Cast) or (isinstance(op, ops.Reindex) and not op.view.fill)):
+            return isinstance(op, ops.Softmax)
         (value,) = maker.operands
-    return maker is not None and isinstance(maker.op, ops.Softmax)
+    return False

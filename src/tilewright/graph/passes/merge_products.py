@@ -11,8 +11,13 @@ import numpy as np
 
 from tilewright.arrays import Array
 from tilewright.graph import ops
+from tilewright.graph.constants import distinct
 from tilewright.graph.ir import Block, Node, Origin, Value
 from tilewright.graph.passes.rewrite import Rewriter, concatenate
+from tilewright.numerics.errors import largest
+
+MOST_RATIO = 2**6
+"""How many times larger than another's the largest weight of a merged product may be. FP8 spans 2^15."""
 
 
 def merge_products(block: Block) -> Block:
@@ -29,16 +34,30 @@ class _Merger:
         siblings: dict[Value, list[Node]] = defaultdict(list)
         for node in filter(self._has_weights, self.block.nodes):
             siblings[node.operands[0]].append(node)
+        groups = {
+            node: group for nodes in siblings.values() for group in self._alike(nodes) for node in group
+        }
         for node in self.block.nodes:
             if node.results[0] in self.graph:
                 continue
             if isinstance(node.op, ops.Repeat):
                 self._merge_inside(node, node.op)
-            elif self._has_weights(node) and len(products := siblings[node.operands[0]]) > 1:
-                self._merge(products)
+            elif len(groups.get(node, ())) > 1:
+                self._merge(groups[node])
             else:
                 self.graph.copy(node)
         return self.graph.finish(self.block)
+
+    def _alike(self, products: list[Node]) -> list[list[Node]]:
+        """The products in groups whose weights are of like size, since merged weights share an FP8 scale."""
+        if len(products) == 1:
+            return [products]
+        sizes = {x: largest(distinct(np.asarray(self._data(x.operands[1])))) for x in products}
+        groups: dict[float, list[Node]] = defaultdict(list)
+        for product, size in sizes.items():
+            like = (first for first in groups if max(first, size) <= MOST_RATIO * min(first, size))
+            groups[next(like, size)].append(product)
+        return list(groups.values())
 
     def _merge_inside(self, node: Node, loop: ops.Repeat) -> None:
         inputs, operands, at = loop.body.inputs, self.graph.operands(node), loop.carried
@@ -70,12 +89,8 @@ class _Merger:
         (wide,) = self.graph.emit(ops.MatMul(), [self.graph[products[0].operands[0]], weights], origin)
         biases = [self._bias(product) for product in products]
         if any(biases):
-            terms = [
-                bias[1]
-                if bias
-                else Value(*x.results[0].type, data=np.broadcast_to(np.float32(0), x.results[0].shape))
-                for bias, x in zip(biases, products, strict=True)
-            ]
+            pairs = zip(biases, products, strict=True)
+            terms = [bias[1] if bias else _zeros_like(product.results[0]) for bias, product in pairs]
             (wide,) = self.graph.emit(ops.Map("add"), [wide, self._side_by_side(terms)], origin)
         start = 0
         for product, bias in zip(products, biases, strict=True):
@@ -95,8 +110,12 @@ class _Merger:
         return joined
 
 
+def _zeros_like(x: Value) -> Value:
+    return Value(*x.type, data=np.broadcast_to(np.float32(0), x.shape))
+
+
 def _joined(names: list[str]) -> str:
-    """["a.q.w", "a.k.w"] gives "a.q+k.w"."""
+    """One name for merged things: "a.q.w" and "a.k.w" give "a.q+k.w"."""
     paths = [name.split(".") for name in names]
     if len({len(path) for path in paths}) > 1:
         return "+".join(names)

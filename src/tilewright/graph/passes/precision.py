@@ -4,16 +4,18 @@
 rounds the operands of products further.
 
 Integers and booleans stay as they are. So does arithmetic on integers that have just become F32, such
-as positions on their way to a rotary table, until something else needs it, and so do `delicate`
-squares and epsilons. A mask's fill, which is often far beyond F16, becomes the least F16 instead.
+as positions on their way to a rotary table, until something else needs it, and so does
+`delicate` arithmetic. A mask's fill, which is often far beyond F16, becomes the least F16 instead.
 """
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 from tilewright.graph import ops
-from tilewright.graph.ir import Block, Node, Op, Origin, Value
-from tilewright.graph.passes.delicate import delicate_nodes
-from tilewright.graph.passes.masks import logits_of, mask_inputs, narrowed_on_chip, within_f16
+from tilewright.graph.ir import Block, Node, Origin, Value
+from tilewright.graph.passes.delicate import Delicate, find_delicate
+from tilewright.graph.passes.masks import clipped_to_f16, logits_of, mask_inputs, narrowed_on_chip
+from tilewright.graph.passes.narrowing import pads_with_misfit
 from tilewright.graph.passes.rewrite import Rewriter
 from tilewright.numerics import DType
 
@@ -21,7 +23,9 @@ PRECISIONS = ("model", "f16", "fp8")
 
 
 def set_precision(block: Block, precision: str) -> Block:
-    return block if precision == "model" else _narrow(block, {}, top=True)
+    if precision == "model":
+        return block
+    return _Narrower(block, find_delicate(block), {}).narrowed(mask_inputs(block, logits_of(block)))
 
 
 def widened(block: Block) -> Block:
@@ -43,82 +47,97 @@ def widened(block: Block) -> Block:
     return Block(block.inputs, tuple(rewriter.nodes), outputs)
 
 
-def _narrow(block: Block, twins: dict[Value, Value], top: bool) -> Block:
-    """`twins` are F32 values that stand beside some inputs. The caller must make inputs of them."""
-    logits, delicate = logits_of(block), delicate_nodes(block)
-    rewriter = Rewriter()
-    wide = dict(twins)  # the F32 twins of values that come from integers, constants and delicate nodes
-    fragile: set[Value] = set()  # those of them that come from delicate nodes
+class _Narrower:
+    """Rewrites one block in F16. A value may also have a *twin*, which is the same value in F32."""
 
-    def in_f32(x: Value, origin: Origin) -> Value:
-        if not x.dtype.is_float:
-            return rewriter[x]
-        if x in wide or x.data is not None:
-            return wide.get(x, x)
-        return rewriter.emit(ops.Cast(x.dtype), [rewriter[x]], origin)[0]
+    def __init__(self, block: Block, delicate: Delicate, twins: dict[Value, Value]) -> None:
+        """`twins` stand beside some of the block's inputs. The caller must make inputs of them."""
+        self.block, self.delicate, self.twins = block, delicate, dict(twins)
+        self.logits = logits_of(block)
+        self.graph = Rewriter()
+        self.after_delicate: set[Value] = set()  # the values whose twins come from delicate nodes
 
-    for x in (*block.inputs, *(x for x in block.users if x.data is not None)):
-        if x.dtype.is_float:
-            rewriter.substitute([x], [replace(within_f16(x) if x in logits else x, dtype=DType.F16)])
-    inputs = [rewriter[x] for x in block.inputs]
-    for x in mask_inputs(block, logits) if top else ():  # the host would clip these, and warn
-        rewriter.substitute([x], [narrowed_on_chip(rewriter, x)])
-        inputs[block.inputs.index(x)] = x
+    def narrowed(self, masks: Sequence[Value] = ()) -> Block:
+        """`masks` are inputs that stay in F32, since the host would clip them and warn."""
+        block, graph = self.block, self.graph
+        for x in (*block.inputs, *(x for x in block.users if x.data is not None)):
+            if x.dtype.is_float:
+                is_mask = x in self.delicate.masks and x in self.logits
+                graph.substitute([x], [replace(clipped_to_f16(x) if is_mask else x, dtype=DType.F16)])
+            if x in self.delicate.constants:
+                self.twins[x] = x
+        inputs = tuple(x if x in masks else graph[x] for x in block.inputs)
+        for x in masks:
+            graph.substitute([x], [narrowed_on_chip(graph, x)])
+            self.twins[x] = x
+        for node in block.nodes:
+            if not self._kept_wide(node):
+                self._narrow(node)
+        return replace(graph.finish(block), inputs=inputs)
 
-    for node in block.nodes:
-        op: Op = node.op
-        follows = not fragile.isdisjoint(node.operands)
-        stays = node in delicate or _is_light_and_wide(node, wide)
-        if node.results[0] not in logits and (stays or (follows and isinstance(op, ops.Map))):
-            (result,) = rewriter.emit(op, [in_f32(x, node.origin) for x in node.operands], node.origin)
-            if not result.dtype.is_float:
-                rewriter.substitute(node.results, [result])
-                continue
-            if stays:
-                wide[node.results[0]] = result
-                fragile.update(node.results if follows or node in delicate else ())
-            if not isinstance(op, ops.Reindex | ops.Cast):  # those are cheaper to do again in F16
-                rewriter.substitute(node.results, rewriter.emit(ops.Cast(DType.F16), [result], node.origin))
-                continue
-        if isinstance(op, ops.Cast) and op.dtype.is_float:
-            if node.operands[0].dtype.is_float:
-                rewriter.substitute(node.results, rewriter.operands(node))
-                continue
-            op = ops.Cast(DType.F16)
-        elif isinstance(op, ops.Repeat):
-            loop, operands = _narrow_loop(op, rewriter.operands(node), [wide.get(x) for x in node.operands])
-            rewriter.substitute(node.results, rewriter.emit(loop, operands, node.origin))
-            continue
+    def _kept_wide(self, node: Node) -> bool:
+        """Emit a node in F32 if it needs that. Returns whether its result then has a stand-in."""
+        graph, op, old = self.graph, node.op, node.results[0]
+        delicate, follows = node in self.delicate.nodes, not self.after_delicate.isdisjoint(node.operands)
+        stays = delicate or _is_light_and_wide(node, self.twins)
+        if not delicate and (old in self.logits or not (stays or (follows and isinstance(op, ops.Map)))):
+            return False
+        (result,) = graph.emit(op, [self._in_own_type(x, node.origin) for x in node.operands], node.origin)
+        if result.dtype.is_float and stays:
+            self.twins[old] = result
+            if delicate or follows:
+                self.after_delicate.add(old)
+        if result.dtype.is_float and isinstance(op, ops.Reindex | ops.Cast) and not pads_with_misfit(node):
+            return False  # these are cheaper to do again in F16
+        if result.dtype is DType.F32:
+            (result,) = graph.emit(ops.Cast(DType.F16), [result], node.origin)
+        graph.substitute([old], [result])
+        return True
+
+    def _in_own_type(self, x: Value, origin: Origin) -> Value:
+        if x in self.twins or x.data is not None:
+            return self.twins.get(x, x)
+        if x.dtype is not DType.F32:
+            return self.graph[x]
+        return self.graph.emit(ops.Cast(DType.F32), [self.graph[x]], origin)[0]
+
+    def _narrow(self, node: Node) -> None:
+        graph, op = self.graph, node.op
+        if isinstance(op, ops.Repeat):
+            self._narrow_loop(node, op)
+        elif isinstance(op, ops.Cast) and op.dtype.is_float and node.operands[0].dtype.is_float:
+            graph.substitute(node.results, graph.operands(node))
+        elif isinstance(op, ops.Cast) and op.dtype.is_float:
+            graph.copy(node, ops.Cast(DType.F16))
         elif op == ops.Map("gelu"):
-            op = ops.Map("gelu_tanh")  # within 0.0005 of it, at under a third of the cycles
-        rewriter.copy(node, op)
-    return replace(rewriter.finish(block), inputs=tuple(inputs))
+            graph.copy(node, ops.Map("gelu_tanh"))  # within 0.0005 of it, at under a third of the cycles
+        else:
+            graph.copy(node)
+
+    def _narrow_loop(self, node: Node, loop: ops.Repeat) -> None:
+        """An operand that has a twin enters the body in whichever of its forms are used there."""
+        pairs = list(zip(loop.body.inputs, node.operands, strict=True))
+        twins = {inner: replace(inner) for inner, outer in pairs[loop.carried :] if outer in self.twins}
+        body = _Narrower(loop.body, self.delicate, twins).narrowed()
+        entering: list[tuple[int, Value, Value]] = []
+        for i, (inner, outer) in enumerate(pairs):
+            needs_twin = inner in twins and bool(body.users[twins[inner]])
+            if not needs_twin or body.users[body.inputs[i]]:
+                entering.append((i, body.inputs[i], self.graph[outer]))
+            if needs_twin:
+                entering.append((i, twins[inner], self.twins[outer]))
+        body = replace(body, inputs=tuple(inner for _, inner, _ in entering))
+        loop = replace(loop, body=body, sliced=sum(loop.is_sliced(i) for i, _, _ in entering))
+        operands = [outer for _, _, outer in entering]
+        self.graph.substitute(node.results, self.graph.emit(loop, operands, node.origin))
 
 
-def _narrow_loop(
-    op: ops.Repeat, narrow: list[Value], wide: list[Value | None]
-) -> tuple[ops.Repeat, list[Value]]:
-    """An operand that has an F32 twin enters the body in whichever of its forms are used there."""
-    twins = {x: replace(x) for i, x in enumerate(op.body.inputs) if i >= op.carried and wide[i]}
-    body = _narrow(op.body, twins, top=False)
-    entering: list[tuple[int, Value, Value]] = []
-    for i, (x, twin) in enumerate(zip(op.body.inputs, wide, strict=True)):
-        needs_twin = x in twins and bool(body.users[twins[x]])
-        if not needs_twin or body.users[body.inputs[i]]:
-            entering.append((i, body.inputs[i], narrow[i]))
-        if needs_twin and twin:
-            entering.append((i, twins[x], twin))
-    body = replace(body, inputs=tuple(inner for _, inner, _ in entering))
-    sliced = sum(op.is_sliced(i) for i, _, _ in entering)
-    return replace(op, body=body, sliced=sliced), [outer for _, _, outer in entering]
-
-
-def _is_light_and_wide(node: Node, wide: dict[Value, Value]) -> bool:
-    """Whether this is light arithmetic whose floating-point operands are all constant or `wide`."""
+def _is_light_and_wide(node: Node, twins: dict[Value, Value]) -> bool:
+    """Whether this is light arithmetic whose floating-point operands are all constants or have twins."""
     op, floats = node.op, [x for x in node.operands if x.dtype.is_float]
     outer_product = isinstance(op, ops.MatMul) and node.operands[0].shape[-1] == 1
     return (
         (outer_product or isinstance(op, ops.Map | ops.Cast | ops.Reduce | ops.Reindex | ops.Concat))
-        and all(x in wide or x.data is not None for x in floats)
+        and all(x in twins or x.data is not None for x in floats)
         and any(x.dtype is DType.F32 for x in (*floats, *node.results))
     )
