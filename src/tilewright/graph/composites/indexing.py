@@ -2,18 +2,22 @@
 
 import math
 from collections.abc import Sequence
+from functools import partial, reduce
 
 import numpy as np
 
 from tilewright.arrays import Array
 from tilewright.graph.builder import Graph
-from tilewright.graph.composites.arrays import even_runs, full, iota, move_axis, strided
+from tilewright.graph.composites.arrays import even_runs, full, iota, strided
 from tilewright.graph.ir import Value
 from tilewright.graph.ops import require
 from tilewright.layout.view import strides_of
 
 MOST_SLICES = 8
 """Constant positions that make no more runs than this are taken as slices, which need no look-up."""
+
+MOST_TERMS = 4
+"""Resizing adds up to this many terms one by one, and more by a reduction, which is slow on short rows."""
 
 
 def from_the_end(g: Graph, positions: Value, size: int) -> Value:
@@ -132,9 +136,38 @@ def dynamic_update_slice(g: Graph, x: Value, window: Value, starts: Sequence[Val
     )
 
 
-def resample(g: Graph, x: Value, matrix: Array, axis: int) -> Value:
-    """An axis times a constant matrix [old, new]. One that only picks items needs no product."""
-    if np.isin(matrix, (0, 1)).all() and (matrix.sum(axis=0) == 1).all():
-        return take(g, x, g.constant(matrix.argmax(axis=0)), axis)
-    shares = g.constant(matrix, "resizing", str(x.dtype))
-    return move_axis(g, g.matmul(move_axis(g, x, axis, -1), shares, fp8=False), -1, axis)
+def resample(g: Graph, x: Value, matrix: Array, axis: int, reads: Array | None = None) -> Value:
+    """Resize an axis: new item j is the sum over i of old item i times `matrix[i, j]`.
+
+    Each new item reads only the old ones that it has a weight for. A product with the whole matrix would
+    spread one NaN or infinity along the axis, through 0 × NaN. Where the framework reads a neighbour even
+    at a weight of 0, `reads` may say so, in booleans of the matrix's shape.
+    """
+    axis %= len(x.shape)
+    if not matrix.size:
+        return full(g, (*x.shape[:axis], matrix.shape[1], *x.shape[axis + 1 :]), 0, str(x.dtype))
+    positions, weights = _taps(matrix, matrix != 0 if reads is None else reads)
+    if len(positions) == 1 and (weights == 1).all():
+        return take(g, x, g.constant(positions[0]), axis)
+    ones = (1,) * (len(x.shape) - 1 - axis)
+    shares = g.constant(weights.reshape(*weights.shape, *ones), "resizing", str(x.dtype))
+    if len(positions) > MOST_TERMS:
+        return g.reduce("sum", g.map("mul", take(g, x, g.constant(positions), axis), shares), axis)
+    terms = [
+        g.map("mul", take(g, x, g.constant(row), axis), take(g, shares, g.constant(tap)))
+        for tap, row in enumerate(positions)
+    ]
+    return reduce(partial(g.map, "add"), terms)
+
+
+def _taps(matrix: Array, reads: Array) -> tuple[Array, Array]:
+    """The positions and the weights, each [tap, column], of the entries of a matrix that are read.
+
+    A column that has fewer than the others repeats its largest entry, whose weight the repeats share.
+    """
+    counts = np.maximum(np.count_nonzero(reads, axis=0), 1)
+    positions = np.argsort(~reads, axis=0, kind="stable")[: counts.max()]
+    largest = np.abs(matrix).argmax(axis=0)
+    positions = np.where(np.arange(len(positions))[:, None] < counts, positions, largest)
+    repeats = np.where(positions == largest, 1 + len(positions) - counts, 1)
+    return positions, np.take_along_axis(matrix, positions, axis=0) / repeats

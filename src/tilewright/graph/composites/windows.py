@@ -5,18 +5,21 @@ last axes, as many as the window has, and an empty one means none. Padding may b
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
+import numpy as np
+
+from tilewright.arrays import ceil_div
 from tilewright.graph.builder import Graph, Operand
 from tilewright.graph.composites.arrays import full, move_axis, pad
-from tilewright.graph.constants import neutral, uniform
+from tilewright.graph.constants import neutral
 from tilewright.graph.ir import Value
 from tilewright.graph.ops import require
 
 Padding = Sequence[tuple[int, int]]
 
 MOST_TAPS = 49
-"""Of a depthwise convolution that is written out, since each tap takes code."""
+"""The largest window of a depthwise convolution that is written out, since each tap takes code."""
 
 
 def window_view(
@@ -54,10 +57,38 @@ def reduce_window(
     input_dilations: Sequence[int] = (),
 ) -> Value:
     """The sum, prod, max or min of each window. Padding takes no part."""
+    if max(input_dilations, default=1) == 1:
+        sizes, padding = _without_idle_taps(x, sizes, strides, padding, dilations)
     windows = window_view(
         g, x, sizes, strides, padding, dilations, input_dilations, neutral(reduction, x.dtype)
     )
     return g.reduce(reduction, windows, range(len(x.shape), len(windows.shape)))
+
+
+def _axes(
+    x: Value, sizes: Sequence[int], strides: Sequence[int], padding: Padding, dilations: Sequence[int]
+) -> Iterator[tuple[int, int, int, tuple[int, int], int]]:
+    """For each axis of the window: the length of `x`, and the size, stride, padding and dilation."""
+    ones, lengths = [1] * len(sizes), x.shape[len(x.shape) - len(sizes) :]
+    return zip(
+        lengths, sizes, strides or ones, padding or [(0, 0)] * len(sizes), dilations or ones, strict=True
+    )
+
+
+def _without_idle_taps(
+    x: Value, sizes: Sequence[int], strides: Sequence[int], padding: Padding, dilations: Sequence[int]
+) -> tuple[list[int], Padding]:
+    """Sizes and padding without the places at either end of the window that only ever see padding."""
+    new_sizes, new_padding = [], []
+    for length, size, stride, (before, after), dilation in _axes(x, sizes, strides, padding, dilations):
+        last_start = (before + length + after - dilation * (size - 1) - 1) // stride * stride
+        first = max(ceil_div(before - last_start, dilation), 0)
+        last = min((before + length - 1) // dilation, size - 1)
+        if last_start < 0 or first > last:  # there is no window, or none that sees anything
+            first, last = 0, size - 1
+        new_sizes.append(last - first + 1)
+        new_padding.append((before - first * dilation, after - (size - 1 - last) * dilation))
+    return new_sizes, new_padding
 
 
 def average_pool(
@@ -70,15 +101,20 @@ def average_pool(
     counted: Padding = (),
 ) -> Value:
     """The mean of each window. Only the `counted` part of the padding takes part, as zeros."""
-    none = [(0, 0)] * len(sizes)
-    rest = [(a - c, b - d) for (a, b), (c, d) in zip(padding or none, counted or none, strict=True)]
-    ones = g.pad(full(g, x.shape[-len(sizes) :], 1, "f32"), counted or none, 1)
-    counts = reduce_window(g, "sum", ones, sizes, strides, rest, dilations)
+    counts = np.ones(())
+    axes = zip(_axes(x, sizes, strides, padding, dilations), counted or [(0, 0)] * len(sizes), strict=True)
+    for (length, size, stride, (before, after), dilation), (low, high) in axes:
+        starts = np.arange(-before, length + after - dilation * (size - 1), stride)
+        first = np.maximum(ceil_div(-low - starts, dilation), 0)
+        last = np.minimum((length + high - 1 - starts) // dilation, size - 1)
+        counts = np.multiply.outer(counts, np.maximum(last - first + 1, 0))
+    sizes, padding = _without_idle_taps(x, sizes, strides, padding, dilations)
     windows = window_view(g, x, sizes, strides, padding, dilations)
     means = g.reduce("mean", windows, range(-len(sizes), 0))
-    factors = g.map("div", math.prod(sizes), counts)
-    whole = uniform(g.reduce("max", factors, range(len(sizes)))) == 1
-    return means if whole else g.map("mul", means, g.cast(factors, str(x.dtype)))
+    if (counts == math.prod(sizes)).all():
+        return means
+    factors = g.map("div", math.prod(sizes), g.constant(counts))
+    return g.map("mul", means, g.cast(factors, str(x.dtype)))
 
 
 def convolution(
@@ -97,11 +133,12 @@ def convolution(
     The result is [batch, outputs, *space]. The product is made with channels last, and a window's
     elements in that order too, so that one convolution reads long runs of what the one before it left.
     """
+    in_groups = "1 group" if groups == 1 else f"{groups} groups"
     require(
         len(x.shape) == len(weights.shape) >= 2
         and x.shape[1] == groups * weights.shape[1]
         and weights.shape[0] % groups == 0,
-        f"cannot convolve {x.type} with {weights.type} in {groups} group{'s' * (groups != 1)}",
+        f"cannot convolve {x.type} with {weights.type} in {in_groups}",
     )
     outputs, inputs, *sizes = weights.shape
     if inputs == 1 and groups > 1 and 1 <= math.prod(sizes) <= MOST_TAPS:

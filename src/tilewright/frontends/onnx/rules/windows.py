@@ -147,7 +147,9 @@ def _resize(
             weights = weights * ((taps >= 0) & (taps < old) if exclude_outside and mode != "nearest" else 1)
             matrix = np.zeros((old, new))
             np.add.at(matrix, (taps.clip(0, old - 1), np.arange(new)), weights / weights.sum(axis=0))
-            x = composites.resample(n.g, x, matrix, axis)
+            reads = np.zeros((old, new), bool)
+            reads[taps.clip(0, old - 1), np.arange(new)] = True
+            x = composites.resample(n.g, x, matrix, axis, reads)
     return x
 
 
