@@ -233,9 +233,9 @@ class Graph:
         Of floats and integers: add, sub, mul, div and rem (both towards zero), pow, neg, abs, sign, relu.
         Of integers and booleans: and, or, xor, not.
         Of integers: shift_left, shift_right, shift_right_logical.
-        Of floats: floor, ceil, round (halves to even), round_away, exp, expm1, log, log1p, sqrt, rsqrt,
-        cbrt, sigmoid, erf, erfc, gelu, gelu_tanh, sin, cos, tan, asin, acos, atan, atan2, sinh, cosh,
-        tanh, asinh, acosh, atanh.
+        Of floats: floor, ceil, round (halves to even), round_away, exp, expm1, log, log2, log10, log1p,
+        sqrt, rsqrt, cbrt, sigmoid, erf, erfc, gelu, gelu_tanh, sin, cos, tan, asin, acos, atan, atan2,
+        sinh, cosh, tanh, asinh, acosh, atanh.
 
         An integer that overflows wraps around, with a `SaturationWarning`.
         """

@@ -272,7 +272,7 @@ class Norm(Op):
     def evaluate(self, *operands: Array) -> list[Array]:
         x, scales, biases = operands
         if self.centred:
-            x = x - x.mean(axis=-1, keepdims=True)
+            x = x - x.mean(axis=-1, keepdims=True, dtype=np.float64).astype(x.dtype)
         return [x / np.sqrt((x * x).mean(axis=-1, keepdims=True) + self.epsilon) * scales + biases]
 
 

@@ -65,6 +65,11 @@ def _power(x: Array, y: Array) -> Array:
     return np.where((y < 0) & (np.abs(x) != 1), 0, np.power(x, np.where(y < 0, y & 1, y)))
 
 
+def _log10(x: Array) -> Array:
+    """Rounded from F64, so that it is exact at the powers of ten."""
+    return np.log10(x.astype(np.float64))
+
+
 def _round_away(x: Array) -> Array:
     whole = np.trunc(x)
     return np.where(np.abs(x - whole) >= 0.5, whole + np.sign(x), whole)
@@ -98,6 +103,8 @@ FUNCTIONS = {
     "exp": Function(np.exp, steps=("exp",), grows=True),
     "expm1": Function(np.expm1, grows=True),
     "log": Function(np.log, steps=("log",)),
+    "log2": Function(np.log2, steps=("log",)),
+    "log10": Function(_log10, steps=("log", "div")),
     "log1p": Function(np.log1p),
     "sqrt": Function(np.sqrt, steps=("sqrt",)),
     "rsqrt": Function(lambda x: 1 / np.sqrt(x), steps=("rsqrt",)),

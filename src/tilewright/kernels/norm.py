@@ -111,7 +111,14 @@ class Apply(RowKernel):
 
 @jit
 def _moments(row: Floats, centred: bool) -> tuple[np.float32, np.float32]:
-    mean = row.sum() / np.float32(len(row)) if centred else np.float32(0)
+    mean = np.float32(0)
+    if centred:
+        # The second step removes the first one's rounding, which a constant row would take for its spread.
+        mean = row.sum() / np.float32(len(row))
+        error = np.float32(0)
+        for value in row:
+            error += value - mean
+        mean += error / np.float32(len(row))
     squares = np.float32(0)
     for value in row:
         squares += (value - mean) * (value - mean)

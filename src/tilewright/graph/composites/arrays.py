@@ -153,11 +153,14 @@ def modulo(g: Graph, x: Operand, y: Operand) -> Value:
 
 
 def floor_divide(g: Graph, x: Operand, y: Operand) -> Value:
-    """As Python's //."""
+    """As Python's //, except that a float over 0 is infinite or NaN, as in NumPy and PyTorch."""
     rest = g.map("rem", x, y)
-    whole = (
-        g.map("round", g.map("div", g.map("sub", x, rest), y)) if rest.dtype.is_float else g.map("div", x, y)
-    )
+    if rest.dtype.is_float:
+        by_zero = g.map("eq", y, 0) if isinstance(y, Value) else g.constant(y == 0)
+        multiple = g.map("select", by_zero, x, g.map("sub", x, rest))
+        whole = g.map("round", g.map("div", multiple, y))
+    else:
+        whole = g.map("div", x, y)
     return g.map("sub", whole, g.cast(_against(g, rest, y), str(rest.dtype)))
 
 
@@ -189,6 +192,8 @@ def log_softmax(g: Graph, x: Value, axis: int) -> Value:
 
 
 def leaky_relu(g: Graph, x: Value, slope: float) -> Value:
+    if slope == 0:  # infinity times 0 would be NaN
+        return g.map("relu", x)
     return g.map("max" if slope <= 1 else "min", x, g.map("mul", x, slope))
 
 
@@ -198,7 +203,7 @@ def elu(g: Graph, x: Value, alpha: float, steepness: float = 1) -> Value:
 
 
 def softplus(g: Graph, x: Value) -> Value:
-    """In a form whose exponential cannot overflow F16."""
+    """log(1 + exp x), in a form whose exponential cannot overflow F16."""
     return g.map("add", g.map("relu", x), g.map("log1p", g.map("exp", g.map("neg", g.map("abs", x)))))
 
 

@@ -1,4 +1,4 @@
-"""Recognise GELU, sigmoid, erfc, softmax, layer norm and RMS norm when they arrive written out.
+"""Recognise softmax, layer norm, RMS norm, GELU, sigmoid and erfc when they arrive written out.
 
 A *formula* is a subgraph that depends on one value and on constants that are single numbers. Its views
 must be exactly reshapes, or the spreading of a number along its row. It is replaced only if its normal

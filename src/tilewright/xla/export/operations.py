@@ -60,6 +60,8 @@ def _atanh(e: Emitter, x: Instruction) -> Instruction:
 
 FORMULAS: dict[str, Callable[[Emitter, Instruction], Instruction]] = {
     "relu": lambda e, x: e.map("maximum", x, 0),
+    "log2": lambda e, x: e.map("divide", e.map("log", x), math.log(2)),
+    "log10": lambda e, x: e.map("divide", e.map("log", x), math.log(10)),
     "atan": lambda e, x: e.map("atan2", x, 1),
     "erfc": lambda e, x: e.map("subtract", 1, e.map("erf", x)),
     "gelu": lambda e, x: _gelu(e, x, e.map("erf", e.map("multiply", x, math.sqrt(0.5)))),

@@ -8,8 +8,8 @@ from tilewright.frontends.pytorch.rules.registry import Result, rule
 from tilewright.graph import Graph, Value, composites
 from tilewright.graph.builder import Operand
 
-_ALIKE = "relu abs exp expm1 log log1p sqrt rsqrt sigmoid erf erfc sin cos tan asin acos atan atan2"
-_ALIKE += " sinh cosh tanh asinh acosh atanh"
+_ALIKE = "relu abs exp expm1 log log2 log10 log1p sqrt rsqrt sigmoid erf erfc sin cos tan asin acos"
+_ALIKE += " atan atan2 sinh cosh tanh asinh acosh atanh"
 _RENAMED = {
     "max": "maximum clamp_min",
     "min": "minimum clamp_max",
@@ -105,14 +105,6 @@ def _reciprocal(g: Graph, out: Result, x: Value) -> Value:
 @rule("pow square")
 def _pow(g: Graph, out: Result, x: Operand, exponent: Operand = 2) -> Value:
     return composites.power(g, x, exponent)
-
-
-def _logarithm(base: float, g: Graph, out: Result, x: Value) -> Value:
-    return g.map("div", g.map("log", x), math.log(base))
-
-
-rule("log2")(partial(_logarithm, 2))
-rule("log10")(partial(_logarithm, 10))
 
 
 @rule("exp2")
