@@ -22,6 +22,7 @@ def check(function, *inputs, precision="model", **tolerances):
     "function",
     [
         lambda x: f.interpolate(x, scale_factor=2, mode="bilinear"),
+        lambda x: f.interpolate(x, size=(11, 16), mode="bilinear", align_corners=True),
         lambda x: f.adaptive_avg_pool2d(x, (4, 5)),
         lambda x: f.avg_pool2d(x, 4, 3, 1, ceil_mode=True, count_include_pad=False),
         lambda x: x.cumsum(-1),

@@ -63,7 +63,8 @@ def _along(g: Graph, out: Result, x: Value, rank: int, axis: int, operation: Any
     old, new = ([shape[axis] if a == axis else 1 for a in range(-rank, 0)] for shape in (x.shape, out.shape))
     units = torch.eye(x.shape[axis]).reshape(1, x.shape[axis], *old)
     matrix = operation(units, new, *arguments).reshape(x.shape[axis], out.shape[axis])
-    return composites.resample(g, x, matrix.numpy(), axis)
+    reads = operation(units.masked_fill(units == 1, torch.nan), new, *arguments).isnan()
+    return composites.resample(g, x, matrix.numpy(), axis, reads.reshape(matrix.shape).numpy())
 
 
 for _rank in (1, 2, 3):
