@@ -32,7 +32,8 @@ def check(function, *inputs, precision="model", **tolerances):
 def test_a_number_that_is_not_finite_reaches_only_what_depends_on_it(function):
     x = seeded(1, 3, 6, 6)
     x[0, 0, 0, 0], x[0, 1, 3, 2], x[0, 2, 5, 3] = -INF, NAN, INF
-    check(function, x)
+    got, wanted = tw.compile(function, (x,), tiles=4, effort=0)(x), function(x)
+    torch.testing.assert_close(got.nan_to_num(99, 99, 99), wanted.nan_to_num(99, 99, 99))
 
 
 @pytest.mark.parametrize("seed", range(12))

@@ -16,6 +16,9 @@ F16_ROUNDING = 2.0**-11
 COARSEST = 2.0**-8
 """The most by which it may change a small element of a constant whose other elements are larger."""
 
+NEARLY_LOST = 2.0**-21
+"""F16 keeps at most three bits of anything smaller."""
+
 LEAST_MASKED_SCALE = 2.0**-6
 """The least F16 still hides an element from a softmax after it has been multiplied by this."""
 
@@ -39,21 +42,22 @@ def fits_f16(values: Array | float, each: bool = True) -> bool:
 
 
 def fits_f16_as_well(scaled: Array, weights: Array) -> bool:
-    """Whether F16 holds a product's weights, [..., rows, columns], as well after scaling as before.
+    """Whether F16 holds a product's weights, [..., rows, columns], about as well after scaling as before.
 
-    A few weights are always near zero, so scaling may make up to a quarter of a column coarse.
+    They must fit as a whole, and no column may vanish that did not before. Some weights are always near
+    zero, so it is enough that most of each column keeps a few bits.
     """
-    if not max(scaled.max(), -scaled.min()) < F16_OVERFLOW:
+    largest = max(scaled.max(), -scaled.min())
+    if not (largest < F16_OVERFLOW and (largest >= F16_LEAST_NORMAL or fits_f16(scaled, each=False))):
         return False
     weights = np.broadcast_to(weights, scaled.shape)
-    if (vanishes_in_f16(scaled) & ~vanishes_in_f16(weights)).any():
+    if (vanishes_in_f16(scaled, COARSEST) & ~vanishes_in_f16(weights, COARSEST)).any():
         return False
-    sizes = np.abs(scaled)
-    coarse = (sizes > 0) & (sizes < F16_LEAST_NORMAL * F16_ROUNDING / COARSEST)
-    if 4 * coarse.sum(axis=-2).max() <= scaled.shape[-2]:
+    small = np.abs(scaled) < NEARLY_LOST
+    if not small.any():
         return True
-    harmed = coarse & (np.abs(weights) >= F16_LEAST_NORMAL)
-    return bool(4 * harmed.sum(axis=-2).max() <= scaled.shape[-2])
+    harmed = small & (scaled != 0) & (np.abs(weights) >= F16_LEAST_NORMAL)
+    return bool(2 * np.count_nonzero(harmed, axis=-2).max() < scaled.shape[-2])
 
 
 def too_large_for_f16(values: Array) -> Array:
@@ -62,13 +66,13 @@ def too_large_for_f16(values: Array) -> Array:
     return values[(sizes >= F16_OVERFLOW) & (sizes < np.inf)]
 
 
-def vanishes_in_f16(matrices: Array) -> Bools:
-    """For each column of [..., rows, columns], whether F16 keeps under 11 bits even of its largest item."""
-    lost: Bools = ~(np.abs(matrices[..., :GLANCE, :]) >= F16_LEAST_NORMAL).any(axis=-2)
+def vanishes_in_f16(matrices: Array, tolerance: float = F16_ROUNDING) -> Bools:
+    """For each column of [..., rows, columns], whether F16 loses over `tolerance` of its largest item."""
+    lost = np.asarray(~(np.abs(matrices[..., :GLANCE, :]) >= F16_LEAST_NORMAL).any(axis=-2))
     if lost.any():
         columns = np.abs(np.moveaxis(matrices, -2, -1)[lost])
         errors = _rounding_errors(np.minimum(columns, F16_LEAST_NORMAL))
-        lost[lost] = errors.max(axis=-1, initial=0) > F16_ROUNDING * columns.max(axis=-1, initial=0)
+        lost[lost] = errors.max(axis=-1, initial=0) > tolerance * columns.max(axis=-1, initial=0)
     return lost
 
 

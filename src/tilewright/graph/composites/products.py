@@ -118,14 +118,15 @@ def attention(
 
     if mask.dtype is not DType.BOOL or scale < LEAST_MASKED_SCALE:
         scores, scale = g.map("mul", scores, scale), 1
-    allowed = mask if mask.dtype is DType.BOOL else g.map("ne", mask, -math.inf)
-    sees = g.reduce("any", allowed, keepdims=True)
-    all_see = sees.data is not None and sees.data.all()
     if mask.dtype is DType.BOOL:
-        mask = g.map("select", mask, full(g, (), 0, dtype), -math.inf if all_see else _never(query.dtype))
-    elif not all_see:
-        mask = g.map("select", sees, mask, 0)
-    result = _by_groups(g, g.softmax(g.map("add", scores, mask), scale=scale), value)
+        all_see = mask.data is not None and bool(np.atleast_1d(mask.data).any(axis=-1).all())
+        added = g.map("select", mask, full(g, (), 0, dtype), -math.inf if all_see else _never(query.dtype))
+        sees = g.reduce("any", mask, keepdims=True)
+    else:
+        sees = g.reduce("any", g.map("ne", mask, -math.inf), keepdims=True)
+        all_see = sees.data is not None and bool(sees.data.all())
+        added = g.map("select", sees, mask, 0)
+    result = _by_groups(g, g.softmax(g.map("add", scores, added), scale=scale), value)
     return result if all_see else g.map("mul", result, g.cast(sees, dtype))
 
 
