@@ -10,6 +10,7 @@ from benchmarks.measure import line, timed
 from tilewright.arrays import ranks
 from tilewright.exchange import lower_bound, schedule
 from tilewright.program import Phase
+from tilewright.program.phase import no_strides
 from tilewright.program.phase_file import read_phase
 from tilewright.target import load_target
 
@@ -28,7 +29,7 @@ def scattered(count):
     return Phase(
         source,
         sent,
-        zeros,
+        no_strides(count),
         rng.integers(1, 17, size=count),
         zeros,
         zeros,

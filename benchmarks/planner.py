@@ -27,7 +27,7 @@ PLANS = [
 
 
 def planning_seconds(program):
-    return sum(end - start for name, start, end in program._compiled.passes if name == "plan_module")
+    return sum(end - start for name, start, end in program._compiled.passes if name == "make_plan")
 
 
 def estimated_and_simulated(plan, **options):

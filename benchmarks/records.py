@@ -46,7 +46,7 @@ def account(program):
                 products[record.superstep], record.iterations * calls.maximum_cycles
             )
     traffic = sum(
-        section.count * step.exchange.traffic() for section, step in executable.supersteps() if step.exchange
+        site.runs * step.exchange.traffic() for site, step in executable.supersteps() if step.exchange
     )
     slack, theirs = parts.exchange / traffic, EXCHANGE * RECORD
     rest = (1 - PRODUCTS - EXCHANGE) * RECORD, parts.compute + parts.barrier - products.total()

@@ -1,6 +1,6 @@
 import zipfile
 
-from tilewright.program.file import digest
+from tilewright.program.file.archive import digest
 
 
 def rewrite(path, name, change, sealed=True):

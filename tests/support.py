@@ -2,14 +2,18 @@
 
 import importlib.util
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 import tilewright as tw
-from tilewright.pipeline import Options, Passes, prepare
-from tilewright.program import Phase
+from tilewright.kernels import KERNELS
+from tilewright.options import Options
+from tilewright.pipeline import Passes, prepare
+from tilewright.program import BUFFER, Batch, EntryPoint, Executable, Phase
+from tilewright.program.phase import no_strides
 from tilewright.target import load_target
 
 TOLERANCES = {"model": 2e-5, "f16": 1e-2, "fp8": 0.15}
@@ -47,6 +51,28 @@ def kernels_of(program):
     return [batch.kernel.name for _, step in program._executable.supersteps() for batch in step.batches]
 
 
+def loop_counts(program):
+    """How many times each loop runs, with a loop before those within it."""
+    loops = sorted(program._executable.numbering.loops, key=lambda loop: loop.opening)
+    return [loop.iterations for loop in loops if loop.iterations > 1]
+
+
+def with_entry(executable, **changes):
+    """A program of one entry point, with some of that changed."""
+    return replace(executable, entries=(replace(executable.entry, **changes),))
+
+
+def only_timing(body, labels=()):
+    """A program that has supersteps but no memory, which is enough to be timed."""
+    entry = EntryPoint("main", tuple(body), np.zeros(0, BUFFER), (), ())
+    return Executable(load_target(), (entry,), np.zeros(0, BUFFER), np.zeros(0, np.uint8), tuple(labels))
+
+
+def batch_of(kernel, calls, label=0):
+    """Calls whose addresses do not advance."""
+    return Batch(KERNELS[kernel], calls, np.zeros((len(calls), 0, 0), np.int32), label)
+
+
 def small_network(layers=3, rows=37, width=48):
     """A loop with products, a norm and a transposition, so that it has every kind of task."""
     g = tw.Graph()
@@ -68,7 +94,7 @@ def make_phase(*transfers):
     tile, address, words, start, receivers = zip(*transfers, strict=True)
     listed = [(number, *receiver) for number, group in enumerate(receivers) for receiver in group]
     zeros = np.zeros(len(transfers))
-    return Phase(tile, address, zeros, words, start, zeros, *zip(*listed, strict=True))
+    return Phase(tile, address, no_strides(len(zeros)), words, start, zeros, *zip(*listed, strict=True))
 
 
 def random_phase(seed, tiles=1472, forwarding=True):

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from command_line import figures, tilewright
 from random_graphs import RandomGraph
-from support import assert_close, normal
+from support import assert_close, loop_counts, normal
 
 import tilewright as tw
 from tilewright.calibration.gradients import product_gradients
@@ -62,7 +62,7 @@ def test_each_layer_of_one_loop_gets_scales_of_its_own(tmp_path):
     scales = [x["scales"][0] for x in calibrated._provenance.fp8 if x["name"] == "layers.*.down"]
     assert scales[1] - scales[0] >= 11
     assert scales[2] - scales[0] <= -10
-    assert [x.count for x in calibrated._executable.sections if x.count > 1] == [4]
+    assert loop_counts(calibrated) == [4]
     calibrated.save(tmp_path / "scaled.twp")
     np.testing.assert_array_equal(tw.load(tmp_path / "scaled.twp")(X), calibrated(X))
 

@@ -45,7 +45,7 @@ def test_a_forked_child_runs_a_program_that_its_parent_was_running(small_program
     wanted, context = small_program(INPUTS[0]), multiprocessing.get_context("fork")
     receiving, sending = context.Pipe(False)
     child = context.Process(target=lambda: sending.send(small_program(INPUTS[0])), daemon=True)
-    with small_program._loaded_chip():
+    with small_program._device.running(small_program._executable):
         child.start()
     assert receiving.poll(120)
     np.testing.assert_array_equal(receiving.recv(), wanted)

@@ -14,11 +14,11 @@ from tilewright import api, torch_backend
 def compiles(monkeypatch):
     """The example inputs of each call of `tw.compile`."""
     torch.compiler.reset()
-    calls, compile_graph = [], api.compile_graph
+    calls, compile_module = [], api.compile_module
     monkeypatch.setattr(
         api,
-        "compile_graph",
-        lambda graph, *rest, **more: calls.append(graph) or compile_graph(graph, *rest, **more),
+        "compile_module",
+        lambda graph, *rest, **more: calls.append(graph) or compile_module(graph, *rest, **more),
     )
     return calls
 

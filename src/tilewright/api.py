@@ -2,34 +2,36 @@
 
 import copy
 import os
-import threading
+import sys
 import warnings
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
-from weakref import WeakSet
+from typing import Any, NamedTuple
 
 from tilewright.arrays import Array
 from tilewright.errors import InputError, SaturationWarning
 from tilewright.exchange import Scheduler
 from tilewright.files import replacing
 from tilewright.frontends import Convention, Model, import_model
+from tilewright.frontends.entries import by_entry_point, has_entry_points
 from tilewright.frontends.inputs import checked_input, random_inputs
 from tilewright.frontends.samples import gather_samples, with_examples
-from tilewright.pipeline import Compiled, Options, compile_graph
+from tilewright.graph.module import MAIN, Module
+from tilewright.options import Options
+from tilewright.pipeline import Compiled, compile_module
 from tilewright.planner.choices import Choices, read_choices
 from tilewright.program import Executable, file
 from tilewright.program.checker import check
+from tilewright.program.provenance import Provenance
 from tilewright.progress import busy
 from tilewright.reports.accuracy import accuracy_report
 from tilewright.reports.catalogue import REPORTS
 from tilewright.reports.opportunities import opportunities_report
 from tilewright.reports.provenance import provenance_of
 from tilewright.reports.summary import summarise
-from tilewright.simulator import Chip
+from tilewright.simulator import Device
 from tilewright.target import load_target
 from tilewright.viewer import notebook_summary
 
@@ -42,34 +44,46 @@ class Result:
     saturated: int  # how many values were clipped to the range of F16 or FP8
 
 
+class _EntryPoint(NamedTuple):
+    """What a Program knows of one entry point. A saved one has no Graph and no examples."""
+
+    executable: Executable
+    provenance: Provenance
+    convention: Convention
+    compiled: Compiled | None = None
+    examples: Sequence[Array] | None = None
+
+
 class Program:
-    """A compiled and checked model. Get one from `tw.compile` or `tw.load`."""
+    """A compiled and checked model. Get one from `tw.compile` or `tw.load`.
+
+    If it has several entry points, it runs and reports on the first, and `entry` gives the others.
+    """
 
     def __init__(
-        self,
-        executable: Executable,
-        provenance: file.Provenance,
-        convention: Convention | None = None,
-        compiled: Compiled | None = None,
-        examples: Sequence[Array] | None = None,
+        self, entries: Mapping[str, _EntryPoint], name: str | None = None, device: Device | None = None
     ) -> None:
-        self._compiled, self._examples = compiled, examples
-        self._executable, self._provenance = executable, provenance
-        self._convention = convention or Convention([port.name for port in executable.inputs])
-        self._unload()
+        self._entries = entries
+        self._device = device or Device()
+        own = entries[name or next(iter(entries))]
+        self._executable, self._provenance, self._convention, self._compiled, self._examples = own
 
-    def _unload(self) -> None:
-        self._chip: Chip | None = None
-        self._chip_lock = threading.Lock()
-        _PROGRAMS.add(self)
+    def __copy__(self) -> "Program":
+        """A copy has a chip of its own, which starts with this one's state."""
+        return Program(self._entries, self._executable.entry.name, copy.copy(self._device))
 
-    def __getstate__(self) -> dict[str, Any]:
-        """A copy loads a chip of its own."""
-        return {name: x for name, x in vars(self).items() if name not in ("_chip", "_chip_lock")}
+    @property
+    def entries(self) -> tuple[str, ...]:
+        """The names of its entry points."""
+        return tuple(self._entries)
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
-        self._unload()
+    def entry(self, name: str) -> "Program":
+        """An entry point, as a Program that shares this one's chip, weights and state."""
+        return Program(self._entries, self._executable.select(name).entry.name, self._device)
+
+    def reset(self) -> None:
+        """Give the state the values that it had before the first run."""
+        self._device.reset()
 
     @cached_property
     def _summary(self) -> dict[str, Any]:
@@ -85,17 +99,16 @@ class Program:
         return self._convention.rebuild(self._run(self._convention.flatten(inputs, named)).outputs)
 
     def run(self, *inputs: Any, **named: Any) -> Result:
-        """Run on the simulated chip. It is loaded once, and keeps its weights from run to run."""
+        """Run on the simulated chip. It is loaded once, and keeps its weights and state from run to run."""
         return self._run(self._convention.flatten(inputs, named))
 
     def _run(self, inputs: Sequence[Any]) -> Result:
         ports = self._executable.inputs
         arrays = [checked_input(x, port) for x, port in zip(inputs, ports, strict=True)]
-        with self._loaded_chip() as chip:
+        with self._device.running(self._executable) as chip:
             outputs, clipped = chip.run(arrays)
-        for operation, count in clipped.items():
-            message = f"{operation} clipped {count:,} values that were too large for their type or table"
-            warnings.warn(message, SaturationWarning, stacklevel=3)
+        for clipping, count in clipped.items():
+            _warn_every_time(clipping.message(count))
         typed = [x.astype(dtype) for x, dtype in zip(outputs, self._provenance.output_types, strict=True)]
         return Result(typed, clipped.total())
 
@@ -121,14 +134,10 @@ class Program:
         ports, compiled = self._executable.inputs, self._with_graph("the accuracy report")
         inputs = inputs or self._examples or random_inputs(ports, 0)
         arrays = [checked_input(x, port) for x, port in zip(inputs, ports, strict=True)]
-        with self._loaded_chip() as chip:
+        # It compares a first run, and must not disturb the state of this Program's own chip.
+        device = Device() if self._executable.has_state else self._device
+        with device.running(self._executable) as chip:
             return accuracy_report(compiled, self._provenance, chip, arrays)
-
-    @contextmanager
-    def _loaded_chip(self) -> Iterator[Chip]:
-        with self._chip_lock:
-            self._chip = self._chip or Chip(self._executable)
-            yield self._chip
 
     def _with_graph(self, purpose: str) -> Compiled:
         if not self._compiled:
@@ -141,9 +150,12 @@ class Program:
             written.write(f"{self._provenance.plan}\n".encode())
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write a `.twp` file. An earlier file stays whole until the new one is."""
+        """Write a `.twp` file, with every entry point and the state's first values.
+
+        An earlier file stays whole until the new one is.
+        """
         with busy("Saving"):
-            file.save(self._executable, self._provenance, Path(path))
+            file.save(self._executable, [entry.provenance for entry in self._entries.values()], Path(path))
 
     def _repr_html_(self) -> str:
         return notebook_summary(self._executable, self._provenance)
@@ -153,18 +165,11 @@ class Program:
         return f"<Program {self._provenance.model}: {self.cycles:,} simulated cycles on {chip}>"
 
 
-_PROGRAMS: "WeakSet[Program]" = WeakSet()
-
-
-def _forget_runs_of_other_threads() -> None:
-    """A forked child has only the thread that forked, so a run that another had begun will never end."""
-    for program in list(_PROGRAMS):
-        if program._chip_lock.locked():
-            program._unload()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_forget_runs_of_other_threads)
+def _warn_every_time(message: str) -> None:
+    """Python would show it once for each line that calls, but each run that clips has its own answer."""
+    caller = sys._getframe(3)
+    module = caller.f_globals.get("__name__", "")
+    warnings.warn_explicit(message, SaturationWarning, caller.f_code.co_filename, caller.f_lineno, module)
 
 
 def compile(
@@ -182,12 +187,15 @@ def compile(
     dims: Mapping[str, int] | None = None,
     keep_f16: str | Sequence[str] = (),
     state: Sequence[int] = (),
+    kernels: str = "published",
 ) -> Program:
     """Compile a model for a simulated chip.
 
     Args:
         model: a `torch.nn.Module`, an `ExportedProgram`, a JAX function, an `onnx.ModelProto`, a
-            `tw.Graph`, a built-in model's name, `"hf:ID"`, `"hf:FOLDER"`, or the path of a file.
+            `tw.Graph`, a built-in model's name, `"hf:ID"`, `"hf:FOLDER"`, or the path of a file. A dict of
+            models by name makes entry points that share equal weights and their state; then
+            `example_inputs` and `calibration` are dicts by the same names.
         example_inputs: a tuple, or a dict by name. A model that has its shapes needs none.
         precision: "model" keeps the model's types, "f16", or "fp8" for F16 with FP8 products.
             The default is "model", except that each built-in model has its own.
@@ -202,26 +210,45 @@ def compile(
         keep_f16: patterns of the names of products that must not use FP8.
         state: the positions of a JAX function's arguments that stay on the chip and change from run to
             run. The function returns its outputs, and then their next values.
+        kernels: "published" for those that were timed on a card, or "assembly" for our own machine code.
     """
     fixed = Choices() if plan is None else read_choices(_path(plan, "plan"))
     patterns = (keep_f16,) if isinstance(keep_f16, str) else tuple(keep_f16)
-    options = Options(precision, load_target(target, tiles), effort, exchange_scheduler, fixed, (), patterns)
+    chip = load_target(target, tiles)
+    options = Options(precision, chip, effort, exchange_scheduler, fixed, keep_f16=patterns, kernels=kernels)
     if is_saved(model) and not (weights or state):
         return load_unchanged(model, options, bool(dims) or calibration is not None)
-    imported = with_examples(
-        import_model(model, example_inputs, dims, weights=weights, state=state), example_inputs
-    )
-    if calibration is not None:
-        options = replace(options, samples=gather_samples(imported, calibration).runs)
-    return compile_model(imported, options)
+    if has_entry_points(model):
+        inputs = by_entry_point(example_inputs, model, "example_inputs")
+        calibrations = by_entry_point(calibration, model, "calibration")
+    else:
+        model, inputs, calibrations = {MAIN: model}, {MAIN: example_inputs}, {MAIN: calibration}
+    models = {
+        name: with_examples(
+            import_model(each, inputs[name], dims, weights=weights, state=state), inputs[name]
+        )
+        for name, each in model.items()
+    }
+    samples = {
+        name: gather_samples(models[name], given).runs
+        for name, given in calibrations.items()
+        if given is not None
+    }
+    return compile_models(models, replace(options, samples=samples))
 
 
 def load(path: str | os.PathLike[str]) -> Program:
     """Open a saved program, and check it as a new one is checked."""
     with busy("Reading"):
-        executable, provenance = file.load(_path(path, "saved program"))
+        executable, provenances = file.load(_path(path, "saved program"))
     check(executable)
-    return Program(executable, provenance)
+    entries = {
+        entry.name: _EntryPoint(
+            executable.select(entry.name), provenance, Convention([port.name for port in entry.inputs])
+        )
+        for entry, provenance in zip(executable.entries, provenances, strict=True)
+    }
+    return Program(entries)
 
 
 def _path(path: object, what: str) -> Path:
@@ -233,7 +260,7 @@ def _path(path: object, what: str) -> Path:
 def load_unchanged(path: str | os.PathLike[str], options: Options, otherwise_changed: bool) -> Program:
     if options != Options(None, load_target()) or otherwise_changed:
         raise InputError(
-            f"{path} is already compiled, so its sizes, precision, plan and chip cannot be changed"
+            f"{path} is already compiled, so its sizes, precision, plan, kernels and chip cannot be changed"
         )
     return load(path)
 
@@ -246,7 +273,15 @@ def is_saved(model: object) -> bool:
 
 
 def compile_model(model: Model, options: Options) -> Program:
-    options = replace(options, precision=options.precision or model.precision)
-    compiled = compile_graph(model.graph, model.output_names, options)
-    provenance = provenance_of(model, compiled, calibrated=bool(options.samples))
-    return Program(compiled.executable, provenance, model.convention, compiled, model.inputs)
+    return compile_models({MAIN: model}, options)
+
+
+def compile_models(models: Mapping[str, Model], options: Options) -> Program:
+    """Compile a model for each entry point into one Program."""
+    options = replace(options, precision=options.precision or next(iter(models.values())).precision)
+    module = Module.of({name: (model.graph, model.output_names) for name, model in models.items()})
+    entries = {}
+    for (name, model), compiled in zip(models.items(), compile_module(module, options), strict=True):
+        provenance = provenance_of(model, compiled, calibrated=name in options.samples)
+        entries[name] = _EntryPoint(compiled.executable, provenance, model.convention, compiled, model.inputs)
+    return Program(entries)

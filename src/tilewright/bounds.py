@@ -12,6 +12,8 @@ MOST_AXES, MOST_ELEMENTS = 24, 2**31 - 1
 MOST_COMPUTED = 2**29
 """Elements of a constant that is computed while compiling, and so takes the host's memory."""
 MOST_OPERATIONS, MOST_DEPTH, MOST_ITERATIONS = 200_000, 40, 2**16
+MOST_RUNS = 2**24
+"""Of the body of a loop within loops: the product of all their counts."""
 
 
 class BeyondBoundsError(UnsupportedError):
@@ -47,7 +49,7 @@ def check_shape(sizes: Sequence[int], what: str, most: int = MOST_ELEMENTS) -> N
 def check_length(operations: int) -> None:
     if operations > MOST_OPERATIONS:
         raise BeyondBoundsError(
-            f"with its calls and inner loops written out, the model has over {MOST_OPERATIONS:,} operations"
+            f"with its calls written out, the model has over {MOST_OPERATIONS:,} operations"
         )
 
 
@@ -59,3 +61,8 @@ def check_depth(depth: int, what: str) -> None:
 def check_iterations(count: int) -> None:
     if count > MOST_ITERATIONS:
         raise BeyondBoundsError(f"a loop runs more than {MOST_ITERATIONS:,} times")
+
+
+def check_runs(runs: int) -> None:
+    if runs > MOST_RUNS:
+        raise BeyondBoundsError(f"loops within loops run their body more than {MOST_RUNS:,} times in all")

@@ -1,82 +1,69 @@
-"""The compiler: every pass by name, from a Graph to a checked Program."""
+"""The compiler: every pass by name, from a model's Graph to a checked Program."""
 
 import time
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
 from typing import NamedTuple, ParamSpec, TypeVar
 
 from tilewright.arrays import Array
 from tilewright.calibration import Finding, use_fp8
-from tilewright.errors import InputError, UnsupportedError
-from tilewright.exchange import Scheduler
 from tilewright.graph import Block, Value
 from tilewright.graph.module import MAIN, Module
-from tilewright.graph.passes import PRECISIONS, SIMPLIFICATIONS, set_precision
+from tilewright.graph.passes import SIMPLIFICATIONS, set_precision, split_softmax
+from tilewright.graph.passes.in_place import update_in_place
 from tilewright.graph.passes.log_sums import sharpen_log_sums
 from tilewright.graph.passes.narrowing import warn_of_vanishing_weights
-from tilewright.kernels import check_prices
-from tilewright.lowering import form_supersteps, link, lower
+from tilewright.graph.passes.sharing import settle_state_types, share_constants
+from tilewright.lowering import form_supersteps, link, lower, pack_weights
 from tilewright.lowering.empty_ports import with_empty_ports, with_stand_ins, without_empty_ports
 from tilewright.lowering.estimates import estimates_of
+from tilewright.lowering.image import Recipe
 from tilewright.lowering.probes import Probe, probes_of
-from tilewright.lowering.supersteps import Agenda
-from tilewright.planner import Limits, Plan
-from tilewright.planner.attempts import Planned, plan_module, until_placed
-from tilewright.planner.capacity import first_limits
-from tilewright.planner.choices import Choices
+from tilewright.lowering.schedule import Schedule
+from tilewright.lowering.tasks import Lowered
+from tilewright.options import Options, Runs
+from tilewright.planner import Limits, Plan, make_plan
+from tilewright.planner.attempts import Planned, until_placed
+from tilewright.planner.capacity import first_limits, refuse_huge_tensors, refuse_long_code, with_spare_memory
 from tilewright.planner.keys import for_model
+from tilewright.planner.loop_tiling import tile_loops
 from tilewright.program import Executable
 from tilewright.program.checker import check
-from tilewright.program.file import Estimates
+from tilewright.program.provenance import Estimates
 from tilewright.progress import track
-from tilewright.target import Target
 
 Arguments = ParamSpec("Arguments")
 Form = TypeVar("Form")
-
-
-@dataclass(frozen=True)
-class Options:
-    precision: str | None
-    target: Target
-    effort: int = 1
-    scheduler: Scheduler | None = None
-    fixed: Choices = field(default_factory=Choices)
-    samples: Sequence[Sequence[Array]] = ()  # the inputs of each run to calibrate on
-    keep_f16: Sequence[str] = ()
-
-    def __post_init__(self) -> None:
-        if isinstance(self.precision, str):
-            object.__setattr__(self, "precision", self.precision.lower())
-        if self.precision not in (None, *PRECISIONS):
-            raise InputError(f"precision must be one of {', '.join(PRECISIONS)}, not {self.precision!r}")
-        if not isinstance(self.effort, int) or self.effort not in range(4):
-            raise InputError(f"effort must be 0, 1, 2 or 3, not {self.effort!r}")
-        if self.scheduler is not None and not callable(self.scheduler):
-            raise InputError(f"an exchange scheduler is a function, not {self.scheduler!r}")
-        if (self.samples or self.keep_f16) and self.precision not in (None, "fp8"):
-            what = "calibrating" if self.samples else "keeping products in F16"
-            raise InputError(f"{what} is for the precision fp8, and this is {self.precision}")
-        check_prices(self.target)
-        if self.precision == "fp8" and not self.target.fp8:
-            raise UnsupportedError(
-                f"{self.target.name} has no FP8: use the precision f16, or a target that has it, such as c600"
-            )
 
 
 class Passes(list[tuple[str, float, float]]):
     """Each pass that has run: its name, and when it began and ended, in seconds since the epoch."""
 
     def run(self, step: Callable[Arguments, Form], *args: Arguments.args, **kwargs: Arguments.kwargs) -> Form:
-        start, result = time.time(), step(*args, **kwargs)
+        """Run a pass, and verify the form that it gives."""
+        start = time.time()
+        result = step(*args, **kwargs)
         self.append((step.__name__, start, time.time()))
-        if isinstance(result, Block):
+        if isinstance(result, Block | Module | Lowered | Schedule):
             result.verify()
         return result
 
+    def run_on_each(self, step: Callable[[Block], Block], module: Module) -> Module:
+        """Run a pass on each entry point's Graph."""
+        return module.map(lambda graph: self.run(step, graph))
+
+
+class Built(NamedTuple):
+    """A Program whose weights have still to be packed, and the Schedule that it was linked from."""
+
+    schedule: Schedule
+    executable: Executable
+    recipes: list[Recipe]
+
 
 class Compiled(NamedTuple):
-    """A Program, and all that led to it."""
+    """One entry point of a Program, and all that led to it."""
 
     model: Block
     options: Options
@@ -88,10 +75,36 @@ class Compiled(NamedTuple):
     probes: dict[Value, Probe]
     executable: Executable
     passes: Passes
+    module: Module  # all entry points, as they were planned
 
 
-def prepare(graph: Block, options: Options, passes: Passes, findings: list[Finding]) -> Block:
-    samples = [with_stand_ins(sample) for sample in options.samples]
+def compile_module(model: Module, options: Options) -> list[Compiled]:
+    passes = Passes()
+    findings: dict[str, list[Finding]] = {entry.name: [] for entry in model.entries}
+
+    graphs = [prepare(x.block, options, passes, findings[x.name], x.name) for x in model.entries]
+    module = model.with_blocks(graphs)
+    module = passes.run(settle_state_types, module)
+    module = passes.run(share_constants, module)
+
+    fixed = for_model(options.fixed, *model.blocks)
+    limits = first_limits(module, options.target, options.effort, fixed, options.library)
+    planned, built = until_placed(
+        limits, partial(search, module, passes), partial(build, module, options, passes)
+    )
+    entries = map(with_empty_ports, built.executable.entries, model.blocks)
+    built = built._replace(executable=replace(built.executable, entries=tuple(entries)))
+
+    passes.run(pack_weights, built.recipes, built.executable.image)
+    passes.run(check, built.executable)
+    return _by_entry_point(model, options, findings, planned, built, passes)
+
+
+def prepare(
+    graph: Block, options: Options, passes: Passes, findings: list[Finding], name: str = MAIN
+) -> Block:
+    """Simplify an entry point's Graph, and give it its precision. These passes read the weights' values."""
+    samples = _with_state(graph, options.samples.get(name, ()))
     for simplification in track("Simplifying", [without_empty_ports, *SIMPLIFICATIONS]):
         graph = passes.run(simplification, graph)
     graph = passes.run(set_precision, graph, options.precision or "model")
@@ -102,22 +115,63 @@ def prepare(graph: Block, options: Options, passes: Passes, findings: list[Findi
     return passes.run(warn_of_vanishing_weights, graph)
 
 
-def compile_graph(model: Block, output_names: Sequence[str], options: Options) -> Compiled:
-    passes, target, findings = Passes(), options.target, list[Finding]()
-    prepared = Module.of({MAIN: (prepare(model, options, passes, findings), output_names)})
-    limits = first_limits(prepared, target, options.effort, for_model(options.fixed, model))
+def search(module: Module, passes: Passes, limits: Limits) -> Planned:
+    """Find a Plan within some limits of memory."""
+    refuse_long_code(module, limits.target)
+    module = passes.run_on_each(update_in_place, module)  # so that tiling knows what is live
+    module, tilings = passes.run(tile_loops, module, limits)
+    module = passes.run_on_each(split_softmax, module)
+    module = passes.run_on_each(update_in_place, module)
+    refuse_huge_tensors(module, limits.target)
+    limits = with_spare_memory(module, limits) if limits.failures < 2 else replace(limits, spare=0)
+    plan = passes.run(make_plan, module, limits, tilings)
+    plan.verify(limits.target.tiles)
+    return Planned(module, limits, plan)
 
-    def search(limits: Limits) -> Planned:
-        return passes.run(plan_module, prepared, limits)
 
-    def place(plan: Plan) -> tuple[Agenda, Executable]:
-        agenda = passes.run(form_supersteps, passes.run(lower, plan, target.tiles))
-        return agenda, passes.run(link, agenda, target, output_names, options.scheduler)
+def build(module: Module, options: Options, passes: Passes, plan: Plan) -> Built:
+    """Turn a Plan into a Program. Raises DoesNotFitError if its buffers cannot be placed."""
+    output_names = [entry.output_names for entry in module.entries]
+    lowered = passes.run(lower, plan, options.target.tiles, options.library)
+    schedule = passes.run(form_supersteps, lowered)
+    executable, recipes = passes.run(link, schedule, options.target, output_names, options.scheduler)
+    return Built(schedule, executable, recipes)
 
-    planned, (agenda, executable) = until_placed(limits, search, place)
-    (graph,), limits, plan = planned.module.blocks, planned.limits, planned.plan
-    executable = with_empty_ports(executable, model)
-    passes.run(check, executable)
-    estimates, probes = estimates_of(plan, agenda), probes_of(plan, agenda)
-    options = replace(options, samples=())
-    return Compiled(model, options, graph, findings, limits, plan, estimates, probes, executable, passes)
+
+def _with_state(graph: Block, samples: Runs) -> list[list[Array]]:
+    """Each sample's inputs, and then the state that the samples before it have left."""
+    state, complete = [x.initial for x in graph.state], []
+    for sample in samples:
+        complete.append([*with_stand_ins(sample), *state])
+        if state:
+            state = graph.evaluate(*sample, *state)[len(graph.results) :]
+    return complete
+
+
+def _by_entry_point(
+    model: Module,
+    options: Options,
+    findings: dict[str, list[Finding]],
+    planned: Planned,
+    built: Built,
+    passes: Passes,
+) -> list[Compiled]:
+    forms = zip(
+        model.entries, planned.module.entries, planned.plan.entries, built.schedule.entries, strict=True
+    )
+    return [
+        Compiled(
+            model=original.block,
+            options=replace(options, samples={}),
+            graph=entry.block,
+            findings=findings[original.name],
+            limits=planned.limits,
+            plan=replace(planned.plan, entries=(plan,)),
+            estimates=estimates_of(plan, schedule),
+            probes=probes_of(planned.plan, schedule),
+            executable=built.executable.select(original.name),
+            passes=passes,
+            module=planned.module,
+        )
+        for original, entry, plan, schedule in forms
+    ]

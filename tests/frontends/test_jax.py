@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 from jax_models import TorchViT, jax_vit, vit_weights
-from support import assert_close, kernels_of, normal
+from support import assert_close, kernels_of, loop_counts, normal
 
 import tilewright as tw
 
@@ -32,7 +32,7 @@ def test_a_vit_costs_what_it_does_from_pytorch(from_pytorch, scanned):
         jax_vit(2, scanned), WEIGHTS, PATCHES, precision="f16", weights=[0], tiles=16, effort=1
     )
     assert program.cycles <= 1.1 * from_pytorch.cycles
-    assert [x.count for x in program._executable.sections if x.count > 1] == [3]
+    assert loop_counts(program) == [3]
     assert_close(program(PATCHES), from_pytorch(torch.tensor(PATCHES)), "f16")  # weights may be left out
 
 

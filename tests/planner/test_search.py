@@ -4,7 +4,7 @@ import itertools
 
 import numpy as np
 import pytest
-from support import kernels_of, normal, run_and_compare
+from support import kernels_of, loop_counts, normal, run_and_compare
 
 import tilewright as tw
 from tilewright.workloads import WORKLOADS
@@ -53,7 +53,7 @@ def test_attention_in_rounds_of_heads_or_of_padded_rows(tmp_path, rounds):
         {"layers": 1, "tokens": 31, "width": 32, "heads": 2, "hidden": 8}
     )
     program = run_and_compare(graph, [normal(1, 31, 588)], "f16", plan=tmp_path / "plan.toml")
-    assert rounds in [section.count for section in program._executable.sections]
+    assert rounds in loop_counts(program)
 
 
 def test_scores_that_cannot_exist_whole_are_made_in_rounds():

@@ -8,7 +8,7 @@ import tilewright as tw
 from tilewright.graph.builder import finish
 from tilewright.graph.module import Module
 from tilewright.graph.passes import simplify
-from tilewright.planner.attempts import plan_module
+from tilewright.pipeline import Passes, search
 from tilewright.planner.capacity import first_limits
 from tilewright.planner.choices import Choices
 from tilewright.planner.plan import Compute, nested
@@ -17,7 +17,7 @@ from tilewright.target import load_target
 
 def plan_of(tiles=16, **graphs):
     module = Module.of({name: (simplify(finish(g)[0]), ()) for name, g in graphs.items()})
-    return plan_module(module, first_limits(module, load_target("c600", tiles), 1, Choices())).plan
+    return search(module, Passes(), first_limits(module, load_target("c600", tiles), 1, Choices())).plan
 
 
 def residents(plan):

@@ -5,12 +5,13 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from support import make_phase
+from support import make_phase, with_entry
 
 import tilewright as tw
 from tilewright.kernels import KERNELS
-from tilewright.program import Role
+from tilewright.program import Loop, Role, Superstep
 from tilewright.program.checker import check, check_phase
+from tilewright.program.regions import map_leaves
 from tilewright.target import load_target
 
 
@@ -19,18 +20,21 @@ def program(small_program):
     original = small_program._executable
     kernels = {id(batch.kernel): batch.kernel for _, step in original.supersteps() for batch in step.batches}
     fresh = copy.deepcopy(original, kernels)
-    vars(fresh).pop("_constants", None)
-    return fresh
+    return replace(fresh)  # which has none of the tables that the original has worked out
+
+
+def batch_of(program, kernel):
+    batches = (batch for _, step in program.supersteps() for batch in step.batches)
+    return next(b for b in batches if b.kernel.name == kernel and len(b.calls))
 
 
 def calls(program, kernel):
-    batches = (batch for _, step in program.supersteps() for batch in step.batches)
-    return next(b.calls for b in batches if b.kernel.name == kernel and len(b.calls))[:1]
+    return batch_of(program, kernel).calls[:1]
 
 
 def buffer_of(program, kernel, slot):
     """The buffer that a kernel's first call has at an address."""
-    call, buffers = calls(program, kernel)[0], program.buffers
+    call, buffers = calls(program, kernel)[0], program.entry.buffers
     label = next(b.label for _, step in program.supersteps() for b in step.batches if b.kernel.name == kernel)
     found = (
         (buffers["tile"] == call["tile"])
@@ -41,7 +45,7 @@ def buffer_of(program, kernel, slot):
 
 
 def first_of(program, role):
-    return program.buffers[(program.buffers["role"] == role).argmax() :][:1]
+    return program.residents[(program.residents["role"] == role).argmax() :][:1]
 
 
 def exchange(program):
@@ -75,14 +79,12 @@ def without(program, kernel):
         return replace(
             step,
             batches=tuple(
-                replace(b, calls=b.calls[:0]) if b.kernel.name == kernel else b for b in step.batches
+                replace(b, calls=b.calls[:0], strides=b.strides[:0]) if b.kernel.name == kernel else b
+                for b in step.batches
             ),
         )
 
-    return replace(
-        program,
-        sections=tuple(replace(x, supersteps=tuple(map(keep, x.supersteps))) for x in program.sections),
-    )
+    return with_entry(program, body=map_leaves(program.entry.body, keep))
 
 
 def rename(program, old, new):
@@ -92,21 +94,14 @@ def rename(program, old, new):
 
 
 def looping(program, count):
-    return replace(
-        program, sections=tuple(replace(x, count=count) if x.count > 1 else x for x in program.sections)
-    )
+    body = [replace(x, count=count) if isinstance(x, Loop) else x for x in program.entry.body]
+    return with_entry(program, body=tuple(body))
 
 
 def with_long_code(program):
-    first, *rest = program.sections
     batch = next(b for _, step in program.supersteps() for b in step.batches if b.kernel.name == "patch")
-    step = replace(
-        exchange(program),
-        batches=(replace(batch, calls=batch.calls[:1].repeat(1300)),),
-        exchange=None,
-        rows=None,
-    )
-    return replace(program, sections=(replace(first, supersteps=(*first.supersteps, step)), *rest))
+    many = replace(batch, calls=batch.calls[:1].repeat(1300), strides=np.zeros((1300, 0, 0), np.int32))
+    return with_entry(program, body=(*program.entry.body, Superstep((many,))))
 
 
 def with_a_buffer_in_two(program):
@@ -114,16 +109,12 @@ def with_a_buffer_in_two(program):
     second = first.copy()
     put(second, address=first["address"] + 8, size=first["size"] - 8)
     put(first, size=8)
-    return replace(program, buffers=np.concatenate([program.buffers, second]))
+    return with_entry(program, buffers=np.concatenate([program.entry.buffers, second]))
 
 
-def carried_dies_in_the_loop(program):
-    opening = 2 + sum(len(step.batches) + bool(step.exchange) for step in program.sections[0].supersteps)
-    close = (
-        opening + 1 + sum(len(step.batches) + bool(step.exchange) for step in program.sections[1].supersteps)
-    )
-    crossing = (program.buffers["birth"] <= opening) & (program.buffers["death"] >= close)
-    program.buffers["death"][crossing & (program.buffers["role"] != Role.CONSTANT)] = close - 1
+def carried_is_freed_in_the_loop(program):
+    (loop,), buffers = program.numbering.loops, program.entry.buffers
+    buffers["last"][(buffers["first"] <= loop.opening) & (buffers["last"] >= loop.closing)] = loop.closing - 1
 
 
 BREAKAGES = {
@@ -133,7 +124,7 @@ BREAKAGES = {
     "wrong price": lambda p: put(calls(p, "softmax"), cycles=calls(p, "softmax")["cycles"] - 1),
     "not 8-byte aligned": lambda p: point(calls(p, "layer_norm"), 0, 0x80004),
     "not 32-byte aligned": lambda p: point(calls(p, "matmul_fp8"), 1, 0x80008),
-    "moves backwards": lambda p: put(calls(p, "layer_norm"), stride=-8),
+    "moves backwards": lambda p: batch_of(p, "layer_norm").strides.fill(-8),
     "output outside region 1": lambda p: point(calls(p, "matmul_fp8"), 2, 0x70000),
     "element that its left operand touches": lambda p: point(
         calls(p, "matmul_fp8"), 0, calls(p, "matmul_fp8")["address"][0, 2]
@@ -151,15 +142,16 @@ BREAKAGES = {
     "is no instruction": lambda p: exchange(p).rows.words.put(0, 0),
     "fewer times than once": lambda p: looping(p, 0),
     "do not fit in region 0": with_long_code,
-    "buffer is on no tile": lambda p: put(p.buffers[:1], tile=12),
-    "buffer is out of range": lambda p: put(p.buffers[:1], address=0xE7BB0),
-    "runtime's memory": lambda p: put(p.buffers[:1], address=0x58000),
-    "element of code or rows": lambda p: put(p.buffers[:1], address=0x67FF8),
+    "buffer is on no tile": lambda p: put(p.entry.buffers[:1], tile=12),
+    "buffer is out of range": lambda p: put(p.entry.buffers[:1], address=0xE7BB0),
+    "runtime's memory": lambda p: put(p.entry.buffers[:1], address=0x58000),
+    "element of code or rows": lambda p: put(p.entry.buffers[:1], address=0x67FF8),
     "weight, input or output lies in the host window": lambda p: put(
         first_of(p, Role.CONSTANT), address=0x50000
     ),
-    "lifetime is out of range": lambda p: put(p.buffers[:1], death=10**6),
-    "does not last for the next run": lambda p: put(first_of(p, Role.CONSTANT), death=5),
+    "live range is out of range": lambda p: put(p.entry.buffers[:1], last=10**6),
+    "does not last for the next run": lambda p: put(p.entry.buffers[:1], role=Role.CONSTANT),
+    "neither a constant nor a state": lambda p: put(p.residents[:1], role=Role.PORT),
     "not in the image": lambda p: put(first_of(p, Role.CONSTANT), image=len(p.image)),
     "x lies in the host window": lambda p: put(p.inputs[0].runs[:1], address=0x50000),
     "elements that its shape does not": lambda p: put(p.outputs[0].runs[:1], start=10**6),
@@ -167,11 +159,14 @@ BREAKAGES = {
     "overlaps a buffer that is live": lambda p: put(
         buffer_of(p, "softmax", 1), address=calls(p, "softmax")["address"][0, 0]
     ),
+    "writes its result over its source": lambda p: point(
+        calls(p, "layer_norm"), 3, calls(p, "layer_norm")["address"][0, 0]
+    ),
     "reaches outside tile memory": lambda p: point(calls(p, "layer_norm"), 3, 0xE8000),
     "softmax call .* no live buffer": lambda p: put(
-        buffer_of(p, "softmax", 1), birth=buffer_of(p, "softmax", 1)["birth"] + 1
+        buffer_of(p, "softmax", 1), first=buffer_of(p, "softmax", 1)["first"] + 1
     ),
-    "no live buffer has": carried_dies_in_the_loop,
+    "no live buffer has": carried_is_freed_in_the_loop,
     "a transfer (runs from|touches)": lambda p: looping(p, 4),
     "runs from one buffer into another": with_a_buffer_in_two,
     "transfer reads bytes that nothing has written": lambda p: without(p, "cast_fp8"),
@@ -182,14 +177,14 @@ BREAKAGES = {
 
 def test_the_unbroken_program_passes_and_prints(program):
     check(program)
-    assert "repeat 3:\n  superstep" in str(program)
+    assert "  repeat 3:\n    superstep" in str(program)
 
 
 @pytest.mark.parametrize("cause", BREAKAGES)
 def test_a_broken_program_is_refused(program, cause):
     changed = BREAKAGES[cause](program)
     with pytest.raises(tw.CheckError, match=cause):
-        check(changed if isinstance(changed, type(program)) else program)
+        check(changed if isinstance(changed, type(program)) else replace(program))
 
 
 A, B, C = 0x80000, 0x90000, 0xA0000  # three elements
@@ -237,7 +232,7 @@ def test_what_is_just_legal_passes(transfers):
 
 def test_a_source_that_advances_is_judged_in_every_iteration():
     phase = make_phase((736, A, 8, 0, [(100, B)]), (100, B - 64, 8, 112, [(2, C)]))
-    phase = replace(phase, src_stride=[0, 32])
-    check_phase(phase, load_target(), iterations=2)
+    phase = replace(phase, src_stride=[[0], [32]])
+    check_phase(phase, load_target(), counts=(2,))
     with pytest.raises(tw.CheckError, match="R4"):
-        check_phase(phase, load_target(), iterations=3)
+        check_phase(phase, load_target(), counts=(3,))

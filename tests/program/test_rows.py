@@ -6,7 +6,7 @@ import tilewright as tw
 from tilewright.exchange import schedule
 from tilewright.program import Phase
 from tilewright.program.checker import check_phase, check_rows
-from tilewright.program.phase import Rows
+from tilewright.program.phase import Rows, no_strides
 from tilewright.program.rows import decode, encode
 from tilewright.target import load_target
 
@@ -90,7 +90,7 @@ def test_the_published_row_builders_answers():
             known["dst_tile"][receives],
             known["dst_addr"][receives],
         )
-        phase = Phase(tile, address, 0 * tile, words, start, 0 * tile, *receivers)
+        phase = Phase(tile, address, no_strides(len(tile)), words, start, 0 * tile, *receivers)
         theirs = Rows(
             *(known[f"row_{name}"][rows] for name in ("tile", "offset", "length")), known["row_words"]
         )

@@ -5,11 +5,10 @@ import numpy as np
 import pytest
 from one_tile import call_table
 from profiled import measured_barriers
-from support import make_phase, random_phase, shared
+from support import batch_of, make_phase, only_timing, random_phase, shared
 
 from tilewright.exchange import schedule
-from tilewright.kernels import KERNELS
-from tilewright.program import BUFFER, Batch, Executable, Section, Superstep
+from tilewright.program import Loop, Superstep
 from tilewright.reports.barriers import (
     Parts,
     as_report,
@@ -25,12 +24,11 @@ from tilewright.target import fabric, load_target
 
 def program_of(*supersteps, count=1):
     labels = (("norm", "model.py:3"), ("next", "model.py:4"))
-    nothing = np.zeros(0, BUFFER), np.zeros(0, np.uint8), (), ()
-    return Executable(load_target(), (Section(supersteps, count),), *nothing, labels)
+    return only_timing([Loop(count, supersteps)] if count > 1 else supersteps, labels)
 
 
 def work(kernel, tiles, cycles, label=0):
-    return Batch(KERNELS[kernel], np.concatenate([call_table(tile=t, cycles=cycles) for t in tiles]), label)
+    return batch_of(kernel, np.concatenate([call_table(tile=t, cycles=cycles) for t in tiles]), label)
 
 
 def contains(ours, theirs):

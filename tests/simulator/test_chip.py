@@ -4,9 +4,10 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from support import assert_close, normal, small_network
+from support import assert_close, normal, small_network, with_entry
 
 import tilewright as tw
+from tilewright.program.regions import map_leaves
 from tilewright.simulator import Chip
 
 X = normal(37, 48)
@@ -21,11 +22,8 @@ def tampered(executable, change):
     for _, victim in executable.supersteps():
         if victim.exchange:
             swap = {victim: replace(victim, exchange=change(victim.exchange))}
-            sections = [
-                replace(x, supersteps=tuple(swap.get(s, s) for s in x.supersteps))
-                for x in executable.sections
-            ]
-            yield replace(executable, sections=tuple(sections))
+            body = map_leaves(executable.entry.body, lambda step, swap=swap: swap.get(step, step))
+            yield with_entry(executable, body=body)
 
 
 def dropped(phase):

@@ -91,7 +91,7 @@ def test_a_snapshot_holds_the_chips_result_and_the_passes_are_timed(exported):
     assert found["reference"] == "the snapshot's stored result"
     assert 0.99 < found["cosine"] < 0.99999  # F32 beside the stored FP8
     passes = parsed("HloModuleMetadataProto", (folder / "passes.pb").read_bytes()).pass_metadata
-    assert {"simplify", "plan_module", "link", "check"} <= {x.pass_name for x in passes}
+    assert {"simplify", "make_plan", "link", "check"} <= {x.pass_name for x in passes}
     assert all(0 < x.start_timestamp_usec <= x.end_timestamp_usec for x in passes)
 
 

@@ -35,13 +35,15 @@ def use_fp8(
     for site in sites:
         node, found = site.node, measured.get(site.node)
         scales = found.scales if found else default_scales(site)
-        runs[node] = [ops.MatMul() if kept[node][i] else in_fp8(site, scales[:, i]) for i in range(site.runs)]
+        runs[node] = [
+            ops.MatMul() if kept[node][i] else in_fp8(site, scales[:, i]) for i in range(site.iterations)
+        ]
         alike = not found and len(set(runs[node])) == 1
-        for i in range(1 if alike else site.runs):
+        for i in range(1 if alike else site.iterations):
             row = {
                 "name": node.origin.name,
                 "source": node.origin.source,
-                "iteration": None if alike or site.runs == 1 else i,
+                "iteration": None if alike or site.iterations == 1 else i,
                 "in_fp8": not kept[node][i],
                 "kept": ("by name" if named[node][i] else "by measurement") if kept[node][i] else None,
                 "scales": scales[:, i].tolist(),

@@ -57,7 +57,7 @@ def kept_by_measurement(
 
     def stretches(product: Measured, *needed: int) -> Iterator[_Stretch]:
         """That may be kept, and include some iterations."""
-        runs, made, rest = product.site.runs, cuts[product.site.block], ~kept[product.site.node]
+        runs, made, rest = product.site.iterations, cuts[product.site.block], ~kept[product.site.node]
         edges = sorted({*range(0, runs, -(-runs // MOST_EDGES)), runs, *made})
         for start in (edge for edge in edges if edge <= min(needed, default=runs)):
             for stop in (edge for edge in edges if edge > max(needed, default=start)):

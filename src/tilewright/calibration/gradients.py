@@ -24,7 +24,7 @@ Found = tuple[Step, Array]
 
 def product_gradients(block: Block, inputs: Sequence[Array], seed: int) -> Iterator[Found]:
     """Each run of a product that matters at all, the last first, with the gradient at its result."""
-    tape, outputs = _record(block, inputs, None)
+    tape, outputs = _record(block, inputs, ())
     generator = np.random.default_rng(seed)
     counted = [x.dtype.is_float and x.data is None and x.size > 0 for x in block.outputs]
     seeds = [
@@ -40,15 +40,18 @@ def _probe(output: Array, generator: np.random.Generator) -> Array:
     return np.asarray(generator.choice([-1, 1], output.shape) * counts / length, np.float32)
 
 
-def _record(block: Block, inputs: Sequence[Array], iteration: int | None) -> tuple[list[Step], list[Array]]:
+def _record(
+    block: Block, inputs: Sequence[Array], iterations: tuple[int, ...]
+) -> tuple[list[Step], list[Array]]:
     """The block's own steps, and its outputs. Those within its loops are computed again when needed."""
-    tape, running = list[Step](), steps(block, inputs, iteration)
+    tape, running = list[Step](), steps(block, inputs, iterations)
     while True:
         try:
             step = next(running)
         except StopIteration as end:
             return tape, end.value
-        tape += [step] * (step.iteration == iteration)
+        if step.iterations == iterations:
+            tape.append(step)
 
 
 def _backwards(
@@ -95,7 +98,7 @@ def _through_loop(
     carried, stacks = after[: loop.carried], after[loop.carried :]
     totals = [np.zeros_like(x) if flag else None for x, flag in zip(step.operands, wanted, strict=True)]
     for iteration in reversed(range(loop.count)):
-        tape, _ = _record(loop.body, step.entries[iteration], iteration)
+        tape, _ = _record(loop.body, step.entries[iteration], (*step.iterations, iteration))
         seeds = carried + [None if x is None else x[iteration] for x in stacks]
         found = yield from _backwards(loop.body, tape, seeds, set(varying))
         carried = found[: loop.carried]

@@ -58,7 +58,7 @@ class Measured:
 def measure(block: Block, samples: Sequence[Sequence[Array]]) -> list[Measured]:
     found: dict[Node, Measured] = {}
     for site in candidates(block):
-        each, pairs = site.runs, (2, site.runs)
+        each, pairs = site.iterations, (2, site.iterations)
         found[site.node] = Measured(site, *(np.zeros(x) for x in (pairs, pairs, pairs, each, each)))
     if not found:
         return []

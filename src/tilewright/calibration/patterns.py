@@ -15,7 +15,7 @@ from tilewright.graph.products import Site
 
 def kept_by_name(sites: Sequence[Site], patterns: Sequence[str]) -> dict[Node, Bools]:
     """For each iteration. A pattern matches whole parts of a name, or else any stretch of one."""
-    kept = {site.node: np.zeros(site.runs, bool) for site in sites}
+    kept = {site.node: np.zeros(site.iterations, bool) for site in sites}
     for pattern in patterns:
         matches = _matches(sites, f"*.{pattern}.*") or _matches(sites, f"*{pattern}*")
         if not (matches and pattern):
@@ -32,7 +32,7 @@ def _matches(sites: Sequence[Site], pattern: str) -> list[tuple[Node, int]]:
     return [
         (site.node, i)
         for site in sites
-        for i in range(site.runs)
+        for i in range(site.iterations)
         if any(fnmatchcase(f".{name}.", pattern) for name in _spellings(site.node.origin.name_in(i)))
     ]
 

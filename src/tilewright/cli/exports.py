@@ -36,6 +36,8 @@ def table_files(folder: Path | None) -> list[Path]:
 
 def write_timeline(job: Job, tables: Path | None, perfetto: Path | None) -> None:
     if tables:
-        export_tables(job.program._executable, tables)
+        executable = job.program._executable
+        for name in job.program.entries:
+            export_tables(executable.select(name), tables / name if len(executable.entries) > 1 else tables)
     if perfetto:
         export_perfetto(job.program._executable, job.program._provenance.model, perfetto)

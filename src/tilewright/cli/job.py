@@ -22,7 +22,8 @@ from tilewright.frontends.inputs import checked_input, random_inputs, read_array
 from tilewright.frontends.model import bind
 from tilewright.frontends.samples import Samples, gather_samples
 from tilewright.graph import Value
-from tilewright.pipeline import Options
+from tilewright.graph.module import MAIN
+from tilewright.options import Options
 from tilewright.planner.choices import Choices, read_choices
 from tilewright.program import Port
 from tilewright.progress import busy
@@ -42,7 +43,12 @@ class Job:
             read_choices(*plans) if plans else Choices(),
         )
         self.options = Options(
-            request.precision, target, request.effort, fixed=fixed, keep_f16=tuple(request.keep_f16 or ())
+            request.precision,
+            target,
+            request.effort,
+            fixed=fixed,
+            keep_f16=tuple(request.keep_f16 or ()),
+            kernels=request.kernels,
         )
         dims = sizes(request)
         images, texts = request.images or (), request.texts or ()
@@ -55,7 +61,9 @@ class Job:
                 else None
             )
         if self.model and request.calibrate:
-            self.options = replace(self.options, samples=gather_samples(self.model, request.calibrate).runs)
+            self.options = replace(
+                self.options, samples={MAIN: gather_samples(self.model, request.calibrate).runs}
+            )
 
     @contextmanager
     def _timed(self, key: str) -> Iterator[None]:
@@ -70,6 +78,8 @@ class Job:
             with self._timed("compile_seconds"):
                 program = api.compile_model(self.model, self.options)
         assert program
+        if self.request.entry:
+            program = program.entry(self.request.entry)
         if self.request.save_plan:
             program.save_plan(self.request.save_plan)
         return program
@@ -84,7 +94,7 @@ class Job:
 
     @property
     def _ports(self) -> Sequence[Value | Port]:
-        return self.model.graph.inputs if self.model else self.program._executable.inputs
+        return self.model.graph.arguments if self.model else self.program._executable.inputs
 
     def _samples(self, trial: Trial) -> Samples | None:
         if not self.model and (trial.evaluate or trial.min_cosine is not None):

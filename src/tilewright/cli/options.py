@@ -35,6 +35,16 @@ Precision = Annotated[
 Target = Annotated[str, Option(metavar="c600|bow|gc200|FILE.toml", help="The chip.")]
 Tiles = Annotated[int | None, Option(metavar="N", help="How many of its tiles to use. By default: all.")]
 Effort = Annotated[int, Option(metavar="0..3", help="How widely to search for a plan.")]
+Kernels = Annotated[
+    str,
+    Option(
+        metavar="published|assembly",
+        help="Kernels that were timed on a card, or our own machine code wherever there is any.",
+    ),
+]
+Entry = Annotated[
+    str | None, Option(metavar="NAME", help="Which entry point of a saved program. By default: the first.")
+]
 Inputs = Annotated[list[str] | None, Option("--input", metavar="NAME=FILE", help="An input, as a .npy file.")]
 Images = Annotated[
     list[Path] | None,
@@ -82,6 +92,8 @@ class Request:
     target: Target = "c600"
     tiles: Tiles = None
     effort: Effort = 1
+    kernels: Kernels = "published"
+    entry: Entry = None
     images: Images = None
     texts: Texts = None
     calibrate: Calibrate = None

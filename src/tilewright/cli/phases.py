@@ -7,7 +7,7 @@ from typing import Any
 from tilewright import api
 from tilewright.errors import CheckError, InputError
 from tilewright.exchange import lower_bound, schedule
-from tilewright.pipeline import Options
+from tilewright.options import Options
 from tilewright.program import Phase, rows
 from tilewright.program.checker import check_phase, check_rows, check_transfers, proved, proved_of_exchanges
 from tilewright.program.phase import Rows

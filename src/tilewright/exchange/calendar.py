@@ -17,7 +17,7 @@ import numpy as np
 from tilewright.arrays import Array, Ints
 from tilewright.exchange.bitsets import first_common_gap, first_gap, is_marked, mark
 from tilewright.jit import jit, leaf
-from tilewright.program import Phase
+from tilewright.program import Counts, Phase
 from tilewright.target import WORD, Target
 
 SENDING, LANDING, NO_OPENING, NO_SOURCE, NO_POINTER, SETS_A_TILE = range(6)
@@ -42,14 +42,14 @@ class Demands(NamedTuple):
     bound: int  # no schedule is shorter than its busiest sender, receiver or element
 
 
-def demands(phase: Phase, target: Target, iterations: int) -> Demands:
+def demands(phase: Phase, target: Target, counts: Counts) -> Demands:
     memory, cycles = target.memory, phase.durations(target)
     size = cycles[phase.transfer]
     elements = int(memory.element(np.array(memory.end))) + 1
     spans: list[tuple[Array, Array]] = [
         (tile * elements + memory.element(low), tile * elements + memory.element(high - 1) + 1)
         for tile, low, high in (
-            (phase.src_tile, phase.src_addr, phase.source_end(iterations)),
+            (phase.src_tile, phase.src_addr, phase.source_end(counts)),
             (phase.dst_tile, phase.dst_addr, phase.dst_addr + WORD * phase.words[phase.transfer]),
         )
     ]

@@ -17,7 +17,7 @@ from tilewright.exchange import calendar
 from tilewright.exchange.calendar import Demands, book_by_queues, book_in_order, demands
 from tilewright.exchange.orders import Order, latest_first, multicast_orders, single_orders
 from tilewright.exchange.split import split_illegal
-from tilewright.program import Phase
+from tilewright.program import Counts, Phase
 from tilewright.target import WORD, Target
 
 Scheduler = Callable[[Mapping[str, Array]], ArrayLike]
@@ -31,14 +31,14 @@ BOOKINGS = 250_000
 """Orders are tried while they all come to no more bookings than this; a second one, four times this."""
 
 
-def schedule(phase: Phase, target: Target, iterations: int = 1, scheduler: Scheduler | None = None) -> Phase:
-    """A phase that moves the same bytes, with legal starts in each of a loop's `iterations`."""
+def schedule(phase: Phase, target: Target, counts: Counts = (), scheduler: Scheduler | None = None) -> Phase:
+    """A phase that moves the same bytes, with legal starts in all iterations of loops with these `counts`."""
     if not len(phase.words):
         return phase
     phase = split_illegal(phase, target)
     if scheduler:
-        return phase.starting(_ask(scheduler, phase, iterations))
-    search = _Search(phase, target, iterations)
+        return phase.starting(_ask(scheduler, phase, counts))
+    search = _Search(phase, target, counts)
     multicasts = multicast_orders(phase)
     half_duplex = search.needs.bound > 1.2 * phase.traffic(search.cycles)
     singles = single_orders(phase, target.tiles, half_duplex)
@@ -56,8 +56,8 @@ def schedule(phase: Phase, target: Target, iterations: int = 1, scheduler: Sched
 class _Search:
     """The best schedule so far, and the orders that gave it."""
 
-    def __init__(self, phase: Phase, target: Target, iterations: int) -> None:
-        self.phase, self.needs = phase, demands(phase, target, iterations)
+    def __init__(self, phase: Phase, target: Target, counts: Counts) -> None:
+        self.phase, self.needs = phase, demands(phase, target, counts)
         self.cycles = phase.durations(target)
         self.waiters, self.awaited = forwards(phase, target)
         self.rounds = _rounds(len(phase.words), self.waiters, phase.transfer[self.awaited])
@@ -117,17 +117,17 @@ def _shortest(phase: Phase, needs: Demands, tiles: int) -> int:
 
 
 def lower_bound(phase: Phase, target: Target) -> int:
-    """The cycles of the busiest sender, receiver or memory element."""
-    return demands(phase, target, 1).bound if len(phase.words) else 0
+    """The cycles of the busiest sender, receiver or memory element, in any loop's first iteration."""
+    return demands(phase, target, (1,) * phase.src_stride.shape[1]).bound if len(phase.words) else 0
 
 
-def _ask(scheduler: Scheduler, phase: Phase, iterations: int) -> Array:
+def _ask(scheduler: Scheduler, phase: Phase, counts: Counts) -> Array:
     arrays = {
         name: array.copy()
         for name, array in phase.arrays.items()
         if name not in ("start", "label", "src_stride")
     }
-    answer = scheduler(arrays | {"src_end": phase.source_end(iterations)})
+    answer = scheduler(arrays | {"src_end": phase.source_end(counts)})
     wanted = (
         f"the exchange scheduler must return {len(phase.words)} integers below 2^30, one for each transfer"
     )

@@ -58,13 +58,17 @@ def stage(phase: Phase, target: Target, source: bool, destination: bool) -> Stag
 
     sources, gathers = _lay_out(phase.src_tile, phase.src_addr, size, route, from_scratch)
     targets, scatters = _lay_out(phase.dst_tile, phase.dst_addr, size[transfer], route[transfer], to_scratch)
-    phase = replace(phase, src_addr=sources, src_stride=phase.src_stride * ~from_scratch, dst_addr=targets)
+    phase = replace(
+        phase, src_addr=sources, src_stride=phase.src_stride * ~from_scratch[:, None], dst_addr=targets
+    )
 
     # Within a route, a receiver's counterpart in the transfer before is one transfer's width earlier.
     earlier = np.maximum(np.arange(len(transfer)) - np.diff(phase.first_receiver)[transfer], 0)
     follows = np.bincount(transfer, targets != (targets + size[transfer])[earlier], len(size)) == 0
     follows[1:] &= (
-        (route[1:] == route[:-1]) & (sources[1:] == (sources + size)[:-1]) & (np.diff(phase.src_stride) == 0)
+        (route[1:] == route[:-1])
+        & (sources[1:] == (sources + size)[:-1])
+        & (np.diff(phase.src_stride, axis=0) == 0).all(axis=1)
     )
     follows[:1] = False
     leads = _leads(follows & (source or destination), phase.words, target.exchange.longest_message)

@@ -122,8 +122,8 @@ def _holds_tensors(inputs: object) -> bool:
 
 def _of_graph(name: str, graph: Graph, precision: str) -> Model:
     block, output_names = finish(graph)
-    convention = Convention([value.name for value in block.inputs])
-    return Model(name, block, output_names, convention, block.evaluate, precision=precision)
+    convention = Convention([value.name for value in block.arguments])
+    return Model(name, block, output_names, convention, block.first_run, precision=precision)
 
 
 def _not_a_model(model: object, name: str) -> Exception:

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from tilewright.arrays import Array
-from tilewright.bounds import check_depth, check_iterations, check_length, check_shape
+from tilewright.bounds import check_depth, check_iterations, check_length, check_runs, check_shape
 from tilewright.errors import InputError, UnsupportedError
 from tilewright.graph import ops
 from tilewright.graph.constants import fold, make_constant, neutral
@@ -49,7 +49,7 @@ class Graph:
         self._visible: set[Value] = set()
         self._names = Counter[str]()
         self._origin: Origin | None = None
-        self._depth = 0  # of loops
+        self._counts: tuple[int, ...] = ()  # of the loops that are being built, the outermost first
 
     # Inputs, constants and outputs
 
@@ -85,7 +85,7 @@ class Graph:
         has the same `key`, which by default is its name.
         """
         require(all(name != x.name for x in self._state), f"there is already a state named {name!r}")
-        require(not self._depth, "state cannot be declared within a loop")
+        require(not self._counts, "state cannot be declared within a loop")
         first = self.constant(np.array(initial), name, dtype)
         require(first.size, f"the state {name} is empty")
         assert first.data is not None
@@ -98,7 +98,7 @@ class Graph:
         """Make `value` what the next run finds in `state`, which must be as `Graph.state` gave it."""
         self._check_visible(state, value)
         require(state in self._state, f"{state.name} is not a state: declare one with Graph.state")
-        require(not self._depth, "state cannot be updated within a loop: carry it, and update it afterwards")
+        require(not self._counts, "state cannot be updated within a loop: carry it, and update it afterwards")
         require(state not in self._next_state, f"the state {state.name} has already been updated")
         require(
             value.type == state.type,
@@ -344,7 +344,8 @@ class Graph:
         """
         require(isinstance(count, int) and count >= 1, f"a loop runs a whole number of times, not {count!r}")
         check_iterations(count)
-        check_depth(self._depth + 1, "loops")
+        check_depth(len(self._counts) + 1, "loops")
+        check_runs(math.prod(self._counts) * count)
         for value in sliced:
             require(value.shape[:1] == (count,), f"cannot take {count} slices of {value.type}")
         if not all(value.size for value in (*carried, *sliced)):
@@ -353,7 +354,8 @@ class Graph:
         states = [Value(*value.type, value.name) for value in carried]
         index, *items = (Value(value.shape[1:], value.dtype, value.name) for value in sliced)
         outer_nodes, outer = self._nodes, self._visible
-        self._nodes, self._visible, self._depth = [], outer | {*states, index, *items}, self._depth + 1
+        self._nodes, self._visible = [], outer | {*states, index, *items}
+        self._counts = (*self._counts, count)
         try:
             returned = body(index, *states, *items)
             outputs = list(returned) if isinstance(returned, Sequence) else [returned]
@@ -362,7 +364,8 @@ class Graph:
                 raise UnsupportedError("a loop cannot return an empty value")
             nodes = self._nodes
         finally:
-            self._nodes, self._visible, self._depth = outer_nodes, outer, self._depth - 1
+            self._nodes, self._visible = outer_nodes, outer
+            self._counts = self._counts[:-1]
         used = [operand for node in nodes for operand in node.operands] + outputs
         invariant = list(dict.fromkeys(value for value in used if value in outer))
         block = Block((*states, index, *items, *invariant), tuple(nodes), tuple(outputs))

@@ -1,5 +1,6 @@
 """Where a Graph's products are, and which of their operands are weights."""
 
+import math
 from collections.abc import Container, Iterator
 from typing import NamedTuple
 
@@ -9,18 +10,29 @@ from tilewright.graph.ir import Block, Node, Value
 
 
 class Resident(NamedTuple):
-    """The constant that a value only rearranges. If a loop slices it, it has an item for each iteration."""
+    """The constant that a value only rearranges."""
 
     data: Array
-    sliced: bool  # by the innermost loop
-    layers: int = 1  # how many items all the loops that slice it see
+    sliced: bool  # whether its first axis has an item for each iteration of the innermost loop
+    layers: int = 1  # into how many parts all the loops around it slice it
 
 
 class Site(NamedTuple):
+    """A product, and where it is."""
+
     node: Node
     block: Block
-    runs: int
+    counts: tuple[int, ...]  # of the loops around it, the outermost first
     weights: tuple[Resident | None, Resident | None]
+
+    @property
+    def runs(self) -> int:
+        return math.prod(self.counts)
+
+    @property
+    def iterations(self) -> int:
+        """Those of the innermost loop, each of which may have FP8 scales of its own."""
+        return self.counts[-1] if self.counts else 1
 
     @property
     def layers(self) -> tuple[int, int]:
@@ -29,7 +41,9 @@ class Site(NamedTuple):
         return left, right
 
 
-def products(block: Block, known: dict[Value, Resident] | None = None, runs: int = 1) -> Iterator[Site]:
+def products(
+    block: Block, known: dict[Value, Resident] | None = None, counts: tuple[int, ...] = ()
+) -> Iterator[Site]:
     weights = dict(known or {})
     for node in block.nodes:
         op = node.op
@@ -37,15 +51,18 @@ def products(block: Block, known: dict[Value, Resident] | None = None, runs: int
         if isinstance(op, ops.Reindex) and node.operands[0] in weights:
             weights[node.results[0]] = weights[node.operands[0]]
         elif isinstance(op, ops.Repeat):
-            pairs = list(enumerate(zip(op.body.inputs, node.operands, strict=True)))[op.carried :]
             inside = {}
-            for i, (x, y) in pairs:
-                if y in weights:
-                    items = op.count if op.is_sliced(i) else 1
-                    inside[x] = Resident(weights[y].data, op.is_sliced(i), weights[y].layers * items)
-            yield from products(op.body, inside, runs * op.count)
+            for i, (inner, outer) in enumerate(zip(op.body.inputs, node.operands, strict=True)):
+                if i >= op.carried and outer in weights:
+                    data, _, layers = weights[outer]
+                    sliced = op.is_sliced(i)
+                    # What an outer loop has sliced already has that loop's items along its first axis.
+                    inside[inner] = Resident(
+                        data, sliced and outer.data is not None, layers * op.count if sliced else layers
+                    )
+            yield from products(op.body, inside, (*counts, op.count))
         elif isinstance(op, ops.MatMul):
-            yield Site(node, block, runs, (weights.get(node.operands[0]), weights.get(node.operands[1])))
+            yield Site(node, block, counts, (weights.get(node.operands[0]), weights.get(node.operands[1])))
 
 
 def rounded_values(block: Block, in_f16: Container[Node] = ()) -> Iterator[tuple[Value, ops.Scale]]:

@@ -14,14 +14,19 @@ class Step(NamedTuple):
     """One run of a node. What is in `results` when the next step is asked for is what later nodes use."""
 
     node: Node
-    iteration: int | None  # None outside loops
+    iterations: tuple[int, ...]  # of the loops around it, the outermost first
     operands: list[Array]
     results: list[Array]
     entries: Sequence[list[Array]] = ()  # of a loop: its body's inputs in each iteration
 
+    @property
+    def iteration(self) -> int | None:
+        """That of the innermost loop, or None outside loops."""
+        return self.iterations[-1] if self.iterations else None
+
 
 def steps(
-    block: Block, inputs: Sequence[Array], iteration: int | None = None
+    block: Block, inputs: Sequence[Array], iterations: tuple[int, ...] = ()
 ) -> Generator[Step, None, list[Array]]:
     """As `Block.evaluate`, whose outputs it returns. A loop's own step follows those of its body."""
     known = dict(zip(block.inputs, inputs, strict=True))
@@ -32,10 +37,10 @@ def steps(
     for node in block.nodes:
         operands = list(map(read, node.operands))
         if isinstance(node.op, ops.Repeat):
-            step = Step(node, iteration, operands, *(yield from _iterations(node.op, operands)))
+            step = Step(node, iterations, operands, *(yield from _iterations(node.op, operands, iterations)))
         else:
             with np.errstate(all="ignore"):
-                step = Step(node, iteration, operands, node.op.evaluate(*operands))
+                step = Step(node, iterations, operands, node.op.evaluate(*operands))
         yield step
         known.update(zip(node.results, step.results, strict=True))
         for operand in node.operands:
@@ -45,13 +50,13 @@ def steps(
 
 
 def _iterations(
-    loop: ops.Repeat, operands: list[Array]
+    loop: ops.Repeat, operands: list[Array], outer: tuple[int, ...]
 ) -> Generator[Step, None, tuple[list[Array], list[list[Array]]]]:
     carried, entries, stacks = operands[: loop.carried], [], []
     for iteration in range(loop.count):
         items = [x[iteration] if loop.is_sliced(i) else x for i, x in enumerate(operands)]
         entries.append([*carried, *items[loop.carried :]])
-        outputs = yield from steps(loop.body, entries[-1], iteration)
+        outputs = yield from steps(loop.body, entries[-1], (*outer, iteration))
         carried = outputs[: loop.carried]
         stacks.append(outputs[loop.carried :])
     return carried + [np.stack(items) for items in zip(*stacks, strict=True)], entries

@@ -97,7 +97,7 @@ class Assembled(Kernel):
     def in_different_elements(self, calls: Calls, memory: Memory, first: str, second: str) -> Bools:
         """Whether two operands share no SRAM element, in any iteration of a loop around the call."""
         sizes, apart = self.sizes(calls), np.zeros(len(calls), bool)
-        starts, strides = column(calls, "address").T, column(calls, "stride").T
+        starts, strides = column(calls, "address").T, column(calls, "stride_bits").T
         for lower, upper in ((self.slot(first), self.slot(second)), (self.slot(second), self.slot(first))):
             last = starts[lower] + self.operands[lower].bytes(sizes) + self.operands[lower].overread - 1
             # Addresses only advance, so two operands stay apart if the lower one does not move.

@@ -27,7 +27,9 @@ CALL = np.dtype(
         ("spare0", np.int32),
         ("spare1", np.int32),
         ("address", np.int32, SLOTS),
-        ("stride", np.int32, SLOTS),  # bytes that each address advances in each iteration of a loop
+        # An address's strides in all the loops around the call, ORed together. It is 0 if the address never
+        # advances, and otherwise shows what alignment the address keeps.
+        ("stride_bits", np.int32, SLOTS),
         ("cycles", np.int32),
     ]
 )

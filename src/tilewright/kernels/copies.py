@@ -80,7 +80,7 @@ class Rearrange(Kernel):
     parameters = named("size", table_rows="rows", element_bytes="columns")
     operands = (
         Operand("source", None, None, alignment=1),
-        Operand("table", DType.I32, ("table_rows", TABLE_COLUMNS), alignment=1),
+        Operand("table", DType.I32, ("table_rows", TABLE_COLUMNS), alignment=1, holds_addresses=True),
         Operand("target", None, None, writes=True, alignment=1),
     )
     START, PER_ELEMENT = 294, 5

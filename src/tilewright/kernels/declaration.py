@@ -80,6 +80,7 @@ class Operand:
     overread: int = 0  # bytes after its end that the kernel loads and ignores
     apart: tuple[Apart, ...] = ()
     may_share: tuple[str, ...] = ()  # operands that may be the very same bytes
+    holds_addresses: bool = False  # a constant that the checker reads, so the same in every iteration
     must_share: str | None = None  # an operand that is changed in place
 
     def bytes(self, sizes: Sizes) -> Ints:
@@ -201,6 +202,18 @@ class Kernel(ABC):
     def labels(self, calls: Calls, memory: Memory) -> list[str]:
         """The name that each call has in the price list."""
         return [self.name] * len(calls)
+
+    # Machine code
+
+    @property
+    def routine(self) -> "Kernel":
+        """The kernel whose code a call runs: itself, unless it only wraps another."""
+        return self
+
+    @property
+    def code_bytes(self) -> int:
+        """The size of its machine code, or 0 if it has none."""
+        return 0
 
     # Everything else
 

@@ -33,6 +33,10 @@ class ScaledFromMemory(Kernel):
     def listed_as(self) -> str:
         return self.kernel.listed_as
 
+    @property
+    def routine(self) -> Kernel:
+        return self.kernel
+
     def accesses(self, calls: Calls, image: Reader) -> list[Access]:
         return [*self.kernel.accesses(calls, image), Access(self.scale_slot, False, WORD)]
 

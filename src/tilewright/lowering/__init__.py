@@ -1,7 +1,14 @@
-"""From a Plan to a Program: calls and transfers, supersteps, addresses, and the image of the weights."""
+"""From a Plan to a Program, in four passes.
 
+lower            each step becomes tasks: kernel calls and transfers, on buffers that have no address yet
+form_supersteps  tasks are sorted into supersteps, which gives each buffer its live range
+link             buffers get addresses, and transfers get start times and machine code
+pack_weights     the weights are rounded and put in the order in which the tiles hold them
+"""
+
+from tilewright.lowering.image import pack_weights
 from tilewright.lowering.link import link
-from tilewright.lowering.supersteps import form_supersteps
-from tilewright.lowering.tasks import lower
+from tilewright.lowering.lower import lower
+from tilewright.lowering.schedule import form_supersteps
 
-__all__ = ["form_supersteps", "link", "lower"]
+__all__ = ["form_supersteps", "link", "lower", "pack_weights"]

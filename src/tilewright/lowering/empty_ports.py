@@ -7,7 +7,7 @@ import numpy as np
 
 from tilewright.arrays import Array
 from tilewright.graph import Block, Value
-from tilewright.program import Executable, Port
+from tilewright.program import EntryPoint, Port
 
 
 def without_empty_ports(graph: Block) -> Block:
@@ -22,8 +22,8 @@ def with_stand_ins(inputs: Sequence[Array]) -> list[Array]:
     return [x if x.size else np.zeros((), x.dtype) for x in inputs]
 
 
-def with_empty_ports(program: Executable, graph: Block) -> Executable:
-    """The program with the ports of `graph` in place of their stand-ins."""
+def with_empty_ports(entry: EntryPoint, graph: Block) -> EntryPoint:
+    """The entry point with the ports of `graph` in place of their stand-ins."""
 
     def restored(ports: tuple[Port, ...], values: tuple[Value, ...]) -> tuple[Port, ...]:
         pairs = zip(ports, values, strict=True)
@@ -32,7 +32,7 @@ def with_empty_ports(program: Executable, graph: Block) -> Executable:
         )
 
     return replace(
-        program,
-        inputs=restored(program.inputs, graph.inputs),
-        outputs=restored(program.outputs, graph.outputs),
+        entry,
+        inputs=restored(entry.inputs, graph.arguments),
+        outputs=restored(entry.outputs, graph.results),
     )

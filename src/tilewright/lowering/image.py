@@ -1,9 +1,14 @@
-"""The bytes that constants are loaded with: weights, rounded and put in order, and copy tables."""
+"""The image: the bytes that resident buffers are loaded with. Replicas share their bytes.
+
+Laying it out needs only sizes, and packing weights into it needs only recipes. So a Program can be checked
+while its weights are packed, and other weights can be packed into the same Program.
+"""
 
 import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,27 +21,41 @@ from tilewright.layout.trace import first_replica, on_host, trace
 from tilewright.lowering.tasks import Buffer
 from tilewright.numerics import encode
 from tilewright.parallel import in_parallel
-from tilewright.planner.plan import Contents, Tensor
+from tilewright.planner.plan import Tensor
 from tilewright.progress import track
 
 SHARE = 2**23
 """Elements to trace at once: the segments of a table cut by columns take more room than the table."""
 
 
-def build_image(constants: Sequence[Buffer]) -> tuple[Bytes, dict[Buffer, Ints]]:
-    """The image, and where in it each tile's part of each constant starts. Replicas share their bytes."""
-    originals = {buffer: _originals(buffer) for buffer in constants}
-    stored = {x: x.sizes * (tiles == np.arange(len(tiles))) for x, tiles in originals.items()}
-    image, starts, end = np.zeros(sum(int(sizes.sum()) for sizes in stored.values()), np.uint8), {}, 0
-    for buffer in track("Packing weights", constants):
-        sizes = stored[buffer]
-        starts[buffer] = (end + np.cumsum(sizes) - sizes)[originals[buffer]]
-        start, end = end, end + int(sizes.sum())
+class Recipe(NamedTuple):
+    """How to make part of an image: a tensor's `contents`, with `sizes` bytes for each tile, from `start`."""
+
+    tensor: Tensor
+    sizes: Ints
+    start: int
+
+
+def lay_out_image(residents: Sequence[Buffer]) -> tuple[Bytes, dict[Buffer, Ints], list[Recipe]]:
+    """An image with only its tables, where each tile's part of each buffer starts, and the recipes."""
+    originals = {buffer: _originals(buffer) for buffer in residents}
+    stored = {x: np.where(tiles == np.arange(len(tiles)), x.sizes, 0) for x, tiles in originals.items()}
+    image = np.zeros(sum(int(sizes.sum()) for sizes in stored.values()), np.uint8)
+    starts, recipes, start = {}, [], 0
+    for buffer, sizes in stored.items():
+        starts[buffer] = (start + np.cumsum(sizes) - sizes)[originals[buffer]]
         if buffer.table is not None:
-            image[start:end] = buffer.table.reshape(-1).view(np.uint8)
-        elif buffer.tensor and buffer.tensor.contents:
-            _pack(buffer.tensor, buffer.tensor.contents, sizes, image[start:end])
-    return image, starts
+            image[start : start + buffer.table.nbytes] = buffer.table.reshape(-1).view(np.uint8)
+        elif buffer.tensor:
+            recipes.append(Recipe(buffer.tensor, sizes, start))
+        start += int(sizes.sum())
+    return image, starts, recipes
+
+
+def pack_weights(recipes: Sequence[Recipe], image: Bytes) -> None:
+    """Round the weights and the state's first values, and write them into the image in the tiles' order."""
+    for tensor, sizes, start in track("Packing weights", recipes):
+        _pack(tensor, sizes, image[start : start + int(sizes.sum())])
 
 
 def _originals(buffer: Buffer) -> Ints:
@@ -49,8 +68,9 @@ def _originals(buffer: Buffer) -> Ints:
     return tiles
 
 
-def _pack(tensor: Tensor, contents: Contents, sizes: Ints, image: Bytes) -> None:
-    weights, view, scale = contents
+def _pack(tensor: Tensor, sizes: Ints, image: Bytes) -> None:
+    assert tensor.contents
+    weights, view, scale = tensor.contents
     dtype, layers = tensor.layout.dtype, len(weights.layers)
     layout = first_replica(replace(tensor.layout, layers=Cut(1)) if weights.sliced else tensor.layout)
     elements = image.view(f"u{dtype.bytes}")

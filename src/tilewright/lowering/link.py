@@ -1,220 +1,163 @@
-"""Tasks and addresses together: the Program.
+"""The linker: it gives buffers their addresses, and turns a Schedule into a Program.
 
-Rows and buffers compete for memory, and each depends on the other: a schedule needs addresses, and
-addresses need the size of the rows. Where memory allows, buffers keep clear of a generous guess. Where
-it does not, a low guess is raised to the rows' exact size, and linking repeats until that is enough.
+Code and data compete for a tile's memory, and each depends on the other. Buffers lie above the code, so
+placing them needs the code's size. But much of the code is exchange rows, whose size is known only once the
+transfers have start times, and those depend on the buffers' addresses. So the linker guesses, and checks:
+
+    1. Guess where each tile's code will end.
+    2. Place the buffers above that (`placement.py`).
+    3. Emit the supersteps, with their addresses, start times and rows (`emit.py`).
+    4. If some tile's code is longer than the guess, raise the guess and go back to 2.
+
+A generous guess nearly always holds at the first try. If it leaves the buffers too little room, the linker
+starts again from a low one.
 """
 
 from collections.abc import Sequence
-from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
-from tilewright.arrays import Array, Bools, Ints
+from tilewright.arrays import Array, Ints
 from tilewright.errors import DoesNotFitError
-from tilewright.exchange import Scheduler, schedule
-from tilewright.graph import Origin
-from tilewright.jit import jit
-from tilewright.kernels import CALL
+from tilewright.exchange import Scheduler
 from tilewright.kernels.copies import PATCH
-from tilewright.kernels.scaled import scaled_from_memory
 from tilewright.layout import segments as s
-from tilewright.lowering.image import build_image
+from tilewright.lowering.constraints import Constraints, find_constraints
+from tilewright.lowering.emit import Emitter, Labels, port_of
+from tilewright.lowering.image import Recipe, lay_out_image
 from tilewright.lowering.placement import Addresses, place
-from tilewright.lowering.supersteps import Agenda, Group
-from tilewright.lowering.tasks import Buffer, Run, Send, Terminal
+from tilewright.lowering.schedule import EntrySchedule, LiveRange, Schedule, TaskGroup
+from tilewright.lowering.tasks import Buffer
 from tilewright.parallel import in_parallel, threads
-from tilewright.program import BUFFER, Batch, Executable, Phase, Port, Role, Section, Superstep, rows
-from tilewright.program.checker import check_phase
-from tilewright.program.program import RUN, code_size
+from tilewright.program import BUFFER, EntryPoint, Executable, Superstep
+from tilewright.program.program import code_size, with_kernels
+from tilewright.program.regions import map_leaves
 from tilewright.progress import busy, track
-from tilewright.target import WORD, Target
+from tilewright.target import Target
 
-GENEROUS, LOW = 10, 4
-"""Guesses at the bytes of row for each end of a transfer."""
 
-Labels = dict[Origin, int]
+class Guess(NamedTuple):
+    """How to guess the size of a tile's code."""
+
+    row_bytes: int  # for each end of a transfer
+    optional_calls: bool  # whether to count the calls that linking may find that a tile does not need
+
+
+GENEROUS, LOW = Guess(10, True), Guess(4, False)
+
+
+class Linked(NamedTuple):
+    """A Program whose image has no weights yet, and the recipes from which `pack_weights` makes them."""
+
+    executable: Executable
+    recipes: list[Recipe]
 
 
 def link(
-    agenda: Agenda, target: Target, output_names: Sequence[str], scheduler: Scheduler | None
-) -> Executable:
-    tasks = [task for group in agenda.groups() for moment in group.moments() for task in moment]
-    origins = dict.fromkeys([task.origin for task in tasks] + [buffer.origin for buffer in agenda.lifetimes])
-    labels = {origin: number for number, origin in enumerate(origins)}
+    schedule: Schedule, target: Target, output_names: Sequence[Sequence[str]], scheduler: Scheduler | None
+) -> Linked:
+    """`output_names` has those of each entry point. Raises DoesNotFitError."""
+    labels, constraints = _labels(schedule), find_constraints(schedule, target.tiles)
     try:
-        addresses, sections = _settle(agenda, target, labels, scheduler, GENEROUS)
+        addresses, supersteps = _settle(schedule, constraints, target, labels, scheduler, GENEROUS)
     except DoesNotFitError:
-        addresses, sections = _settle(agenda, target, labels, scheduler, LOW)
-    image, starts = build_image([buffer for buffer in agenda.lifetimes if buffer.role is Role.CONSTANT])
-    return Executable(
+        addresses, supersteps = _settle(schedule, constraints, target, labels, scheduler, LOW)
+
+    def entry_point(entry: EntrySchedule, names: Sequence[str]) -> EntryPoint:
+        buffers = [_rows(x, addresses[x], labels, live) for x, live in entry.live_ranges.items()]
+        return EntryPoint(
+            entry.name,
+            map_leaves(entry.body, supersteps.__getitem__),
+            np.concatenate([np.zeros(0, BUFFER), *buffers]),
+            tuple(port_of(tensor.value.name, tensor, addresses) for tensor in entry.inputs),
+            tuple(port_of(name, x, addresses) for name, x in zip(names, entry.outputs, strict=True)),
+        )
+
+    image, starts, recipes = lay_out_image(schedule.residents)
+    residents = [_rows(x, addresses[x], labels, LiveRange(0, 0), starts[x]) for x in schedule.residents]
+    executable = Executable(
         target,
-        sections,
-        np.concatenate([_buffer(x, agenda, addresses[x], starts.get(x), labels) for x in agenda.lifetimes]),
+        tuple(map(entry_point, schedule.entries, output_names)),
+        np.concatenate([np.zeros(0, BUFFER), *residents]),
         image,
-        tuple(port_of(terminal.value.name, terminal, addresses) for terminal in agenda.inputs),
-        tuple(
-            port_of(name, terminal, addresses)
-            for name, terminal in zip(output_names, agenda.outputs, strict=True)
-        ),
         tuple((origin.name, origin.source) for origin in labels),
     )
+    return Linked(executable, recipes)
+
+
+def _labels(schedule: Schedule) -> Labels:
+    """Number the operations and buffers, by which the Program's tables name them."""
+    origins = [task.origin for entry in schedule.entries for _, task in entry.tasks()]
+    origins += [buffer.origin for entry in schedule.entries for buffer in entry.live_ranges]
+    origins += [buffer.origin for buffer in schedule.residents]
+    return {origin: number for number, origin in enumerate(dict.fromkeys(origins))}
 
 
 def _settle(
-    agenda: Agenda, target: Target, labels: Labels, scheduler: Scheduler | None, guess: int
-) -> tuple[Addresses, tuple[Section, ...]]:
-    code_end = _guess_code_end(agenda, target, guess)
+    schedule: Schedule,
+    constraints: Constraints,
+    target: Target,
+    labels: Labels,
+    scheduler: Scheduler | None,
+    guess: Guess,
+) -> tuple[Addresses, dict[TaskGroup, Superstep]]:
+    """Place and emit, until the code fits below the buffers. The guess only grows, so this ends."""
+    code_end = _guess_code_end(schedule, target, guess)
     while True:
         with busy("Placing"):
-            addresses = place(agenda, target, code_end)
-        sections = _sections(agenda, partial(_superstep, target, addresses, labels, scheduler))
-        needed = target.memory.code_end(*code_size(sections, target.tiles))
+            addresses = place(schedule, constraints, target, code_end)
+        supersteps = _emit_all(schedule, Emitter(target, addresses, labels, schedule.library, scheduler))
+        needed = code_size(supersteps.values(), target.tiles).end(target.memory)
         if (needed <= code_end).all():
-            return addresses, sections
+            return addresses, supersteps
         code_end = np.maximum(code_end, needed)
 
 
-def _guess_code_end(agenda: Agenda, target: Target, guess: int) -> Ints:
-    steps, ends = np.zeros(target.tiles, np.int64), np.zeros(target.tiles, np.int64)
-    for group in agenda.groups():
-        steps += bool(group.sends) + (group.patches and guess > LOW)
-        for run in group.runs:
-            steps += np.bincount(run.calls["tile"], minlength=target.tiles) * (guess > LOW or not run.echoes)
+def _guess_code_end(schedule: Schedule, target: Target, guess: Guess) -> Ints:
+    tiles = target.tiles
+    steps, transfer_ends, kernels = np.zeros(tiles, np.int64), np.zeros(tiles, np.int64), set()
+    for _, group in schedule.groups():
+        for task in group.calls:
+            kernels.add(task.kernel)
+            if guess.optional_calls or not task.echo_of:
+                steps += np.bincount(task.calls["tile"], minlength=tiles)
+        if group.needs_patch:
+            kernels.add(schedule.library.select(PATCH))
+            steps += int(guess.optional_calls)
+        if group.sends:
+            steps += 1
         for send in group.sends:
-            received = np.bincount(send.segments[:, s.TARGET], minlength=target.tiles)
-            ends += received + np.minimum(
-                received, np.bincount(send.segments[:, s.SOURCE], minlength=target.tiles)
-            )
-    return target.memory.code_end(steps, guess * ends)
+            received = np.bincount(send.segments[:, s.TARGET], minlength=tiles)
+            sent = np.bincount(send.segments[:, s.SOURCE], minlength=tiles)
+            transfer_ends += received + np.minimum(sent, received)  # a multicast has many segments
+    return with_kernels(steps, guess.row_bytes * transfer_ends, kernels).end(target.memory)
 
 
-def _sections(agenda: Agenda, finish: "partial[Superstep]") -> tuple[Section, ...]:
-    work = [(group, count) for groups, count in agenda.sections for group in groups]
-    shares = [work[i : i + 4 * threads()] for i in range(0, len(work), 4 * threads())]
-    done = (
-        step
-        for share in track("Scheduling", shares)
-        for step in in_parallel(lambda pair: finish(*pair), share)
-    )
-    supersteps = iter(list(done))
-    return tuple(Section(tuple(next(supersteps) for _ in groups), count) for groups, count in agenda.sections)
+def _emit_all(schedule: Schedule, emitter: Emitter) -> dict[TaskGroup, Superstep]:
+    """On all cores, a few supersteps at a time so that progress shows."""
+    located = list(schedule.groups())
+    supersteps: dict[TaskGroup, Superstep] = {}
+    share = 4 * threads()
+    for first in track("Scheduling", range(0, len(located), share)):
+        sites, groups = zip(*located[first : first + share], strict=True)
+        emitted = in_parallel(lambda pair: emitter.superstep(*pair), zip(groups, sites, strict=True))
+        supersteps.update(zip(groups, emitted, strict=True))
+    return supersteps
 
 
-def _superstep(
-    target: Target,
-    addresses: Addresses,
-    labels: Labels,
-    scheduler: Scheduler | None,
-    group: Group,
-    count: int,
-) -> Superstep:
-    heard = {send: _hears_itself(send, target, addresses, count) for send in group.sends}
-    batches = [
-        _batch(run, ~heard[run.echoes] if run.echoes else None, target, addresses, labels)
-        for run in group.runs
-    ]
-    if not group.sends:
-        return Superstep(tuple(batches))
-    phase = schedule(_phase(heard, addresses, labels), target, count, scheduler)
-    if group.patches:
-        moving = phase.src_stride != 0
-        tiles, sends = np.unique(phase.src_tile[moving], return_counts=True)
-        calls = np.zeros(len(tiles), CALL)
-        calls["tile"], calls["size"], calls["cycles"] = tiles, sends, PATCH.on(target, PATCH.price(sends))
-        batches.append(Batch(PATCH, calls, int(phase.label[moving][0])))
-    # A user's schedule may be illegal, and then has no rows: the checker says which rule it breaks.
-    if scheduler:
-        check_phase(phase, target, count)
-    return Superstep(tuple(batches), phase, rows.encode(phase, target))
-
-
-def _hears_itself(send: Send, target: Target, addresses: Addresses, count: int) -> Bools:
-    """For each echo, whether its source and target share no element, so that its sender may receive it."""
-    if send.echo is None:
-        return np.zeros(0, bool)
-    tile, size, element = send.echo[:, s.TARGET], send.echo[:, s.COUNT], target.memory.element
-    start = addresses[send.source.buffer][tile] + send.echo[:, s.START]
-    stop = start + size + (0 if send.source.strides is None else send.source.strides[tile] * (count - 1))
-    at = addresses[send.target][tile] + send.echo[:, s.AT]
-    apart: Bools = (element(stop - 1) < element(at)) | (element(at + size - 1) < element(start))
-    return apart
-
-
-def _batch(run: Run, needed: Bools | None, target: Target, addresses: Addresses, labels: Labels) -> Batch:
-    calls = run.calls if needed is None else run.calls[needed]
-    calls = calls[np.argsort(calls["tile"], kind="stable")]
-    kernel = scaled_from_memory(run.kernel) if run.scales else run.kernel
-    for slot, (buffer, strides) in enumerate((*run.operands, run.scales) if run.scales else run.operands):
-        calls["address"][:, slot] += addresses[buffer][calls["tile"]]
-        calls["stride"][:, slot] = 0 if strides is None else strides[calls["tile"]]
-    calls["cycles"] = kernel.on(target, kernel.placed_cycles(calls, target.memory))
-    return Batch(kernel, calls, labels[run.origin])
-
-
-def _phase(sends: dict[Send, Bools], addresses: Addresses, labels: Labels) -> Phase:
-    """Segments with the same source become one multicast."""
-    transfers, receivers, count = [], [], 0
-    for send, heard in sends.items():
-        segments = send.segments if send.echo is None else np.concatenate([send.segments, send.echo[heard]])
-        first, transfer = _multicasts(segments)
-        tile, start, size = (segments[first, column] for column in (s.SOURCE, s.START, s.COUNT))
-        buffer, strides = send.source
-        stride = np.zeros_like(tile) if strides is None else strides[tile]
-        label = np.full_like(tile, labels[send.origin])
-        transfers.append(
-            [tile, addresses[buffer][tile] + start, stride, size // WORD, np.zeros_like(tile), label]
-        )
-        order = np.argsort(transfer, kind="stable")
-        tile = segments[order, s.TARGET]
-        receivers.append(
-            [count + transfer[order], tile, addresses[send.target][tile] + segments[order, s.AT]]
-        )
-        count += len(first)
-    return Phase(*np.concatenate(transfers, axis=1), *np.concatenate(receivers, axis=1))
-
-
-def _multicasts(segments: Ints) -> tuple[Ints, Ints]:
-    """The first segment of each transfer, in their order, and each segment's transfer."""
-    words = (segments[:, s.SOURCE] << 48) + (segments[:, s.START] << 24) + segments[:, s.COUNT]
-    leaders = _leaders(words, segments[:, s.TARGET].copy(), np.argsort(words, kind="stable"))
-    leading = leaders == np.arange(len(leaders))
-    return np.flatnonzero(leading), (np.cumsum(leading) - 1)[leaders]
-
-
-@jit
-def _leaders(words: Ints, receivers: Ints, order: Ints) -> Ints:
-    """The first segment with the same words; but a tile that wants them twice needs a second transfer."""
-    leaders, firsts = np.empty_like(order), np.empty_like(order)
-    wanted, times = np.full(receivers.max() + 1, -1), np.zeros(receivers.max() + 1, np.int64)
-    transfers = 0
-    for rank, i in enumerate(order):
-        if rank == 0 or words[i] != words[order[rank - 1]]:
-            transfers = 0
-        tile = receivers[i]
-        times[tile] = times[tile] + 1 if wanted[tile] == words[i] else 0
-        wanted[tile] = words[i]
-        if times[tile] == transfers:
-            firsts[transfers] = i
-            transfers += 1
-        leaders[i] = firsts[times[tile]]
-    return leaders
-
-
-def _buffer(buffer: Buffer, agenda: Agenda, addresses: Ints, image: Ints | None, labels: Labels) -> Array:
+def _rows(
+    buffer: Buffer, addresses: Ints, labels: Labels, live: LiveRange, image: Ints | None = None
+) -> Array:
+    """A buffer's rows in the Program's table: one for each tile that it has bytes on."""
     tiles = np.flatnonzero(buffer.sizes)
-    table = np.zeros(len(tiles), BUFFER)
-    table["tile"], table["address"], table["size"] = tiles, addresses[tiles], buffer.sizes[tiles]
-    table["birth"], table["death"] = agenda.lifetimes[buffer]
-    table["role"], table["label"] = buffer.role, labels[buffer.origin]
-    table["image"] = 0 if image is None else image[tiles]
-    return table
-
-
-def port_of(name: str, terminal: Terminal, addresses: Addresses) -> Port:
-    value, buffer, segments = terminal
-    runs, tile = np.zeros(len(segments), RUN), segments[:, s.TARGET]
-    runs["tile"], runs["address"] = tile, addresses[buffer][tile] + segments[:, s.AT] * value.dtype.bytes
-    runs["count"], runs["step"] = segments[:, s.COUNT], segments[:, s.STEP]
-    runs["start"] = np.where(segments[:, s.SOURCE] == s.NOWHERE, -1, segments[:, s.START])
-    return Port(name, value.shape, value.dtype, runs)
+    rows = np.zeros(len(tiles), BUFFER)
+    rows["tile"] = tiles
+    rows["address"] = addresses[tiles]
+    rows["size"] = buffer.sizes[tiles]
+    rows["first"], rows["last"] = live
+    rows["role"] = buffer.role
+    rows["label"] = labels[buffer.origin]
+    if image is not None:
+        rows["image"] = image[tiles]
+    return rows

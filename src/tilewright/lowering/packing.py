@@ -1,8 +1,8 @@
 """Packing one tile's buffers: first fit, in an order that improves whenever a buffer finds no room.
 
 Each buffer in turn takes the lowest address that is clear of those placed before it and live with
-it. It honours every wish that it can, and drops the least urgent first. If one finds no room even so,
-it moves up the order and packing starts again; then all buffers drop their wishes; and last, the
+it. It meets every constraint that it can, and drops the lowest priority first. If it still finds no room,
+it moves up the order and packing starts again; then all buffers drop what they may; and last, the
 order is taken from a search for the tightest packing (`skyline`).
 """
 
@@ -16,9 +16,9 @@ from tilewright.jit import jit, leaf
 from tilewright.lowering.skyline import tightest
 
 NICE, FAST, MUST = 1, 2, 3
-"""The urges of `needs.Urge`."""
+"""The values of `kernels.declaration.Priority`."""
 ALIGNMENT, HIGH, BORROWS = range(3)
-OTHER, URGE, BLOCK, RULE = range(1, 5)
+OTHER, PRIORITY, BLOCK, RULE = range(1, 5)
 
 PROMOTIONS, SKYLINES, SKYLINE_ROUNDS = 12, 8, 2000
 """The search's budget on a tile, in steps, so that its result does not depend on the computer."""
@@ -27,18 +27,20 @@ PROMOTIONS, SKYLINES, SKYLINE_ROUNDS = 12, 8, 2000
 class Problem(NamedTuple):
     """What all tiles have in common. Buffers beyond those that it describes already have addresses."""
 
-    buffers: Ints  # ALIGNMENT, the urge to be HIGH (in region 1), and whether it BORROWS the host window
-    lifetimes: Ints
+    buffers: (
+        Ints  # ALIGNMENT, the priority of being HIGH (in region 1), and whether it BORROWS the host window
+    )
+    live_ranges: Ints
     first_rival: Ints
     rivals: Ints  # for each buffer, those that are live with it
     first_apart: Ints
-    apart: Ints  # for each buffer: itself, OTHER, URGE, BLOCK and RULE
+    apart: Ints  # for each buffer: itself, OTHER, PRIORITY, BLOCK and RULE
     applies: Bools  # [RULE, tile]
     bounds: Ints  # region 1, the end of memory, the end of the host window, and both regions' element sizes
 
 
 def problem(
-    lifetimes: Ints,
+    live_ranges: Ints,
     alignment: Sequence[int],
     high: Sequence[int],
     borrows: Sequence[bool],
@@ -46,16 +48,16 @@ def problem(
     applies: Sequence[Bools],
     bounds: Sequence[int],
 ) -> Problem:
-    """`lifetimes` has each buffer's first and last moment."""
-    birth, death = lifetimes.T
-    rivals = [np.flatnonzero((birth <= last) & (death >= first)) for first, last in lifetimes]
+    """`live_ranges` has each buffer's first and last program point."""
+    starts, ends = live_ranges.T
+    rivals = [np.flatnonzero((starts <= last) & (ends >= first)) for first, last in live_ranges]
     pairs = np.array(sorted(apart), np.int64).reshape(-1, 5)
     return Problem(
         np.column_stack([alignment, high, borrows]).astype(np.int64),
-        lifetimes,
+        live_ranges,
         np.cumsum([0, *map(len, rivals)]),
         np.concatenate([np.zeros(0, np.int64), *rivals]),
-        np.searchsorted(pairs[:, 0], np.arange(len(lifetimes) + 1)),
+        np.searchsorted(pairs[:, 0], np.arange(len(live_ranges) + 1)),
         pairs,
         np.array(applies or np.zeros((0, 0)), bool),
         np.array(bounds, np.int64),
@@ -63,31 +65,31 @@ def problem(
 
 
 @leaf
-def _lowest(blocked: Ints, count: int, floor: int, size: int, alignment: int, least_urge: int) -> int:
+def _lowest(blocked: Ints, count: int, floor: int, size: int, alignment: int, least_priority: int) -> int:
     """The lowest address from `floor` that is clear of the sorted ranges that matter at least so much."""
     address = -(-floor // alignment) * alignment
     for i in range(count):
         if blocked[i, 0] >= address + size:
             break
-        if blocked[i, 2] >= least_urge and blocked[i, 1] > address:
+        if blocked[i, 2] >= least_priority and blocked[i, 1] > address:
             address = -(-blocked[i, 1] // alignment) * alignment
     return address
 
 
 @leaf
-def _block(blocked: Ints, count: int, start: int, stop: int, urge: int) -> int:
+def _block(blocked: Ints, count: int, start: int, stop: int, priority: int) -> int:
     """Insert a range among the first `count`, which are sorted."""
     i = count
     while i and blocked[i - 1, 0] > start:
         blocked[i, 0], blocked[i, 1], blocked[i, 2] = blocked[i - 1, 0], blocked[i - 1, 1], blocked[i - 1, 2]
         i -= 1
-    blocked[i, 0], blocked[i, 1], blocked[i, 2] = start, stop, urge
+    blocked[i, 0], blocked[i, 1], blocked[i, 2] = start, stop, priority
     return count + 1
 
 
 @jit
 def _first_fit(
-    p: Problem, tile: int, sizes: Ints, taken: Ints, addresses: Ints, order: Ints, least_urge: int
+    p: Problem, tile: int, sizes: Ints, taken: Ints, addresses: Ints, order: Ints, least_priority: int
 ) -> int:
     """Returns the place in `order` of the first buffer that finds no room, or -1."""
     region1, end, window_end, low_element, high_element = p.bounds
@@ -105,17 +107,19 @@ def _first_fit(
             if 0 <= start < stop and p.applies[pair[RULE], tile]:
                 below = max(pair[BLOCK], low_element if start < region1 else high_element)
                 above = max(pair[BLOCK], low_element if stop <= region1 else high_element)
-                count = _block(blocked, count, start // below * below, -(-stop // above) * above, pair[URGE])
-        for urge in range(least_urge, MUST + 1):
+                count = _block(
+                    blocked, count, start // below * below, -(-stop // above) * above, pair[PRIORITY]
+                )
+        for priority in range(least_priority, MUST + 1):
             floor = (
                 region1
-                if p.buffers[buffer, HIGH] >= urge
+                if p.buffers[buffer, HIGH] >= priority
                 else 0
                 if p.buffers[buffer, BORROWS]
                 else window_end
             )
             addresses[buffer] = _lowest(
-                blocked, count, floor, sizes[buffer], p.buffers[buffer, ALIGNMENT], urge
+                blocked, count, floor, sizes[buffer], p.buffers[buffer, ALIGNMENT], priority
             )
             if addresses[buffer] + sizes[buffer] <= end:
                 break
@@ -126,11 +130,11 @@ def _first_fit(
 
 @jit
 def _promote(
-    p: Problem, tile: int, sizes: Ints, taken: Ints, addresses: Ints, order: Ints, least_urge: int
+    p: Problem, tile: int, sizes: Ints, taken: Ints, addresses: Ints, order: Ints, least_priority: int
 ) -> bool:
     """First fit, again and again, each time moving up in `order` the buffer that found no room."""
     for attempt in range(PROMOTIONS):
-        stuck = _first_fit(p, tile, sizes, taken, addresses, order, least_urge)
+        stuck = _first_fit(p, tile, sizes, taken, addresses, order, least_priority)
         if stuck < 0:
             return True
         buffer, earlier = order[stuck], stuck * (attempt % 3) // 3
@@ -151,27 +155,27 @@ class Packer:
         """Fill in `addresses` around the `taken` ranges, and say whether everything found room."""
         p = self._problem
         present = np.flatnonzero(sizes[: len(p.buffers)])
-        for order, least_urge in self._orders(present, sizes, taken):
-            if _promote(p, tile, sizes, taken, addresses, order, least_urge):
-                if least_urge > NICE:
+        for order, least_priority in self._orders(present, sizes, taken):
+            if _promote(p, tile, sizes, taken, addresses, order, least_priority):
+                if least_priority > NICE:
                     self._found = np.concatenate([order, np.setdiff1d(np.arange(len(p.buffers)), order)])
                 return True
         return False
 
     def _orders(self, present: Ints, sizes: Ints, taken: Ints) -> Iterator[tuple[Ints, int]]:
         p = self._problem
-        for urge in (NICE, FAST, MUST):
-            yield present.copy(), urge
+        for priority in (NICE, FAST, MUST):
+            yield present.copy(), priority
             if self._found is not None:
-                yield self._found[sizes[self._found] > 0], urge
-        lifetimes, capacity = p.lifetimes[present], int(p.bounds[1] - np.ptp(taken, axis=1).sum())
+                yield self._found[sizes[self._found] > 0], priority
+        live_ranges, capacity = p.live_ranges[present], int(p.bounds[1] - np.ptp(taken, axis=1).sum())
         load = np.bincount(
-            lifetimes.ravel() + [0, 1] * len(present), np.outer(sizes[present], [1, -1]).ravel()
+            live_ranges.ravel() + [0, 1] * len(present), np.outer(sizes[present], [1, -1]).ravel()
         ).cumsum()
         for seed in range(SKYLINES if load.max() <= capacity else 0):
             # Ever tighter, to leave room for the rules that a skyline does not know. Upside down, it
             # is as good a packing, and may suit them better.
             aim = capacity - (capacity - int(load.max())) * seed // (SKYLINES - 1)
-            lowest = tightest(lifetimes, sizes[present], aim, self._rounds, seed)
+            lowest = tightest(live_ranges, sizes[present], aim, self._rounds, seed)
             yield present[np.argsort(lowest, kind="stable")], MUST
             yield present[np.argsort(-lowest - sizes[present], kind="stable")], MUST

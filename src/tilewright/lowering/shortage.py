@@ -10,8 +10,8 @@ from tilewright.arrays import Ints
 from tilewright.errors import DoesNotFitError
 from tilewright.graph import Origin
 from tilewright.layout import segments as s
-from tilewright.lowering.supersteps import Agenda
-from tilewright.lowering.tasks import Run
+from tilewright.lowering.schedule import EntrySchedule, LiveRange, Schedule
+from tilewright.lowering.tasks import CallTask
 from tilewright.program import Role
 from tilewright.program.residents import largest_tensors
 from tilewright.target import Target
@@ -19,15 +19,18 @@ from tilewright.target import Target
 SHOWN = 5
 
 
-def explain_shortage(agenda: Agenda, target: Target, code_end: Ints, tile: int) -> DoesNotFitError:
-    memory = target.memory
-    load = np.zeros(max(death for _, death in agenda.lifetimes.values()) + 1, np.int64)
-    for buffer, (birth, death) in agenda.lifetimes.items():
-        load[birth : death + 1] += buffer.sizes[tile]
-    moment, code = int(load.argmax()), int(code_end[tile]) - memory.code_start
-    live = [buffer for buffer, (birth, death) in agenda.lifetimes.items() if birth <= moment <= death]
-    step, operation = _step_at(agenda, moment)
-    needed, available = int(load[moment]), memory.size - memory.reserved - code
+def explain_shortage(
+    schedule: Schedule, entry: EntrySchedule, target: Target, code_end: Ints, tile: int
+) -> DoesNotFitError:
+    memory, end = target.memory, entry.numbering.end
+    ranges = dict.fromkeys(schedule.residents, LiveRange(0, end)) | entry.live_ranges
+    load = np.zeros(end + 1, np.int64)
+    for buffer, (first, last) in ranges.items():
+        load[first : last + 1] += buffer.sizes[tile]
+    point, code = int(load.argmax()), int(code_end[tile]) - memory.code_start
+    live = [buffer for buffer, (first, last) in ranges.items() if first <= point <= last]
+    step, operation = _step_at(entry, point)
+    needed, available = int(load[point]), memory.size - memory.reserved - code
     weights = sum(int(buffer.sizes[tile]) for buffer in live if buffer.role is Role.CONSTANT)
     if code_end[tile] > memory.region1:
         cause, needed, available = "code", code, memory.region1 - memory.code_start
@@ -50,7 +53,7 @@ def explain_shortage(agenda: Agenda, target: Target, code_end: Ints, tile: int) 
         "code": code,
         "tensors": largest_tensors((*x.origin[:2], x.role, int(x.sizes[tile])) for x in live),
     }
-    report["advice"] = list(_advice(report, agenda, target))
+    report["advice"] = list(_advice(report, schedule, target))
     largest = "".join(
         f"\n  {x['bytes']:>9,} bytes  {Origin(x['name'], x['source'])}, {x['kind']}"
         for x in report["tensors"][:SHOWN]
@@ -63,25 +66,20 @@ def explain_shortage(agenda: Agenda, target: Target, code_end: Ints, tile: int) 
     )
 
 
-def _step_at(agenda: Agenda, moment: int) -> tuple[int, str]:
-    """The superstep that has a moment, or the next, and the operation that it is busy with then."""
-    now = number = 0
-    for groups, _ in agenda.sections:
-        for group in groups:
-            for tasks in group.moments():
-                now += 1
-                if now >= moment and tasks:
-                    return number, str(tasks[0].origin)
-            number += 1
-        now += 2
-    return max(number - 1, 0), "the outputs"
+def _step_at(entry: EntrySchedule, point: int) -> tuple[int, str]:
+    """The superstep that has a program point, or the next, and the operation that it is busy with then."""
+    for site, group in entry.groups():
+        for own, tasks in zip(site.points, group.events(), strict=True):
+            if own >= point and tasks:
+                return site.number, str(tasks[0].origin)
+    return max(len(entry.numbering.sites) - 1, 0), "the outputs"
 
 
-def _advice(report: dict[str, Any], agenda: Agenda, target: Target) -> Iterator[str]:
+def _advice(report: dict[str, Any], schedule: Schedule, target: Target) -> Iterator[str]:
     if report["cause"] == "code":
         steps = Counter[Origin]()
-        for task in (task for group in agenda.groups() for tasks in group.moments() for task in tasks):
-            tiles = task.calls["tile"] if isinstance(task, Run) else task.segments[:, s.TARGET]
+        for task in (task for entry in schedule.entries for _, task in entry.tasks()):
+            tiles = task.calls["tile"] if isinstance(task, CallTask) else task.segments[:, s.TARGET]
             steps[task.origin] += int((tiles == report["tile"]).sum())
         yield f"shrink {steps.most_common(1)[0][0]}, which has the most calls and transfers there"
         yield "write repeated layers alike, so that they become a loop"

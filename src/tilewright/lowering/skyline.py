@@ -16,17 +16,20 @@ BOOST = 0.3
 _WALL = 1 << 60
 
 
-def tightest(lifetimes: Ints, sizes: Ints, capacity: int, rounds: int, seed: int = 0) -> Ints:
+def tightest(live_ranges: Ints, sizes: Ints, capacity: int, rounds: int, seed: int = 0) -> Ints:
     """The lowest-topped addresses found in `rounds` packings, or the first within `capacity`.
 
-    `lifetimes` has each buffer's first and last moment.
+    `live_ranges` has each buffer's first and last program point.
     """
-    order = np.argsort(lifetimes[:, 0], kind="stable")
-    births = np.unique(lifetimes[:, 0])  # only at these moments can the load rise
-    left, right = births.searchsorted(lifetimes[order, 0]), births.searchsorted(lifetimes[order, 1], "right")
+    order = np.argsort(live_ranges[:, 0], kind="stable")
+    starts = np.unique(live_ranges[:, 0])  # only at these points can the load rise
+    left, right = (
+        starts.searchsorted(live_ranges[order, 0]),
+        starts.searchsorted(live_ranges[order, 1], "right"),
+    )
     priorities = np.argsort(np.argsort(right - left, kind="stable")) / len(order)
     boosts = BOOST * np.random.default_rng(seed).random(4099)
-    first = left.searchsorted(np.arange(len(births) + 1))
+    first = left.searchsorted(np.arange(len(starts) + 1))
     addresses = np.empty_like(sizes)
     addresses[order] = _search(left, right, sizes[order], first, priorities, boosts, capacity, rounds)
     return addresses
@@ -72,8 +75,8 @@ def _pack(
     waiting = len(sizes)
     while waiting:
         start = 0
-        for moment in range(len(skyline)):
-            start = moment if skyline[moment] < skyline[start] else start
+        for point in range(len(skyline)):
+            start = point if skyline[point] < skyline[start] else start
         height, stop = skyline[start], start + 1
         while stop < len(skyline) and skyline[stop] == height:
             stop += 1

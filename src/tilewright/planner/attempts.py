@@ -10,12 +10,7 @@ from typing import NamedTuple, TypeVar, cast
 
 from tilewright.errors import DoesNotFitError
 from tilewright.graph.module import Module
-from tilewright.graph.passes import split_softmax
-from tilewright.graph.passes.in_place import update_in_place
-from tilewright.planner.capacity import refuse_huge_tensors, refuse_long_code, with_spare_memory
-from tilewright.planner.entries import make_plan
 from tilewright.planner.limits import Limits
-from tilewright.planner.loop_tiling import tile_loops
 from tilewright.planner.plan import Plan
 
 ATTEMPTS = 5
@@ -31,19 +26,6 @@ class Planned(NamedTuple):
     module: Module
     limits: Limits
     plan: Plan
-
-
-def plan_module(module: Module, limits: Limits) -> Planned:
-    """Tile the loops that do not fit in the limits, and search."""
-    refuse_long_code(module, limits.target)
-    module, tilings = tile_loops(module.map(update_in_place), limits)
-    module = module.map(split_softmax).map(update_in_place)
-    module.verify()
-    refuse_huge_tensors(module, limits.target)
-    limits = with_spare_memory(module, limits) if limits.failures < 2 else replace(limits, spare=0)
-    plan = make_plan(module, limits, tilings)
-    plan.verify(limits.target.tiles)
-    return Planned(module, limits, plan)
 
 
 def until_placed(

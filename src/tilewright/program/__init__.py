@@ -1,6 +1,20 @@
 """The last form: what each tile does."""
 
 from tilewright.program.phase import Phase
-from tilewright.program.program import BUFFER, Batch, Executable, Port, Role, Section, Superstep
+from tilewright.program.program import BUFFER, Batch, EntryPoint, Executable, Port, Role, Superstep
+from tilewright.program.regions import Counts, Iteration, Loop, Site
 
-__all__ = ["BUFFER", "Batch", "Executable", "Phase", "Port", "Role", "Section", "Superstep"]
+__all__ = [
+    "BUFFER",
+    "Batch",
+    "Counts",
+    "EntryPoint",
+    "Executable",
+    "Iteration",
+    "Loop",
+    "Phase",
+    "Port",
+    "Role",
+    "Site",
+    "Superstep",
+]

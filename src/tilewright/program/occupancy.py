@@ -5,12 +5,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from tilewright.arrays import Array, Ints
-from tilewright.program.program import Executable, Role, code_size
+from tilewright.program.program import Executable, Role
 
 
 @dataclass(frozen=True)
 class Occupancy:
-    """Bytes on one tile at its fullest moment."""
+    """Bytes on one tile at the program point, or `moment`, when it is fullest. `live` includes state."""
 
     tile: int
     moment: int
@@ -25,11 +25,11 @@ class Occupancy:
 
 
 def live_bytes(buffers: Array, tiles: int) -> Ints:
-    """`[moment, tile]`."""
-    changes = np.zeros((buffers["death"].max(initial=0) + 2, tiles), np.int64)
+    """The bytes in these buffers that are live, by `[point, tile]`."""
+    changes = np.zeros((buffers["last"].max(initial=0) + 2, tiles), np.int64)
     sizes = buffers["size"].astype(np.int64)
-    np.add.at(changes, (buffers["birth"], buffers["tile"]), sizes)
-    np.subtract.at(changes, (buffers["death"] + 1, buffers["tile"]), sizes)
+    np.add.at(changes, (buffers["first"], buffers["tile"]), sizes)
+    np.subtract.at(changes, (buffers["last"] + 1, buffers["tile"]), sizes)
     return changes.cumsum(axis=0)
 
 
@@ -37,7 +37,7 @@ def fullest_tile(program: Executable) -> Occupancy:
     memory, tiles = program.target.memory, program.target.tiles
     constant = program.buffers["role"] == Role.CONSTANT
     constants = np.bincount(program.buffers["tile"][constant], program.buffers["size"][constant], tiles)
-    code = memory.code_end(*code_size(program.sections, tiles)) - memory.code_start
+    code = program.code_end - memory.code_start
     live = live_bytes(program.buffers[~constant], tiles)
     moment, tile = map(int, np.unravel_index((live + constants + code).argmax(), live.shape))
     return Occupancy(

@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tilewright.arrays import Array, Ints
+from tilewright.arrays import Array, Bools, Ints
+from tilewright.program.regions import Counts, Iteration
 from tilewright.target import WORD, Target
 
 
@@ -29,7 +30,7 @@ class Phase:
     # For each transfer:
     src_tile: Array
     src_addr: Array
-    src_stride: Array  # bytes by which the source advances in each iteration
+    src_stride: Array  # [transfer, level]: bytes that the source advances in each iteration of each loop
     words: Array
     start: Array
     label: Array  # the operation that it serves
@@ -66,9 +67,20 @@ class Phase:
         """L for each receiver."""
         return self.start[self.transfer] + self.switch_delays(target) + target.landing_delay(self.dst_tile)
 
-    def source_end(self, iterations: int) -> Ints:
-        """The first byte after everything that each transfer reads in a loop."""
-        end: Ints = self.src_addr + WORD * self.words + self.src_stride.astype(np.int64) * (iterations - 1)
+    @property
+    def advancing(self) -> Bools:
+        """Whether each transfer's source moves with a loop."""
+        moves: Bools = np.count_nonzero(self.src_stride, axis=1) > 0
+        return moves
+
+    def sources_in(self, iteration: Iteration) -> Ints:
+        """Each transfer's source address in one iteration of the loops around it."""
+        sources: Ints = self.src_addr + self.src_stride @ np.array(iteration, np.int64)
+        return sources
+
+    def source_end(self, counts: Counts) -> Ints:
+        """The first byte after everything that each transfer reads, in all iterations."""
+        end: Ints = self.sources_in(tuple(count - 1 for count in counts)) + WORD * self.words
         return end
 
     def row_ends(self, target: Target) -> Ints:
@@ -87,3 +99,8 @@ class Phase:
 
 
 PHASE_ARRAYS = [field.name for field in fields(Phase)]
+
+
+def no_strides(transfers: int) -> Array:
+    """The `src_stride` of a phase that is in no loop."""
+    return np.zeros((transfers, 0), np.int32)

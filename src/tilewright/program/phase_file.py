@@ -11,7 +11,7 @@ import numpy as np
 from tilewright.arrays import Array
 from tilewright.errors import InputError
 from tilewright.files import replacing
-from tilewright.program.phase import Phase, Rows
+from tilewright.program.phase import Phase, Rows, no_strides
 
 SENDS, RECEIVES = ("src_tile", "src_addr", "words", "start"), ("transfer", "dst_tile", "dst_addr")
 ROWS = [f"row_{name}" for name in Rows._fields]
@@ -70,4 +70,9 @@ def _phase(arrays: Mapping[str, Array]) -> Phase:
             )
     zeros, order = np.zeros_like(arrays["words"]), np.argsort(arrays["transfer"], kind="stable")
     sends = {name: arrays.get(name, zeros) for name in SENDS}
-    return Phase(**sends, src_stride=zeros, label=zeros, **{name: arrays[name][order] for name in RECEIVES})
+    return Phase(
+        **sends,
+        src_stride=no_strides(len(zeros)),
+        label=zeros,
+        **{name: arrays[name][order] for name in RECEIVES},
+    )

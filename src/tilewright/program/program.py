@@ -1,27 +1,26 @@
 """A Program as the chip sees it: columns of NumPy arrays, with no Python object for a tile or a transfer.
 
-It is a list of sections, each run `count` times. A section is a list of supersteps, and a superstep
-is batches of kernel calls and then at most one exchange.
-
-Buffers say which bytes are in use when. Their times are *moments*: a section has one at its opening,
-one for each batch and each exchange, and one at its close. So a buffer that is born or dies within a
-loop does so in every iteration, and one that must outlast the iterations dies at the close or later.
+It has one or more entry points, each a tree of loops and supersteps (see `regions.py`). They share the
+*resident* buffers, which are weights, tables and state. Every other buffer belongs to one entry point, and
+has a live range of that entry point's program points.
 """
 
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field, replace
 from enum import IntEnum
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
 from tilewright.arrays import Array, Bytes, Ints, ranks, round_up
-from tilewright.errors import CheckError
+from tilewright.errors import CheckError, InputError
 from tilewright.kernels import Calls, Kernel
 from tilewright.numerics import DType
 from tilewright.program.phase import Phase, Rows
 from tilewright.program.price_list import current_price_list
-from tilewright.target import WORD, Target
+from tilewright.program.regions import Iteration, LoopSite, Numbering, Region, Site, leaves
+from tilewright.target import WORD, Memory, Target
 
 ROW_ALIGNMENT = 8
 """Bytes."""
@@ -31,12 +30,18 @@ class Role(IntEnum):
     TEMPORARY = 0
     PORT = 1  # the host writes or reads it
     CONSTANT = 2  # loaded once from the image, and never written
+    STATE = 3  # loaded from the image, and then kept from each run to the next
+
+    @property
+    def is_resident(self) -> bool:
+        return self in (Role.CONSTANT, Role.STATE)
 
 
 BUFFER = np.dtype(
-    [(name, np.int32) for name in ("tile", "address", "size", "birth", "death", "role", "label")]
-    + [("image", np.int64)]  # where a constant's bytes are
+    [(name, np.int32) for name in ("tile", "address", "size", "first", "last", "role", "label")]
+    + [("image", np.int64)]
 )
+"""A buffer is live from the program point `first` to `last`. A resident one's bytes start at `image`."""
 
 RUN = np.dtype(
     [("tile", np.int32), ("address", np.int32), ("count", np.int32), ("start", np.int64), ("step", np.int64)]
@@ -56,11 +61,28 @@ class Port:
 
 @dataclass(frozen=True, eq=False)
 class Batch:
-    """Calls of one kernel for one operation, sorted by tile."""
+    """Calls of one kernel for one operation, sorted by tile.
+
+    `strides[call, operand, level]` is the bytes that an address advances in each iteration of a loop around
+    it, where level 0 is the outermost. The calls have the addresses of the first iteration.
+    """
 
     kernel: Kernel
     calls: Calls
+    strides: Array
     label: int
+
+    def calls_in(self, iteration: Iteration) -> Calls:
+        """The calls, with their addresses in one iteration."""
+        if not (any(iteration) and self.advances):
+            return self.calls
+        calls = self.calls.copy()
+        calls["address"][:, : self.strides.shape[1]] += self.strides @ np.array(iteration, np.int32)
+        return calls
+
+    @cached_property
+    def advances(self) -> bool:
+        return bool(self.strides.any())
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,49 +91,109 @@ class Superstep:
     exchange: Phase | None = None
     rows: Rows | None = None
 
+    @property
+    def event_count(self) -> int:
+        return len(self.batches) + (self.exchange is not None)
+
 
 @dataclass(frozen=True, eq=False)
-class Section:
-    supersteps: tuple[Superstep, ...]
-    count: int = 1
+class EntryPoint:
+    """One thing that the host can ask the chip to run."""
+
+    name: str
+    body: Region[Superstep]
+    buffers: Array
+    inputs: tuple[Port, ...]
+    outputs: tuple[Port, ...]
+
+    @cached_property
+    def numbering(self) -> Numbering:
+        return Numbering(self.body)
+
+
+class CodeSize(NamedTuple):
+    """What each tile's code is made of. A loop's body counts once."""
+
+    steps: Ints  # kernel calls and exchanges
+    row_bytes: Ints
+    kernel_bytes: Ints  # the machine code of the kernels that it calls, where they have any
+    published: bool  # whether any kernel has none, so that the published kernels need room too
+
+    def end(self, memory: Memory) -> Ints:
+        """The first address after each tile's code and rows."""
+        return memory.code_end(self.steps, self.row_bytes, self.kernel_bytes, self.published)
 
 
 @dataclass(frozen=True, eq=False)
 class Executable:
-    """The Program's tables. `tw.Program` wraps one with what a user needs to call it."""
+    """A Program's tables, with one entry point selected to run and to report on.
+
+    `tw.Program` wraps one with what a user needs to call it.
+    """
 
     target: Target
-    sections: tuple[Section, ...]
-    buffers: Array
+    entries: tuple[EntryPoint, ...]
+    residents: Array  # buffers, whose live ranges mean nothing
     image: Bytes
-    inputs: tuple[Port, ...]
-    outputs: tuple[Port, ...]
     labels: tuple[tuple[str, str], ...]  # the name and source line of each operation and buffer
     price_list: str = field(default_factory=current_price_list)  # which its calls' cycles came from
+    selected: int = 0
 
-    def supersteps(self) -> Iterator[tuple[Section, Superstep]]:
-        """Each superstep once, in the order that numbers them."""
-        return ((section, superstep) for section in self.sections for superstep in section.supersteps)
+    def select(self, name: str) -> "Executable":
+        """The same Program, with another entry point selected."""
+        names = [entry.name for entry in self.entries]
+        if name not in names:
+            raise InputError(f"the program has no entry point named {name!r}; it has: {', '.join(names)}")
+        return self if name == self.entry.name else replace(self, selected=names.index(name))
+
+    # The selected entry point
+
+    @property
+    def entry(self) -> EntryPoint:
+        return self.entries[self.selected]
+
+    @property
+    def inputs(self) -> tuple[Port, ...]:
+        return self.entry.inputs
+
+    @property
+    def outputs(self) -> tuple[Port, ...]:
+        return self.entry.outputs
+
+    @property
+    def numbering(self) -> Numbering:
+        return self.entry.numbering
+
+    @cached_property
+    def buffers(self) -> Array:
+        """The entry point's own buffers, and then the resident ones, which are live throughout."""
+        buffers = np.concatenate([self.entry.buffers, self.residents])
+        residents = buffers[len(self.entry.buffers) :]
+        residents["first"], residents["last"] = 0, self.numbering.end
+        return buffers
+
+    def supersteps(self) -> Iterator[tuple[Site, Superstep]]:
+        """Each superstep once, with where it is, in the order that numbers them."""
+        return zip(self.numbering.sites, leaves(self.entry.body), strict=True)
 
     def order(self) -> list[int]:
         """The supersteps' numbers in the order in which they run."""
-        order: list[int] = []
-        first = 0
-        for section in self.sections:
-            order += list(range(first, first + len(section.supersteps))) * section.count
-            first += len(section.supersteps)
-        return order
+        return [site.number for site, _ in self.numbering.runs()]
 
-    def moments(self) -> Iterator[range]:
-        """For each superstep, the moments of its batches and then of its exchange."""
-        moment = 0
-        for section in self.sections:
-            moment += 1
-            for superstep in section.supersteps:
-                count = len(superstep.batches) + bool(superstep.exchange)
-                yield range(moment, moment + count)
-                moment += count
-            moment += 1
+    # All entry points
+
+    @property
+    def has_state(self) -> bool:
+        return bool((self.residents["role"] == Role.STATE).any())
+
+    @cached_property
+    def code_size(self) -> CodeSize:
+        return code_size((step for entry in self.entries for step in leaves(entry.body)), self.target.tiles)
+
+    @property
+    def code_end(self) -> Ints:
+        """The first address after each tile's code and rows."""
+        return self.code_size.end(self.target.memory)
 
     def describe(self, label: int) -> str:
         name, source = self.labels[label]
@@ -119,7 +201,7 @@ class Executable:
 
     @cached_property
     def _constants(self) -> tuple[Ints, Array]:
-        constants = self.buffers[self.buffers["role"] == Role.CONSTANT]
+        constants = self.residents[self.residents["role"] == Role.CONSTANT]
         keys = constants["tile"].astype(np.int64) * self.target.memory.end + constants["address"]
         order = np.argsort(keys)
         return keys[order], constants[order]
@@ -138,30 +220,43 @@ class Executable:
         return taken
 
     def __str__(self) -> str:
-        lines, number = [], 0
-        for section in self.sections:
-            lines.append(f"repeat {section.count}:" if section.count > 1 else "once:")
-            for superstep in section.supersteps:
-                lines.append(f"  superstep {number}")
-                for batch in superstep.batches:
-                    calls = f"{len(batch.calls)} calls of up to {batch.calls['cycles'].max(initial=0)} cycles"
-                    lines.append(f"    {batch.kernel.name}: {calls}  # {self.labels[batch.label][0]}")
-                if phase := superstep.exchange:
-                    size = f"{len(phase.words)} transfers to {len(phase.transfer)} receivers"
-                    time = f"{phase.row_ends(self.target).max()} cycles for {phase.traffic()} words"
-                    lines.append(f"    exchange: {size}, {time}")
-                number += 1
+        lines = []
+        for entry in self.entries:
+            lines += [f"{entry.name}:", *self._lines(entry.numbering.tree, list(leaves(entry.body)))]
         return "\n".join(lines)
 
+    def _lines(self, tree: Iterable[Site | LoopSite], supersteps: list[Superstep]) -> Iterator[str]:
+        for item in tree:
+            if isinstance(item, LoopSite):
+                yield f"  repeat {item.iterations}:"
+                yield from (f"  {line}" for line in self._lines(item.body, supersteps))
+                continue
+            yield f"  superstep {item.number}"
+            for batch in supersteps[item.number].batches:
+                calls = f"{len(batch.calls)} calls of up to {batch.calls['cycles'].max(initial=0)} cycles"
+                yield f"    {batch.kernel.name}: {calls}  # {self.labels[batch.label][0]}"
+            if phase := supersteps[item.number].exchange:
+                size = f"{len(phase.words)} transfers to {len(phase.transfer)} receivers"
+                time = f"{phase.row_ends(self.target).max()} cycles for {phase.traffic()} words"
+                yield f"    exchange: {size}, {time}"
 
-def code_size(sections: tuple[Section, ...], tiles: int) -> tuple[Ints, Ints]:
-    """For each tile, its kernel calls and exchanges, and the bytes of its rows. A loop counts once."""
+
+def code_size(supersteps: Iterable[Superstep], tiles: int) -> CodeSize:
     steps, row_bytes = np.zeros(tiles, np.int64), np.zeros(tiles, np.int64)
-    for superstep in (superstep for section in sections for superstep in section.supersteps):
+    kernels: set[Kernel] = set()
+    for superstep in supersteps:
         for batch in superstep.batches:
             steps += np.bincount(batch.calls["tile"], minlength=tiles)
+            kernels.add(batch.kernel)
         if superstep.rows:
             words = np.ones(tiles, np.int64)  # an idle tile's row only returns
             words[superstep.rows.tile] = superstep.rows.length
-            steps, row_bytes = steps + 1, row_bytes + round_up(words * WORD, ROW_ALIGNMENT)
-    return steps, row_bytes
+            steps += 1
+            row_bytes += round_up(words * WORD, ROW_ALIGNMENT)
+    return with_kernels(steps, row_bytes, kernels)
+
+
+def with_kernels(steps: Ints, row_bytes: Ints, kernels: Iterable[Kernel]) -> CodeSize:
+    """Every tile has the machine code of all the program's kernels, at the same addresses."""
+    sizes = [kernel.code_bytes for kernel in {kernel.routine for kernel in kernels}]
+    return CodeSize(steps, row_bytes, np.full_like(steps, sum(sizes)), published=not all(sizes))

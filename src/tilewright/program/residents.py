@@ -1,4 +1,4 @@
-"""The largest of what one tile holds at one moment, as memory reports list it."""
+"""The largest of what one tile holds at one program point, as memory reports list it."""
 
 from collections import Counter
 from collections.abc import Iterable
@@ -7,7 +7,12 @@ from typing import Any
 from tilewright.program.program import Role
 
 LISTED = 12
-_KINDS = {Role.CONSTANT: "weights", Role.PORT: "input or output", Role.TEMPORARY: "temporary"}
+_KINDS = {
+    Role.CONSTANT: "weights",
+    Role.PORT: "input or output",
+    Role.TEMPORARY: "temporary",
+    Role.STATE: "state",
+}
 
 
 def largest_tensors(buffers: Iterable[tuple[str, str, Role, int]]) -> list[dict[str, Any]]:

@@ -67,7 +67,8 @@ def laps(program: Executable) -> Iterator[Lap]:
     work = [_work(step, target).sum(axis=0) for step in steps]
     rows = [step.exchange.row_ends(target) if step.exchange else None for step in steps]
     clock = np.zeros(target.tiles, np.int64)
-    for number in program.order():
+    for site, _ in program.numbering.runs():
+        number = site.number
         arrives, row = clock + work[number], rows[number]
         lap = Lap(number, clock, arrives, arrives if row is None else arrives.max() + target.barrier + row)
         clock = lap.leaves

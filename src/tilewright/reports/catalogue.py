@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from tilewright.program import Executable
-from tilewright.program.file import Provenance
+from tilewright.program.provenance import Provenance
 from tilewright.reports.barriers import barriers_report
 from tilewright.reports.costs import costs_report
 from tilewright.reports.memory import memory_report

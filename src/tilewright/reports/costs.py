@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from tilewright.program import Executable
-from tilewright.program.file import Provenance
+from tilewright.program.provenance import Provenance
 from tilewright.program.timeline import timing
 from tilewright.reports.barriers.shares import shares
 from tilewright.reports.barriers.simulated import simulated_barriers

@@ -6,7 +6,6 @@ import numpy as np
 
 from tilewright.program import Executable, Role
 from tilewright.program.occupancy import fullest_tile, live_bytes
-from tilewright.program.program import code_size
 from tilewright.program.residents import largest_tensors
 
 
@@ -19,14 +18,14 @@ def memory_report(program: Executable) -> dict[str, Any]:
     )
     live = buffers[
         (buffers["tile"] == fullest.tile)
-        & (buffers["birth"] <= fullest.moment)
-        & (buffers["death"] >= fullest.moment)
+        & (buffers["first"] <= fullest.moment)
+        & (buffers["last"] >= fullest.moment)
     ]
     tensors: list[Any] = [
         (*program.labels[label], Role(role), size)
         for label, role, size in live[["label", "role", "size"]].tolist()
     ]
-    code = memory.code_end(*code_size(program.sections, tiles)) - memory.code_start
+    code = program.code_end - memory.code_start
     peaks = live_bytes(buffers, tiles).max(axis=0) + code + memory.reserved
     step, operation = _step_at(program, fullest.moment)
     return {
@@ -49,7 +48,8 @@ def memory_report(program: Executable) -> dict[str, Any]:
 def _step_at(program: Executable, moment: int) -> tuple[int, str]:
     """The superstep that has a moment, or the next, and the operation that it is busy with then."""
     number = 0
-    for number, ((_, step), moments) in enumerate(zip(program.supersteps(), program.moments(), strict=True)):
+    for site, step in program.supersteps():
+        number, moments = site.number, site.points
         labels = [batch.label for batch in step.batches] + (
             step.exchange.label[:1].tolist() if step.exchange else []
         )

@@ -38,7 +38,7 @@ class _Slice(NamedTuple):
 
 def export_perfetto(program: Executable, model: str, path: Path) -> None:
     writer = _Writer(program.target.clock_hz)
-    steps = [(section, step) for section, step in program.supersteps()]
+    steps = list(program.supersteps())
     drawn, runs = _iterations_drawn(program), Counter[int]()
     with replacing(path) as file:
         file.write(_packet(_field(13, _STATE_CLEARED)))
@@ -46,20 +46,26 @@ def export_perfetto(program: Executable, model: str, path: Path) -> None:
         file.write(_track(TILES, "Tiles (simulated)", 1))
         for tile in range(program.target.tiles):
             file.write(_track(FIRST_TILE + tile, f"Tile {tile}", tile, TILES))
-        skipped: Lap | None = None
+        skipped: list[Lap] = []
         for lap in track("Writing the trace", list(laps(program))):
-            section, step = steps[lap.number]
+            _, step = steps[lap.number]
             runs[lap.number] += 1
             slices = list(_chip_slices(program, step, lap))
             if runs[lap.number] <= drawn:
-                slices += _tile_slices(program, step, lap)
+                slices += [*_summarised(skipped, drawn), *_tile_slices(program, step, lap)]
+                skipped = []
             else:
-                skipped = skipped or lap
-                if runs[lap.number] == section.count and step is section.supersteps[-1]:
-                    name = f"iterations {drawn + 1} to {section.count}, like the one before"
-                    slices += _on_every_tile(skipped.begins.tolist(), lap.leaves.tolist(), name)
-                    skipped = None
+                skipped.append(lap)
             file.write(b"".join(writer.events(piece) for piece in slices if piece.end > piece.start))
+        file.write(b"".join(writer.events(x) for x in _summarised(skipped, drawn) if x.end > x.start))
+
+
+def _summarised(skipped: list[Lap], drawn: int) -> Iterator[_Slice]:
+    """One slice on each tile for consecutive laps that are not drawn."""
+    if skipped:
+        runs = drawn + max(Counter(lap.number for lap in skipped).values())
+        name = f"iterations {drawn + 1} to {runs}, like the one before"
+        yield from _on_every_tile(skipped[0].begins.tolist(), skipped[-1].leaves.tolist(), name)
 
 
 def _iterations_drawn(program: Executable) -> int:

@@ -3,13 +3,12 @@
 from collections.abc import Iterator, Sequence
 
 from tilewright.calibration import Finding
-from tilewright.diagram.dot import to_dot
 from tilewright.frontends import Model
 from tilewright.graph import Block, ops
 from tilewright.graph.products import fp8_share, products
 from tilewright.pipeline import Compiled
 from tilewright.planner.keys import name_operations
-from tilewright.program.file import Provenance
+from tilewright.program.provenance import Provenance
 from tilewright.reports.drawing import draw
 
 DOUBTFUL_COSINE = 0.99
@@ -30,7 +29,7 @@ def provenance_of(model: Model, compiled: Compiled, calibrated: bool) -> Provena
     return Provenance(
         model.name,
         compiled.options.precision or "model",
-        tuple(model.output_types or (value.dtype.numpy.name for value in model.graph.outputs)),
+        tuple(model.output_types or (value.dtype.numpy.name for value in model.graph.results)),
         tuple(model.classes),
         (
             *model.notices,
@@ -42,7 +41,7 @@ def provenance_of(model: Model, compiled: Compiled, calibrated: bool) -> Provena
         plan.estimated_cycles,
         compiled.estimates,
         f"{plan.choices}\n\n# {plan.outcome}",
-        to_dot(draw(plan)),
+        draw(plan),
         tuple(findings),
         multi_label=model.multi_label,
     )

@@ -5,7 +5,7 @@ import numpy as np
 from tilewright.arrays import Array, Ints
 from tilewright.exchange.staging import SCRATCH_ALIGNMENT
 from tilewright.jit import leaf
-from tilewright.program import Phase
+from tilewright.program import Counts, Phase
 from tilewright.target import WORD, Target
 
 Ranges = Ints
@@ -24,10 +24,10 @@ def reserved(target: Target, code_end: Ints) -> Ranges:
     )
 
 
-def ends_of(phase: Phase, iterations: int) -> tuple[Ranges, Ranges]:
+def ends_of(phase: Phase, counts: Counts) -> tuple[Ranges, Ranges]:
     """What the phase reads, and what it writes."""
     stop = phase.dst_addr + WORD * phase.words[phase.transfer]
-    return ranges(phase.src_tile, phase.src_addr, phase.source_end(iterations)), ranges(
+    return ranges(phase.src_tile, phase.src_addr, phase.source_end(counts)), ranges(
         phase.dst_tile, phase.dst_addr, stop
     )
 

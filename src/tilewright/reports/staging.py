@@ -18,9 +18,8 @@ from tilewright.jit import jit
 from tilewright.numerics import DType
 from tilewright.parallel import in_parallel
 from tilewright.planner.calls import copy_calls
-from tilewright.program import Executable, Phase, rows
+from tilewright.program import Counts, Executable, Phase, rows
 from tilewright.program.checker import check_transfers
-from tilewright.program.program import code_size
 from tilewright.progress import track
 from tilewright.reports.scratch import Ranges, elements_of, ends_of, find_room, ranges, reserved
 from tilewright.target import WORD, Target
@@ -46,7 +45,7 @@ class _Setting:
     label: str
     phase: Phase
     scheduled: bool
-    iterations: int
+    counts: Counts
     reserved: Ranges
     live: Ranges
     target: Target
@@ -61,25 +60,23 @@ def phase_staging_report(phase: Phase, label: str, target: Target) -> list[Recor
     nothing = np.zeros(target.tiles, np.int64)
     fixed, live = (
         reserved(target, target.memory.code_end(nothing, nothing)),
-        np.concatenate(ends_of(phase, 1)),
+        np.concatenate(ends_of(phase, ())),
     )
-    return _report([_Setting(0, label, phase, False, 1, fixed, live, target)] * bool(len(phase.words)))
+    return _report([_Setting(0, label, phase, False, (), fixed, live, target)] * bool(len(phase.words)))
 
 
 def _settings(program: Executable) -> Iterator[_Setting]:
     target, buffers = program.target, program.buffers
-    fixed = reserved(target, target.memory.code_end(*code_size(program.sections, target.tiles)))
-    for number, ((section, step), moments) in enumerate(
-        zip(program.supersteps(), program.moments(), strict=True)
-    ):
+    fixed = reserved(target, program.code_end)
+    for site, step in program.supersteps():
         if step.exchange:
-            live = buffers[(buffers["birth"] <= moments[-1]) & (buffers["death"] >= moments[-1])]
+            live = buffers[(buffers["first"] <= site.points[-1]) & (buffers["last"] >= site.points[-1])]
             spans = ranges(live["tile"], live["address"], live["address"] + live["size"])
             served = ", ".join(
                 dict.fromkeys(program.labels[label][0] for label in np.unique(step.exchange.label))
             )
             yield _Setting(
-                number, f"moves for {served}", step.exchange, True, section.count, fixed, spans, target
+                site.number, f"moves for {served}", step.exchange, True, site.counts, fixed, spans, target
             )
 
 
@@ -101,14 +98,14 @@ def _record(setting: _Setting, mode: str) -> Record:
     copied = [int(np.bincount(copies[:, TILE], copies[:, BYTES], tiles).max()) for copies in sides]
     beside_the_live = _with_scratch(setting, staged, scratch, setting.live)
     placed = beside_the_live or _with_scratch(
-        setting, staged, scratch, np.concatenate(ends_of(setting.phase, 1))
+        setting, staged, scratch, np.concatenate(ends_of(setting.phase, (1,) * len(setting.counts)))
     )
     cycles = row_bytes = None
     if placed:
         placed = (
             setting.phase
             if setting.scheduled and mode == "original"
-            else schedule(placed, target, setting.iterations)
+            else schedule(placed, target, setting.counts)
         )
         cycles, row_bytes = (
             int(placed.row_ends(target).max()),
@@ -152,7 +149,7 @@ def _with_scratch(setting: _Setting, staged: Staged, sizes: list[Ints], live: Ra
         return staged.phase
     taken, (read, written) = (
         np.concatenate([setting.reserved, live]),
-        ends_of(staged.phase, setting.iterations),
+        ends_of(staged.phase, setting.counts),
     )
     read, written = read[~staged.from_scratch], written[~staged.to_scratch]
     if (outboxes := find_room(sizes[0], taken, elements_of(written, target), target)) is None:
@@ -163,7 +160,7 @@ def _with_scratch(setting: _Setting, staged: Staged, sizes: list[Ints], live: Ra
         return None
     placed = staged.placed(outboxes, inboxes)
     try:
-        check_transfers(placed, target, setting.iterations, any_length=True)
+        check_transfers(placed, target, setting.counts, any_length=True)
     except CheckError:  # a sender would receive its own multicast in the element that it sends from
         return None
     return placed

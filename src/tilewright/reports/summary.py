@@ -4,9 +4,8 @@ from dataclasses import asdict
 from typing import Any
 
 from tilewright.program import Executable
-from tilewright.program.file import Provenance
 from tilewright.program.occupancy import fullest_tile
-from tilewright.program.program import code_size
+from tilewright.program.provenance import Provenance
 from tilewright.program.timeline import timing
 
 
@@ -25,7 +24,7 @@ def summarise(program: Executable, provenance: Provenance) -> dict[str, Any]:
         "peak_tile_bytes": fullest.total,
         "tile_bytes": target.memory.size,
         "fullest_tile": asdict(fullest),
-        "row_bytes": int(code_size(program.sections, target.tiles)[1].max()),
+        "row_bytes": int(program.code_size.row_bytes.max()),
         "fp8_share": provenance.fp8_share,
         "kept_in_f16": list(
             dict.fromkeys(x["name"] for x in provenance.fp8 if x["kept"] == "by measurement")

@@ -19,7 +19,7 @@ from tilewright.jit import jit, leaf
 from tilewright.numerics import encode
 from tilewright.numerics.memory import move_bytes
 from tilewright.parallel import in_parallel, threads
-from tilewright.program import Batch, Executable, Phase, Port, Role, Superstep
+from tilewright.program import Batch, Executable, Iteration, Phase, Port, Role, Superstep
 from tilewright.progress import busy, track
 from tilewright.target import WORD
 
@@ -27,45 +27,82 @@ POISON = 0xFF80
 """NaN in F16, twice over in F32, and its first byte in FP8."""
 
 SHARES_A_THREAD = 4
-"""Tiles are dealt to threads in several shares each, since some supersteps keep only some tiles busy."""
+"""Tiles are given to threads in several shares each, since some supersteps keep only some tiles busy."""
 
 
-class Moment(NamedTuple):
-    """A batch or an exchange that has just run, numbered as buffers' lifetimes are."""
+class Clipping(NamedTuple):
+    """An operation that met values that it could not hold, and what it did, with `{count}` for how many."""
 
-    number: int
-    iteration: int
-    clipped: Counter[str]
+    operation: str
+    what: str = "clipped {count} values that were too large for their type"
+
+    def message(self, count: int) -> str:
+        return f"{self.operation} {self.what.format(count=f'{count:,}')}"
+
+
+class Event(NamedTuple):
+    """A batch or an exchange that has just run."""
+
+    point: int
+    iteration: Iteration
+    clipped: Counter[Clipping]
+
+
+class _Deliveries(NamedTuple):
+    """Some of an exchange's receives, with offsets into the whole of the chip's memory."""
+
+    sources: Ints
+    strides: Ints  # [receive, level]
+    targets: Ints
+    sizes: Ints
+
+    def where(self, chosen: Ints) -> "_Deliveries":
+        return _Deliveries._make(column[chosen] for column in self)
+
+
+class _Work(NamedTuple):
+    """A superstep in shares that threads can do side by side."""
+
+    calls: list[list[Batch]]
+    deliveries: list[_Deliveries]
 
 
 class Chip:
+    """It keeps its weights and state from run to run, and runs the entry point that `program` selects."""
+
     def __init__(self, program: Executable) -> None:
         self.program = program
         tiles, self._base = program.target.tiles, program.target.memory.start
         self.memory = np.empty((tiles, program.target.memory.size), np.uint8)
         """`[tile, address - the start of memory]`."""
-        self._edges = edges = np.unique(
-            np.linspace(0, tiles, SHARES_A_THREAD * threads() + 1).astype(np.int64)
-        )
-        supersteps = [superstep for _, superstep in program.supersteps()]
+        self._edges = np.unique(np.linspace(0, tiles, SHARES_A_THREAD * threads() + 1).astype(np.int64))
+        self._work: dict[int, list[_Work]] = {}  # for each entry point that has run
+        self._state = program.residents[program.residents["role"] == Role.STATE]
         with busy("Loading the chip"):
-            in_parallel(lambda share: share.view(np.uint16).fill(POISON), np.split(self.memory, edges[1:-1]))
-            constants = program.buffers[program.buffers["role"] == Role.CONSTANT]
-            _load(self.memory, constants, program.image, self._base)
-            self._shares = [self._shares_of(superstep) for superstep in supersteps]
-            self._deliveries = in_parallel(self._deliveries_of, (step.exchange for step in supersteps))
+            shares = np.split(self.memory, self._edges[1:-1])
+            in_parallel(lambda share: share.view(np.uint16).fill(POISON), shares)
+            _load(self.memory, program.residents, program.image, self._base)
 
-    def run(self, inputs: Sequence[Array]) -> tuple[list[Array], Counter[str]]:
+    def reset(self) -> None:
+        """Give the state its first values again."""
+        _load(self.memory, self._state, self.program.image, self._base)
+
+    def state(self) -> list[Bytes]:
+        """Views of the bytes of state on each tile."""
+        spans = self._state[["tile", "address", "size"]].tolist()
+        return [self.memory[tile, address - self._base :][:size] for tile, address, size in spans]
+
+    def run(self, inputs: Sequence[Array]) -> tuple[list[Array], Counter[Clipping]]:
         """The outputs, and how many values each operation clipped."""
         counts = zip(self.program.inputs, self.write_inputs(inputs), strict=True)
-        clipped = Counter({f"the input {port.name}": count for port, count in counts})
-        iterations = Counter[int]()
+        clipped = Counter({Clipping(f"the input {port.name}"): count for port, count in counts})
+        work = self._prepared()
         with ThreadPoolExecutor(threads()) as pool:
-            for number in track("Simulating", self.program.order()):
-                compute = partial(self._compute, iterations[number])
-                clipped = sum(pool.map(compute, self._shares[number]), clipped)
-                list(pool.map(partial(_deliver, self.memory, iterations[number]), self._deliveries[number]))
-                iterations[number] += 1
+            for site, iteration in track("Simulating", list(self.program.numbering.runs())):
+                calls, deliveries = work[site.number]
+                for counted in pool.map(partial(self._compute, iteration), calls):
+                    clipped.update(counted)
+                list(pool.map(partial(self._deliver, iteration), deliveries))
         return [self.read(port) for port in self.program.outputs], +clipped
 
     def write_inputs(self, inputs: Sequence[Array]) -> list[int]:
@@ -83,62 +120,71 @@ class Chip:
         self._exchange_with_host(port, array, inward=False)
         return array
 
-    def single_steps(self) -> Iterator[Moment]:
+    def single_steps(self) -> Iterator[Event]:
         """Run on the inputs that have been written, and pause after each batch of calls and each exchange."""
-        listed = list(zip(self.program.supersteps(), self.program.moments(), strict=True))
-        iterations = Counter[int]()
-        for number in track("Simulating", self.program.order()):
-            ((_, superstep), moments), iteration = listed[number], iterations[number]
-            for batch, moment in zip(superstep.batches, moments, strict=False):
-                shares = self._shares_of(Superstep((batch,)))
-                clipped = sum(in_parallel(partial(self._compute, iteration), shares), Counter[str]())
-                yield Moment(moment, iteration, clipped)
+        supersteps, work = [superstep for _, superstep in self.program.supersteps()], self._prepared()
+        for site, iteration in track("Simulating", list(self.program.numbering.runs())):
+            superstep = supersteps[site.number]
+            for batch, point in zip(superstep.batches, site.points, strict=False):
+                counts = in_parallel(partial(self._compute, iteration), self._shares_of([batch]))
+                yield Event(point, iteration, sum(counts, Counter[Clipping]()))
             if superstep.exchange:
-                in_parallel(partial(_deliver, self.memory, iteration), self._deliveries[number])
-                yield Moment(moments[-1], iteration, Counter())
-            iterations[number] += 1
+                in_parallel(partial(self._deliver, iteration), work[site.number].deliveries)
+                yield Event(site.points[-1], iteration, Counter())
 
-    def _compute(self, iteration: int, share: Sequence[Batch]) -> Counter[str]:
-        clipped = Counter[str]()
+    def _compute(self, iteration: Iteration, share: Sequence[Batch]) -> Counter[Clipping]:
+        clipped = Counter[Clipping]()
         for batch in share:
-            calls = batch.calls
-            if iteration and calls["stride"].any():
-                calls = calls.copy()
-                calls["address"] += iteration * calls["stride"]
+            calls = batch.calls_in(iteration)
             if count := batch.kernel.run(self.memory, calls):
-                clipped[self.program.describe(batch.label)] += count
+                what = batch.kernel.explain_clipping(self.memory, calls)
+                clipped[Clipping(self.program.describe(batch.label), what)] += count
         return clipped
 
-    def _shares_of(self, superstep: Superstep) -> list[list[Batch]]:
+    def _deliver(self, iteration: Iteration, share: _Deliveries) -> None:
+        sources = (
+            share.sources + share.strides @ np.array(iteration, np.int64) if any(iteration) else share.sources
+        )
+        _deliver(self.memory, sources, share.targets, share.sizes)
+
+    def _prepared(self) -> list[_Work]:
+        """The selected entry point's supersteps."""
+
+        def prepare(superstep: Superstep) -> _Work:
+            phase = superstep.exchange
+            return _Work(self._shares_of(superstep.batches), self._deliveries_of(phase) if phase else [])
+
+        if self.program.selected not in self._work:
+            supersteps = [superstep for _, superstep in self.program.supersteps()]
+            self._work[self.program.selected] = in_parallel(prepare, supersteps)
+        return self._work[self.program.selected]
+
+    def _shares_of(self, batches: Sequence[Batch]) -> list[list[Batch]]:
         """The calls of each range of tiles that has any, with addresses that count from `memory[tile]`."""
         shares: list[list[Batch]] = [[] for _ in self._edges[1:]]
-        for batch in superstep.batches:
+        for batch in batches:
             calls = batch.calls.copy()
             calls["address"] -= self._base
-            for share, part in zip(
-                shares, np.split(calls, calls["tile"].searchsorted(self._edges[1:-1])), strict=True
-            ):
-                share += [replace(batch, calls=part)] * bool(len(part))
+            bounds = calls["tile"].searchsorted(self._edges).tolist()
+            for share, start, stop in zip(shares, bounds, bounds[1:], strict=False):
+                if start < stop:
+                    share.append(replace(batch, calls=calls[start:stop], strides=batch.strides[start:stop]))
         return [share for share in shares if share]
 
-    def _deliveries_of(self, phase: Phase | None) -> list[Ints]:
-        """Shares of (source, its stride, target, bytes), with offsets into the whole of `memory`."""
-        if phase is None:
-            return []
+    def _deliveries_of(self, phase: Phase) -> list[_Deliveries]:
         pitch, transfer = self.memory.shape[1], phase.transfer
         sources = phase.src_tile.astype(np.int64) * pitch + phase.src_addr - self._base
         targets = phase.dst_tile.astype(np.int64) * pitch + phase.dst_addr - self._base
-        table = np.column_stack(
-            [sources[transfer], phase.src_stride[transfer], targets, WORD * phase.words[transfer]]
+        sizes = WORD * phase.words.astype(np.int64)
+        every = _Deliveries(
+            sources[transfer], phase.src_stride[transfer].astype(np.int64), targets, sizes[transfer]
         )
-        by_target = table[np.argsort(targets)]
-        reached = np.searchsorted(by_target[:, 2] + by_target[:, 3], sources, "right")
-        ends = sources + WORD * phase.words
-        if (
-            np.searchsorted(by_target[:, 2], ends) > reached
-        ).any():  # something is forwarded, so time matters
-            return [table[np.argsort(phase.start[transfer], kind="stable")]]
-        return np.array_split(by_target, threads())
+        by_target = np.argsort(targets)
+        starts, ends = targets[by_target], (targets + every.sizes)[by_target]
+        if (np.searchsorted(starts, sources + sizes) > np.searchsorted(ends, sources, "right")).any():
+            # Something is forwarded, so the order of time matters.
+            return [every.where(np.argsort(phase.start[transfer], kind="stable"))]
+        return [every.where(share) for share in np.array_split(by_target, threads())]
 
     def _exchange_with_host(self, port: Port, array: Array, inward: bool) -> None:
         bits = f"u{port.dtype.bytes}"
@@ -146,21 +192,15 @@ class Chip:
 
 
 @jit
-def _load(memory: Bytes, constants: Array, image: Bytes, base: int) -> None:
-    for buffer in constants:
+def _load(memory: Bytes, buffers: Array, image: Bytes, base: int) -> None:
+    for buffer in buffers:
         move_bytes(memory[buffer["tile"]], buffer["address"] - base, image, buffer["image"], buffer["size"])
 
 
 @leaf
-def _deliver(memory: Bytes, iteration: int, deliveries: Ints) -> None:
-    for i in range(len(deliveries)):
-        move_bytes(
-            memory,
-            deliveries[i, 2],
-            memory,
-            deliveries[i, 0] + iteration * deliveries[i, 1],
-            deliveries[i, 3],
-        )
+def _deliver(memory: Bytes, sources: Ints, targets: Ints, sizes: Ints) -> None:
+    for i in range(len(sizes)):
+        move_bytes(memory, targets[i], memory, sources[i], sizes[i])
 
 
 @jit

@@ -18,9 +18,10 @@ from tilewright import api
 from tilewright.errors import DoesNotFitError, Error, InputError, SaturationWarning, UnsupportedError
 from tilewright.frontends import import_model
 from tilewright.frontends.samples import gather_samples
+from tilewright.graph.module import MAIN
 from tilewright.graph.passes import PRECISIONS
 from tilewright.kernels import check_prices
-from tilewright.pipeline import Options
+from tilewright.options import Options
 from tilewright.planner.choices import Choices, read_choices
 from tilewright.target import Target, load_target
 from tilewright.target.changes import FIELDS, changed
@@ -124,7 +125,7 @@ def evaluate(point: Point) -> Row:
             options = point.options()
             model = import_model(point.location, None, s.dims, s.images, s.texts)
             if s.calibrate and (s.precision or model.precision) == "fp8":
-                options = replace(options, samples=gather_samples(model, s.calibrate).runs)
+                options = replace(options, samples={MAIN: gather_samples(model, s.calibrate).runs})
             summary: dict[str, Any] = api.compile_model(model, options).report("summary")
     except DoesNotFitError as error:
         return point.row(DOES_NOT_FIT, error)

@@ -54,9 +54,16 @@ class Memory(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         below = (np.minimum(address, self.region1) - self.start) // self.region0_element
         return np.asarray(below + np.maximum(address - self.region1, 0) // self.region1_element, np.int64)
 
-    def code_end(self, steps: Ints, row_bytes: Ints) -> Ints:
-        """The first address after a tile's code and rows. Even an idle tile has a row."""
-        code = round_up(self.code_base + self.code_per_step * steps, self.region0_element)
+    def code_end(
+        self, steps: Ints, row_bytes: Ints, kernel_bytes: Ints | int = 0, published: bool = True
+    ) -> Ints:
+        """The first address after a tile's code and rows. Even an idle tile has a row.
+
+        `code_base` is for the `published` kernels. The `kernel_bytes` of our own come on top of those, or if
+        no published kernel is called, in their place.
+        """
+        kernels = self.code_base + kernel_bytes if published else np.maximum(kernel_bytes, self.code_base)
+        code = round_up(kernels + self.code_per_step * steps, self.region0_element)
         return self.code_start + code + round_up(np.maximum(row_bytes, 1), self.region0_element)
 
 

@@ -3,7 +3,7 @@
 from html import escape
 
 from tilewright.program import Executable
-from tilewright.program.file import Provenance
+from tilewright.program.provenance import Provenance
 from tilewright.reports.barriers import largest_losses, simulated_barriers
 from tilewright.reports.summary import summarise
 

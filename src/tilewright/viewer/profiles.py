@@ -7,11 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from tilewright.diagram.dot import from_version1
 from tilewright.kernels import KERNELS
 from tilewright.kernels.matmul import PANEL_COLUMNS, MatMul
 from tilewright.program import Executable
-from tilewright.program.file import Provenance
+from tilewright.program.provenance import Provenance
 from tilewright.reports.barriers import Barrier, largest_losses, simulated_barriers
 from tilewright.reports.barriers.shares import shares
 from tilewright.reports.report_files import barrier_records, read_report
@@ -32,7 +31,7 @@ def program_profile(
         "barriers": _barriers(simulated_barriers(program)),
         "timeline": timeline_tables(program),
         "memory": memory_tables(program),
-        "plan": from_version1(provenance.drawing),
+        "plan": provenance.drawing,
         "fp8": provenance.fp8 or None,
     } | {kind: _part(kind, report) for kind, report in reports.items()}
 
@@ -72,11 +71,11 @@ def _barriers(records: Sequence[Barrier]) -> dict[str, Any]:
 def _arithmetic(program: Executable) -> list[dict[str, Any]]:
     """For each type of product, its FLOPs and the most that the chip can do in a cycle."""
     flops, target = Counter[MatMul](), program.target
-    for section, step in program.supersteps():
+    for site, step in program.supersteps():
         for batch in step.batches:
             if isinstance(kernel := KERNELS.get(batch.kernel.listed_as), MatMul):
                 sizes = [batch.calls[name].astype(np.int64) for name in ("rows", "inner", "columns")]
-                flops[kernel] += 2 * section.count * int(np.prod(sizes, axis=0).sum())
+                flops[kernel] += 2 * site.runs * int(np.prod(sizes, axis=0).sum())
     return [
         {
             "type": str(kernel.dtype).upper(),

@@ -9,7 +9,6 @@ import numpy as np
 
 from tilewright.arrays import Ints
 from tilewright.program import Executable, Role, Superstep
-from tilewright.program.program import code_size
 from tilewright.program.timeline import call_spans, laps
 from tilewright.target import WORD
 
@@ -66,7 +65,7 @@ def _step(program: Executable, step: Superstep) -> dict[str, Any]:
 def memory_tables(program: Executable) -> dict[str, Any]:
     """A *tensor* here is the buffers of one name, role and lifetime, on all tiles."""
     memory, buffers = program.target.memory, program.buffers
-    keys = np.column_stack([buffers[name] for name in ("birth", "death", "role", "label")])
+    keys = np.column_stack([buffers[name] for name in ("first", "last", "role", "label")])
     kinds, which, counts = np.unique(keys, axis=0, return_inverse=True, return_counts=True)
     ordered = buffers[np.argsort(which.ravel(), kind="stable")]
     tensors = [
@@ -86,8 +85,8 @@ def memory_tables(program: Executable) -> dict[str, Any]:
         "region1": memory.region1,
         "reserved": [*memory.runtime, (memory.loader_end, memory.end)],
         "codeStart": memory.code_start,
-        "codeEnd": memory.code_end(*code_size(program.sections, program.target.tiles)),
-        "moments": [(moments.start, moments.stop) for moments in program.moments()],
+        "codeEnd": program.code_end,
+        "moments": [(site.points.start, site.points.stop) for site in program.numbering.sites],
         "tensors": tensors,
         "buffers": {name: ordered[name] for name in ("tile", "address", "size")},
     }

@@ -11,11 +11,9 @@ from tilewright.graph.passes.scales import fold_into_weights, scale_attention
 from tilewright.graph.passes.simplify import simplify
 from tilewright.graph.passes.softmax import split_softmax
 from tilewright.graph.passes.stacks import find_stacks, fold_stacks
-from tilewright.graph.passes.unroll import unroll_inner_loops
 
 SIMPLIFICATIONS: list[Pass] = [
     find_stacks,
-    unroll_inner_loops,
     simplify,
     recognise,
     simplify,
@@ -40,5 +38,4 @@ __all__ = [
     "set_precision",
     "simplify",
     "split_softmax",
-    "unroll_inner_loops",
 ]

@@ -30,7 +30,7 @@ def candidates(block: Block) -> list[Site]:
 
 def default_scales(site: Site) -> Array:
     """[operand, iteration]."""
-    scales = np.zeros((2, site.runs), int)
+    scales = np.zeros((2, site.iterations), int)
     for row, x, weights in zip(scales, site.node.operands, site.weights, strict=True):
         if weights:
             row[:] = [

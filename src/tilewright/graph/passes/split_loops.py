@@ -9,7 +9,7 @@ from tilewright.graph.ir import Block, Node, Value
 from tilewright.graph.passes.rewrite import Rewriter
 
 Runs = Mapping[Node, Sequence[ops.MatMul]]
-"""For some products, what each is in each iteration of its loop. Each has one scale for an operand."""
+"""For some products, what each is in each iteration of its innermost loop, with one scale for an operand."""
 
 
 def with_products(block: Block, runs: Runs) -> Block:
@@ -33,7 +33,10 @@ def _in_parts(rewriter: Rewriter, node: Node, loop: ops.Repeat, runs: Runs) -> l
             loop.body.inputs, [replace(x) for x in loop.body.inputs]
         )  # each part's values are its own
         for inner in loop.body.nodes:
-            body.copy(inner, _joined(runs[inner][start:stop]) if inner in runs else None)
+            if isinstance(inner.op, ops.Repeat):
+                body.substitute(inner.results, _in_parts(body, inner, inner.op, runs))
+            else:
+                body.copy(inner, _joined(runs[inner][start:stop]) if inner in runs else None)
         others = [
             _items(rewriter, node, x, start, stop) if cuts and loop.is_sliced(i) else x
             for i, x in enumerate(operands)

@@ -1,25 +1,11 @@
-"""Write out loops: those within loops, since a tile's program has one level of looping, or any others."""
+"""Write out loops, with a copy of the body for each iteration."""
 
 from collections.abc import Container
 from dataclasses import replace
 
-from tilewright.bounds import check_length
 from tilewright.graph import ops
 from tilewright.graph.ir import Block, Node, Value
 from tilewright.graph.passes.rewrite import Rewriter
-
-
-def unroll_inner_loops(block: Block) -> Block:
-    bodies = [body for node in block.nodes for body in node.op.blocks]
-    check_length(len(block.nodes) + sum(map(_length, bodies)))
-    return unroll(block, {inner for body in bodies for node in body.walk() for inner in node.op.blocks})
-
-
-def _length(block: Block) -> int:
-    """With its loops written out."""
-    return sum(
-        x.op.count * (1 + _length(x.op.body)) if isinstance(x.op, ops.Repeat) else 1 for x in block.nodes
-    )
 
 
 def unroll(block: Block, bodies: Container[Block]) -> Block:

@@ -1,18 +1,22 @@
 """The judge of every Program. Nothing runs that it has not passed, since kernels check no bounds.
 
-It shares no logic with the planner, the placer or the scheduler, and works from the Program's tables
-and the target alone. `proved` lists what it shows.
+It works from the Program's tables, the kernels' declarations and the target, and shares no logic with the
+planner, the placer or the scheduler. There is one exception: a changed chip has no instructions to decode, so
+its rows are measured by the count that sized them. `proved` lists what the checker shows.
 """
 
-from tilewright.bounds import MOST_ITERATIONS
+from functools import partial
+
+from tilewright.bounds import MOST_DEPTH, MOST_ITERATIONS, MOST_RUNS
 from tilewright.errors import CheckError
 from tilewright.parallel import in_parallel
 from tilewright.program.checker.buffers import check_buffers, check_ports
 from tilewright.program.checker.calls import check_batch, check_patches
 from tilewright.program.checker.dataflow import check_dataflow
 from tilewright.program.checker.exchanges import check_phase, check_rows, check_transfers
-from tilewright.program.checker.refusal import refuse
-from tilewright.program.program import Executable, Section, Superstep
+from tilewright.program.checker.refusal import naming_entry, refuse
+from tilewright.program.program import Executable, Superstep
+from tilewright.program.regions import Site
 from tilewright.progress import busy
 from tilewright.target import Target
 
@@ -24,43 +28,62 @@ def proved_of_exchanges(target: Target) -> tuple[str, str]:
     if target.uniform:
         return (
             "every exchange obeys R1 to R4 and R7",
-            "rows, which this chip does not encode, are as long as needed",
+            "rows, which this chip does not encode, have the lengths that the compiler's own count gives",
         )
     return "every exchange obeys R1 to R7", "rows decode to exactly their exchange's transfers"
 
 
 def proved(target: Target) -> list[str]:
     return [
-        "every call obeys its kernel's contract, is aligned, and bears its kernel's price",
+        "every call obeys its kernel's declaration, and has its kernel's price unless its prices are older",
+        "a result shares bytes with an operand only where its kernel works in place",
         *proved_of_exchanges(target),
         "code and rows fit in region 0, and no buffer lies in them or in anything reserved",
         "the host writes or reads each element of an input or output in exactly one place",
         "live buffers do not overlap, every access stays within one, and no constant is written",
-        "nothing is read before it is written or after it has died",
+        "nothing is read before it is written or after it is freed",
+        "state is whole at the start of each run, whichever entry points ran before",
     ]
 
 
 def check(program: Executable) -> None:
     """Raises CheckError, which names the rule, the place and the tile."""
-
-    def check_superstep(numbered: tuple[int, tuple[Section, Superstep]]) -> None:
-        number, (section, superstep) = numbered
-        try:
-            for batch in superstep.batches:
-                check_batch(program, batch, section.count)
-            if superstep.exchange:
-                check_phase(superstep.exchange, program.target, section.count)
-                label, tile = superstep.exchange.label, superstep.exchange.src_tile
-                refuse((label < 0) | (label >= len(program.labels)), tile, "a transfer has no operation")
-                check_rows(superstep.exchange, superstep.rows, program.target)
-                check_patches(superstep, superstep.exchange, program.target.tiles)
-        except CheckError as error:
-            raise CheckError(f"superstep {number}: {error}") from None
-
+    names = [entry.name for entry in program.entries]
+    if len(set(names)) < len(names) or not all(name.isidentifier() for name in names):
+        raise CheckError("the entry points' names are not distinct identifiers")
+    views = [program.select(name) for name in names]
     with busy("Checking"):
-        if not all(1 <= section.count <= MOST_ITERATIONS for section in program.sections):
-            raise CheckError(f"a section runs fewer times than once, or more than {MOST_ITERATIONS:,}")
-        in_parallel(check_superstep, enumerate(program.supersteps()))
-        check_buffers(program)
-        check_ports(program)
-        check_dataflow(program)
+        for view in views:
+            with naming_entry(view):
+                _check_loops(view)
+                in_parallel(partial(_check_superstep, view), view.supersteps())
+        for view in views:
+            with naming_entry(view):
+                check_buffers(view)
+                check_ports(view)
+        check_dataflow(views)
+
+
+def _check_loops(program: Executable) -> None:
+    if not all(1 <= loop.iterations <= MOST_ITERATIONS for loop in program.numbering.loops):
+        raise CheckError(f"a loop runs fewer times than once, or more than {MOST_ITERATIONS:,}")
+    for site in program.numbering.sites:
+        if len(site.counts) > MOST_DEPTH or site.runs > MOST_RUNS:
+            raise CheckError(
+                f"loops are nested over {MOST_DEPTH} deep, or run over {MOST_RUNS:,} times in all"
+            )
+
+
+def _check_superstep(program: Executable, located: tuple[Site, Superstep]) -> None:
+    site, superstep = located
+    try:
+        for batch in superstep.batches:
+            check_batch(program, batch, site.counts)
+        if phase := superstep.exchange:
+            check_phase(phase, program.target, site.counts)
+            unnamed = (phase.label < 0) | (phase.label >= len(program.labels))
+            refuse(unnamed, phase.src_tile, "a transfer has no operation")
+            check_rows(phase, superstep.rows, program.target)
+            check_patches(superstep, phase, program.target.tiles)
+    except CheckError as error:
+        raise CheckError(f"superstep {site.number}: {error}") from None

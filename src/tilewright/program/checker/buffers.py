@@ -4,17 +4,19 @@ import math
 
 import numpy as np
 
-from tilewright.arrays import Array, Bools
+from tilewright.arrays import Array, Bools, Ints, ceil_div, round_up
 from tilewright.bounds import MOST_AXES, MOST_ELEMENTS
 from tilewright.errors import CheckError
 from tilewright.jit import jit
 from tilewright.program.checker.refusal import refuse
-from tilewright.program.program import Executable, Role, code_size
+from tilewright.program.program import ROW_ALIGNMENT, Executable, Role
+from tilewright.program.regions import leaves
+from tilewright.target import WORD
 
 
 def check_buffers(program: Executable) -> None:
     memory, buffers, count = program.target.memory, program.buffers, program.target.tiles
-    code_end = memory.code_end(*code_size(program.sections, count))
+    code_end = _code_end(program)
     refuse(code_end > memory.region1, np.arange(count), "code and rows do not fit in region 0")
 
     tiles, role, low = buffers["tile"], buffers["role"], buffers["address"].astype(np.int64)
@@ -38,18 +40,38 @@ def check_buffers(program: Executable) -> None:
         "a weight, input or output lies in the host window",
     )
 
-    moments = sum(
-        2 + sum(len(x.batches) + bool(x.exchange) for x in section.supersteps) for section in program.sections
-    )
-    birth, death, constant = buffers["birth"], buffers["death"], role == Role.CONSTANT
-    refuse((birth < 0) | (birth > death) | (death >= moments), tiles, "a buffer's lifetime is out of range")
-    refuse(
-        constant & ((birth != 0) | (death != moments - 1)), tiles, "a constant does not last for the next run"
-    )
-    outside = (buffers["image"] < 0) | (
-        buffers["image"] > len(program.image) - buffers["size"].astype(np.int64)
-    )
-    refuse(constant & outside, tiles, "a constant is not in the image")
+    first, last = buffers["first"], buffers["last"]
+    stray = (first < 0) | (first > last) | (last > program.numbering.end)
+    refuse(stray, tiles, "a buffer's live range is out of range")
+    resident = np.arange(len(buffers)) >= len(program.entry.buffers)
+    lasting = np.isin(role, (Role.CONSTANT, Role.STATE))
+    refuse(lasting & ~resident, tiles, "a constant or a state does not last for the next run")
+    refuse(resident & ~lasting, tiles, "a resident buffer is neither a constant nor a state")
+    latest_start = len(program.image) - buffers["size"].astype(np.int64)
+    outside = (buffers["image"] < 0) | (buffers["image"] > latest_start)
+    refuse(resident & outside, tiles, "a constant or a state is not in the image")
+
+
+def _code_end(program: Executable) -> Ints:
+    """The first address after each tile's code and rows, counted apart from the linker's own count."""
+    memory, tiles = program.target.memory, program.target.tiles
+    supersteps = [step for entry in program.entries for step in leaves(entry.body)]
+    batches = [batch for step in supersteps for batch in step.batches]
+    exchanges = [step.rows for step in supersteps if step.rows]
+
+    routines = {batch.kernel.routine.name: batch.kernel.routine.code_bytes for batch in batches}
+    kernels = sum(routines.values())
+    kernels = max(kernels, memory.code_base) if all(routines.values()) else kernels + memory.code_base
+    callers = np.concatenate([np.zeros(0, np.int32), *(batch.calls["tile"] for batch in batches)])
+    code = kernels + memory.code_per_step * (np.bincount(callers, minlength=tiles) + len(exchanges))
+
+    rows = np.full(tiles, ROW_ALIGNMENT * len(exchanges))  # even an idle tile has a row, which only returns
+    for exchange in exchanges:
+        rows[exchange.tile] += (
+            round_up(WORD * exchange.length.astype(np.int64), ROW_ALIGNMENT) - ROW_ALIGNMENT
+        )
+    elements = ceil_div(code, memory.region0_element) + np.maximum(ceil_div(rows, memory.region0_element), 1)
+    return memory.code_start + elements * memory.region0_element
 
 
 def check_ports(program: Executable) -> None:

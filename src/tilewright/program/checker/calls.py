@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tilewright.arrays import Bools, Ints
+from tilewright.errors import CheckError
 from tilewright.kernels import Calls
 from tilewright.kernels.calls import SIZE_COLUMNS, column
 from tilewright.kernels.copies import Patch
@@ -15,10 +16,11 @@ from tilewright.program.checker.refusal import refuse
 from tilewright.program.phase import Phase
 from tilewright.program.price_list import current_price_list
 from tilewright.program.program import Batch, Executable, Superstep
+from tilewright.program.regions import Counts
 from tilewright.target import WORD, Memory
 
 
-def check_batch(program: Executable, batch: Batch, iterations: int) -> None:
+def check_batch(program: Executable, batch: Batch, counts: Counts) -> None:
     kernel, calls, memory = batch.kernel, batch.calls, program.target.memory
     tiles = calls["tile"]
     refuse(
@@ -33,16 +35,18 @@ def check_batch(program: Executable, batch: Batch, iterations: int) -> None:
         tiles,
         f"a {kernel.name} call is for a chip without FP8",
     )
+    if batch.strides.shape != (len(calls), len(kernel.operands), len(counts)):
+        raise CheckError(f"a {kernel.name} call does not have a stride for each operand and each loop")
     for name in SIZE_COLUMNS:
         refuse(
             (calls[name] < 0) | (calls[name] > max(memory.size, 2**20)),
             tiles,
             f"a {kernel.name} call's {name} is out of range",
         )
-    for seen in _as_they_run(program, batch, iterations):
+    for seen in _as_they_run(program, batch, counts):
         for rule, broken in kernel.breaches(seen):
             refuse(broken, tiles, f"a {kernel.name} call {rule}")
-    for rule, broken in _broken_address_rules(batch, iterations, memory):
+    for rule, broken in _broken_address_rules(batch, counts, memory):
         refuse(broken, tiles, f"a {kernel.name} call {rule}")
     if program.price_list == current_price_list():
         price = kernel.on(program.target, kernel.placed_cycles(calls, memory))
@@ -50,19 +54,23 @@ def check_batch(program: Executable, batch: Batch, iterations: int) -> None:
     refuse(calls["cycles"] < 1, tiles, f"a {kernel.name} call takes no time")
 
 
-def _broken_address_rules(batch: Batch, iterations: int, memory: Memory) -> Iterator[tuple[str, Bools]]:
+def _broken_address_rules(batch: Batch, counts: Counts, memory: Memory) -> Iterator[tuple[str, Bools]]:
     """Each rule that the kernel declares for its operands, with the calls that break it."""
     kernel, sizes = batch.kernel, batch.kernel.sizes(batch.calls)
-    starts, strides = column(batch.calls, "address").T, column(batch.calls, "stride").T
-    yield "has an address that moves backwards", strides.min(axis=0) < 0
     spans = {}
-    for operand, start, stride in zip(kernel.operands, starts, strides, strict=False):
-        yield f"is not {operand.alignment}-byte aligned", (start | stride) % operand.alignment != 0
+    for slot, operand in enumerate(kernel.operands):
+        start, strides = column(batch.calls, "address")[:, slot], batch.strides[:, slot].astype(np.int64)
+        yield "has an address that moves backwards", strides.min(axis=1, initial=0) < 0
+        stride_bits = np.bitwise_or.reduce(strides, axis=1)
+        yield "misstates its strides", batch.calls["stride_bits"][:, slot] != stride_bits
+        yield f"is not {operand.alignment}-byte aligned", (start | stride_bits) % operand.alignment != 0
         if operand.region1 is Priority.MUST:
             yield f"has its {operand.name} outside region 1", start < memory.region1
+        if operand.holds_addresses:
+            yield f"has a {operand.name} that advances with a loop", strides.max(axis=1, initial=0) > 0
         if operand.shape is not None:
-            end = start + stride * (iterations - 1) + operand.bytes(sizes)
-            spans[operand.name] = _Span(start, end, end + operand.overread, stride)
+            end = start + strides @ (np.array(counts, np.int64) - 1) + operand.bytes(sizes)
+            spans[operand.name] = _Span(start, end, end + operand.overread, strides)
             if operand.overread:
                 beyond = end + operand.overread > memory.end
                 yield f"reads past the end of memory after its {operand.name} operand", beyond
@@ -76,7 +84,7 @@ class _Span(NamedTuple):
     start: Ints
     end: Ints
     loaded_end: Ints  # with the bytes after it that are loaded and ignored
-    stride: Ints
+    strides: Ints  # [call, level]
 
 
 def _broken_sharing_rules(
@@ -94,7 +102,7 @@ def _broken_sharing_rules(
     for name, other in spans.items():
         if not operand.writes or name == operand.name:
             continue
-        same = (own.start == other.start) & (own.stride == other.stride)
+        same = (own.start == other.start) & (own.strides == other.strides).all(axis=1)
         overlaps = (own.start < other.end) & (other.start < own.end)
         if name == operand.must_share:
             yield f"does not change its {name} in place", ~same
@@ -103,21 +111,20 @@ def _broken_sharing_rules(
             yield f"writes its {operand.name} over its {name}", overlaps & ~allowed
 
 
-def _as_they_run(program: Executable, batch: Batch, iterations: int) -> Iterator[Calls]:
+def _as_they_run(program: Executable, batch: Batch, counts: Counts) -> Iterator[Calls]:
     """The calls; or, if their scales are in memory, the calls with each scale that they will load."""
     if not isinstance(batch.kernel, ScaledFromMemory):
         yield batch.calls
         return
-    calls, slot = batch.calls, batch.kernel.scale_slot
-    for iteration in range(iterations):
-        address = column(calls, "address")[:, slot] + iteration * column(calls, "stride")[:, slot]
-        yield with_scalars(
-            calls, program.read_image(column(calls, "tile"), address, np.full(len(calls), WORD))
-        )
+    slot, tiles = batch.kernel.scale_slot, column(batch.calls, "tile")
+    advancing = [count if batch.strides[:, slot, level].any() else 1 for level, count in enumerate(counts)]
+    for iteration in np.ndindex(*advancing):
+        addresses = column(batch.calls_in(iteration), "address")[:, slot]
+        yield with_scalars(batch.calls, program.read_image(tiles, addresses, np.full(len(tiles), WORD)))
 
 
 def check_patches(superstep: Superstep, phase: Phase, tiles: int) -> None:
-    unpaid = np.bincount(phase.src_tile, phase.src_stride != 0, tiles)
+    unpaid = np.bincount(phase.src_tile, phase.advancing, tiles)
     for batch in superstep.batches:
         if isinstance(batch.kernel, Patch):
             unpaid -= np.bincount(batch.calls["tile"], batch.calls["size"], tiles)

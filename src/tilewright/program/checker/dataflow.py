@@ -2,12 +2,17 @@
 
 A byte is free, live but unwritten, written, or constant, and the first byte of a buffer is flagged.
 A kernel must read only written bytes. A transfer moves whole words, so it may carry a few unwritten
-bytes along: their state goes with them. A loop runs twice, which shows that one iteration leaves what
-the next needs. Later iterations differ only in the addresses that advance, so only those are run.
+bytes along: their state goes with them.
+
+A loop runs twice, which shows that one iteration leaves what the next needs. Later iterations differ only
+in the addresses that advance, so only those accesses are run.
+
+State starts written. Should a run leave any of its bytes unwritten, every entry point is run again without
+them, so the proof holds for any order of runs.
 """
 
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,8 +20,10 @@ from tilewright.arrays import Array, Bytes, Ints
 from tilewright.errors import CheckError
 from tilewright.jit import leaf
 from tilewright.parallel import in_parallel, threads
+from tilewright.program.checker.refusal import naming_entry
 from tilewright.program.phase import Phase
-from tilewright.program.program import Batch, Executable, Port, Role, Section
+from tilewright.program.program import Batch, Executable, Port, Role
+from tilewright.program.regions import Iteration, LoopSite, Site
 from tilewright.target import WORD
 
 FREE, UNWRITTEN, WRITTEN, CONSTANT = 0, 1, 3, 7
@@ -34,127 +41,208 @@ FAULTS = (
 )
 _, OVERLAPS, OUTSIDE, DEAD, CROSSES, READS_UNWRITTEN, WRITES_CONSTANT = range(len(FAULTS))
 
-TILE, ADDRESS, RUN, WRITES, STRIDE, CALL, LOOPS = range(7)
+TILE, ADDRESS, RUN, WRITES, CALL, LOOPS = range(6)
 """An access: RUN bytes from ADDRESS, at each point of two (count, stride) LOOPS."""
 
+FULL_ITERATIONS = 2
 
-def check_dataflow(program: Executable) -> None:
-    _Shadow(program).run()
+
+def check_dataflow(entry_points: Sequence[Executable]) -> None:
+    """Takes the Program with each of its entry points selected in turn."""
+    shadow = _Shadow(entry_points[0])
+    settled = False
+    while not settled:
+        settled = True
+        for program in entry_points:
+            with naming_entry(program):
+                _Run(program, shadow).run()
+            settled &= shadow.state_is_no_less_written()
+
+
+class _Accesses(NamedTuple):
+    """What an event reads and writes, and how each address advances with the loops around it."""
+
+    table: Ints
+    strides: Ints  # [access, level]
+    what: str
+
+    def advancing_with(self, level: int) -> "_Accesses":
+        chosen = self.strides[:, level] != 0
+        return _Accesses(self.table[chosen], self.strides[chosen], self.what)
 
 
 class _Shadow:
+    """The state of every byte of the chip, with the resident buffers loaded."""
+
     def __init__(self, program: Executable) -> None:
-        self.program, self.base = program, program.target.memory.start
+        self.base = program.target.memory.start
         self.states = np.zeros((program.target.tiles, program.target.memory.size), np.uint8)
-        self.births, self.deaths = (_by_moment(program.buffers, end) for end in ("birth", "death"))
+        self.allocate(program.residents)
+        state = program.residents[program.residents["role"] == Role.STATE]
+        self._state = [
+            self.states[tile, address - self.base :][:size]
+            for tile, address, size in state[["tile", "address", "size"]].tolist()
+        ]
+        self._always_written = [span.copy() for span in self._state]
+
+    def allocate(self, buffers: Array) -> None:
+        for fault, tile in in_parallel(lambda x: _allocate(self.states, x, self.base), _by_tiles(buffers)):
+            _report(fault, tile, "a buffer")
+
+    def free(self, buffers: Array) -> None:
+        _free(self.states, buffers, self.base)
+
+    def touch(self, accesses: _Accesses, iteration: Iteration = ()) -> None:
+        offsets = accesses.strides @ np.array(iteration, np.int64)
+        _report(*_access(self.states, accesses.table, offsets), accesses.what)
+
+    def transfer(self, phase: Phase, iteration: Iteration) -> None:
+        sources = phase.sources_in(iteration) - self.base
+        sends = phase.src_tile, sources, phase.words, phase.first_receiver
+        order = np.argsort(phase.start, kind="stable")
+        _report(
+            *_transfer(self.states, order, *sends, phase.dst_tile, phase.dst_addr - self.base), "a transfer"
+        )
+
+    def state_is_no_less_written(self) -> bool:
+        """After a run. The next starts with only those bytes of state written that all runs have left so."""
+        kept = True
+        for span, always in zip(self._state, self._always_written, strict=True):
+            span &= always
+            kept &= np.array_equal(span, always)
+            always[:] = span
+        return kept
+
+
+class _Run:
+    """One run of the selected entry point on the shadow."""
+
+    def __init__(self, program: Executable, shadow: _Shadow) -> None:
+        self.program, self.shadow = program, shadow
+        self.allocated = _by_point(program.entry.buffers, "first")
+        self.freed = _by_point(program.entry.buffers, "last")
+        self.accesses: dict[int, _Accesses] = {}  # by program point; of an exchange, its advancing sends
+        self.phases: dict[int, Phase] = {}
+        for site, superstep in program.supersteps():
+            self.accesses.update(zip(site.points, map(self._of_calls, superstep.batches), strict=False))
+            if phase := superstep.exchange:
+                self.phases[site.points[-1]] = phase
+                self.accesses[site.points[-1]] = self._of_advancing_sends(phase)
 
     def run(self) -> None:
-        moment = 0
-        for number, section in enumerate(self.program.sections):
-            self._live(moment)
-            for port in self.program.inputs if number == 0 else ():
-                self._touch(self._port(port, writes=True), f"the input {port.name}")
-            self._die(moment)
-            events = list(self._events(section))
-            for iteration in range(section.count):
-                for offset, (event, what) in enumerate(events, 1):
-                    self._step(event, what, moment + offset, iteration)
-            moment += len(events) + 1
-            self._live(moment)
-            for port in self.program.outputs if number == len(self.program.sections) - 1 else ():
-                self._touch(self._port(port, writes=False), f"the output {port.name}")
-            self._die(moment)
-            moment += 1
+        program = self.program
+        self._enter(0)
+        for port in program.inputs:
+            self.shadow.touch(self._of_port(port, writes=True))
+        self._leave(0)
+        self._region(program.numbering.tree, ())
+        self._enter(program.numbering.end)
+        for port in program.outputs:
+            self.shadow.touch(self._of_port(port, writes=False))
+        self._leave(program.numbering.end)
 
-    def _events(self, section: Section) -> Iterator[tuple[Ints | Phase, str]]:
-        for superstep in section.supersteps:
-            for batch in superstep.batches:
-                yield (
-                    self._accesses(batch),
-                    f"a {batch.kernel.name} call for {self.program.describe(batch.label)}",
-                )
-            if superstep.exchange:
-                yield superstep.exchange, "a transfer"
+    def _region(self, region: Sequence[Site | LoopSite], iteration: Iteration) -> None:
+        for item in region:
+            if isinstance(item, LoopSite):
+                self._loop(item, iteration)
+                continue
+            for point in item.points:
+                self._enter(point)
+                if point in self.phases:
+                    self.shadow.transfer(self.phases[point], iteration)
+                else:
+                    self.shadow.touch(self.accesses[point], iteration)
+                self._leave(point)
 
-    def _step(self, event: Ints | Phase, what: str, moment: int, iteration: int) -> None:
-        if iteration >= 2:
-            accesses = self._moving_sends(event) if isinstance(event, Phase) else event[event[:, STRIDE] != 0]
-            self._touch(accesses, what, iteration)
-            return
-        self._live(moment)
-        if isinstance(event, Phase):
-            sources = event.src_addr + iteration * event.src_stride.astype(np.int64) - self.base
-            arrays = (
-                event.src_tile,
-                sources,
-                event.words,
-                event.first_receiver,
-                event.dst_tile,
-                event.dst_addr - self.base,
-            )
-            _report(*_transfer(self.states, np.argsort(event.start, kind="stable"), *arrays), what)
-        else:
-            self._touch(event, what, iteration)
-        self._die(moment)
+    def _loop(self, loop: LoopSite, outer: Iteration) -> None:
+        self._enter(loop.opening)
+        self._leave(loop.opening)
+        for index in range(min(loop.iterations, FULL_ITERATIONS)):
+            self._region(loop.body, (*outer, index))
+        inside = (self.accesses.get(point) for point in range(loop.opening, loop.closing))
+        advancing = {
+            point: chosen
+            for point, accesses in enumerate(inside, loop.opening)
+            if accesses and len((chosen := accesses.advancing_with(len(outer))).table)
+        }
+        for index in range(FULL_ITERATIONS, loop.iterations) if advancing else ():
+            self._only(advancing, loop.body, (*outer, index))
+        self._enter(loop.closing)
+        self._leave(loop.closing)
 
-    def _live(self, moment: int) -> None:
-        if moment in self.births:
-            for fault, tile in in_parallel(
-                lambda x: _bear(self.states, x, self.base), _by_tiles(self.births[moment])
-            ):
-                _report(fault, tile, "a buffer")
+    def _only(
+        self, chosen: dict[int, _Accesses], region: Sequence[Site | LoopSite], iteration: Iteration
+    ) -> None:
+        """Run only some accesses of a region, whose buffers are live throughout it."""
+        for item in region:
+            if isinstance(item, Site):
+                for point in item.points:
+                    if point in chosen:
+                        self.shadow.touch(chosen[point], iteration)
+            elif any(item.opening < point < item.closing for point in chosen):
+                for index in range(item.iterations):
+                    self._only(chosen, item.body, (*iteration, index))
 
-    def _die(self, moment: int) -> None:
-        if moment in self.deaths:
-            _bury(self.states, self.deaths[moment], self.base)
+    def _enter(self, point: int) -> None:
+        if point in self.allocated:
+            self.shadow.allocate(self.allocated[point])
 
-    def _touch(self, accesses: Ints, what: str, iteration: int = 0) -> None:
-        _report(*_access(self.states, accesses, iteration), what)
+    def _leave(self, point: int) -> None:
+        if point in self.freed:
+            self.shadow.free(self.freed[point])
 
-    def _accesses(self, batch: Batch) -> Ints:
+    def _of_calls(self, batch: Batch) -> _Accesses:
         """Sorted by call, with each call's reads first."""
         tables = [np.zeros((0, LOOPS + 4), np.int64)]
+        strides = [np.zeros((0, batch.strides.shape[2]), np.int64)]
         for access in batch.kernel.accesses(batch.calls, self.program.read_image):
             call = np.arange(len(batch.calls)) if access.call is None else access.call
-            address = batch.calls["address"][call, access.slot].astype(np.int64) + access.offset - self.base
+            address = batch.calls["address"][call, access.slot].astype(np.int64) + access.offset
             loops = [x for loop in (*access.loops, (1, 0), (1, 0))[:2] for x in loop]
-            stride = batch.calls["stride"][call, access.slot]
-            columns: tuple[Any, ...] = (
-                batch.calls["tile"][call],
-                address,
-                access.run,
-                access.writes,
-                stride,
-                call,
-                *loops,
+            tables.append(
+                self._table(batch.calls["tile"][call], address, access.run, access.writes, call, loops)
             )
-            tables.append(np.column_stack(np.broadcast_arrays(*columns)))
+            strides.append(batch.strides[call, access.slot])
         table = np.concatenate(tables)
-        return table[np.argsort(2 * table[:, CALL] + table[:, WRITES], kind="stable")]
+        order = np.argsort(2 * table[:, CALL] + table[:, WRITES], kind="stable")
+        what = f"a {batch.kernel.name} call for {self.program.describe(batch.label)}"
+        return _Accesses(table[order], np.concatenate(strides)[order], what)
 
-    def _spans(self, tile: Array, address: Array, size: Array, writes: bool, stride: Array | int = 0) -> Ints:
-        columns = tile, address - self.base, size, writes, stride, np.arange(len(tile)), 1, 0, 1, 0
-        return np.column_stack(np.broadcast_arrays(*columns))
-
-    def _port(self, port: Port, writes: bool) -> Ints:
+    def _of_port(self, port: Port, writes: bool) -> _Accesses:
         runs = port.runs if writes else port.runs[port.runs["start"] >= 0]
-        return self._spans(
+        table = self._table(
             runs["tile"], runs["address"], runs["count"].astype(np.int64) * port.dtype.bytes, writes
         )
+        what = f"the {'input' if writes else 'output'} {port.name}"
+        return _Accesses(table, np.zeros((len(runs), 0), np.int64), what)
 
-    def _moving_sends(self, phase: Phase) -> Ints:
-        """Without their first and last words' other bytes, which may be slack."""
-        moving = np.flatnonzero(phase.src_stride)
-        size = WORD * phase.words[moving] - (WORD - 1)
-        return self._spans(
-            phase.src_tile[moving], phase.src_addr[moving], size, False, phase.src_stride[moving]
-        )
+    def _of_advancing_sends(self, phase: Phase) -> _Accesses:
+        """Without the last three bytes of each, which may be slack."""
+        chosen = phase.advancing
+        size = WORD * phase.words[chosen] - (WORD - 1)
+        table = self._table(phase.src_tile[chosen], phase.src_addr[chosen], size, writes=False)
+        return _Accesses(table, phase.src_stride[chosen].astype(np.int64), "a transfer")
+
+    def _table(
+        self,
+        tile: Array,
+        address: Array,
+        run: Array | int,
+        writes: bool,
+        call: Array | int = 0,
+        loops: Sequence[Any] = (1, 0, 1, 0),
+    ) -> Ints:
+        table = np.empty((len(tile), LOOPS + 4), np.int64)
+        for column, values in enumerate((tile, address - self.shadow.base, run, writes, call, *loops)):
+            table[:, column] = values
+        return table
 
 
-def _by_moment(buffers: Array, end: str) -> dict[int, Array]:
+def _by_point(buffers: Array, end: str) -> dict[int, Array]:
+    """The buffers whose live ranges have their `end` at each point."""
     ordered = buffers[np.argsort(buffers[end], kind="stable")]
-    moments, firsts = np.unique(ordered[end], return_index=True)
-    return dict(zip(moments.tolist(), np.split(ordered, firsts[1:]), strict=False))
+    points, firsts = np.unique(ordered[end], return_index=True)
+    return dict(zip(points.tolist(), np.split(ordered, firsts[1:]), strict=False))
 
 
 def _by_tiles(buffers: Array) -> list[Array]:
@@ -178,18 +266,21 @@ def _survey(states: Bytes) -> tuple[int, int]:
 
 
 @leaf
-def _bear(states: Bytes, buffers: Array, base: int) -> tuple[int, int]:
+def _allocate(states: Bytes, buffers: Array, base: int) -> tuple[int, int]:
     for buffer in buffers:
         span = states[buffer["tile"], buffer["address"] - base : buffer["address"] - base + buffer["size"]]
         if _survey(span)[1] != FREE:
             return OVERLAPS, buffer["tile"]
-        span.fill(CONSTANT if buffer["role"] == Role.CONSTANT.value else UNWRITTEN)
+        role = buffer["role"]
+        span.fill(
+            CONSTANT if role == Role.CONSTANT.value else WRITTEN if role == Role.STATE.value else UNWRITTEN
+        )
         span[0] |= FIRST
     return 0, 0
 
 
 @leaf
-def _bury(states: Bytes, buffers: Array, base: int) -> None:
+def _free(states: Bytes, buffers: Array, base: int) -> None:
     for buffer in buffers:
         states[buffer["tile"], buffer["address"] - base : buffer["address"] - base + buffer["size"]].fill(
             FREE
@@ -209,10 +300,10 @@ def _within_one_buffer(tile: Bytes, low: int, high: int, writes: bool) -> int:
 
 
 @leaf
-def _access(states: Bytes, accesses: Ints, iteration: int) -> tuple[int, int]:
+def _access(states: Bytes, accesses: Ints, offsets: Ints) -> tuple[int, int]:
     for a in range(len(accesses)):
-        number, address, run, writes, stride, _, outer, outer_stride, inner, inner_stride = accesses[a]
-        tile, address = states[number], address + iteration * stride
+        number, address, run, writes, _, outer, outer_stride, inner, inner_stride = accesses[a]
+        tile, address = states[number], address + offsets[a]
         if min(run, outer, inner) < 1 or outer * inner * run > 4 * len(tile):
             return OUTSIDE, number
         reaches = (outer - 1) * outer_stride, (inner - 1) * inner_stride

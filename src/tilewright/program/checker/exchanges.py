@@ -19,6 +19,7 @@ from tilewright.errors import CheckError
 from tilewright.program import rows
 from tilewright.program.checker.refusal import refuse
 from tilewright.program.phase import Phase, Rows
+from tilewright.program.regions import Counts
 from tilewright.target import WORD, Target
 
 
@@ -42,14 +43,24 @@ def _meeting(begin: Ints, length: Array | int, others: Ints, other_length: Array
     return meets
 
 
-def check_transfers(phase: Phase, target: Target, iterations: int = 1, any_length: bool = False) -> None:
+def _source_end(phase: Phase, counts: Counts) -> Ints:
+    """The first byte after all that each transfer reads, found apart from the scheduler's own sum."""
+    end: Ints = phase.src_addr + WORD * phase.words.astype(np.int64)
+    for stride, count in zip(phase.src_stride.T, counts, strict=True):
+        end += stride.astype(np.int64) * (count - 1)
+    return end
+
+
+def check_transfers(phase: Phase, target: Target, counts: Counts = (), any_length: bool = False) -> None:
     """The rules that hold whatever the starts. With `any_length`, a transfer may still have to be split."""
     memory, count = target.memory, len(phase.words)
-    sends = phase.src_tile, phase.src_addr, phase.src_stride, phase.start, phase.label
+    sends = phase.src_tile, phase.src_addr, phase.start, phase.label
     if {x.shape for x in sends} != {
         (count,)
     } or not phase.transfer.shape == phase.dst_tile.shape == phase.dst_addr.shape:
         raise CheckError("an exchange's arrays differ in length")
+    if phase.src_stride.shape != (count, len(counts)):
+        raise CheckError("a send does not have a stride for each loop around it")
     if ((phase.transfer < 0) | (phase.transfer >= count)).any() or (np.diff(phase.transfer) < 0).any():
         raise CheckError("a receiver names a transfer that does not exist, or is out of order")
     longest = memory.size // WORD if any_length else target.exchange.longest_message
@@ -59,13 +70,13 @@ def check_transfers(phase: Phase, target: Target, iterations: int = 1, any_lengt
         f"a transfer is not 1 to {longest} words long",
     )
     refuse(
-        (phase.src_stride < 0) | (phase.src_stride % WORD != 0),
+        ((phase.src_stride < 0) | (phase.src_stride % WORD != 0)).any(axis=1),
         phase.src_tile,
         "a send's stride is not whole words",
     )
     size = WORD * phase.words[phase.transfer].astype(np.int64)
     for end, tile, low, high in (
-        ("source", phase.src_tile, phase.src_addr, phase.source_end(iterations)),
+        ("source", phase.src_tile, phase.src_addr, _source_end(phase, counts)),
         ("destination", phase.dst_tile, phase.dst_addr, phase.dst_addr + size),
     ):
         refuse(
@@ -89,7 +100,7 @@ def check_transfers(phase: Phase, target: Target, iterations: int = 1, any_lengt
     )
     twice = _overlapping(_keyed(phase.transfer, phase.dst_tile), np.ones(len(own), np.int64))
     refuse(twice, phase.dst_tile, "a transfer has the same receiver twice")
-    first, last = memory.element(phase.src_addr), memory.element(phase.source_end(iterations) - 1)
+    first, last = memory.element(phase.src_addr), memory.element(_source_end(phase, counts) - 1)
     shares = (first[phase.transfer] <= memory.element(phase.dst_addr + size - 1)) & (
         memory.element(phase.dst_addr) <= last[phase.transfer]
     )
@@ -104,8 +115,8 @@ def check_transfers(phase: Phase, target: Target, iterations: int = 1, any_lengt
     )
 
 
-def check_phase(phase: Phase, target: Target, iterations: int = 1) -> None:
-    check_transfers(phase, target, iterations)
+def check_phase(phase: Phase, target: Target, counts: Counts = ()) -> None:
+    check_transfers(phase, target, counts)
     src, dst, guard = phase.src_tile, phase.dst_tile, target.exchange.guard
     start, size = phase.start.astype(np.int64), WORD * phase.words[phase.transfer]
     sending = target.exchange.cycles(phase.words)
@@ -117,7 +128,7 @@ def check_phase(phase: Phase, target: Target, iterations: int = 1) -> None:
     refuse(_overlapping(_keyed(src, start), sending), src, "R2: two sends overlap")
     refuse(_overlapping(_keyed(dst, land), landing), dst, "R3: two landings overlap")
 
-    sender, read = _elements(target, src, phase.src_addr, phase.source_end(iterations))
+    sender, read = _elements(target, src, phase.src_addr, _source_end(phase, counts))
     receiver, written = _elements(target, dst, phase.dst_addr, phase.dst_addr + size)
     clash = _meeting(
         _keyed(read, start[sender]),
@@ -132,7 +143,7 @@ def check_phase(phase: Phase, target: Target, iterations: int = 1) -> None:
     by_address = np.argsort(_keyed(dst, phase.dst_addr))
     low, ready = _keyed(dst, phase.dst_addr)[by_address], (land + landing + guard)[by_address]
     first = np.searchsorted(low + size[by_address], _keyed(src, phase.src_addr), "right")
-    counts = np.maximum(np.searchsorted(low, _keyed(src, phase.source_end(iterations))) - first, 0)
+    counts = np.maximum(np.searchsorted(low, _keyed(src, _source_end(phase, counts))) - first, 0)
     forwarder = np.repeat(np.arange(len(src)), counts)
     early = start[forwarder] < ready[first[forwarder] + ranks(counts)]
     refuse(early, src[forwarder], "R7: a send forwards words that have not landed")

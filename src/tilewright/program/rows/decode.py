@@ -9,7 +9,7 @@ import numpy as np
 from tilewright.arrays import Array, Ints
 from tilewright.errors import CheckError
 from tilewright.jit import jit, leaf
-from tilewright.program.phase import Phase, Rows
+from tilewright.program.phase import Phase, Rows, no_strides
 from tilewright.program.rows import instructions as i
 from tilewright.program.rows.encode import directions
 from tilewright.target import WORD, fabric
@@ -65,7 +65,7 @@ def decode(rows: Rows) -> Phase:
     phase = Phase(
         src_tile,
         address * WORD,
-        zeros,
+        no_strides(sent),
         size,
         start,
         zeros,

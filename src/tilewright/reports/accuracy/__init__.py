@@ -10,10 +10,11 @@ from typing import Any
 
 from tilewright.arrays import Array
 from tilewright.errors import DoesNotFitError
-from tilewright.pipeline import Compiled, compile_graph
+from tilewright.graph.module import MAIN, Module
+from tilewright.pipeline import Compiled, compile_module
 from tilewright.planner.choices import Choices
 from tilewright.program import Executable
-from tilewright.program.file import Provenance
+from tilewright.program.provenance import Provenance
 from tilewright.program.timeline import timing
 from tilewright.reports.accuracy.diagnosis import first_trouble
 from tilewright.reports.accuracy.values import compare_values
@@ -24,7 +25,7 @@ from tilewright.simulator import Chip
 def accuracy_report(
     compiled: Compiled, provenance: Provenance, chip: Chip, inputs: Sequence[Array]
 ) -> dict[str, Any]:
-    values, wanted = compare_values(compiled, chip, inputs), compiled.model.evaluate(*inputs)
+    values, wanted = compare_values(compiled, chip, inputs), compiled.model.first_run(*inputs)
 
     def figures(program: Executable, outputs: Sequence[Array]) -> dict[str, Any]:
         cosine = min(agreement(got, x).cosine for got, x in zip(outputs, wanted, strict=True))
@@ -35,7 +36,8 @@ def accuracy_report(
     if provenance.precision == "fp8":
         options = replace(compiled.options, precision="f16", keep_f16=(), fixed=Choices())
         try:
-            other = compile_graph(compiled.model, [port.name for port in program.outputs], options).executable
+            module = Module.of({MAIN: (compiled.model, [port.name for port in program.outputs])})
+            other = compile_module(module, options)[0].executable
             precisions["f16"] = figures(other, Chip(other).run(inputs)[0])
         except DoesNotFitError:
             precisions["f16"] = {"cycles": None, "cosine": None}

@@ -15,6 +15,7 @@ from tilewright.numerics import FP8_MAX, DType, decode, encode
 from tilewright.numerics.errors import largest, relative_error, typical_error, typical_magnitude
 from tilewright.pipeline import Compiled
 from tilewright.planner.keys import name_operations
+from tilewright.program import Iteration
 from tilewright.simulator import Chip
 
 Row = dict[str, Any]
@@ -24,38 +25,39 @@ class _Readings:
     """The chip's values. It runs only as far as it must, and what it passes on the way is kept."""
 
     def __init__(self, compiled: Compiled, chip: Chip) -> None:
-        self._chip, self._moments, self._probes = chip, chip.single_steps(), compiled.probes
+        self._chip, self._events, self._probes = chip, chip.single_steps(), compiled.probes
         self._ports = {x: probe.port(chip.program) for x, probe in compiled.probes.items()}
         self._due: dict[int, list[Value]] = defaultdict(list)
         for value, probe in compiled.probes.items():
-            self._due[probe.moment].append(value)
-        self._waiting: dict[tuple[Value, int], Array] = {}
-        self.clipped = Counter[tuple[str, int]]()
+            self._due[probe.point].append(value)
+        self._waiting: dict[tuple[Value, Iteration], Array] = {}
+        self.clipped = Counter[tuple[str, Iteration]]()
 
-    def take(self, value: Value, iteration: int, scale: ops.Scale) -> Array | None:
+    def take(self, value: Value, iteration: Iteration, scale: ops.Scale) -> Array | None:
         if value not in self._probes:
             return None
         while (value, iteration) not in self._waiting:
-            moment = next(self._moments)
-            self.clipped.update({(name, moment.iteration): count for name, count in moment.clipped.items()})
-            for due in self._due[moment.number]:
-                self._waiting[due, moment.iteration] = self._chip.read(self._ports[due])
+            event = next(self._events)
+            for clipping, count in event.clipped.items():
+                self.clipped[clipping.operation, event.iteration] += count
+            for due in self._due[event.point]:
+                self._waiting[due, event.iteration] = self._chip.read(self._ports[due])
         tensor, view = self._probes[value].place
         numbers = view.apply(decode(self._waiting.pop((value, iteration)), tensor.layout.dtype), value.shape)
         return (
-            numbers * np.float32(2.0 ** scale[iteration % len(scale)])
+            numbers * np.float32(2.0 ** scale[iteration[-1] if len(scale) > 1 else 0])
             if tensor.layout.dtype is DType.FP8
             else numbers
         )
 
     def finish(self) -> None:
-        for _ in self._moments:
+        for _ in self._events:
             pass
 
 
 def compare_values(compiled: Compiled, chip: Chip, inputs: Sequence[Array]) -> list[Row]:
     """In the Graph's order. A fused kernel has one row, under its last operation."""
-    graph, given = compiled.graph, with_stand_ins(inputs)
+    graph, given = compiled.graph, [*with_stand_ins(inputs), *(x.initial for x in compiled.graph.state)]
     chip.write_inputs(inputs)
     readings, rows, held = _Readings(compiled, chip), [], []
     for value, array in zip(graph.inputs, given, strict=True):
@@ -67,7 +69,7 @@ def compare_values(compiled: Compiled, chip: Chip, inputs: Sequence[Array]) -> l
 
     loops = {
         inner: node.op
-        for node in graph.nodes
+        for node in graph.walk()
         if isinstance(node.op, ops.Repeat)
         for inner in node.op.body.nodes
     }
@@ -79,13 +81,16 @@ def compare_values(compiled: Compiled, chip: Chip, inputs: Sequence[Array]) -> l
         viewed = node.operands[0] if isinstance(node.op, ops.Reindex) else None
         names.update(dict.fromkeys(node.results, names.get(viewed, viewed.name) if viewed else origin.name))
         for i, value in enumerate(node.results if not node.op.blocks else ()):
-            if (got := readings.take(value, turn, scales.get(value, (0,)))) is None:
+            if (got := readings.take(value, step.iterations, scales.get(value, (0,)))) is None:
                 continue
             kind = keys[node].kind + " sums" * i
             in_fp8 = compiled.plan.choices[keys[node]].precision == "fp8" and isinstance(node.op, ops.MatMul)
             dtype = DType.FP8 if in_fp8 else compiled.probes[value].place.tensor.layout.dtype
             row = _row(origin, kind, dtype, got, step.results[i], exact.results[i])
-            row |= {"iteration": iteration, "clipped": readings.clipped.pop((str(node.origin), turn), 0)}
+            row |= {
+                "iteration": iteration,
+                "clipped": readings.clipped.pop((str(node.origin), step.iterations), 0),
+            }
             if isinstance(node.op, ops.MatMul):
                 row["operands"] = list(_operands(step, names, node.op.scales if in_fp8 else None))
             rows.append(row)
@@ -95,7 +100,7 @@ def compare_values(compiled: Compiled, chip: Chip, inputs: Sequence[Array]) -> l
 
 
 def _blocks(graph: Block) -> list[Block]:
-    return [graph, *(block for node in graph.nodes for block in node.op.blocks)]
+    return [graph, *(block for node in graph.walk() for block in node.op.blocks)]
 
 
 def _place_of(node: Node, loop: ops.Repeat | None, turn: int) -> tuple[Origin, int | None]:

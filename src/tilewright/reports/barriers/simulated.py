@@ -14,11 +14,7 @@ from tilewright.target import Target, fabric
 
 def simulated_barriers(program: Executable) -> list[Barrier]:
     """In time order. Their totals add up to the Program's cycles."""
-    places = [
-        (epoch, section.count, step)
-        for epoch, section in enumerate(program.sections)
-        for step in section.supersteps
-    ]
+    places = [(site.section, site.runs, step) for site, step in program.supersteps()]
     firsts: dict[int, tuple[Lap, int]] = {}
     totals, last_exit = [Parts() for _ in places], 0
     for lap in laps(program):

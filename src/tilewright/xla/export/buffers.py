@@ -28,7 +28,7 @@ def buffer_assignment(compiled: Compiled, module: Module, tile: int) -> Message:
         place = {"instruction_name": owner.proto.name, "instruction_id": owner.proto.id}
         proto.logical_buffers.add(id=i, size=size, defined_at=place)
         allocation.assigned.add(logical_buffer_id=i, offset=offset, size=size)
-        events += [(buffer["birth"], ALLOC, i), (buffer["death"], FREE, i)]
+        events += [(buffer["first"], ALLOC, i), (buffer["last"], FREE, i)]
     trace = proto.heap_simulator_traces.add(whole_module_simulation=True)
     for _, kind, i in sorted(events):
         trace.events.add(
@@ -48,12 +48,12 @@ def _owners(compiled: Compiled, module: Module, numbers: list[int]) -> list[Inst
     by_origin = {node.origin[:2]: known[node.results[0]] for node in compiled.graph.walk()}
     results: dict[tuple[str, str], list[tuple[int, slice, Instruction]]] = defaultdict(list)
     for value, probe in compiled.probes.items():
-        results[probe.place.tensor.storage.origin[:2]].append((probe.moment, probe.buffer, known[value]))
+        results[probe.place.tensor.storage.origin[:2]].append((probe.point, probe.buffer, known[value]))
 
     def owner(number: int) -> Instruction:
         buffer = program.buffers[number]
         origin = program.labels[buffer["label"]]
-        later = [x for x in results[origin] if x[0] >= buffer["birth"]]
+        later = [x for x in results[origin] if x[0] >= buffer["first"]]
         if later:
             return min(later, key=lambda x: (not x[1].start <= number < x[1].stop, x[0]))[2]
         return given.get(origin[0]) or by_origin.get(origin) or module.root

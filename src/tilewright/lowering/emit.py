@@ -1,0 +1,154 @@
+"""Turn one superstep's tasks into calls and an exchange, once every buffer has its address."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from tilewright.arrays import Array, Bools, Ints
+from tilewright.exchange import Scheduler, schedule
+from tilewright.graph import Origin
+from tilewright.jit import jit
+from tilewright.kernels import Library
+from tilewright.kernels.copies import PATCH
+from tilewright.layout import segments as s
+from tilewright.lowering.placement import Addresses
+from tilewright.lowering.schedule import TaskGroup
+from tilewright.lowering.tasks import CallTask, HostTensor, SendTask, Use
+from tilewright.program import Batch, Counts, Phase, Port, Site, Superstep, rows
+from tilewright.program.checker import check_phase
+from tilewright.program.program import RUN
+from tilewright.target import WORD, Target
+
+Labels = dict[Origin, int]
+
+
+@dataclass(frozen=True)
+class Emitter:
+    target: Target
+    addresses: Addresses
+    labels: Labels
+    library: Library
+    scheduler: Scheduler | None  # a user's, in place of ours
+
+    def superstep(self, group: TaskGroup, site: Site) -> Superstep:
+        heard = {send: self._heard_echoes(send, site.counts) for send in group.sends}
+        batches = []
+        for task in group.calls:
+            calls = task.calls[~heard[task.echo_of]] if task.echo_of else task.calls
+            batches.append(self._batch(task, calls, len(site.counts)))
+        if not group.sends:
+            return Superstep(tuple(batches))
+        phase = schedule(self._phase(heard, len(site.counts)), self.target, site.counts, self.scheduler)
+        if group.needs_patch:
+            batches.append(self._patches(phase, self.labels[group.sends[0].origin]))
+        if self.scheduler:  # an illegal schedule has no rows, so let the checker say which rule it breaks
+            check_phase(phase, self.target, site.counts)
+        return Superstep(tuple(batches), phase, rows.encode(phase, self.target))
+
+    def _heard_echoes(self, send: SendTask, counts: Counts) -> Bools:
+        """For each echo, whether its source and target share no element, so that it may be received."""
+        if send.echoes is None:
+            return np.zeros(0, bool)
+        tile, size, element = send.echoes[:, s.TARGET], send.echoes[:, s.COUNT], self.target.memory.element
+        source = self.addresses[send.source.buffer][tile] + send.echoes[:, s.START]
+        source_end = (
+            source + size + _strides(send.source, tile, len(counts)) @ (np.array(counts, np.int64) - 1)
+        )
+        target = self.addresses[send.target][tile] + send.echoes[:, s.AT]
+        apart: Bools = (element(source_end - 1) < element(target)) | (
+            element(target + size - 1) < element(source)
+        )
+        return apart
+
+    def _batch(self, task: CallTask, calls: Array, levels: int) -> Batch:
+        calls = calls[np.argsort(calls["tile"], kind="stable")]
+        tile, kernel = calls["tile"], task.kernel
+        strides = np.zeros((len(calls), len(task.uses), levels), np.int32)
+        for slot, use in enumerate(task.uses):
+            calls["address"][:, slot] += self.addresses[use.buffer][tile]
+            strides[:, slot] = _strides(use, tile, levels)
+        calls["stride_bits"][:, : len(task.uses)] = np.bitwise_or.reduce(strides, axis=2)
+        calls["cycles"] = kernel.on(self.target, kernel.placed_cycles(calls, self.target.memory))
+        return Batch(kernel, calls, strides, self.labels[task.origin])
+
+    def _patches(self, phase: Phase, fallback_label: int) -> Batch:
+        """A `patch` call on each tile that has sends whose sources advance."""
+        kernel = self.library.select(PATCH)
+        tiles, sends = np.unique(phase.src_tile[phase.advancing], return_counts=True)
+        calls = kernel.table(tiles, sends=sends)
+        calls["cycles"] = kernel.on(self.target, kernel.placed_cycles(calls, self.target.memory))
+        strides = np.zeros((len(calls), 0, phase.src_stride.shape[1]), np.int32)
+        return Batch(kernel, calls, strides, int(next(iter(phase.label[phase.advancing]), fallback_label)))
+
+    def _phase(self, heard: dict[SendTask, Bools], levels: int) -> Phase:
+        """The sends, with the echoes that they deliver. Segments with one source become a multicast."""
+        parts, transfers = [], 0
+        for send, echoed in heard.items():
+            segments = (
+                send.segments if send.echoes is None else np.concatenate([send.segments, send.echoes[echoed]])
+            )
+            first, transfer = _multicasts(segments)
+            order = np.argsort(transfer, kind="stable")
+            sender, receiver = segments[first, s.SOURCE], segments[order, s.TARGET]
+            parts.append(
+                {
+                    "src_tile": sender,
+                    "src_addr": self.addresses[send.source.buffer][sender] + segments[first, s.START],
+                    "src_stride": _strides(send.source, sender, levels),
+                    "words": segments[first, s.COUNT] // WORD,
+                    "start": np.zeros_like(sender),
+                    "label": np.full_like(sender, self.labels[send.origin]),
+                    "transfer": transfers + transfer[order],
+                    "dst_tile": receiver,
+                    "dst_addr": self.addresses[send.target][receiver] + segments[order, s.AT],
+                }
+            )
+            transfers += len(first)
+        return Phase(**{name: np.concatenate([part[name] for part in parts]) for name in parts[0]})
+
+
+def _strides(use: Use, tiles: Array, levels: int) -> Ints:
+    """`[tile, level]`: the bytes by which an address advances in each iteration of each loop."""
+    strides = np.zeros((len(tiles), levels), np.int64)
+    for level, by_tile in use.strides.items():
+        strides[:, level] = by_tile[tiles]
+    return strides
+
+
+def _multicasts(segments: Ints) -> tuple[Ints, Ints]:
+    """The first segment of each transfer, in their order, and each segment's transfer."""
+    words = (segments[:, s.SOURCE] << 48) + (segments[:, s.START] << 24) + segments[:, s.COUNT]
+    leaders = _leaders(words, segments[:, s.TARGET].copy(), np.argsort(words, kind="stable"))
+    leading = leaders == np.arange(len(leaders))
+    return np.flatnonzero(leading), (np.cumsum(leading) - 1)[leaders]
+
+
+@jit
+def _leaders(words: Ints, receivers: Ints, order: Ints) -> Ints:
+    """The first segment with the same words; but a tile that wants them twice needs a second transfer."""
+    leaders, firsts = np.empty_like(order), np.empty_like(order)
+    wanted, times = np.full(receivers.max() + 1, -1), np.zeros(receivers.max() + 1, np.int64)
+    transfers = 0
+    for rank, i in enumerate(order):
+        if rank == 0 or words[i] != words[order[rank - 1]]:
+            transfers = 0
+        tile = receivers[i]
+        times[tile] = times[tile] + 1 if wanted[tile] == words[i] else 0
+        wanted[tile] = words[i]
+        if times[tile] == transfers:
+            firsts[transfers] = i
+            transfers += 1
+        leaders[i] = firsts[times[tile]]
+    return leaders
+
+
+def port_of(name: str, tensor: HostTensor, addresses: Addresses) -> Port:
+    """Where the host finds each element of an input or an output."""
+    value, buffer, segments = tensor
+    runs, tile = np.zeros(len(segments), RUN), segments[:, s.TARGET]
+    runs["tile"] = tile
+    runs["address"] = addresses[buffer][tile] + segments[:, s.AT] * value.dtype.bytes
+    runs["count"] = segments[:, s.COUNT]
+    runs["step"] = segments[:, s.STEP]
+    runs["start"] = np.where(segments[:, s.SOURCE] == s.NOWHERE, -1, segments[:, s.START])
+    return Port(name, value.shape, value.dtype, runs)

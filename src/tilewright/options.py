@@ -1,0 +1,51 @@
+"""Everything, apart from the model, that decides what a compile gives."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from tilewright.arrays import Array
+from tilewright.errors import InputError, UnsupportedError
+from tilewright.exchange import Scheduler
+from tilewright.graph.passes import PRECISIONS
+from tilewright.kernels import LIBRARIES, Library, check_prices
+from tilewright.planner.choices import Choices
+from tilewright.target import Target
+
+Runs = Sequence[Sequence[Array]]
+"""The inputs of each of several runs."""
+
+
+@dataclass(frozen=True)
+class Options:
+    precision: str | None
+    target: Target
+    effort: int = 1
+    scheduler: Scheduler | None = None
+    fixed: Choices = field(default_factory=Choices)
+    samples: Mapping[str, Runs] = field(default_factory=dict)  # to calibrate each entry point on
+    keep_f16: Sequence[str] = ()
+    kernels: str = "published"
+
+    def __post_init__(self) -> None:
+        if isinstance(self.precision, str):
+            object.__setattr__(self, "precision", self.precision.lower())
+        if self.precision not in (None, *PRECISIONS):
+            raise InputError(f"precision must be one of {', '.join(PRECISIONS)}, not {self.precision!r}")
+        if not isinstance(self.effort, int) or self.effort not in range(4):
+            raise InputError(f"effort must be 0, 1, 2 or 3, not {self.effort!r}")
+        if self.kernels not in tuple(LIBRARIES):
+            raise InputError(f"kernels must be {' or '.join(LIBRARIES)}, not {self.kernels!r}")
+        if self.scheduler is not None and not callable(self.scheduler):
+            raise InputError(f"an exchange scheduler is a function, not {self.scheduler!r}")
+        if (self.samples or self.keep_f16) and self.precision not in (None, "fp8"):
+            what = "calibrating" if self.samples else "keeping products in F16"
+            raise InputError(f"{what} is for the precision fp8, and this is {self.precision}")
+        check_prices(self.target)
+        if self.precision == "fp8" and not self.target.fp8:
+            raise UnsupportedError(
+                f"{self.target.name} has no FP8: use the precision f16, or a target that has it, such as c600"
+            )
+
+    @property
+    def library(self) -> Library:
+        return LIBRARIES[self.kernels]

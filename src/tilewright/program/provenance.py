@@ -1,0 +1,31 @@
+"""What a Program keeps of the model and the Plan that it came from. It is part of the program file."""
+
+from typing import Any
+
+import msgspec
+
+from tilewright.diagram import Diagram
+
+
+class Estimates(msgspec.Struct, frozen=True):
+    """What the planner expected."""
+
+    operations: dict[str, tuple[int, int]]  # cycles in all, and in exchanges with their barriers
+    phases: dict[int, tuple[str, int, int, int]]  # the operation, a tile's most bytes and fragments, cycles
+
+
+class Provenance(msgspec.Struct, frozen=True):
+    """That of one entry point."""
+
+    model: str
+    precision: str
+    output_types: tuple[str, ...]  # as the model has them, whatever the chip computes in
+    classes: tuple[str, ...]
+    notes: tuple[str, ...]
+    fp8_share: float
+    estimated_cycles: int
+    estimates: Estimates
+    plan: str  # the choices of the whole program, as TOML
+    drawing: Diagram  # its tensors and steps
+    fp8: tuple[dict[str, Any], ...] = ()  # what calibration found for each product
+    multi_label: bool = False  # whether a sigmoid, and not a softmax, gives the classes' probabilities
