@@ -51,7 +51,7 @@ class BiasGelu(Kernel):
         yield "has a scale out of range", bad_scales(calls, self.result)
 
     def run(self, memory: Bytes, calls: Calls) -> int:
-        return _bias_gelu(memory, calls, _gelu_of_every_f16(), int(self.result))
+        return bias_gelu(memory, calls, _gelu_of_every_f16(), np.inf, int(self.result))
 
 
 @cache
@@ -64,7 +64,8 @@ def _gelu_of_every_f16() -> Floats:
 
 
 @jit
-def _bias_gelu(memory: Bytes, calls: Calls, gelu: Floats, result: int) -> int:
+def bias_gelu(memory: Bytes, calls: Calls, gelu: Floats, largest: float, result: int) -> int:
+    """Run the calls with a table of the GELU of every F16. It clips the finite sums above `largest`."""
     clipped = 0
     for call in calls:
         tile, columns = memory[call.tile], call.columns
@@ -79,6 +80,7 @@ def _bias_gelu(memory: Bytes, calls: Calls, gelu: Floats, result: int) -> int:
             row += bias
             clipped += store(row, sums.view(np.uint8), 0, F16)
             for c in range(columns):
+                clipped += largest < row[c] < np.inf
                 row[c] = gelu[sums[c]] * call.scalar
             clipped += store(row, tile, call.address[2] + first * width(result), result)
     return clipped

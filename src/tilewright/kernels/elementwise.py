@@ -4,6 +4,7 @@ A function of several operands may take one of them as the call's `scalar`.
 """
 
 from functools import cache, cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -72,6 +73,16 @@ class Stepwise(Kernel):
     def compute(self, stored: list[Array], calls: Calls) -> tuple[Array, int]:
         """The results as they are to be stored, and how many were too large. This one only converts."""
         return encode(decode(stored[0], self.types[0]), self.result)
+
+
+class Stage(NamedTuple):
+    """One kernel of a chain that runs in one call."""
+
+    kernel: Stepwise
+    takes: int | None  # which of its operands in memory is the result so far
+
+    def __str__(self) -> str:
+        return self.kernel.name if self.takes is None else f"{self.kernel.name}@{self.takes}"
 
 
 class Elementwise(Stepwise):

@@ -6,29 +6,23 @@ A kernel's name spells it out, so that a saved program needs nothing else:
     elementwise_sigmoid_f16+elementwise_mul_f16@1        x1 × sigmoid(x0)
 
 Its operands are each stage's other operands in turn, and then the result.
-The stages share the call's `scalar`.
+The stages share the call's `scalar`. The same chain in assembly has `asm_` before the whole name.
 """
 
 from collections.abc import Mapping, Sequence
-from functools import lru_cache
+from functools import cache, lru_cache
 from itertools import pairwise
-from typing import NamedTuple
+from typing import Self
 
 from tilewright.arrays import Array, Ints
+from tilewright.kernels.assembled import PREFIX
 from tilewright.kernels.calls import SLOTS, Calls
 from tilewright.kernels.declaration import Evidence, Kernel
-from tilewright.kernels.elementwise import SAVED_BY_FUSING, Add, Stepwise
+from tilewright.kernels.elementwise import SAVED_BY_FUSING, Add, Stage, Stepwise
+from tilewright.kernels.elementwise_asm import Templated
 
 LISTED_AS = "elementwise_fused"
 MOST_STAGES = 8
-
-
-class Stage(NamedTuple):
-    kernel: Stepwise
-    takes: int | None  # which of its operands in memory is the result so far
-
-    def __str__(self) -> str:
-        return self.kernel.name if self.takes is None else f"{self.kernel.name}@{self.takes}"
 
 
 class Fused(Stepwise):
@@ -53,6 +47,27 @@ class Fused(Stepwise):
             clipped += count
         return result, clipped
 
+    def replaced(self, replacements: Mapping[str, Kernel]) -> Self:
+        """A library that has every stage in assembly has the chain in assembly too."""
+        if not all(isinstance(replacements.get(stage.kernel.name), Templated) for stage in self.stages):
+            return self
+        found = _assembled(tuple(self.stages))
+        assert isinstance(found, type(self))
+        return found
+
+
+class AsmFused(Templated, Fused):
+    def __init__(self, stages: Sequence[Stage]) -> None:
+        super().__init__(stages)
+        self.use_template(stages)
+
+    @property
+    def listed_as(self) -> str:
+        return PREFIX + LISTED_AS
+
+
+_assembled = cache(AsmFused)
+
 
 def may_fuse(kernel: Kernel) -> bool:
     """The F16 addition is the vendor's too. It keeps its measured price, which is the higher."""
@@ -73,6 +88,10 @@ def fused(stages: tuple[Stage, ...]) -> Fused | None:
 
 def parse(name: str, kernels: Mapping[str, Kernel]) -> Fused | None:
     """The fused kernel that a name spells out, if there is one."""
+    if name.startswith(PREFIX):
+        published = parse(name.removeprefix(PREFIX), kernels)
+        assembled = {x.removeprefix(PREFIX): kernels[x] for x in kernels if x.startswith(PREFIX)}
+        return published.replaced(assembled) if published else None
     stages = []
     for part in name.split("+"):
         own, _, takes = part.partition("@")

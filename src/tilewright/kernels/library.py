@@ -15,7 +15,7 @@ from typing import TypeVar
 
 from tilewright.errors import InputError
 from tilewright.kernels import fused
-from tilewright.kernels.assembled import Assembled
+from tilewright.kernels.assembled import PREFIX, Assembled
 from tilewright.kernels.declaration import Kernel
 from tilewright.kernels.scaled import SUFFIX, scaled_from_memory
 from tilewright.target import Target
@@ -62,8 +62,9 @@ def kernel_named(name: str) -> Kernel:
 
 def check_prices(target: Target) -> None:
     """Refuse a target's price that names no kernel, since it would silently change nothing."""
+    chains = [fused.LISTED_AS, PREFIX + fused.LISTED_AS]
     for pattern, _ in target.prices:
-        names = sorted({fused.LISTED_AS, *(kernel.listed_as for kernel in KERNELS.values())})
+        names = sorted({*chains, *(kernel.listed_as for kernel in KERNELS.values())})
         if fnmatch.filter(names, pattern):
             continue
         message = f"the target {target.name} has a price for {pattern!r}, which is no kernel"

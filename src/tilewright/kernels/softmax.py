@@ -49,6 +49,10 @@ class Softmax(Kernel):
         casting = ceil_div(rows * columns, 2) if self.result is DType.FP8 else 0
         return ceil_div(hundredths, 100) * (3 if self.dtype is DType.F32 else 1) + casting
 
+    def split_scale(self, scale: float) -> tuple[float, float]:
+        """A factor to multiply the source by first, and then a scale that the kernel can take."""
+        return 1, scale
+
     def run(self, memory: Bytes, calls: Calls) -> int:
         _softmax(memory, calls, int(self.dtype), int(self.result))
         return 0

@@ -6,7 +6,8 @@ from typing import NamedTuple
 from tilewright.arrays import ceil_div
 from tilewright.graph import Block, Node, Value, ops
 from tilewright.kernels.bias_gelu import BIAS_GELU, GROUP
-from tilewright.kernels.fused import Stage, fused
+from tilewright.kernels.elementwise import Stage
+from tilewright.kernels.fused import fused
 from tilewright.kernels.norm import ADD_NORM
 from tilewright.layout import Layout, View
 from tilewright.numerics import DType

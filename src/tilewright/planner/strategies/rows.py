@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from tilewright.arrays import ceil_div
 from tilewright.graph import Value, ops
+from tilewright.kernels.elementwise import elementwise
 from tilewright.kernels.norm import MOMENTS, NORM, NORM_APPLY, NORM_MOMENTS
 from tilewright.kernels.softmax import SOFTMAX, TERMS_SCALE
 from tilewright.layout import Cut, Layout, Order, View
@@ -63,7 +64,11 @@ def softmax(op: ops.Softmax, request: Request) -> Iterator[Builder]:
                 replace(layout, dtype=dtype, order=Order(kernel.panel)),
                 Layout(DType.F32, batch=layout.batch, rows=layout.rows),
             ]
-            tensors = builder.compute(kernel, [fetch(builder, x, layout)], results, op.scale)
+            source = fetch(builder, x, layout)
+            factor, scale = builder.limits.library.select(kernel).split_scale(op.scale)
+            if factor != 1:
+                (source,) = builder.compute(elementwise("mul", x.dtype, 1), [source], [layout], factor)
+            tensors = builder.compute(kernel, [source], results, scale)
             builder.define(terms, tensors[0])
             builder.define(sums, tensors[1])
             yield builder

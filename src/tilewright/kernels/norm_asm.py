@@ -1,0 +1,234 @@
+"""Layer norm and RMS norm of F16 rows in assembly: whole rows, sums, moments, and applying them.
+
+`norm.s` says how the code rounds, and `run` takes the same steps. Two things count as clipped values that
+the published kernels can hold: a value that lies more than 65,504 from its row's mean, and a row that is
+not constant but whose variance and epsilon add up to less than `LEAST_VARIANCE`.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import ClassVar, NamedTuple
+
+import numpy as np
+
+from tilewright.arrays import Array, Bools, Bytes, Floats, Ints, ceil_div
+from tilewright.jit import jit
+from tilewright.kernels.assembled import (
+    LONG_ARGUMENT_CYCLES,
+    MOST_REPEATS,
+    SCALAR,
+    WORKERS,
+    Argument,
+    Assembled,
+    assembly_text,
+)
+from tilewright.kernels.calls import Calls
+from tilewright.kernels.norm import MOMENTS, AddNorm, Apply, Moments, Norm, RowKernel
+from tilewright.kernels.teams import Division, RowCosts, divide, plan
+from tilewright.numerics.formats import F16, F32, load, store
+
+LEAST_VARIANCE = np.array(0x2F900000, np.uint32).view(np.float32)[()]
+"""With the epsilon. F16 could not hold the factor for much less."""
+
+_WORD = 4
+"""Elements."""
+_MOST_COLUMNS = 65_536
+"""Longer rows run as ragged ones, whose loops have no limit."""
+_PARTS = 4096
+
+
+class Overheads(NamedTuple):
+    """Cycles outside the loops over a row: for a call, to begin on each kind of row, and for each row."""
+
+    call: int
+    shared_start: int
+    shared_row: int
+    solo_start: int
+    solo_wave: int
+    ragged_start: int
+    ragged_row: int
+
+
+class AsmRows(Assembled, RowKernel):
+    """What the four kernels share. `MEASURES`, `APPLIES` and `ADDS` are as in `norm.s`."""
+
+    MEASURES = APPLIES = True
+    ADDS = False
+    OVERHEADS: ClassVar[tuple[Overheads, Overheads]]  # of an RMS norm, and of a layer norm
+    tolerance = 2e-3  # sums in another order may round the F16 factor the other way
+
+    def __init__(self, centred: bool) -> None:
+        super().__init__(centred)
+        self.replace_published()
+        overread = {"source": 48, "result": 96} if self.ADDS else {"source": 96 if self.APPLIES else 0}
+        self.operands = tuple(replace(x, overread=overread.get(x.name, 0)) for x in self.operands)
+
+    def source(self) -> str:
+        kinds = {
+            "CENTRED": self.centred,
+            "MEASURES": self.MEASURES,
+            "APPLIES": self.APPLIES,
+            "ADDS": self.ADDS,
+        }
+        return assembly_text("teams.s", "norm.s", **kinds)
+
+    def arguments(self, calls: Calls) -> Sequence[Argument]:
+        sizes = self.sizes(calls)
+        rows, columns = sizes["rows"], sizes["columns"]
+        division = plan(rows, self._divide(**sizes).shared, _is_ragged(columns))
+        if not self.APPLIES:
+            return ["moments", "source", division, columns]
+        width = columns if self.MEASURES else _PARTS * columns + sizes["partials"]
+        extra = ["addend"] if self.ADDS else [] if self.MEASURES else ["moments"]
+        return ["result", "source", division, width, "scales", "biases", SCALAR, *extra]
+
+    def price(self, rows: Ints, columns: Ints, **others: Ints) -> Ints:
+        cycles = self._divide(rows, columns, **others).cycles
+        cycles += np.where(plan(rows, 0) >= 1 << 20, LONG_ARGUMENT_CYCLES, 0)
+        if not self.MEASURES:
+            cycles += np.where(_PARTS * columns >= 1 << 20, LONG_ARGUMENT_CYCLES, 0)
+        return cycles
+
+    def _divide(self, rows: Ints, columns: Ints, partials: Ints | int = 1) -> Division:
+        fixed, words, combining = self.OVERHEADS[self.centred], columns // _WORD, 4 * (partials - 1)
+        shared = WORKERS * (self._slots(ceil_div(words, WORKERS)) + combining) + fixed.shared_row
+        # If no worker finishes early, the supervisor's sync is a cycle late.
+        shared = shared + np.where(words % WORKERS == 0, self.MEASURES * (1 + self.centred) + 1, 0)
+        solo = WORKERS * (self._slots(words) + combining) + fixed.solo_wave
+        costs = RowCosts(fixed.call, fixed.shared_start, shared, fixed.solo_start, solo)
+        whole = divide(rows, costs, must_share=words > MOST_REPEATS)
+        ragged = WORKERS * (self._ragged_slots(columns) + combining) + fixed.ragged_row
+        cycles = np.where(_is_ragged(columns), fixed.call + fixed.ragged_start + rows * ragged, whole.cycles)
+        return Division(whole.shared, cycles)
+
+    def _slots(self, words: Ints) -> Ints:
+        """Of a worker's loops over so many words."""
+        slots = words * (4 * self.APPLIES)
+        if self.MEASURES:
+            slots += words * (3 if self.ADDS else self.centred)
+            slots += words + ceil_div(words, 2) * self.centred
+        return slots
+
+    def _ragged_slots(self, columns: Ints) -> Ints:
+        """Of worker 0's loops over a ragged row."""
+        adding = 2 * self.ADDS
+        element = (8 + 2 * adding if self.centred else 4 + adding) * self.MEASURES
+        slots = ceil_div(columns, WORKERS) * element
+        if self.APPLIES:
+            slots += ceil_div(columns // 2, WORKERS) * (12 + adding) + columns % 2 * (18 + adding)
+        return slots
+
+    def run(self, memory: Bytes, calls: Calls) -> int:
+        return _run(memory, calls, self.centred, self.MEASURES, self.APPLIES, self.ADDS)
+
+
+def _is_ragged(columns: Ints) -> Bools:
+    return (columns % _WORD != 0) | (columns > _MOST_COLUMNS)
+
+
+class AsmNorm(AsmRows, Norm):
+    OVERHEADS = Overheads(63, 81, 324, 183, 246, 62, 306), Overheads(63, 81, 492, 184, 354, 68, 450)
+
+
+class AsmAddNorm(AsmRows, AddNorm):
+    ADDS = True
+    OVERHEADS = Overheads(63, 82, 360, 197, 282, 68, 312), Overheads(62, 83, 498, 198, 360, 68, 456)
+
+
+class AsmMoments(AsmRows, Moments):
+    APPLIES = False
+    OVERHEADS = Overheads(50, 55, 240, 182, 162, 38, 198), Overheads(50, 58, 408, 183, 270, 38, 342)
+    tolerance = 1e-5
+
+
+class AsmApply(AsmRows, Apply):
+    MEASURES = False
+    OVERHEADS = (Overheads(63, 87, 294, 226, 270, 68, 330),) * 2
+
+
+@jit
+def _round_to_f16(values: Floats) -> int:
+    codes = np.empty(2 * len(values), np.uint8)
+    clipped = store(values, codes, 0, F16)
+    load(values, codes, 0, F16)
+    return clipped
+
+
+@jit
+def _nearest_f16(value: np.float32) -> np.float32:
+    held = np.full(1, value, np.float32)
+    _round_to_f16(held)
+    return np.float32(held[0])
+
+
+@jit
+def _measure(row: Floats, centred: bool) -> tuple[np.float32, np.float32, np.float32, int]:
+    """The mean's nearest F16 and its remainder, the variance, and how many differences were clipped."""
+    count = np.float32(len(row))
+    total = np.float32(row.astype(np.float64).sum()) if centred else np.float32(0)
+    mean = _nearest_f16(total / count)
+    remainder = (total - mean * count) / count
+    differences = row - mean
+    clipped = _round_to_f16(differences)
+    squares = np.float32(np.square(differences.astype(np.float64)).sum())
+    return mean, remainder, squares / count - remainder * remainder, clipped
+
+
+@jit
+def _combine(moments: Array) -> tuple[np.float32, np.float32, np.float32, int]:
+    """The same, from the mean and the variance of each part."""
+    means = moments[:, 0].astype(np.float64)
+    variance = np.float32(moments[:, 1].astype(np.float64).mean() + means.var())
+    mean = _nearest_f16(np.float32(means.mean()))
+    return mean, np.float32(means.mean()) - mean, variance, 0
+
+
+@jit
+def _apply(
+    row: Floats, mean: np.float32, remainder: np.float32, variance: np.float32, parameters: Floats
+) -> int:
+    exact = np.float32(1 / np.sqrt(np.float64(np.maximum(variance, LEAST_VARIANCE))))
+    factor, correction = _nearest_f16(exact), _nearest_f16(exact * remainder)
+    for c in range(len(row)):
+        row[c] = factor * row[c] - factor * mean - correction
+    clipped = _round_to_f16(row)
+    row *= parameters[0]
+    clipped += _round_to_f16(row)
+    row += parameters[1]
+    return clipped
+
+
+@jit
+def _run(memory: Bytes, calls: Calls, centred: bool, measures: bool, applies: bool, adds: bool) -> int:
+    clipped, scales = 0, 1 if measures and not adds else 2
+    for call in calls:
+        tile, rows, columns = memory[call.tile], call.rows, call.columns
+        row, addend = np.empty(columns, np.float32), np.empty(columns, np.float32)
+        parameters = np.empty((2, columns), np.float32)
+        moments = np.empty((1 if measures else call.partials, rows, MOMENTS), np.float32)
+        for i in range(2 if applies else 0):
+            load(parameters[i], tile, call.address[scales + i], F16)
+        if not measures:
+            load(moments.reshape(-1), tile, call.address[1], F32)
+        for r in range(rows):
+            offset = 2 * r * columns
+            load(row, tile, call.address[0] + offset, F16)
+            if adds:
+                load(addend, tile, call.address[1] + offset, F16)
+                row += addend
+                clipped += _round_to_f16(row)
+            mean, remainder, variance, count = _measure(row, centred) if measures else _combine(moments[:, r])
+            clipped += count
+            if not applies:
+                moments[0, r, 0], moments[0, r, 1] = mean + remainder, variance
+                continue
+            if variance > 0 and variance + call.scalar < LEAST_VARIANCE:
+                clipped += columns
+            clipped += _apply(row, mean, remainder, variance + call.scalar, parameters)
+            clipped += store(row, tile, call.address[scales + 2] + offset, F16)
+        if not applies:
+            store(moments.reshape(-1), tile, call.address[1], F32)
+    return clipped
+
+
+KERNELS = [kind(centred) for kind in (AsmNorm, AsmAddNorm, AsmMoments, AsmApply) for centred in (True, False)]
