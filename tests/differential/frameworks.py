@@ -53,7 +53,10 @@ class InJax:
     def __init__(self, program):
         self.model = lambda *inputs: _interpret(program, inputs, jnp.asarray, lambda x: x, _call)
         lowered = jax.jit(self.model).lower(*program.inputs["ordinary"])
-        self._compiled = lowered.compile({"xla_backend_optimization_level": 0})
+        # XLA's algebra would turn x / c into x * (1 / c), even where 1 / c overflows a half.
+        self._compiled = lowered.compile(
+            {"xla_backend_optimization_level": 0, "xla_disable_hlo_passes": "algsimp"}
+        )
 
     def arguments(self, inputs):
         return tuple(inputs)

@@ -166,7 +166,11 @@ class Program:
         lines = [
             f"{self.framework}{opset}, {self.dtype} in the precision {self.precision}, {self.tiles} tiles"
         ]
-        for position, step in enumerate(self.steps):
+        used = set(self.outputs)
+        for position in reversed(range(len(self.steps))):
+            used.update(self.steps[position].operands if position in used else ())
+        for position in sorted(used):
+            step = self.steps[position]
             options = dict(step.options)
             if step.name == "input":
                 options["like"] = self.inputs["ordinary"][options.pop("position")]

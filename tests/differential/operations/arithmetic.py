@@ -70,7 +70,6 @@ define(
     lambda x, exponent: x**exponent,
     lambda n, x, exponent: n("Pow", x, exponent),
 )
-define("exp", partial(elementary, np.exp), torch.exp, jnp.exp, "Exp")
 define("expm1", partial(elementary, np.expm1), torch.expm1, jnp.expm1)
 define("log", partial(bounded, np.log), torch.log, jnp.log, "Log")
 define("log1p", partial(bounded, np.log1p), torch.log1p, jnp.log1p)
@@ -102,6 +101,13 @@ define(
 )
 
 
+def _exp(x):
+    """A recognised softmax gives the mathematical value where its terms overflow, or all underflow."""
+    result = elementary(np.exp, x)
+    high = np.where(np.isfinite(x.high), np.maximum(result.high, x.form.tiny), result.high)
+    return Interval(result.low, high, x.form, np.isposinf(high))
+
+
 def _erf(x):
     """A written-out GELU may become the chip's, so its erf has that one's error."""
     allowed = TANH_FOR_GELU if x.form.dtype is np.float16 else APPROXIMATION
@@ -117,6 +123,7 @@ def _gelu(x, approximate):
     return elementary(function, x, turns=(-0.752,), absolute=np.nan_to_num(allowed))
 
 
+define("exp", _exp, torch.exp, jnp.exp, "Exp")
 define("erf", _erf, torch.erf, jax.lax.erf, "Erf")
 define(
     "gelu",

@@ -192,8 +192,8 @@ def log_softmax(g: Graph, x: Value, axis: int) -> Value:
 
 
 def leaky_relu(g: Graph, x: Value, slope: float) -> Value:
-    if slope == 0:  # infinity times 0 would be NaN
-        return g.map("relu", x)
+    if slope == 0:  # an infinity times 0 is NaN, which only the negative one may give
+        return g.map("add", g.map("relu", x), g.map("mul", g.map("min", x, 0), 0))
     return g.map("max" if slope <= 1 else "min", x, g.map("mul", x, slope))
 
 
