@@ -10,8 +10,10 @@ m10 and a stack in m11. Its price counts from setting the first argument until t
 
 from abc import abstractmethod
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 from importlib import resources
+from typing import Any
 
 import numpy as np
 
@@ -55,6 +57,10 @@ class Assembled(Kernel):
         self.name = PREFIX + self.name
         self.evidence = Evidence.EMULATED
 
+    def change_operand(self, name: str, **rules: Any) -> None:
+        """Give one of the published kernel's operands other rules for its address."""
+        self.operands = tuple(replace(x, **rules) if x.name == name else x for x in self.operands)
+
     @abstractmethod
     def source(self) -> str:
         """Its assembly, which has the label `ENTRY` and works at any origin."""
@@ -93,6 +99,11 @@ class Assembled(Kernel):
         """Each label's distance from the first, for the `routine` of `save_arguments`."""
         addresses = np.array([self._code.symbols[label] for label in labels])
         return np.asarray(addresses - addresses[0])
+
+    def allows_wide_loads(self, calls: Calls, memory: Memory, operand: str) -> Bools:
+        """Whether an operand is in region 1 and 16-byte aligned, in every iteration of a loop."""
+        start, stride = (calls[name][:, self.slot(operand)] for name in ("address", "stride_bits"))
+        return np.asarray((start >= memory.region1) & ((start | stride) % 16 == 0))
 
     def in_different_elements(self, calls: Calls, memory: Memory, first: str, second: str) -> Bools:
         """Whether two operands share no SRAM element, in any iteration of a loop around the call."""
