@@ -16,6 +16,7 @@ from tilewright.numerics.lanes import from_f16, to_f16, widest_vectors
 
 class SumPartials(Kernel):
     parameters = named("size", "partials")
+    rounds_each_addition = True
 
     def __init__(self, dtype: DType) -> None:
         self.dtype = dtype
@@ -44,7 +45,7 @@ class SumPartials(Kernel):
 
     def run(self, memory: Bytes, calls: Calls) -> int:
         if self.dtype.is_float:
-            return _sum_partials(memory, calls, int(self.dtype))
+            return _sum_partials(memory, calls, int(self.dtype), self.rounds_each_addition)
         overflowed = 0
         for call in np.split(calls, len(calls)):
             size = column(call, "size")
@@ -57,14 +58,18 @@ class SumPartials(Kernel):
 
 
 @leaf
-def _add(total: Floats, tile: Bytes, address: int, dtype: int) -> int:
-    """Add a stored array, and round the sums to its format. Returns how many were clipped."""
+def _add(total: Floats, tile: Bytes, address: int, dtype: int, rounds: bool) -> int:
+    """Add a stored array, and perhaps round the sums to its format. Returns how many were clipped."""
     widest_vectors()
     stored, clipped = tile[address : address + len(total) * width(dtype)], np.int32(0)
     if dtype == F32:
         singles = stored.view(np.float32)
         for i in range(len(total)):
             total[i] += singles[i]
+    elif not rounds:
+        halves = stored.view(np.uint16)
+        for i in range(len(total)):
+            total[i] += from_f16(halves[i])
     else:
         halves = stored.view(np.uint16)
         for i in range(len(total)):
@@ -75,14 +80,14 @@ def _add(total: Floats, tile: Bytes, address: int, dtype: int) -> int:
 
 
 @jit
-def _sum_partials(memory: Bytes, calls: Calls, dtype: int) -> int:
+def _sum_partials(memory: Bytes, calls: Calls, dtype: int, rounds: bool) -> int:
     clipped = 0
     for call in calls:
         tile, total = memory[call.tile], np.empty(call.size, np.float32)
         load(total, tile, call.address[0], dtype)
         for other in range(call.partials - 1):
-            clipped += _add(total, tile, call.address[1] + other * call.size * width(dtype), dtype)
-        store(total, tile, call.address[2], dtype)
+            clipped += _add(total, tile, call.address[1] + other * call.size * width(dtype), dtype, rounds)
+        clipped += store(total, tile, call.address[2], dtype)
     return clipped
 
 
