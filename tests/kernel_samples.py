@@ -47,9 +47,9 @@ def random_sample(kernel, rng, **fixed):
             sizes["all_rows"] = sizes["first_row"] + sizes["rows"] + 2
         sizes |= fixed
         if isinstance(kernel, Rearrange):
-            sizes["table_rows"] = min(sizes["table_rows"], 9)
-            table = _random_table(rng, sizes["table_rows"], sizes["element_bytes"])
-            sizes["size"] = int((table[:, 3] * table[:, 4]).sum())
+            moves = _random_table(rng, min(sizes["table_rows"], 9), sizes["element_bytes"])
+            tabulated, table = kernel.tabulate(np.zeros(len(moves), int), moves, sizes["element_bytes"])
+            sizes = kernel.sizes(tabulated)
         calls = kernel.table(np.zeros(1, int), _addresses(kernel, rng), **sizes)
         if not any(broken.any() for _, broken in kernel.breaches(calls)):
             break
@@ -79,7 +79,7 @@ def _addresses(kernel, rng):
 
 def _random_table(rng, rows, width):
     """Rows of a rearrangement, whose targets do not overlap."""
-    table, end = np.zeros((rows, TABLE_COLUMNS), np.int32), 0
+    table, end = np.zeros((rows, TABLE_COLUMNS), np.int64), 0
     for row in table:
         count, repeats, gap = rng.integers(1, 20), rng.integers(1, 6), rng.integers(3)
         source, step, stride = rng.integers(50), rng.choice([0, 1, 1, 2, 7]), rng.integers(40)

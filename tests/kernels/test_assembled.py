@@ -6,7 +6,8 @@ from emulated_calls import PLACEMENTS, check_call
 from tilewright.kernels import KERNELS
 from tilewright.kernels.assembled import Assembled
 
-ASSEMBLED = [name for name, kernel in KERNELS.items() if isinstance(kernel, Assembled)]
+ASSEMBLED = [name for name, kernel in KERNELS.items() if isinstance(kernel, Assembled) and kernel.operands]
+"""`patch` has no operands, and a test of its own."""
 
 
 @pytest.mark.parametrize("name", ASSEMBLED)

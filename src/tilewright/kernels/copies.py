@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from tilewright.arrays import Bools, Bytes, Ints, ceil_div
+from tilewright.arrays import Array, Bools, Bytes, Ints, ceil_div
 from tilewright.errors import CheckError
 from tilewright.jit import jit, leaf
 from tilewright.kernels.calls import Access, Calls, Reader, column
@@ -88,20 +88,34 @@ class Rearrange(Kernel):
     def price(self, size: Ints, **_: Ints) -> Ints:
         return self.START + self.PER_ELEMENT * size
 
+    def tabulate(self, tile: Ints, moves: Ints, element_bytes: int) -> tuple[Calls, Array]:
+        """A call for each tile, and their tables end to end. `moves` are rows as above, sorted by `tile`."""
+        tiles, firsts, rows = np.unique(tile, return_index=True, return_counts=True)
+        size = np.add.reduceat(moves[:, 3] * moves[:, 4], firsts)
+        calls = self.table(tiles, table_rows=rows, size=size, element_bytes=element_bytes)
+        return calls, moves.astype(np.int32)
+
+    def read_tables(self, calls: Calls, image: Reader) -> tuple[Ints, Ints]:
+        """The rows of all the calls' tables, after the call that each belongs to."""
+        rows = self.sizes(calls)["table_rows"]
+        table = image(column(calls, "tile"), column(calls, "address")[:, 1], rows * TABLE_ROW_BYTES)
+        call = np.repeat(np.arange(len(calls)), rows)
+        return call, table.view(np.int32).reshape(-1, TABLE_COLUMNS).astype(np.int64)
+
     def accesses(self, calls: Calls, image: Reader) -> list[Access]:
+        call, moves = self.read_tables(calls, image)
+        return self.accesses_of(calls, call, moves, self.sizes(calls)["element_bytes"][call])
+
+    def accesses_of(self, calls: Calls, call: Ints, moves: Ints, element: Ints) -> list[Access]:
+        """Those of some `moves`, each with the `call` that makes it and the bytes of its `element`."""
         sizes = self.sizes(calls)
-        table_bytes = sizes["table_rows"] * TABLE_ROW_BYTES
-        table = image(column(calls, "tile"), column(calls, "address")[:, 1], table_bytes)
-        source, step, target, count, repeats, source_stride, target_stride = (
-            table.view(np.int32).reshape(-1, TABLE_COLUMNS).astype(np.int64).T
-        )
-        call = np.repeat(np.arange(len(calls)), sizes["table_rows"])
-        if (np.bincount(call, count * repeats, len(calls)) != sizes["size"]).any():
+        source, step, target, count, repeats, source_stride, target_stride = moves.T
+        moved = np.bincount(call, count * repeats * element, len(calls))
+        if (moved != sizes["size"] * sizes["element_bytes"]).any():
             raise CheckError("a rearrange call does not move the elements that it is priced for")
-        element = sizes["element_bytes"][call]
         return [
             Access(0, False, element, ((repeats, source_stride), (count, step)), source, call),
-            Access(1, False, table_bytes),
+            Access(1, False, sizes["table_rows"] * TABLE_ROW_BYTES),
             Access(2, True, element * count, ((repeats, target_stride),), target, call),
         ]
 

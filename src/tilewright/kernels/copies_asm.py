@@ -1,4 +1,4 @@
-"""Copies and fills in assembly. Each price counts the slots of its `.s` file."""
+"""Copies, fills and patches in assembly. Each price counts the slots of its `.s` file."""
 
 from collections.abc import Iterator, Sequence
 
@@ -19,7 +19,7 @@ from tilewright.kernels.assembled import (
     tail_cycles,
 )
 from tilewright.kernels.calls import Calls
-from tilewright.kernels.copies import LONG_WORD, Copy, Fill, StridedCopy
+from tilewright.kernels.copies import LONG_WORD, Copy, Fill, Patch, StridedCopy
 from tilewright.target import Memory, load_target
 
 
@@ -81,7 +81,9 @@ class AssembledStridedCopy(Assembled, StridedCopy):
 
     def breaches(self, calls: Calls) -> Iterator[tuple[str, Bools]]:
         yield from super().breaches(calls)
-        yield "has empty runs", self.sizes(calls)["words"] < 1
+        runs, words, _, target_step = self.sizes(calls).values()
+        yield "has empty runs", words < 1
+        yield "writes runs that overlap", (runs > 1) & (abs(target_step) < words * LONG_WORD)
 
 
 class AssembledFill(Assembled, Fill):
@@ -101,4 +103,20 @@ class AssembledFill(Assembled, Fill):
         return call_cycles(3, slots) + 3 + LONG_ARGUMENT_CYCLES + tail_cycles(size % LONG_WORD)
 
 
-KERNELS = [AssembledCopy(), AssembledStridedCopy(), AssembledFill()]
+class AssembledPatch(Assembled, Patch):
+    def __init__(self) -> None:
+        self.replace_published()
+
+    def source(self) -> str:
+        return assembly_text("patch.s")
+
+    def arguments(self, calls: Calls) -> Sequence[Argument]:
+        """The table belongs to the tile's supervisor code, which puts its address in place of the zero."""
+        sends = self.sizes(calls)["sends"]
+        return np.zeros_like(sends), shares(sends)
+
+    def price(self, sends: Ints) -> Ints:
+        return call_cycles(2, 9 + 6 * ceil_div(sends, WORKERS))
+
+
+KERNELS = [AssembledCopy(), AssembledStridedCopy(), AssembledFill(), AssembledPatch()]

@@ -78,8 +78,9 @@ def plain_copies(segments: Ints, dtype: DType) -> Calls:
 
 
 def _rearranging(kernel: Kernel, size: Ints, dtype: DType) -> Ints:
-    """The price of calls that each move `size` elements by one row of a table."""
-    return kernel.price(size=size, table_rows=np.sign(size), element_bytes=np.full_like(size, dtype.bytes))
+    """The price of calls that each move `size` elements, in aligned runs, by one row of a table."""
+    element_bytes = np.full_like(size, dtype.bytes)
+    return kernel.price(size=size, table_rows=np.sign(size), element_bytes=element_bytes, aligned=True)
 
 
 def copy_calls(segments: Ints, dtype: DType, library: Library = PUBLISHED) -> Iterator[Copies]:
@@ -109,7 +110,4 @@ def copy_calls(segments: Ints, dtype: DType, library: Library = PUBLISHED) -> It
         yield Copies(strided, calls[chosen])
     if (chosen := ~own_call).any():
         table = np.column_stack([start, in_bytes[:, s.STEP], at, count, repeats, source_step, target_step])
-        tiles, firsts, rows = np.unique(tile[chosen], return_index=True, return_counts=True)
-        size = np.add.reduceat((count * repeats)[chosen], firsts)
-        calls = rearrange.table(tiles, table_rows=rows, size=size, element_bytes=dtype.bytes)
-        yield Copies(rearrange, calls, table[chosen].astype(np.int32))
+        yield Copies(rearrange, *rearrange.tabulate(tile[chosen], table[chosen], dtype.bytes))
