@@ -80,6 +80,11 @@ def _copying(path: Path) -> Iterator[BinaryIO]:
             shutil.copyfileobj(file, opened)
 
 
+def user_cache_folder() -> Path:
+    """Where Tilewright keeps what it can make again. Raises RuntimeError if the user has no home."""
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "tilewright"
+
+
 def read_text(path: Path) -> str:
     """The text of a file that a person typed, in UTF-8 or, with its byte order mark, UTF-16 or UTF-32."""
     try:

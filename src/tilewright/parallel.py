@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
 from typing import TypeVar
 
 Item = TypeVar("Item")
@@ -16,8 +17,9 @@ def threads() -> int:
 
 def in_parallel(work: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
     """`map` on a pool that ends with the call, so that a forked child never inherits one."""
+    context = copy_context()  # so that the threads, too, report their progress
     pool = ThreadPoolExecutor(threads())
     try:
-        return list(pool.map(work, items))
+        return list(pool.map(lambda item: context.copy().run(work, item), items))
     finally:
         pool.shutdown(cancel_futures=True)

@@ -1,5 +1,6 @@
 """How long stages tell whoever is watching that they advance. Nobody watches by default."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -36,3 +37,15 @@ def busy(stage: str) -> Iterator[None]:
     _watcher.get()(stage, 0, 1)
     yield
     _watcher.get()(stage, 1, 1)
+
+
+_steps_done = Counter[str]()
+
+
+@contextmanager
+def one_more(stage: str) -> Iterator[None]:
+    """A step of a stage that comes and goes, and whose number of steps is not known."""
+    _watcher.get()(stage, _steps_done[stage], _steps_done[stage] + 1)
+    yield
+    _steps_done[stage] += 1
+    _watcher.get()(stage, _steps_done[stage], _steps_done[stage])
