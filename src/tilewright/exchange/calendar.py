@@ -9,14 +9,13 @@ Every rule but R7 says that two things on one tile must not coincide, so each is
 A receive is taken to need its pointer control, so that a later booking cannot make an earlier one illegal.
 """
 
-import heapq
 from typing import NamedTuple
 
 import numpy as np
 
 from tilewright.arrays import Array, Ints
 from tilewright.exchange.bitsets import first_common_gap, first_gap, is_marked, mark
-from tilewright.jit import jit, leaf
+from tilewright.jit import leaf
 from tilewright.program import Counts, Phase
 from tilewright.target import WORD, Target
 
@@ -29,6 +28,9 @@ SWITCH, LAND = 1, 2
 
 SLACK = 512
 """Cycles: more than any delay between a transfer's start and its controls."""
+
+CHOICES = 24
+"""How far into its queue a tile looks."""
 
 
 class Demands(NamedTuple):
@@ -158,7 +160,7 @@ def book_in_order(
     return end
 
 
-@jit
+@leaf
 def book_by_queues(
     bits: Ints,
     transfers: Ints,
@@ -167,30 +169,28 @@ def book_by_queues(
     controls: bool,
     order: Ints,
     starts: Ints,
+    owners: Ints,
     by_receiver: bool,
-    choices: int,
+    heap: Ints,
 ) -> int:
-    """Like `book_in_order` for transfers with one receiver, sorted by sender or `by_receiver`.
+    """Book transfers that have one receiver, and return as `book_in_order` does. It reorders `order`.
 
-    Each of those tiles has a queue and a clock. The tile whose clock is earliest takes whichever of
-    its next `choices` transfers leaves it idle the least.
+    `owners` is each one's sender, or its receiver if `by_receiver`, and is sorted. Each owner has a queue and
+    a clock. The one whose clock is earliest takes whichever of its next transfers leaves it idle the least.
+    `heap` holds clock << 32 | head for each queue, and begins as the queues' heads.
     """
-    order = order.copy()
-    owners = receivers[transfers[order, FIRST], TILE] if by_receiver else transfers[order, TILE]
-    heap = [(0, head) for head in range(len(order)) if head == 0 or owners[head] != owners[head - 1]]
-    end = 0
-    while heap:
-        clock, head = heapq.heappop(heap)
+    end, queues = 0, len(heap)
+    while queues:
+        clock, head = heap[0] >> 32, heap[0] & 0xFFFFFFFF
         best, best_time = -1, 64 * bits.shape[1]
-        for i in range(head, min(head + choices, len(order))):
+        for i in range(head, min(head + CHOICES, len(order))):
             if owners[i] != owners[head] or best_time <= clock:
                 break
             t = order[i]
             delay = receivers[transfers[t, FIRST], LAND] if by_receiver else 0
             limit = min(64 * bits.shape[1] - transfers[t, CYCLES] - SLACK, best_time - delay)
-            starts[t] = _first_fit(
-                bits, transfers, receivers, guard, t, max(transfers[t, EARLIEST], clock - delay), limit
-            )
+            earliest = max(transfers[t, EARLIEST], clock - delay)
+            starts[t] = _first_fit(bits, transfers, receivers, guard, t, earliest, limit)
             if starts[t] < limit:
                 best, best_time = i, starts[t] + delay
         if best < 0:
@@ -200,5 +200,22 @@ def book_by_queues(
         for i in range(best, head, -1):
             order[i] = order[i - 1]
         if head + 1 < len(order) and owners[head + 1] == owners[head]:
-            heapq.heappush(heap, (best_time + transfers[t, CYCLES], head + 1))
+            _replace_least(heap, queues, (best_time + transfers[t, CYCLES]) << 32 | head + 1)
+        else:
+            queues -= 1
+            _replace_least(heap, queues, heap[queues])
     return end
+
+
+@leaf
+def _replace_least(heap: Ints, count: int, item: int) -> None:
+    """`heapq.heapreplace` on the first `count` items. Numba's own takes seconds to compile."""
+    at = 0
+    while 2 * at + 1 < count:
+        child = 2 * at + 1
+        if child + 1 < count and heap[child + 1] < heap[child]:
+            child += 1
+        if item <= heap[child]:
+            break
+        heap[at], at = heap[child], child
+    heap[at] = item

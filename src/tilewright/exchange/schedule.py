@@ -25,8 +25,6 @@ Scheduler = Callable[[Mapping[str, Array]], ArrayLike]
 
 GOOD_ENOUGH = 1.015, 20
 """No other order is tried once one is within this factor, or these cycles, of what none can beat."""
-CHOICES = 24
-"""How far into its queue a tile looks."""
 BOOKINGS = 250_000
 """Orders are tried while they all come to no more bookings than this; a second one, four times this."""
 
@@ -93,7 +91,11 @@ class _Search:
             wide, single = (order[now[order]] for order in (multicasts, singles.transfers))
             ends = [book_in_order(*state, wide, starts)]
             if singles.queues:
-                ends.append(book_by_queues(*state, single, starts, singles.queues == "receiver", CHOICES))
+                by_receiver = singles.queues == "receiver"
+                tiles = needs.receivers[phase.first_receiver[single]] if by_receiver else transfers[single]
+                owners = tiles[:, calendar.TILE].copy()
+                heads = np.flatnonzero(np.diff(owners, prepend=-1))
+                ends.append(book_by_queues(*state, single, starts, owners, by_receiver, heads))
             else:
                 ends.append(book_in_order(*state, single, starts))
             if min(ends) < 0:

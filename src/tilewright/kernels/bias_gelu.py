@@ -16,6 +16,7 @@ from tilewright.kernels.declaration import Evidence, Kernel, Operand, named
 from tilewright.kernels.elementwise import elementwise
 from tilewright.numerics import DType, decode
 from tilewright.numerics.formats import F16, load, store, width
+from tilewright.numerics.memory import view_as
 
 GROUP = 4
 """Divides the columns."""
@@ -77,8 +78,9 @@ def bias_gelu(memory: Bytes, calls: Calls, gelu: Floats, largest: float, result:
         load(bias, tile, call.address[1], F16)
         for first in range(0, call.rows * columns, columns):
             load(row, tile, call.address[0] + first * width(F16), F16)
-            row += bias
-            clipped += store(row, sums.view(np.uint8), 0, F16)
+            for c in range(columns):
+                row[c] += bias[c]
+            clipped += store(row, view_as(sums, np.uint8), 0, F16)
             for c in range(columns):
                 clipped += largest < row[c] < np.inf
                 row[c] = gelu[sums[c]] * call.scalar

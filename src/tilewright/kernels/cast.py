@@ -10,7 +10,7 @@ from tilewright.kernels.calls import Calls, Pieces
 from tilewright.kernels.declaration import Apart, Evidence, Kernel, Operand, Priority, named
 from tilewright.numerics import SCALE_LIMIT, DType
 from tilewright.numerics.formats import F16, FP8, load, store
-from tilewright.numerics.memory import move_bytes
+from tilewright.numerics.memory import move_bytes, view_as
 from tilewright.target import Memory
 
 BLOCK = 32768
@@ -98,14 +98,15 @@ def _cast(memory: Bytes, calls: Calls) -> int:
     for call in calls:
         values = np.empty(call.size, np.float32)
         load(values, memory[call.tile], call.address[0], F16)
-        values *= call.scalar
+        for i in range(len(values)):
+            values[i] *= call.scalar
         clipped += store(values, memory[call.tile], call.address[1], FP8)
     return clipped
 
 
 @leaf
 def _repack(result: Floats, values: Floats, rows: int, columns: int, panel: int) -> None:
-    target, source = result.view(np.uint8), values.view(np.uint8)
+    target, source = view_as(result, np.uint8), view_as(values, np.uint8)
     for c in range(0, columns, PANEL // 2):  # which both orders keep together
         start, at = c // panel * rows * panel + c % panel, c // PANEL * rows * PANEL + c % PANEL
         count = min(PANEL // 2, columns - c)

@@ -10,7 +10,7 @@ from tilewright.jit import jit, leaf
 from tilewright.kernels.calls import Access, Calls, Reader, column
 from tilewright.kernels.declaration import Evidence, Kernel, Operand, named
 from tilewright.numerics import DType, encode
-from tilewright.numerics.memory import move_bytes
+from tilewright.numerics.memory import move_bytes, view_as
 
 LONG_WORD = 8
 """Bytes that a strided copy moves at once."""
@@ -192,8 +192,9 @@ def _strided_copy(memory: Bytes, calls: Calls) -> None:
 def _rearrange(memory: Bytes, calls: Calls) -> None:
     for call in calls:
         tile, element = memory[call.tile], call.element_bytes
-        table = tile[call.address[1] : call.address[1] + call.table_rows * TABLE_ROW_BYTES].view(np.int32)
-        for row in table.reshape(call.table_rows, TABLE_COLUMNS):
+        table = view_as(tile[call.address[1] :], np.int32)
+        for first in range(0, call.table_rows * TABLE_COLUMNS, TABLE_COLUMNS):
+            row = table[first : first + TABLE_COLUMNS]
             source, step, target, count, repeats, source_stride, target_stride = row
             for repeat in range(repeats):
                 start = call.address[0] + source + repeat * source_stride
@@ -207,8 +208,9 @@ def _rearrange(memory: Bytes, calls: Calls) -> None:
 def _fill(memory: Bytes, calls: Calls, patterns: Bytes) -> None:
     for index, call in enumerate(calls):
         target, pattern = memory[call.tile, call.address[0] : call.address[0] + call.size], patterns[index]
-        words = target[: call.size // 4 * 4].view(np.uint32)
-        words.fill(pattern.view(np.uint32)[0])
+        words, word = view_as(target, np.uint32), view_as(pattern, np.uint32)[0]
+        for i in range(len(words)):
+            words[i] = word
         for i in range(4 * len(words), call.size):
             target[i] = pattern[i % 4]
 

@@ -110,11 +110,19 @@ class Apply(RowKernel):
 
 
 @jit
+def _mean(values: Floats) -> np.float32:
+    total = np.float32(0)
+    for value in values:
+        total += value
+    return total / np.float32(len(values))
+
+
+@jit
 def _moments(row: Floats, centred: bool) -> tuple[np.float32, np.float32]:
     mean = np.float32(0)
     if centred:
         # The second step removes the first one's rounding, which a constant row would take for its spread.
-        mean = row.sum() / np.float32(len(row))
+        mean = _mean(row)
         error = np.float32(0)
         for value in row:
             error += value - mean
@@ -151,7 +159,8 @@ def _normalise(memory: Bytes, calls: Calls, centred: bool, dtype: int, terms: in
             load(row, tile, call.address[0] + offset, dtype)
             if terms == 2:
                 load(term, tile, call.address[1] + offset, dtype)
-                row += term
+                for c in range(len(row)):
+                    row[c] += term[c]
             mean, variance = _moments(row, centred)
             _scale(row, mean, variance + call.scalar, parameters)
             clipped += store(row, tile, call.address[terms + 2] + offset, dtype)
@@ -174,14 +183,18 @@ def _apply_moments(memory: Bytes, calls: Calls) -> int:
     clipped = 0
     for call in calls:
         tile, row = memory[call.tile], np.empty(call.columns, np.float32)
-        moments = np.empty((call.partials, call.rows, MOMENTS), np.float32)
-        load(moments.reshape(-1), tile, call.address[1], F32)
+        moments = np.empty(call.partials * call.rows * MOMENTS, np.float32)
+        means, variances = np.empty(call.partials, np.float32), np.empty(call.partials, np.float32)
+        load(moments, tile, call.address[1], F32)
         parameters = _parameters(tile, call.address[2:], call.columns, F16)
         for r in range(call.rows):
             offset = r * call.columns * width(F16)
             load(row, tile, call.address[0] + offset, F16)
-            mean, between = _moments(moments[:, r, 0].copy(), True)
-            within = moments[:, r, 1].sum() / np.float32(call.partials)
+            for part in range(call.partials):
+                at = (part * call.rows + r) * MOMENTS
+                means[part], variances[part] = moments[at], moments[at + 1]
+            mean, between = _moments(means, True)
+            within = _mean(variances)
             _scale(row, mean, within + between + call.scalar, parameters)
             clipped += store(row, tile, call.address[4] + offset, F16)
     return clipped

@@ -12,6 +12,7 @@ from tilewright.kernels.declaration import Evidence, Kernel, Operand, named
 from tilewright.numerics import VALUE_TYPES, DType
 from tilewright.numerics.formats import F32, clip_f16, load, store, width
 from tilewright.numerics.lanes import from_f16, to_f16, widest_vectors
+from tilewright.numerics.memory import view_as
 
 
 class SumPartials(Kernel):
@@ -63,7 +64,7 @@ def _add(total: Floats, tile: Bytes, address: int, dtype: int, rounds: bool) -> 
     widest_vectors()
     stored, clipped = tile[address : address + len(total) * width(dtype)], np.int32(0)
     if dtype == F32:
-        singles = stored.view(np.float32)
+        singles = view_as(stored, np.float32)
         for i in range(len(total)):
             total[i] += singles[i]
     elif not rounds:
@@ -71,7 +72,7 @@ def _add(total: Floats, tile: Bytes, address: int, dtype: int, rounds: bool) -> 
         for i in range(len(total)):
             total[i] += from_f16(halves[i])
     else:
-        halves = stored.view(np.uint16)
+        halves = view_as(stored, np.uint16)
         for i in range(len(total)):
             value, is_clipped = clip_f16(total[i] + from_f16(halves[i]))
             total[i] = from_f16(to_f16(value))

@@ -60,7 +60,8 @@ class Softmax(Kernel):
 
 _LOG2_E, _LN2_HIGH = np.float32(math.log2(math.e)), np.float32(355 / 512)
 _LN2_LOW = np.float32(math.log(2) - 355 / 512)
-_TAYLOR = tuple(np.float32(1 / math.factorial(n)) for n in range(7, -1, -1))
+_INFINITY = np.float32(np.inf)
+_TAYLOR = tuple(np.float32(1 / math.factorial(n)) for n in range(8))
 _UNDERFLOW = np.float32(-87)
 
 
@@ -72,10 +73,60 @@ def _exponentiate(values: Floats) -> None:
         x = values[i]
         whole = np.rint((x if x > _UNDERFLOW else _UNDERFLOW) * _LOG2_E)
         rest = x - whole * _LN2_HIGH - whole * _LN2_LOW
-        series = np.float32(0)
-        for coefficient in _TAYLOR:
-            series = series * rest + coefficient
+        # Horner's rule, written out: a loop within this one would stop it from being vectorised.
+        series = ((_TAYLOR[7] * rest + _TAYLOR[6]) * rest + _TAYLOR[5]) * rest + _TAYLOR[4]
+        series = (((series * rest + _TAYLOR[3]) * rest + _TAYLOR[2]) * rest + _TAYLOR[1]) * rest + _TAYLOR[0]
         values[i] = np.float32(0) if x < _UNDERFLOW else series * from_bits((np.int32(whole) + 127) << 23)
+
+
+@jit
+def _pad(values: Floats, rows: int, width: int, used: int, filler: np.float32) -> None:
+    """Fill the last panel's columns from `used` on."""
+    for start in range(len(values) - rows * width, len(values), width):
+        for i in range(start + used, start + width):
+            values[i] = filler
+
+
+@jit
+def _subtract_largest(values: Floats, lanes: Floats, width: int) -> None:
+    """Subtract each row's largest value. `lanes` is scratch space, as large as a panel.
+
+    It works on a whole panel at a time, since loops over sixteen columns are too short to vectorise.
+    """
+    widest_vectors()
+    for i in range(len(lanes)):
+        lanes[i] = -_INFINITY
+    for start in range(0, len(values), len(lanes)):
+        panel = values[start:]
+        for i in range(len(lanes)):
+            lanes[i] = max(lanes[i], panel[i])
+    for start in range(0, len(lanes), width):
+        row, largest = lanes[start:], lanes[start]
+        for i in range(width):
+            if row[i] > largest or row[i] != row[i]:
+                largest = row[i]
+        for i in range(width):
+            row[i] = largest
+    for start in range(0, len(values), len(lanes)):
+        panel = values[start:]
+        for i in range(len(lanes)):
+            panel[i] -= lanes[i]
+
+
+@jit
+def _sum_rows(sums: Floats, values: Floats, lanes: Floats, width: int) -> None:
+    """Add up each row: first the panels into `lanes`, and then the columns."""
+    widest_vectors()
+    for i in range(len(lanes)):
+        lanes[i] = 0
+    for start in range(0, len(values), len(lanes)):
+        panel = values[start:]
+        for i in range(len(lanes)):
+            lanes[i] += panel[i]
+    for r in range(len(sums)):
+        sums[r] = 0
+        for i in range(r * width, (r + 1) * width):
+            sums[r] += lanes[i]
 
 
 @jit
@@ -89,27 +140,13 @@ def _softmax(memory: Bytes, calls: Calls, dtype: int, result: int) -> None:
         load(values, tile, call.address[0], dtype)
         for i in range(len(values)):
             values[i] *= call.scalar
-        # A whole panel at a time, since loops over its sixteen columns are too short to vectorise.
-        by_panel, lanes = values.reshape(panels, rows * width), np.full(rows * width, -np.inf, np.float32)
-        padding = by_panel[-1].reshape(rows, width)[:, columns - (panels - 1) * width :]
-        by_row = lanes.reshape(rows, width)
-        padding[:] = -np.inf
-        for panel in range(panels):
-            for i in range(len(lanes)):
-                lanes[i] = max(lanes[i], by_panel[panel, i])
-        for r in range(rows):
-            by_row[r] = by_row[r].max()
-        for panel in range(panels):
-            for i in range(len(lanes)):
-                by_panel[panel, i] -= lanes[i]
+        lanes = np.empty(rows * width, np.float32)
+        used = columns - (panels - 1) * width
+        _pad(values, rows, width, used, -_INFINITY)
+        _subtract_largest(values, lanes, width)
         _exponentiate(values)
-        padding[:] = 0
-        lanes[:] = 0
-        for panel in range(panels):
-            for i in range(len(lanes)):
-                lanes[i] += by_panel[panel, i]
-        for r in range(rows):
-            sums[r] = by_row[r].sum()
+        _pad(values, rows, width, used, np.float32(0))
+        _sum_rows(sums, values, lanes, width)
         if result == FP8:
             values = in_fp8_panels(values, rows, columns, PANEL, 2.0**-TERMS_SCALE)
         store(values, tile, call.address[1], result)

@@ -10,6 +10,7 @@ from tilewright.jit import jit
 from tilewright.kernels.calls import Calls, Pieces
 from tilewright.kernels.declaration import Evidence, Kernel, Operand, named
 from tilewright.numerics import DType
+from tilewright.numerics.memory import view_as
 
 
 class Transpose(Kernel):
@@ -41,7 +42,7 @@ class Transpose(Kernel):
 @jit
 def _transpose(memory: Bytes, calls: Calls) -> None:
     for call in calls:
-        halves, size = memory[call.tile].view(np.uint16), call.rows * call.columns
+        halves, size = view_as(memory[call.tile], np.uint16), call.rows * call.columns
         for block in range(call.blocks):
             start, at = call.address[0] // 2 + block * size, call.address[1] // 2 + block * size
             for r in range(call.rows):

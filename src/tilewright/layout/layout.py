@@ -242,7 +242,9 @@ def plane_pitch(layout: Ints, length: int) -> int:
 @jit
 def _pieces(layout: Ints) -> Ints:
     owners, owner_stride, sharded, first_tile = layout[s.OWNERSHIP]
-    blocks = layout[:4, s.PARTS].prod()
+    blocks = 1
+    for axis in range(4):
+        blocks *= layout[axis, s.PARTS]
     pieces, count = np.empty((blocks * owners, s.EXTENT + 4), np.int64), 0
     box = np.empty(8, np.int64)
     for block in range(blocks):

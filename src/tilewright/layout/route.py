@@ -188,7 +188,8 @@ def _loops(segments: Ints) -> Ints:
             count = _repeats(segments, taken, first, period)
             if count > best:
                 best, best_period = count, period
-        taken[first : first + best * best_period : best_period] = True
+        for repeat in range(best):
+            taken[first + repeat * best_period] = True
         for column in range(s.COUNT + 1):
             found[n, column] = segments[first, column]
         found[n, s.REPEATS] = best

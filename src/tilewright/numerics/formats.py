@@ -12,6 +12,7 @@ import numpy as np
 from tilewright.arrays import Array, Bytes, Floats
 from tilewright.jit import jit, leaf
 from tilewright.numerics.lanes import from_f16, from_fp8, to_f16, to_fp8, widest_vectors
+from tilewright.numerics.memory import view_as
 
 F16_MAX = 65504.0
 FP8_MAX = 240.0
@@ -85,11 +86,11 @@ def load(values: Floats, memory: Bytes, address: int, dtype: int) -> None:
     widest_vectors()
     stored = memory[address : address + len(values) * width(dtype)]
     if dtype == F32:
-        singles = stored.view(np.float32)
+        singles = view_as(stored, np.float32)
         for i in range(len(values)):
             values[i] = singles[i]
     elif dtype == F16:
-        halves = stored.view(np.uint16)
+        halves = view_as(stored, np.uint16)
         for i in range(len(values)):
             values[i] = from_f16(halves[i])
     else:
@@ -104,11 +105,11 @@ def store(values: Floats, memory: Bytes, address: int, dtype: int) -> int:
     stored = memory[address : address + len(values) * width(dtype)]
     clipped = np.int32(0)
     if dtype == F32:
-        singles = stored.view(np.float32)
+        singles = view_as(stored, np.float32)
         for i in range(len(values)):
             singles[i] = values[i]
     elif dtype == F16:
-        halves = stored.view(np.uint16)
+        halves = view_as(stored, np.uint16)
         for i in range(len(values)):
             value, overflows = clip_f16(values[i])
             halves[i] = to_f16(value)

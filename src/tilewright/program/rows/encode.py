@@ -117,7 +117,9 @@ def _rows(
     words: Array,
 ) -> Ints:
     lengths, n, field_bits = np.zeros(len(ends), np.int64), 0, (1 << 20) - 1
-    for tile in np.flatnonzero(ends):
+    for tile in range(len(ends)):
+        if not ends[tile]:
+            continue
         controls = _controls(receives[first_receive[tile] : first_receive[tile + 1]], landing_delay[tile])
         begun, now, c = n, 0, 0
         for send in range(first_send[tile], first_send[tile + 1] + 1):
