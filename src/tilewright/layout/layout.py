@@ -27,7 +27,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tilewright.arrays import Ints, ceil_div
+from tilewright.arrays import Ints, ceil_div, round_up
 from tilewright.jit import jit, leaf
 from tilewright.layout import segments as s
 from tilewright.numerics import DType
@@ -46,7 +46,16 @@ class Cut(NamedTuple):
 
     @property
     def largest(self) -> int:
+        """A size that no part exceeds."""
         return min(self.size, ceil_div(ceil_div(self.size, self.unit), self.parts) * self.unit)
+
+    @property
+    def exactly_largest(self) -> int:
+        """The largest part. It is less than `largest` if only the last has a unit more, and is cut short."""
+        units, longer = divmod(ceil_div(self.size, self.unit), self.parts)
+        if longer != 1 or self.parts == 1:
+            return self.largest
+        return self.size - (self.parts - 1) * units * self.unit
 
     def __str__(self) -> str:
         return f"{self.size}/{self.parts}" if self.parts > 1 else str(self.size)
@@ -109,7 +118,7 @@ class Layout:
     def cuts(self) -> tuple[Cut, Cut, Cut, Cut]:
         return self.layers, self.batch, self.rows, self.columns
 
-    @property
+    @cached_property
     def size(self) -> int:
         return math.prod(cut.size for cut in self.cuts)
 
@@ -122,7 +131,7 @@ class Layout:
         reach = sum((cut.parts - 1) * cut.tile_stride for cut in self.cuts)
         return self.first_tile + reach + (self.owners - 1) * self.owner_stride
 
-    @property
+    @cached_property
     def padded(self) -> bool:
         pairs = (self.columns, self.order.panel), (self.rows, self.order.band)
         return any(n and (cut.size % n or (cut.parts > 1 and cut.unit % n)) for cut, n in pairs)
@@ -150,19 +159,20 @@ class Layout:
     @cached_property
     def largest_piece(self) -> int:
         """The most bytes that one tile has."""
-        return int(self.piece_bytes.max())
+        layers, items, rows, columns = (cut.exactly_largest for cut in self.cuts)
+        plane = round_up(rows, self.order.band or 1) * round_up(columns, self.order.panel or 1)
+        if self.sharded:
+            plane = min(plane, round_up(ceil_div(plane, self.owners), s.GRAIN))
+        return layers * items * round_up(plane * self.dtype.bytes, PLANE_ALIGNMENT)
 
     @cached_property
     def slices(self) -> bytes | None:
         """The slice of the flat array that each tile holds, or None if some tile holds several."""
-        pieces, whole_rows = self.pieces, self.columns.parts == 1 or self.rows.largest == 1
-        if (
-            self.order != ROW_MAJOR
-            or self.replicas > 1
-            or self.layers.size * self.batch.size > 1
-            or not whole_rows
-        ):
+        whole_rows = self.columns.parts == 1 or self.rows.largest == 1
+        one_plane = self.layers.size * self.batch.size == 1
+        if self.order != ROW_MAJOR or self.replicas > 1 or not one_plane or not whole_rows:
             return None
+        pieces = self.pieces
         start = (
             pieces[:, s.ORIGIN + s.ROW] * self.columns.size
             + pieces[:, s.ORIGIN + s.COLUMN]

@@ -11,16 +11,23 @@ each receiver needs into an outbox, which makes many short transfers into one.
 
 from dataclasses import dataclass
 from enum import Enum, Flag, auto
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 
-from tilewright.arrays import Bools, Ints, round_up
+from tilewright.arrays import Bools, Ints
 from tilewright.jit import jit, leaf
 from tilewright.layout import segments as s
 from tilewright.layout.layout import PLANE_ALIGNMENT, Layout
 from tilewright.layout.trace import join
 from tilewright.target import WORD
+
+_UNSOURCED, _LOCAL, _ECHOED, _SENT, _STAGED, _KINDS = range(6)
+"""How a segment gets to its target."""
+
+_TILE_BITS, _ADDRESS_BITS = 16, 28
+"""Enough for a tile's number and for a place in its memory, so that they can share one key for sorting."""
 
 
 class Staging(Flag):
@@ -64,39 +71,65 @@ def route(segments: Ints, target: Layout, staging: Staging, replicas: int) -> Ro
     """The route to the first `replicas` of `target`, from the segments that `trace` found for one."""
     per_word = WORD // target.dtype.bytes
     aligned = PLANE_ALIGNMENT // target.dtype.bytes
-    unsourced, segments = _partition(segments, segments[:, s.SOURCE] == s.NOWHERE)
     steps, sender = [], Endpoint.SOURCE
     if Staging.SOURCE in staging:
-        if target.replicas == 1:
-            local, segments = _partition(segments, segments[:, s.SOURCE] == segments[:, s.TARGET])
-            steps.append(RouteStep(Endpoint.SOURCE, Endpoint.TARGET, Transport.LOCAL, local))
-        gathers, segments = _pack(segments[np.argsort(segments[:, s.SOURCE], kind="stable")], aligned)
+        has_source = segments[:, s.SOURCE] != s.NOWHERE
+        stays = (
+            segments[:, s.SOURCE] == segments[:, s.TARGET]
+            if target.replicas == 1
+            else np.zeros_like(has_source)
+        )
+        packed = segments[has_source & ~stays]
+        gathers, sends = _pack(_sorted(packed, packed[:, s.SOURCE]), aligned)
+        steps.append(RouteStep(Endpoint.SOURCE, Endpoint.TARGET, Transport.LOCAL, segments[stays]))
         steps.append(RouteStep(Endpoint.SOURCE, Endpoint.OUTBOX, Transport.LOCAL, join(gathers)))
-        segments, sender = join(segments), Endpoint.OUTBOX
+        segments, sender = np.concatenate([segments[~has_source], join(sends)]), Endpoint.OUTBOX
 
     segments = _replicate(segments, target, replicas)
-    in_words = (segments[:, s.START] | segments[:, s.AT] | segments[:, s.COUNT]) % per_word == 0
-    whole = in_words & (segments[:, s.STEP] == 1) & (Staging.DESTINATION not in staging)
-    home = segments[:, s.SOURCE] == segments[:, s.TARGET]
-    echo = home & whole & (target.replicas > 1) & ((segments[:, s.START] | segments[:, s.AT]) % aligned == 0)
+    grouped, ends = np.empty_like(segments), np.zeros(_KINDS, np.int64)
+    _group(segments, per_word, aligned, target.replicas > 1, Staging.DESTINATION in staging, grouped, ends)
+    unsourced, local, echoed, sent, staged = (grouped[a:b] for a, b in pairwise([0, *ends.tolist()]))
     steps += [
-        RouteStep(sender, Endpoint.TARGET, Transport.LOCAL, segments[home & ~echo]),
-        RouteStep(sender, Endpoint.TARGET, Transport.ECHO, segments[echo]),
-        RouteStep(sender, Endpoint.TARGET, Transport.REMOTE, segments[~home & whole]),
+        RouteStep(sender, Endpoint.TARGET, Transport.LOCAL, local),
+        RouteStep(sender, Endpoint.TARGET, Transport.ECHO, echoed),
+        RouteStep(sender, Endpoint.TARGET, Transport.REMOTE, sent),
     ]
-    staged = segments[~home & ~whole]
     if len(staged):
-        staged = staged[np.lexsort((staged[:, s.SOURCE], staged[:, s.TARGET]))]
+        staged = _sorted(staged, (staged[:, s.TARGET] << _TILE_BITS) + staged[:, s.SOURCE])
         covers, scatters = _cover(staged, per_word, aligned)
         steps += [
             RouteStep(sender, Endpoint.INBOX, Transport.REMOTE, covers),
             RouteStep(Endpoint.INBOX, Endpoint.TARGET, Transport.LOCAL, scatters),
         ]
-    return Route(_replicate(unsourced, target, replicas), [step for step in steps if len(step.segments)])
+    return Route(unsourced, [step for step in steps if len(step.segments)])
 
 
-def _partition(segments: Ints, chosen: Bools) -> tuple[Ints, Ints]:
-    return segments[chosen], segments[~chosen]
+def _sorted(segments: Ints, keys: Ints) -> Ints:
+    return segments.take(keys.argsort(kind="stable"), axis=0)
+
+
+@leaf
+def _group(
+    segments: Ints, per_word: int, aligned: int, multicast: bool, stage_all: bool, grouped: Ints, ends: Ints
+) -> None:
+    """Sort segments by how they get to their target. `ends` gets where each kind ends in `grouped`."""
+    n = 0
+    for wanted in range(_KINDS):
+        for i in range(len(segments)):
+            both_starts = segments[i, s.START] | segments[i, s.AT]
+            in_words = (both_starts | segments[i, s.COUNT]) & (per_word - 1) == 0
+            as_it_is = in_words and segments[i, s.STEP] == 1 and not stage_all
+            if segments[i, s.SOURCE] == s.NOWHERE:
+                kind = _UNSOURCED
+            elif segments[i, s.SOURCE] != segments[i, s.TARGET]:
+                kind = _SENT if as_it_is else _STAGED
+            else:
+                kind = _ECHOED if as_it_is and multicast and both_starts & (aligned - 1) == 0 else _LOCAL
+            if kind == wanted:
+                for column in range(s.COUNT + 1):
+                    grouped[n, column] = segments[i, column]
+                n += 1
+        ends[wanted] = n
 
 
 def _replicate(segments: Ints, target: Layout, replicas: int) -> Ints:
@@ -125,9 +158,11 @@ def _pack(segments: Ints, aligned: int) -> tuple[Ints, Ints]:
 
 def _cover(segments: Ints, per_word: int, aligned: int) -> tuple[Ints, Ints]:
     """The runs of words that hold the segments, laid out in inboxes, and the copies out of those."""
-    ends = segments[:, s.START], segments[:, s.START] + (segments[:, s.COUNT] - 1) * segments[:, s.STEP]
-    low, high = np.minimum(*ends) // per_word * per_word, round_up(np.maximum(*ends) + 1, per_word)
-    order = np.lexsort((low, segments[:, s.SOURCE], segments[:, s.TARGET]))
+    first = segments[:, s.START]
+    last = first + (segments[:, s.COUNT] - 1) * segments[:, s.STEP]
+    low, high = np.minimum(first, last) & -per_word, (np.maximum(first, last) + per_word) & -per_word
+    tiles = (segments[:, s.TARGET] << _TILE_BITS) + segments[:, s.SOURCE]
+    order = ((tiles << _ADDRESS_BITS) + low).argsort(kind="stable")
     return _merge_covers(segments, low, high, order, aligned)
 
 
@@ -157,7 +192,7 @@ _LONGEST_PERIOD = 8
 
 def loops(segments: Ints) -> Ints:
     """Local segments as few loops, sorted by tile. Up to eight patterns may be interleaved."""
-    return _loops(segments[np.argsort(segments[:, s.TARGET], kind="stable")])
+    return _loops(_sorted(segments, segments[:, s.TARGET]))
 
 
 @leaf

@@ -7,6 +7,7 @@ boundary is crossed. So the work is in proportion to the segments found, not to 
 """
 
 from dataclasses import replace
+from functools import lru_cache
 
 import numpy as np
 
@@ -32,6 +33,7 @@ def trace(source: Layout, view: View, target: Layout, pieces: Ints | None = None
         capacity *= 4
 
 
+@lru_cache(maxsize=4096)
 def first_replica(layout: Layout) -> Layout:
     return layout if layout.replicas == 1 else replace(layout, owners=1)
 

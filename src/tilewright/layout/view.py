@@ -130,6 +130,14 @@ class View:
     source_size: int
     fill: float = 0.0
 
+    def __hash__(self) -> int:
+        return self._hash
+
+    @cached_property
+    def _hash(self) -> int:
+        """The search looks views up all the time."""
+        return hash((self.stages, self.source_size))
+
     @staticmethod
     def strided(shape: Sequence[int], strides: Sequence[int], offset: int, source_size: int) -> "View":
         return View((Stage.of(map(_free, shape, strides), offset),), source_size)
@@ -201,6 +209,10 @@ class View:
         """The view that `outer` takes of this one's result."""
         if outer.is_identity or self.is_identity:
             return self if outer.is_identity else outer
+        return self._composed(outer)
+
+    @lru_cache(maxsize=4096)  # noqa: B019 (a view is a small value)
+    def _composed(self, outer: "View") -> "View":
         stages = list(self.stages)
         for stage in reversed(outer.stages):
             while stages and (merged := stage.through(stages[0])):

@@ -188,19 +188,16 @@ class Builder:
         """Add to the score, for something that takes no time."""
         self._charges += cycles
 
-    def price(self, cost: Cost) -> float:
-        """The score of a step by itself, for comparing it with another."""
-        barrier = self.limits.target.barrier if cost.exchange else 0
-        return cost.cycles + barrier + self.limits.byte_price * cost.code
-
     def cheapest_move(
         self, source: Layout, view: View, target: Layout, partial: bool = False, advances: bool = False
     ) -> tuple[Staging, Cost]:
         """The best staging whose outbox and inbox fit."""
+        ways = self.costs.move(source, view, target, partial, advances)
+        if len(ways) == 1:
+            return Staging.NONE, ways[Staging.NONE]
         room = max(self.room - target.largest_piece, 0)
         return min(
-            self.costs.move(source, view, target, partial, advances).items(),
-            key=lambda way: self.price(way[1]) + OVERDRAFT * max(way[1].scratch - room, 0),
+            ways.items(), key=lambda way: self.costs.price(way[1]) + OVERDRAFT * max(way[1].scratch - room, 0)
         )
 
     # The end of the operation

@@ -9,7 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tilewright.arrays import Array, Ints, round_up
+from tilewright.arrays import Array, Bools, Ints, round_up
+from tilewright.jit import leaf
 from tilewright.kernels import PUBLISHED, Calls, Kernel, Library
 from tilewright.kernels.calls import Pieces
 from tilewright.kernels.copies import COPY, FILL, LONG_WORD, REARRANGE, STRIDED_COPY, TABLE_ROW_BYTES
@@ -57,11 +58,19 @@ def _on_tiles(pieces: Pieces, tiles: Ints) -> Pieces:
 
 def fill_calls(segments: Ints, dtype: DType, value: float) -> Calls:
     """One call a tile that covers its segments. It must run before anything else writes the piece."""
-    tile, index = np.unique(segments[:, s.TARGET], return_inverse=True)
-    start, stop = np.full(len(tile), np.iinfo(np.int64).max), np.zeros(len(tile), np.int64)
-    np.minimum.at(start, index, segments[:, s.AT] * dtype.bytes // ALIGNMENT * ALIGNMENT)
-    np.maximum.at(stop, index, round_up((segments[:, s.AT] + segments[:, s.COUNT]) * dtype.bytes, ALIGNMENT))
-    return FILL.table(tile, [start], size=stop - start, element_bytes=dtype.bytes, scalar=value)
+    tile, start, size = fill_ranges(segments, dtype)
+    return FILL.table(tile, [start], size=size, element_bytes=dtype.bytes, scalar=value)
+
+
+def fill_ranges(segments: Ints, dtype: DType) -> tuple[Ints, Ints, Ints]:
+    """The tiles that have segments, and the start and size in bytes of an aligned range that covers them."""
+    tile, at = segments[:, s.TARGET], segments[:, s.AT]
+    start, stop = np.full(tile.max() + 1, at.max()), np.zeros(tile.max() + 1, np.int64)
+    np.minimum.at(start, tile, at)
+    np.maximum.at(stop, tile, at + segments[:, s.COUNT])
+    tiles = stop.nonzero()[0]
+    start = start[tiles] * dtype.bytes // ALIGNMENT * ALIGNMENT
+    return tiles, start, round_up(stop[tiles] * dtype.bytes, ALIGNMENT) - start
 
 
 class Copies(NamedTuple):
@@ -77,30 +86,65 @@ def plain_copies(segments: Ints, dtype: DType) -> Calls:
     return COPY.table(segments[:, s.TARGET], [start, at], size=count)
 
 
-def _rearranging(kernel: Kernel, size: Ints, dtype: DType) -> Ints:
-    """The price of calls that each move `size` elements, in aligned runs, by one row of a table."""
-    element_bytes = np.full_like(size, dtype.bytes)
-    return kernel.price(size=size, table_rows=np.sign(size), element_bytes=element_bytes, aligned=True)
+def choose_copies(segments: Ints, dtype: DType, library: Library) -> tuple[Ints, Bools, Ints]:
+    """Local segments as loops; whether each is worth a call of its own; and the price of that call.
+
+    The other loops of a tile are rows in the table of one rearrangement.
+    """
+    found = loops(segments)
+    tile, count, repeats = found[:, s.TARGET], found[:, s.COUNT], found[:, s.REPEATS]
+    run = count * dtype.bytes
+    aligned = np.empty(len(found), bool)
+    _find_aligned(found, ALIGNMENT // dtype.bytes, aligned)
+    alone = np.zeros(len(found), np.int64)
+    if not aligned.any():
+        return found, aligned, alone
+    if (plain := aligned & (repeats == 1)).any():
+        alone[plain] = library.select(COPY).price(run[plain])
+    if (strided := aligned & (repeats > 1)).any():
+        alone[strided] = library.select(STRIDED_COPY).price(repeats[strided], run[strided] // LONG_WORD)
+
+    start_up, per_row, per_element = _rearranging(library, dtype)
+    in_table = per_element * count * repeats + per_row
+    own_call = aligned & (alone < in_table)
+    # Where a few short copies are all that is left, they cost less than starting a rearrangement.
+    saving = np.where(own_call, 0, np.where(aligned, in_table - alone, -np.inf))
+    own_call |= (np.bincount(tile, saving) + start_up >= 0)[tile]
+    return found, own_call, alone
+
+
+@leaf
+def _find_aligned(found: Ints, grain: int, aligned: Bools) -> None:
+    """Say of each loop whether a plain or a strided copy can do it. `grain` is in elements."""
+    for i in range(len(found)):
+        sizes = found[i, s.START] | found[i, s.AT] | found[i, s.START_STRIDE] | found[i, s.AT_STRIDE]
+        if found[i, s.REPEATS] > 1:
+            sizes |= found[i, s.COUNT]
+        aligned[i] = sizes % grain == 0 and (found[i, s.STEP] == 1 or found[i, s.COUNT] == 1)
+
+
+@lru_cache(maxsize=64)
+def _rearranging(library: Library, dtype: DType) -> tuple[float, float, float]:
+    """What a rearrangement costs to start, for a row of its table, and for an element of an aligned run.
+
+    A row also takes memory, whose bytes count as cycles here.
+    """
+    many = 960
+    size, rows = np.array([0, 0, many]), np.array([0, 1, 1])
+    kernel = library.select(REARRANGE)
+    prices = kernel.price(size, table_rows=rows, element_bytes=np.full(3, dtype.bytes), aligned=True)
+    empty, one_row, full = prices.tolist()
+    return empty, one_row - empty + TABLE_ROW_BYTES, (full - one_row) / many
 
 
 def copy_calls(segments: Ints, dtype: DType, library: Library = PUBLISHED) -> Iterator[Copies]:
     """Local segments as calls: a copy for each loop that is worth one, and the rest in one rearrangement."""
     copy, strided, rearrange = library.select(COPY), library.select(STRIDED_COPY), library.select(REARRANGE)
-    found = loops(segments)
+    found, own_call, _ = choose_copies(segments, dtype, library)
     tile, count, repeats = found[:, s.TARGET], found[:, s.COUNT], found[:, s.REPEATS]
     in_bytes = found * dtype.bytes
     start, at, run = in_bytes[:, s.START], in_bytes[:, s.AT], in_bytes[:, s.COUNT]
     source_step, target_step = in_bytes[:, s.START_STRIDE], in_bytes[:, s.AT_STRIDE]
-    aligned = (start | at | source_step | target_step | np.where(repeats > 1, run, 0)) % ALIGNMENT == 0
-    aligned &= (found[:, s.STEP] == 1) | (count == 1)
-    alone = np.where(repeats == 1, copy.price(run), strided.price(repeats, run // LONG_WORD))
-    # A row of the table also takes memory, whose bytes count as cycles here.
-    start_up = _rearranging(rearrange, np.zeros(1, np.int64), dtype)
-    in_table = _rearranging(rearrange, count * repeats, dtype) - start_up + TABLE_ROW_BYTES
-    own_call = aligned & (alone < in_table)
-    # Where a few short copies are all that is left, they cost less than starting a rearrangement.
-    by_copies = np.bincount(tile, np.where(own_call, 0, np.where(aligned, alone, np.inf)))
-    own_call |= (by_copies <= np.bincount(tile, np.where(own_call, 0, in_table)) + start_up)[tile]
 
     if (chosen := own_call & (repeats == 1)).any():
         yield Copies(copy, plain_copies(found[chosen], dtype))

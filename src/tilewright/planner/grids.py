@@ -70,6 +70,7 @@ class Product(NamedTuple):
             )
         )
 
+    @lru_cache(maxsize=4096)  # noqa: B019 (a product is a small value)
     def layouts(self, grid: Grid) -> tuple[Layout, Layout, Layout]:
         """The layouts of the left operand, the right operand and the partial sums."""
         kernel, sizes, row_stride = self.kernel, self.sizes, grid.inner * grid.columns
@@ -159,11 +160,10 @@ def _forecasts(product: Product, costs: CostModel) -> _Forecasts:
 
 
 @lru_cache(maxsize=4096)
-def rank_grids(
-    product: Product, room: int, allowance: int, byte_price: float, costs: CostModel, count: int
-) -> list[Candidate]:
+def rank_grids(product: Product, room: int, allowance: int, costs: CostModel, count: int) -> list[Candidate]:
     """The best few, best first. A tile has `room`, of which replicas may take an `allowance` a layer."""
     grids, cycles, code, working, replicas = _forecasts(product, costs)
+    byte_price = costs.byte_price
     overdraft = np.maximum(working + max(product.layers) * replicas - room, 0)
     score = cycles + byte_price * code + OVERDRAFT * overdraft
     score[0] += byte_price * replicas[0]
@@ -181,6 +181,6 @@ def rank_grids(
 def forecast(product: Product, room: int, allowance: int, limits: Limits) -> Candidate:
     """The best grid in either orientation."""
     return min(
-        rank_grids(oriented, room, allowance, limits.byte_price, limits.costs, 1)[0]
+        rank_grids(oriented, room, allowance, limits.costs, 1)[0]
         for oriented in (product, product.transposed)
     )

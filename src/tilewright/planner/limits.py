@@ -1,6 +1,7 @@
 """What a search may spend, and which kernels it may use."""
 
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from tilewright.kernels import PUBLISHED, Library
 from tilewright.planner.choices import Choices
@@ -22,6 +23,6 @@ class Limits:
     fixed: Choices = field(default_factory=Choices)  # what the user chose
     library: Library = PUBLISHED
 
-    @property
+    @cached_property
     def costs(self) -> CostModel:
-        return CostModel(self.target, self.library)
+        return CostModel(self.target, self.library, self.byte_price)

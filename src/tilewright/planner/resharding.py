@@ -122,7 +122,7 @@ def _cheapest(builder: Builder, start: Tensor, options: Sequence[Path], scale: S
         for source, step, bound in steps:
             if price < least and isinstance(step.by, View):
                 _, cost = builder.cheapest_move(source, step.by, step.layout)
-                price += builder.price(cost) - bound
+                price += builder.costs.price(cost) - bound
         if price < least:
             best, least = path, price
     return best
@@ -143,7 +143,7 @@ def _bound(builder: Builder, source: Layout, step: Conversion) -> float:
     """The least that a conversion can cost. For a kernel it is exact."""
     if isinstance(step.by, View):
         return builder.costs.move_bound(step.by, step.layout)
-    return builder.price(builder.costs.compute(step.by, (source, step.layout)))
+    return builder.costs.price(builder.costs.compute(step.by, (source, step.layout)))
 
 
 def _follow(builder: Builder, tensor: Tensor, path: Path, scale: Scale) -> Tensor:

@@ -119,9 +119,7 @@ def _candidates(oriented: Product, allowance: float, request: Request) -> list[C
         allowance = limits.room if fixed.weights == "replicated" else -MEMORY_STEP
     room, allowed = (int(size // MEMORY_STEP * MEMORY_STEP) for size in (request.start.room, allowance))
     count = GRIDS[limits.effort]
-    ranked = rank_grids(
-        oriented, room, allowed, limits.byte_price, limits.costs, 4096 if fixed.items else count
-    )
+    ranked = rank_grids(oriented, room, allowed, limits.costs, 4096 if fixed.items else count)
     if fixed.items:
         ranked = [x for x in ranked if oriented.block(x.grid).batch == fixed.items][:count]
     return [x._replace(replicated=True) for x in ranked] if fixed.weights == "replicated" else ranked
