@@ -12,6 +12,7 @@ from tilewright.graph import Node, Origin, Value
 from tilewright.kernels import Evidence, Kernel
 from tilewright.layout import Layout, View
 from tilewright.layout.route import Staging
+from tilewright.planner.beam import Screen
 from tilewright.planner.choices import OPEN, Choice, Key
 from tilewright.planner.costs import LATENCY
 from tilewright.planner.limits import OVERDRAFT
@@ -30,6 +31,7 @@ class Request(NamedTuple):
     start: PartialPlan
     fixed: Choice  # what the user chose
     last_uses: Collection[Value]  # the values that nothing needs after this operation
+    screen: Screen  # for a strategy that has more ways than are worth pricing
 
     def builder(self, **choice: Any) -> "Builder":
         """Begin one way of doing it. `choice` is how a plan file would ask for that way."""
@@ -212,9 +214,12 @@ class Builder:
             self._values.pop(value, None)
         sources = {source for source, _ in self._values.values()}
         tensors = {source for source in sources if isinstance(source, Tensor)}
-        unplaced = sum(x.size * x.dtype.bytes for x in sources if isinstance(x, Value)) / start.tiles
+        elsewhere = (
+            start.parked_bytes
+            + sum(x.size * x.dtype.bytes for x in sources if isinstance(x, Value)) / start.tiles
+        )
         live = {tensor.storage for tensor in tensors} | start.scope.pinned
-        peak = unplaced + _peak_bytes(self._steps, live)
+        peak = elsewhere + _peak_bytes(self._steps, live)
         decided = [(key, self.choice)] if key and self.choice != OPEN else []
         return PartialPlan(
             self.limits,
@@ -228,9 +233,11 @@ class Builder:
             inputs=self._inputs,
             copies=dict(self._copies_of(tensors, peak)),
             residents=self.residents,
+            parked=start.parked,
+            parked_bytes=start.parked_bytes,
             cycles=self._cycles,
             charges=self._charges,
-            live_bytes=unplaced + _bytes(live),
+            live_bytes=elsewhere + _bytes(live),
             peak_bytes=max(start.peak_bytes, peak),
         )
 

@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from tilewright.graph import Origin, Value
+from tilewright.graph.chains import bytes_of
 from tilewright.graph.module import Entry, Module
 from tilewright.layout import View
 from tilewright.planner.builder import Builder
@@ -60,14 +61,15 @@ def _plan_entry(
     block = entry.block
     arguments = block.inputs[: len(block.inputs) - len(homes)]
     results = block.outputs[: len(block.outputs) - len(homes)]
-    held = [
-        *(Held(value, View.identity(value.size)) for value in arguments),
-        *(Held(*home) for home in homes),
-    ]
-    start = before.enter_block(before.scope, dict(zip(block.inputs, held, strict=True)))
-    start = replace(start, inputs={}, residents=before.residents._replace(inherited=before.residents.tensors))
+    state = {value: Held(*home) for value, home in zip(block.inputs[len(arguments) :], homes, strict=True)}
+    start = replace(
+        before.enter_block(before.scope, state),
+        inputs={},
+        parked_bytes=sum(map(bytes_of, arguments)) / before.tiles,
+        residents=before.residents._replace(inherited=before.residents.tensors),
+    )
     endings = []
-    for end in search.through(block, start):
+    for end in search.through(block, start, arguments, results):
         builder = Builder(end, Origin("output"))
         outputs = tuple((value, _readable(builder, value)) for value in results)
         return_home(builder, block.outputs[len(results) :], homes)

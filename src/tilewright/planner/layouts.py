@@ -1,10 +1,12 @@
 """Layouts that many strategies try."""
 
 from dataclasses import replace
+from functools import lru_cache
 
 from tilewright.arrays import ceil_div
 from tilewright.graph import Value
 from tilewright.layout import ROW_MAJOR, Cut, Layout, Order
+from tilewright.numerics import DType
 
 SHORTEST_SLICES = (64, 1024)
 """The fewest elements on a tile to try when spreading a value: more tiles, or fewer and longer transfers."""
@@ -37,9 +39,13 @@ def whole_rows(value: Value, tiles: int, order: Order = ROW_MAJOR) -> Layout:
 def row_parts(value: Value, tiles: int, parts: int) -> Layout:
     """The value's rows, each cut into `parts` on neighbouring tiles, with as few on a tile as can be."""
     columns = value.shape[-1] if value.shape else 1
-    rows = value.size // columns
+    return _row_parts(value.dtype, value.size // columns, columns, tiles, parts)
+
+
+@lru_cache(maxsize=4096)
+def _row_parts(dtype: DType, rows: int, columns: int, tiles: int, parts: int) -> Layout:
     groups = ceil_div(rows, ceil_div(rows, tiles // parts))
-    return Layout(value.dtype, rows=Cut(rows, groups, 1, parts), columns=Cut(columns, parts, ROW_GRAIN, 1))
+    return Layout(dtype, rows=Cut(rows, groups, 1, parts), columns=Cut(columns, parts, ROW_GRAIN, 1))
 
 
 def equal_parts(value: Value, tiles: int) -> list[int]:

@@ -6,11 +6,12 @@ Its *score* is what the search minimises: the cycles, plus charges for code and 
 not show, plus a fine for memory beyond the limit.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Generic, NamedTuple, TypeVar
 
 from tilewright.graph import Value
+from tilewright.graph.chains import bytes_of
 from tilewright.graph.ops import Scale
 from tilewright.layout import Layout, View
 from tilewright.planner.choices import Choice, Key
@@ -100,6 +101,10 @@ class PartialPlan:
     inputs: Mapping[Value, Place] = field(default_factory=dict)  # those that have been given a place
     copies: Mapping[CopyKey, Copy] = field(default_factory=dict)
     residents: Residents = field(default_factory=lambda: Residents({}, {}))
+    # Inputs before their first use and outputs after their last are left out of `values`, so that an
+    # operation takes no longer to plan in a model that has thousands of them.
+    parked: History[tuple[Value, Held]] = field(default_factory=History)  # such outputs
+    parked_bytes: float = 0  # of both
 
     # What it costs. Bytes are those of the fullest tile, and do not include resident tensors.
     cycles: float = 0
@@ -133,6 +138,32 @@ class PartialPlan:
     def placements(self) -> tuple[tuple[Layout, View], ...]:
         """How each live value lies on the chip. Plans that agree in this have the same ways to go on."""
         return tuple((x.layout, view) for x, view in self.values.values() if isinstance(x, Tensor))
+
+    def with_inputs(self, inputs: Collection[Value]) -> "PartialPlan":
+        """The plan with some of the model's inputs among its values. They have no place yet."""
+        values = {**self.values, **{x: Held(x, View.identity(x.size)) for x in inputs}}
+        size = sum(map(bytes_of, inputs)) / self.tiles
+        return replace(self, values=values, parked_bytes=self.parked_bytes - size)
+
+    def without_outputs(self, outputs: Iterable[Value]) -> "PartialPlan":
+        """The plan with those of some outputs parked whose tensors nothing else can reach."""
+        values, parked, size = dict(self.values), self.parked, self.parked_bytes
+        reachable = [source for source, _ in values.values()] + [copy.tensor for copy in self.copies.values()]
+        storages = [x.storage for x in reachable if isinstance(x, Tensor)]
+        for value in outputs:
+            source = values[value].source
+            if (
+                isinstance(source, Tensor)
+                and not source.storage.contents
+                and storages.count(source.storage) == 1
+            ):
+                parked = parked.then((value, values.pop(value)))
+                size += source.storage.layout.largest_piece
+        return replace(self, values=values, parked=parked, parked_bytes=size)
+
+    def with_outputs(self) -> "PartialPlan":
+        """The plan with every parked output among its values again."""
+        return replace(self, values={**self.values, **dict(self.parked)}, parked=History(), parked_bytes=0)
 
     def enter_block(self, scope: Scope, values: Mapping[Value, Held]) -> "PartialPlan":
         """The plan at the start of a loop's body or an entry point. It shares no earlier copy or barrier."""

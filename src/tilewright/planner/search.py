@@ -5,6 +5,8 @@ extended in each way that the operation's strategy offers, and the best few resu
 plans that leave the live values in the same layouts only the cheapest is kept, since whatever can follow
 one can follow the other.
 
+A strategy with many ways ranks them by a formula, and prices only those that pass a `Screen`.
+
 Operations that one kernel can do together (`fusions.py`) are tried both together and apart. A loop is one
 operation, whose strategy (`loops.py`) searches its body. The beam's width is the only budget, so the same
 Graph always gives the same Plan.
@@ -18,6 +20,7 @@ from functools import partial
 
 from tilewright.graph import Block, Node, Value, ops
 from tilewright.graph.products import rounded_values
+from tilewright.planner.beam import Beam, Screen
 from tilewright.planner.builder import Builder, Request
 from tilewright.planner.choices import OPEN, Choice, Impossible, Key
 from tilewright.planner.fusions import Fusion, find_fusions
@@ -36,31 +39,6 @@ BEAM_WIDTHS = (1, 6, 16, 48)
 Strategy = Callable[[Request], Iterator[Builder]]
 
 
-class Beam:
-    """The cheapest plans of those that it is given, no two of which have their values in the same layouts."""
-
-    def __init__(self, width: int) -> None:
-        self.width = width
-        self.cutoff = math.inf  # the score that a plan must beat to be kept
-        self._plans: dict[object, PartialPlan] = {}
-
-    def add(self, plan: PartialPlan) -> None:
-        placements = plan.placements()
-        rival = self._plans.get(placements)
-        if plan.score >= (rival.score if rival else self.cutoff):
-            return
-        self._plans.pop(placements, None)  # so that ties stay in the order of their arrival
-        self._plans[placements] = plan
-        if len(self._plans) >= self.width:
-            ranked = sorted(self._plans.items(), key=lambda item: item[1].score)[: self.width]
-            self._plans = dict(ranked)
-            self.cutoff = ranked[-1][1].score
-
-    def plans(self) -> list[PartialPlan]:
-        """Best first."""
-        return sorted(self._plans.values(), key=lambda plan: plan.score)
-
-
 class Search:
     """A search through the blocks of a model's entry points."""
 
@@ -74,22 +52,34 @@ class Search:
         known = [*self._keys.values(), *map(self._key_of, self._fusions.values())]
         self._fixed, self.notes = applicable(limits.fixed, known)
         self._loops = LoopStrategy(self.through)
+        self._screens: dict[Node, Screen] = defaultdict(Screen)
         self._tried = 0
         self._full_beams = 0
 
-    def through(self, block: Block, start: PartialPlan) -> list[PartialPlan]:
-        """The best plans that go on from `start` to the end of a block, best first."""
+    def through(
+        self, block: Block, start: PartialPlan, arguments: Sequence[Value] = (), results: Sequence[Value] = ()
+    ) -> list[PartialPlan]:
+        """The best plans that go on from `start` to the end of a block, best first.
+
+        An entry point's `arguments` are parked until their first use, and its `results` after their last.
+        """
         in_f16 = {node for node in block.nodes if self._fixed[self._keys[node]].precision == "f16"}
         scope = replace(start.scope, fp8_scales=dict(rounded_values(block, in_f16)))
         groups = self._groups(block)
-        last_uses = _last_uses(block, groups)
+        last_uses = _last_uses(groups)
+        outputs, waiting = set(block.outputs), dict.fromkeys(arguments)
+        parkable = {x for x in results if x.data is None} - set(block.outputs[len(results) :])
         plans = [replace(start, scope=scope)]
         for nodes in track("Planning the loop" if scope.depth else "Planning", groups):
-            beam = self._next_beam(nodes, plans, last_uses)
-            plans = beam.plans()
+            if arriving := {x: waiting.pop(x) for node in nodes for x in node.operands if x in waiting}:
+                plans = [plan.with_inputs(arriving) for plan in plans]
+            dying = {node: {x for x in last_uses[node] if x not in outputs} for node in nodes}
+            plans = self._next_beam(nodes, plans, dying).plans()
             if len(plans) == self._width:
                 self._full_beams += 1
-        return plans
+            if done := [x for node in nodes for x in last_uses[node] if x in parkable]:
+                plans = [plan.without_outputs(done) for plan in plans]
+        return plans if scope.depth else [plan.with_inputs(waiting).with_outputs() for plan in plans]
 
     def outcome(self, best: PartialPlan) -> Outcome:
         memory = best.peak_bytes + best.residents.excess
@@ -123,7 +113,7 @@ class Search:
         if fusion and fused is not False:
             dead = set().union(*(last_uses[node] for node in nodes))
             key = self._key_of(fusion)
-            requests = [Request(nodes[-1], plan, self._fixed[key], dead) for plan in plans]
+            requests = [Request(nodes[-1], plan, self._fixed[key], dead, Screen()) for plan in plans]
             self._extend(beam, key, partial(fusion.strategy, fusion), requests)
         return beam
 
@@ -131,7 +121,9 @@ class Search:
         self, beam: Beam, starts: list[PartialPlan], node: Node, last_uses: Collection[Value]
     ) -> None:
         key = self._keys[node]
-        requests = [Request(node, plan, self._fixed[key], last_uses) for plan in starts]
+        screen = self._screens[node]
+        screen.beam = beam
+        requests = [Request(node, plan, self._fixed[key], last_uses, screen) for plan in starts]
         if isinstance(node.op, ops.Repeat):  # its body is searched, which is too dear to do for every start
             self._extend(beam, key, partial(self._loops.ways, node.op), requests[:1])
         else:
@@ -177,10 +169,10 @@ class Search:
         return True
 
 
-def _last_uses(block: Block, groups: Sequence[Sequence[Node]]) -> Mapping[Node, set[Value]]:
-    """For each node, the values that nothing needs after it, when the nodes run in the order of `groups`."""
+def _last_uses(groups: Sequence[Sequence[Node]]) -> Mapping[Node, list[Value]]:
+    """For each node, the values that no later one uses, when the nodes run in the order of `groups`."""
     last_user = {x: node for nodes in groups for node in nodes for x in (*node.results, *node.operands)}
-    found = defaultdict(set)
-    for value in last_user.keys() - block.outputs:
-        found[last_user[value]].add(value)
+    found = defaultdict(list)
+    for value, node in last_user.items():
+        found[node].append(value)
     return found

@@ -22,6 +22,7 @@ from tilewright.planner.builder import Builder, Request
 from tilewright.planner.choices import Choice, Impossible
 from tilewright.planner.constants import Constant
 from tilewright.planner.grids import Candidate, Grid, Product, rank_grids
+from tilewright.planner.limits import OVERDRAFT
 from tilewright.planner.plan import UNSCALED, Tensor, factors
 from tilewright.planner.resharding import fetch
 from tilewright.planner.residents import replica_allowance
@@ -64,12 +65,17 @@ class _Way(NamedTuple):
 
 def product(op: ops.MatMul, request: Request) -> Iterator[Builder]:
     refusals: list[str] = []
+    ways = []
     for dtype in _precisions(op, request):
-        ways = list(_ways(dtype, request, refusals))
-        best = min((way.candidate.score for way in ways), default=0)
-        for way in ways:
-            if way.candidate.score <= HOPELESS * best + SLACK:
-                yield _multiply(op, request, way)
+        found = list(_ways(dtype, request, refusals))
+        best = min((way.candidate.score for way in found), default=0)
+        ways += [way for way in found if way.candidate.score <= HOPELESS * best + SLACK]
+    for way in sorted(ways, key=lambda way: way.candidate.score):
+        formula = way.candidate.score - OVERDRAFT * way.candidate.overdraft
+        if request.screen.admits(request.start, way.choice, formula):
+            builder = _multiply(op, request, way)
+            request.screen.record(request.start, way.choice, formula, builder.least_score)
+            yield builder
     if refusals:
         raise Impossible("; ".join(dict.fromkeys(refusals)))
 
