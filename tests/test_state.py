@@ -48,7 +48,7 @@ def test_appended_rows_are_there_in_the_next_run_until_a_reset(appending):
         np.testing.assert_array_equal(got, [np.zeros(64), rows[0, 0], rows[1, 0]])
 
 
-@pytest.mark.parametrize("tiles", [16])
+@pytest.mark.parametrize("tiles", [16, 1472])
 def test_a_write_at_a_position_costs_what_it_writes(tiles):
     short, long = (tw.compile(appender(rows), tiles=tiles) for rows in (256, 4096))
     assert "write_in_place_f32" in kernels_of(long)

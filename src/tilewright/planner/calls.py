@@ -131,7 +131,7 @@ def _rearranging(library: Library, dtype: DType) -> tuple[float, float, float]:
     """
     many = 960
     size, rows = np.array([0, 0, many]), np.array([0, 1, 1])
-    kernel = library.select(REARRANGE)
+    kernel: Kernel = library.select(REARRANGE)
     prices = kernel.price(size, table_rows=rows, element_bytes=np.full(3, dtype.bytes), aligned=True)
     empty, one_row, full = prices.tolist()
     return empty, one_row - empty + TABLE_ROW_BYTES, (full - one_row) / many

@@ -38,7 +38,8 @@ def in_place_form(block: Block, value: Value, tiles: int) -> Form | None:
             continue
         op, found = user.op, None
         if isinstance(op, ops.Update) and op.in_place and user.operands[0] is value:
-            found = Form(table_home(value, tiles), View.identity(value.size))
+            looked_up = _is_looked_up(block, value) or _is_looked_up(block, user.results[0])
+            found = Form(table_home(value, tiles, looked_up), View.identity(value.size))
         elif isinstance(op, ops.Reindex) and op.view.permutes:
             if viewed := in_place_form(block, user.results[0], tiles):
                 found = Form(viewed.layout, viewed.view.then(op.view.inverse))
@@ -50,6 +51,16 @@ def in_place_form(block: Block, value: Value, tiles: int) -> Form | None:
         if found:
             return found
     return None
+
+
+def _is_looked_up(block: Block, table: Value) -> bool:
+    """Whether a gather reads a value, or a view of it."""
+    return any(
+        isinstance(user.op, ops.Gather)
+        or (isinstance(user.op, ops.Reindex) and _is_looked_up(block, user.results[0]))
+        for user in block.users[table]
+        if user and user.operands[0] is table
+    )
 
 
 def has_form(found: Place, form: Form) -> bool:

@@ -20,6 +20,9 @@ SHORTEST_PART = 96
 TABLE_BLOCK = 16
 """The least side of a tile's part of a table that stays in place. It suits a product that reads it."""
 
+FEW_ROW_PARTS, LARGE_PIECE = 16, 8192
+"""Such a table, if it is looked up, has this many parts of rows, or enough for pieces of this size."""
+
 
 def is_dense(layout: Layout) -> bool:
     """Whether each element is on one tile, whose piece is one array with no slack."""
@@ -55,10 +58,16 @@ def equal_parts(value: Value, tiles: int) -> list[int]:
     return [1] + [n for n in range(2, most + 1) if columns % (n * ROW_GRAIN) == 0]
 
 
-def table_home(table: Value, tiles: int) -> Layout:
-    """A layout in which a table can be written in place. It is cut by columns first, and then by rows."""
-    height, width = table.shape
-    column_parts = min(ceil_div(width, TABLE_BLOCK), tiles)
+def table_home(table: Value, tiles: int, looked_up: bool) -> Layout:
+    """A layout in which a table can be written in place. It is cut by columns first, and then by rows.
+
+    A look-up adds a partial result from each part of the rows, so a table that is `looked_up` has few.
+    """
+    (height, width), unit = table.shape, ROW_GRAIN if looked_up else TABLE_BLOCK
+    column_parts = min(ceil_div(width, unit), tiles)
     parts = min(ceil_div(height, TABLE_BLOCK), tiles // column_parts)
+    if looked_up:
+        column_bytes = table.size * table.dtype.bytes // column_parts
+        parts = min(parts, max(FEW_ROW_PARTS, ceil_div(column_bytes, LARGE_PIECE)))
     rows = Cut(height, parts, TABLE_BLOCK, column_parts)
-    return Layout(table.dtype, rows=rows, columns=Cut(width, column_parts, TABLE_BLOCK, 1))
+    return Layout(table.dtype, rows=rows, columns=Cut(width, column_parts, unit, 1))

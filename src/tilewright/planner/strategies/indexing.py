@@ -62,8 +62,11 @@ def _gather_grids(request: Request) -> Iterator[tuple[int, Cut, Cut]]:
 
 def _home_of(table: Value, request: Request) -> Layout | None:
     """The layout of a table that lies where it can be updated in place."""
-    (source, view), home = request.start.find(table), table_home(table, request.start.tiles)
-    return home if isinstance(source, Tensor) and view.is_identity and source.layout == home else None
+    source, view = request.start.find(table)
+    homes = [table_home(table, request.start.tiles, looked_up) for looked_up in (False, True)]
+    return (
+        source.layout if isinstance(source, Tensor) and view.is_identity and source.layout in homes else None
+    )
 
 
 def _rank_grids(request: Request) -> Ints:
