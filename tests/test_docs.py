@@ -6,8 +6,13 @@ from manual import operations_page
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+TUTORIAL = ROOT / "docs/user-kernels.md"
+"""Its examples follow on from each other, and `test_user_kernels.py` runs them in order."""
 EXAMPLES = [
-    (page.name, code) for page in PAGES for code in re.findall(r"```python\n(.*?)```", page.read_text(), re.S)
+    (page.name, code)
+    for page in PAGES
+    if page != TUTORIAL
+    for code in re.findall(r"```python\n(.*?)```", page.read_text(), re.S)
 ]
 
 

@@ -18,7 +18,7 @@ from tilewright.errors import (
 
 if TYPE_CHECKING:
     from tilewright.api import Program, Result, compile, load
-    from tilewright.graph import Graph, Value
+    from tilewright.graph import Graph, Kernel, Value
 
 __version__ = "0.1.0"
 __all__ = [
@@ -27,6 +27,7 @@ __all__ = [
     "Error",
     "Graph",
     "InputError",
+    "Kernel",
     "Program",
     "Result",
     "SaturationWarning",
@@ -42,7 +43,7 @@ def __getattr__(name: str) -> object:
     if name not in __all__:
         raise AttributeError(f"module 'tilewright' has no attribute {name!r}")
     return getattr(
-        import_module("tilewright.graph" if name in ("Graph", "Value") else "tilewright.api"), name
+        import_module("tilewright.graph" if name in ("Graph", "Kernel", "Value") else "tilewright.api"), name
     )
 
 

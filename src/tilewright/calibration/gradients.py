@@ -154,11 +154,32 @@ def _(op: ops.Map, step: Step, i: int, gradient: Array) -> Any:
         return gradient * step.operands[1 - i]
     if op.function == "select":
         return gradient * (step.operands[0] == (i == 1))
+    nudge = _nudge(step.operands[i])
+    return gradient * _slope(op, step, i, nudge, nudge)
+
+
+def _nudge(x: Array) -> Any:
+    return (np.abs(x) + np.float32(2**-10)) * np.float32(2**-9)
+
+
+def _slope(op: Op, step: Step, i: int, nudge: Array, size: Any) -> Array:
+    """How far the result moves when operand i is nudged, for each unit of the nudge's `size`."""
+    (nudged,) = op.evaluate(*step.operands[:i], step.operands[i] + nudge, *step.operands[i + 1 :])
+    slope = (nudged - step.results[0]) / size
+    return np.where(np.isfinite(slope), slope, 0)
+
+
+@_pull.register
+def _(op: ops.Custom, step: Step, i: int, gradient: Array) -> Any:
+    """A function of rows would take an evaluation for each column. Instead one random direction stands for
+    them all: the gradient along it has, on average, the length of the row's true gradient."""
     x = step.operands[i]
-    nudge = (np.abs(x) + np.float32(2**-10)) * np.float32(2**-9)
-    (nudged,) = op.evaluate(*step.operands[:i], x + nudge, *step.operands[i + 1 :])
-    slope = (nudged - step.results[0]) / nudge
-    return gradient * np.where(np.isfinite(slope), slope, 0)
+    if not op.columns:
+        return gradient * _slope(op, step, i, _nudge(x), _nudge(x))
+    signs = np.random.default_rng([i, *x.shape]).choice(np.array([-1, 1], np.float32), x.shape)
+    size = _nudge(x).mean()
+    along = (gradient * _slope(op, step, i, signs * size, size)).sum(axis=-1, keepdims=True)
+    return signs * (along if i < op.whole_operands else along.sum()) / np.float32(op.columns**0.5)
 
 
 @_pull.register

@@ -2,5 +2,6 @@
 
 from tilewright.graph.builder import Graph
 from tilewright.graph.ir import Block, Node, Op, Origin, Value
+from tilewright.graph.user_kernel import Kernel
 
-__all__ = ["Block", "Graph", "Node", "Op", "Origin", "Value"]
+__all__ = ["Block", "Graph", "Kernel", "Node", "Op", "Origin", "Value"]

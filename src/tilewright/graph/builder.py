@@ -19,6 +19,7 @@ from tilewright.graph import ops
 from tilewright.graph.constants import fold, make_constant, neutral
 from tilewright.graph.ir import Block, Node, Op, Origin, State, Value
 from tilewright.graph.ops import require
+from tilewright.graph.user_kernel import Kernel, call_kernel
 from tilewright.layout import View
 from tilewright.layout.view import Shape, strides_of
 from tilewright.numerics import VALUE_TYPES, DType
@@ -326,6 +327,15 @@ class Graph:
         order = list(range(len(x.shape)))
         order[-1], order[axis] = _axis(x, axis), len(order) - 1
         return self.transpose(self._emit(ops.Softmax(float(scale)), self.transpose(x, order)), order)
+
+    def call(self, kernel: Kernel, *operands: Value) -> Value:
+        """Run a `Kernel` of your own. Operands are broadcast, but for its vectors.
+
+        They are cast to the kernel's type, and the result is cast back to theirs.
+        """
+        require(isinstance(kernel, Kernel), f"call takes a tw.Kernel, not {type(kernel).__name__}")
+        self._check_visible(*operands)
+        return call_kernel(self, self._emit, kernel, operands)
 
     # Loops
 

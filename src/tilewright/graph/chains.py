@@ -44,11 +44,15 @@ def bytes_of(value: Value) -> int:
 def _is_sliceable(node: Node) -> bool:
     if isinstance(node.op, ops.Reindex):
         return node.op.view.is_identity
+    if isinstance(node.op, ops.Custom):  # each slice must be whole words
+        return math.prod(node.operands[0].shape[-1:]) % node.op.kernel.lanes == 0
     return isinstance(node.op, ops.Map | ops.Cast | ops.MatMul | ops.Norm | ops.Softmax | ops.Reduce)
 
 
 def _by_lines(node: Node) -> tuple[Value, ...]:
     """The operands of which each line makes one line of the result."""
+    if isinstance(node.op, ops.Custom):
+        return node.operands[: node.op.whole_operands]
     return node.operands[:1] if isinstance(node.op, ops.MatMul | ops.Norm) else node.operands
 
 

@@ -5,14 +5,16 @@ every change of axis an explicit view.
 """
 
 import math
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 
-from tilewright.arrays import Array
+from tilewright.arrays import Array, round_up
 from tilewright.errors import InputError
 from tilewright.graph.ir import Block, Op, Type
 from tilewright.kernels.functions import FLOATS, FUNCTIONS, REDUCTIONS
+from tilewright.kernels.user import UserKernel
 from tilewright.layout import View
 from tilewright.layout.view import Shape
 from tilewright.numerics import DType, encode
@@ -304,6 +306,58 @@ class Softmax(Op):
 
     def __str__(self) -> str:
         return self.kind + (f"[× {self.scale:g}]" if self.scale != 1 else "")
+
+
+@dataclass(frozen=True)
+class Custom(Op):
+    """A user's own kernel, on operands that have been padded to whole words of its type.
+
+    A kernel of rows takes the first `columns` of each row, and gives `width` for each, with no padding.
+    """
+
+    kernel: UserKernel
+    meaning: Callable[..., Array] = field(compare=False, repr=False)  # of what `flattened` gives
+    columns: int = 0
+    width: int = 0
+
+    @property
+    def kind(self) -> str:
+        return "user_kernel"
+
+    @property
+    def whole_operands(self) -> int:
+        """How many operands have the first one's shape. Any others are one row."""
+        signature = self.kernel.definition.signature
+        return signature.operands - signature.vectors
+
+    def infer(self, *operands: Type) -> list[Type]:
+        (shape, dtype), lanes = operands[0], self.kernel.lanes
+        vectors = [Type(shape[-1:], dtype)] * self.kernel.definition.signature.vectors
+        whole = (
+            shape[-1:] == (round_up(self.columns, lanes),) if self.columns else math.prod(shape) % lanes == 0
+        )
+        require(
+            whole
+            and dtype is self.kernel.dtype
+            and list(operands) == [operands[0]] * self.whole_operands + vectors,
+            f"{self} cannot take {' and '.join(map(str, operands))}",
+        )
+        return [Type((*shape[:-1], self.width) if self.columns else shape, dtype)]
+
+    def flattened(self, operands: Sequence[Array]) -> list[Array]:
+        """Flat arrays for an elementwise kernel, and matrices and vectors for one of rows."""
+        if not self.kernel.by_rows:
+            return [x.reshape(-1) for x in operands]
+        matrices = [x.reshape(-1, x.shape[-1]) for x in operands[: self.whole_operands]]
+        return [x[..., : self.columns or None] for x in (*matrices, *operands[self.whole_operands :])]
+
+    def evaluate(self, *operands: Array) -> list[Array]:
+        shape = operands[0].shape
+        result = self.meaning(*self.flattened([np.asarray(x, np.float32) for x in operands]))
+        return [result.reshape((*shape[:-1], self.width) if self.columns else shape)]
+
+    def __str__(self) -> str:
+        return self.kernel.definition.signature.name
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from tilewright.arrays import ceil_div
 from tilewright.graph import Block, Node, Value, ops
 from tilewright.kernels.bias_gelu import BIAS_GELU, GROUP
-from tilewright.kernels.elementwise import Stage
+from tilewright.kernels.elementwise import Stage, Stepwise
 from tilewright.kernels.fused import fused
 from tilewright.kernels.norm import ADD_NORM
 from tilewright.layout import Layout, View
@@ -49,7 +49,7 @@ def find_fusions(block: Block) -> dict[Node, Fusion]:
     return found
 
 
-def _in_one_call(nodes: Sequence[Node]) -> Call | None:
+def _in_one_call(nodes: Sequence[Node]) -> Call[Stepwise] | None:
     """The one call, if there is one, that does a chain of nodes of which each uses the one before."""
     if not isinstance(nodes[-1].op, ops.Map | ops.Cast):
         return None

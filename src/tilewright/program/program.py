@@ -16,6 +16,7 @@ import numpy as np
 from tilewright.arrays import Array, Bytes, Ints, ranks, round_up
 from tilewright.errors import CheckError, InputError
 from tilewright.kernels import Calls, Kernel
+from tilewright.kernels.user import UserKernel
 from tilewright.numerics import DType
 from tilewright.program.phase import Phase, Rows
 from tilewright.program.price_list import current_price_list
@@ -239,6 +240,16 @@ class Executable:
                 size = f"{len(phase.words)} transfers to {len(phase.transfer)} receivers"
                 time = f"{phase.row_ends(self.target).max()} cycles for {phase.traffic()} words"
                 yield f"    exchange: {size}, {time}"
+
+
+def user_kernels(program: Executable) -> list[UserKernel]:
+    """The user's own kernels in any entry point. A program knows them by name, so no two may share one."""
+    batches = [batch for entry in program.entries for step in leaves(entry.body) for batch in step.batches]
+    found: dict[str, UserKernel] = {}
+    for kernel in (batch.kernel.routine for batch in batches):
+        if isinstance(kernel, UserKernel) and found.setdefault(kernel.name, kernel) != kernel:
+            raise InputError(f"two different kernels are both named {kernel.definition.signature.name}")
+    return list(found.values())
 
 
 def code_size(supersteps: Iterable[Superstep], tiles: int) -> CodeSize:

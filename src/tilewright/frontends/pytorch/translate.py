@@ -25,6 +25,7 @@ from tilewright.frontends.pytorch.nodes import autocast_of, label_of, name_of, p
 from tilewright.frontends.pytorch.operands import Operands, is_only_narrowed
 from tilewright.frontends.pytorch.rules import RULES
 from tilewright.frontends.pytorch.tensors import overlapping, type_name
+from tilewright.frontends.pytorch.user_kernels import tied_rule
 from tilewright.frontends.refusals import unsupported
 from tilewright.graph import Graph, Value
 
@@ -148,9 +149,9 @@ class _Translation:
             return _REFUSED if is_refused else self._both_branches(node, *args[1:])
         if not is_refused and not any(isinstance(x, Value) for x in leaves) and _can_be_computed(node):
             return self._computed(node, args, kwargs)
-        if name in RULES:
+        if rule := RULES.get(name) or tied_rule(node):
             with self._named(node):
-                return _REFUSED if is_refused else self.operands.apply(RULES[name], node)
+                return _REFUSED if is_refused else self.operands.apply(rule, node)
         if parts := decompose(node):
             return self._decomposed(node, parts)
         if is_refused and not isinstance(node.target, torch._ops.OperatorBase):

@@ -36,7 +36,12 @@ def find_delicate(block: Block) -> Delicate:
     for node in flow.nodes:
         unfit = {flow.source(x) for x in misfits(node, flow)} - clipped
         constants |= unfit
-        if unfit or pads_with_misfit(node) or node.results[0] in masks.wide:
+        if (
+            unfit
+            or pads_with_misfit(node)
+            or node.results[0] in masks.wide
+            or isinstance(node.op, ops.Custom)
+        ):
             nodes.add(node)
     return Delicate({node for node in nodes if _has_f32(node)}, constants, clipped)
 

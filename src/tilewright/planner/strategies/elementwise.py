@@ -1,12 +1,13 @@
 """Functions of each element."""
 
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 
 from tilewright.graph import Node, Value, ops
 from tilewright.graph.constants import uniform
+from tilewright.kernels import Kernel
 from tilewright.kernels.elementwise import Stepwise, conversion, elementwise, immediates
 from tilewright.layout import Layout, View
 from tilewright.numerics import decode, encode
@@ -31,16 +32,19 @@ def _unbroken(layout: Layout) -> bool:
     return is_dense(layout) and (layout.batch.largest == 1 or bool(layout.order.panel))
 
 
-class Call(NamedTuple):
+Callee = TypeVar("Callee", bound=Kernel, covariant=True)
+
+
+class Call(NamedTuple, Generic[Callee]):
     """How a node would run by itself."""
 
-    kernel: Stepwise
+    kernel: Callee
     operands: tuple[Value, ...]  # those that are in memory
     scalar: float | None
     keeps_padding: bool  # whether zeros give zero
 
 
-def call_for(node: Node) -> Call:
+def call_for(node: Node) -> Call[Stepwise]:
     """The kernel for a map or a cast. A constant whose elements are all equal becomes its scalar."""
     op, position, scalar = node.op, None, None
     if isinstance(op, ops.Map):
@@ -61,14 +65,18 @@ def element_by_element(op: ops.Map | ops.Cast, request: Request) -> Iterator[Bui
     return ways_to_call(call_for(request.node), request)
 
 
-def ways_to_call(call: Call, request: Request) -> Iterator[Builder]:
-    """Compute the result where one of the operands already is, or spread evenly."""
+def ways_to_call(call: Call[Kernel], request: Request, grain: int = 1) -> Iterator[Builder]:
+    """Compute the result where one of the operands already is, or spread evenly.
+
+    The kernel takes a multiple of `grain` elements, which divides their number and the grain of a spread.
+    """
     (result,), start = request.node.results, request.start
     forms = [
         (source.layout.with_dtype(result.dtype), view)
         for source, view in map(start.find, call.operands)
         if isinstance(source, Tensor) and view.permutes and _unbroken(source.layout)
         if call.keeps_padding or not source.layout.padded
+        if grain == 1 or not (source.layout.piece_sizes % grain).any()
     ]
     forms += [(spread(result, start.tiles, least), View.identity(result.size)) for least in SHORTEST_SLICES]
     for layout, view in dict.fromkeys(forms):

@@ -15,7 +15,7 @@ from tilewright.program.checker.calls import check_batch, check_patches
 from tilewright.program.checker.dataflow import check_dataflow
 from tilewright.program.checker.exchanges import check_phase, check_rows, check_transfers
 from tilewright.program.checker.refusal import naming_entry, refuse
-from tilewright.program.program import Executable, Superstep
+from tilewright.program.program import Executable, Superstep, user_kernels
 from tilewright.program.regions import Site
 from tilewright.progress import busy
 from tilewright.target import Target
@@ -36,6 +36,7 @@ def proved_of_exchanges(target: Target) -> tuple[str, str]:
 def proved(target: Target) -> list[str]:
     return [
         "every call obeys its kernel's declaration, and has its kernel's price unless its prices are older",
+        "the code of a user's kernel, emulated at each of its sizes, keeps to its operands' bytes",
         "a result shares bytes with an operand only where its kernel works in place",
         *proved_of_exchanges(target),
         "code and rows fit in region 0, and no buffer lies in them or in anything reserved",
@@ -51,6 +52,7 @@ def check(program: Executable) -> None:
     names = [entry.name for entry in program.entries]
     if len(set(names)) < len(names) or not all(name.isidentifier() for name in names):
         raise CheckError("the entry points' names are not distinct identifiers")
+    user_kernels(program)
     views = [program.select(name) for name in names]
     with busy("Checking"):
         for view in views:

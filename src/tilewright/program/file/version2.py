@@ -6,17 +6,18 @@ entries/E/supersteps/N/{calls,strides}/I           for each batch
 entries/E/supersteps/N/{exchange,rows}/NAME        if it has an exchange
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import count
 
 import msgspec
 import numpy as np
 
 from tilewright.arrays import Array
-from tilewright.kernels import CALL, kernel_named
+from tilewright.kernels import CALL, Kernel, kernel_named
+from tilewright.kernels.user import Definition, UserKernel
 from tilewright.program.file.archive import FORMAT, Archive, Header, PortOutline, check_output_types
 from tilewright.program.phase import PHASE_ARRAYS, Phase
-from tilewright.program.program import BUFFER, Batch, EntryPoint, Executable, Port, Superstep
+from tilewright.program.program import BUFFER, Batch, EntryPoint, Executable, Port, Superstep, user_kernels
 from tilewright.program.provenance import Provenance
 from tilewright.program.regions import Loop, Region, leaves
 from tilewright.target import Target
@@ -45,6 +46,7 @@ class _Manifest(Header):
     target: Target
     entries: list[_Entry]
     labels: tuple[tuple[str, str], ...]
+    kernels: tuple[Definition, ...] = ()  # the user's own, as machine code
 
 
 def contents(program: Executable, provenances: Sequence[Provenance]) -> tuple[Header, dict[str, Array]]:
@@ -55,7 +57,8 @@ def contents(program: Executable, provenances: Sequence[Provenance]) -> tuple[He
         arrays |= {f"entries/{number}/{name}": array for name, array in _arrays(entry)}
         ports = _port_outlines(entry.inputs), _port_outlines(entry.outputs)
         entries.append(_Entry(entry.name, provenance, *ports, _outline(entry.body)))
-    return _Manifest(FORMAT, 2, program.price_list, program.target, entries, program.labels), arrays
+    kernels = tuple(kernel.definition for kernel in user_kernels(program))
+    return _Manifest(FORMAT, 2, program.price_list, program.target, entries, program.labels, kernels), arrays
 
 
 def _arrays(entry: EntryPoint) -> Iterator[tuple[str, Array]]:
@@ -87,7 +90,8 @@ def _outline(region: Region[Superstep]) -> list[_Superstep | _Loop]:
 
 def read(archive: Archive) -> tuple[Executable, list[Provenance]]:
     manifest = archive.manifest(_Manifest)
-    entries = tuple(_entry(archive, f"entries/{i}", outline) for i, outline in enumerate(manifest.entries))
+    own = {kernel.name: kernel for kernel in map(UserKernel, manifest.kernels)}
+    entries = tuple(_entry(archive, f"entries/{i}", x, own) for i, x in enumerate(manifest.entries))
     if not entries:
         raise ValueError("it has no entry point")
     residents, image = archive.array("residents", BUFFER), archive.array("image", np.uint8)
@@ -95,14 +99,14 @@ def read(archive: Archive) -> tuple[Executable, list[Provenance]]:
     return program, [entry.provenance for entry in manifest.entries]
 
 
-def _entry(archive: Archive, folder: str, outline: _Entry) -> EntryPoint:
+def _entry(archive: Archive, folder: str, outline: _Entry, own: Mapping[str, Kernel]) -> EntryPoint:
     numbers = count()
 
     def region(items: Sequence[_Superstep | _Loop]) -> Region[Superstep]:
         return tuple(
             Loop(item.count, region(item.body))
             if isinstance(item, _Loop)
-            else _superstep(archive, f"{folder}/supersteps/{next(numbers)}", item)
+            else _superstep(archive, f"{folder}/supersteps/{next(numbers)}", item, own)
             for item in items
         )
 
@@ -116,12 +120,12 @@ def _entry(archive: Archive, folder: str, outline: _Entry) -> EntryPoint:
     )
 
 
-def _superstep(archive: Archive, folder: str, outline: _Superstep) -> Superstep:
+def _superstep(archive: Archive, folder: str, outline: _Superstep, own: Mapping[str, Kernel]) -> Superstep:
     batches = []
     for i, (name, label) in enumerate(outline.batches):
         calls = archive.array(f"{folder}/calls/{i}", CALL)
         strides = archive.array(f"{folder}/strides/{i}", np.int32, axes=3)
-        batches.append(Batch(kernel_named(name), calls, strides, label))
+        batches.append(Batch(own.get(name) or kernel_named(name), calls, strides, label))
     if not outline.exchange:
         return Superstep(tuple(batches))
     arrays = [

@@ -145,6 +145,14 @@ def _(op: ops.Softmax, e: Emitter, x: Instruction) -> list[Instruction]:
     return [e.map("divide", terms, e.along_rows(sums, x))] if op.divided else [terms, sums]
 
 
+@emit.register
+def _(op: ops.Custom, e: Emitter, *operands: Instruction) -> list[Instruction]:
+    """Its meaning is Python, which HLO cannot hold."""
+    x = operands[0]
+    shape = (*x.shape[:-1], op.width) if op.columns else x.shape
+    return [e.add("custom-call", shape, x.type, *operands, custom_call_target=f"tilewright.{op}")]
+
+
 def _rows_at(
     e: Emitter, table: Instruction, positions: Instruction, otherwise: Instruction | float
 ) -> Instruction:
