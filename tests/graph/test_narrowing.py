@@ -79,6 +79,20 @@ def test_each_layer_of_a_loop_keeps_its_own_small_scale():
     np.testing.assert_allclose(tw.compile(g, precision="f16", tiles=2, effort=0)(x), x / 2, rtol=2e-3)
 
 
+def test_an_input_may_be_used_inside_nested_loops():
+    g = tw.Graph()
+    x = g.input("x", (2,))
+
+    def inner(_, y):
+        return g.map("add", y, g.map("mul", x, 1e-7))
+
+    g.output(g.repeat(2, lambda _, y: g.repeat(3, inner, [y]), [g.constant(np.zeros(2))])[0])
+    large = np.float32([6e4, 1e4])
+    np.testing.assert_allclose(
+        tw.compile(g, precision="f16", tiles=2, effort=0)(large), 6e-7 * large, rtol=3e-3
+    )
+
+
 def test_quantising_with_a_distant_zero_point_is_exact():
     nodes = [
         helper.make_node("QuantizeLinear", ["x", "scale", "zero"], ["codes"]),

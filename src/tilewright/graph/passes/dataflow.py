@@ -23,7 +23,8 @@ class Dataflow:
                 self._users.setdefault(operand, []).append(node)
             if isinstance(node.op, ops.Repeat):
                 pairs = list(zip(node.op.body.inputs, node.operands, strict=True))
-                self.outer.update(pairs[node.op.carried :])
+                # A body may call an invariant operand by the operand's own value.
+                self.outer |= {inner: x for inner, x in pairs[node.op.carried :] if inner is not x}
 
     def source(self, x: Value) -> Value:
         """The value whose elements `x` only rearranges."""
