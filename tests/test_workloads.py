@@ -1,11 +1,13 @@
 """The built-in models at full size. Cycle counts are exact, so these hold them to the published records."""
 
+import numpy as np
 import pytest
 from support import normal
 
 import tilewright as tw
 from tilewright.reports.agreement import agreement
 from tilewright.workloads import WORKLOADS
+from tilewright.workloads.normals import fill_normal
 
 
 def test_siglip_fits_and_is_right_for_two_inputs_on_one_loaded_chip():
@@ -30,3 +32,11 @@ def test_a_small_batched_siglip_matches_its_reference_closely(precision):
     patches = normal(3, 29, 588)
     got = tw.compile(graph, precision=precision, tiles=23)(patches)
     assert agreement(got, graph.evaluate(patches)[0]).cosine > 0.99999
+
+
+@pytest.mark.parametrize("size", [1, 2, 33, 2_000_001])
+def test_weights_are_the_numbers_that_numpy_draws(size):
+    drawn = np.empty(size, np.float32)
+    fill_normal(drawn, [7, size], 0.3)
+    wanted = np.random.default_rng([7, size]).standard_normal(size, np.float32) * np.float32(0.3)
+    np.testing.assert_array_equal(drawn, wanted)

@@ -8,6 +8,7 @@ import numpy as np
 from tilewright.bounds import MOST_COMPUTED, check_shape
 from tilewright.graph import Graph, Value
 from tilewright.parallel import in_parallel
+from tilewright.workloads.normals import fill_normal
 
 TINY = 1e-3
 """The deviation of biases."""
@@ -26,10 +27,7 @@ class Weights:
         layers = np.empty((math.prod(self.stack), *shape), np.float32)
 
         def draw(layer: int) -> None:
-            np.random.default_rng([zlib.crc32(name.encode()), layer]).standard_normal(
-                out=layers[layer], dtype=np.float32
-            )
-            layers[layer] *= deviation
+            fill_normal(layers[layer].reshape(-1), [zlib.crc32(name.encode()), layer], deviation)
 
         in_parallel(draw, range(len(layers)))
         return self.graph.constant(layers.reshape(self.stack + shape), name)
