@@ -10,7 +10,7 @@ from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -88,6 +88,17 @@ class Op(ABC):
         return self.kind
 
 
+def _result_types(op: Op, operands: Sequence[Value]) -> list[Type]:
+    """`op.infer`, remembered, since each pass makes each node anew. A loop would keep its weights alive."""
+    types = [operand.type for operand in operands]
+    return op.infer(*types) if op.blocks else _remembered_types(op, *types)
+
+
+@lru_cache(maxsize=4096)
+def _remembered_types(op: Op, *operands: Type) -> list[Type]:
+    return op.infer(*operands)
+
+
 @dataclass(frozen=True, eq=False)
 class Node:
     op: Op
@@ -98,7 +109,7 @@ class Node:
     @staticmethod
     def make(op: Op, operands: Sequence[Value], origin: Origin) -> "Node":
         """A node with new results."""
-        types = op.infer(*(operand.type for operand in operands))
+        types = _result_types(op, operands)
         return Node(op, tuple(operands), tuple(Value(*result, origin.name) for result in types), origin)
 
 
@@ -170,7 +181,7 @@ class Block:
             if any(operand.data is None and operand not in defined for operand in node.operands):
                 raise CheckError(f"{node.origin} uses a value before it is defined")
             try:
-                types = node.op.infer(*(operand.type for operand in node.operands))
+                types = _result_types(node.op, node.operands)
             except InputError as error:
                 raise CheckError(f"{node.origin}: {error}") from None
             if types != [result.type for result in node.results] or defined.intersection(node.results):
