@@ -11,6 +11,7 @@ from tilewright.calibration import Finding, use_fp8
 from tilewright.graph import Block, Value
 from tilewright.graph.module import MAIN, Module
 from tilewright.graph.passes import SIMPLIFICATIONS, set_precision, split_softmax
+from tilewright.graph.passes.attention import scale_queries
 from tilewright.graph.passes.in_place import update_in_place
 from tilewright.graph.passes.log_sums import sharpen_log_sums
 from tilewright.graph.passes.narrowing import warn_of_vanishing_weights
@@ -107,6 +108,8 @@ def prepare(
     samples = _with_state(graph, options.samples.get(name, ()))
     for simplification in track("Simplifying", [without_empty_ports, *SIMPLIFICATIONS]):
         graph = passes.run(simplification, graph)
+    if options.kernels == "assembly":  # whose softmax is faster without a scale
+        graph = passes.run(scale_queries, graph)
     graph = passes.run(set_precision, graph, options.precision or "model")
     graph = passes.run(sharpen_log_sums, graph)
     if options.precision == "fp8":

@@ -1,5 +1,6 @@
 """Passes from Graph to Graph, written once for every front end."""
 
+from tilewright.graph.passes.attention import drop_attention_biases
 from tilewright.graph.passes.merge_products import merge_products
 from tilewright.graph.passes.narrowing import widen_for_constants
 from tilewright.graph.passes.norms import complete_norms
@@ -23,8 +24,9 @@ SIMPLIFICATIONS: list[Pass] = [
     fold_into_weights,
     simplify,
     merge_products,
-    widen_for_constants,
     simplify,
+    drop_attention_biases,
+    widen_for_constants,
     reroll,
     simplify,
 ]
