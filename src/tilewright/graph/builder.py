@@ -19,7 +19,7 @@ from tilewright.graph import ops
 from tilewright.graph.constants import fold, make_constant, neutral
 from tilewright.graph.ir import Block, Node, Op, Origin, State, Value
 from tilewright.graph.ops import require
-from tilewright.graph.user_kernel import Kernel, call_kernel
+from tilewright.graph.user_kernel import Kernel, use_of
 from tilewright.layout import View
 from tilewright.layout.view import Shape, strides_of
 from tilewright.numerics import VALUE_TYPES, DType
@@ -335,7 +335,18 @@ class Graph:
         """
         require(isinstance(kernel, Kernel), f"call takes a tw.Kernel, not {type(kernel).__name__}")
         self._check_visible(*operands)
-        return call_kernel(self, self._emit, kernel, operands)
+        op, shapes, fill = use_of(kernel, [x.type for x in operands])
+        values = [self.cast(x, str(op.kernel.dtype)) for x in operands]
+        values = [self.broadcast(x, shape) for x, shape in zip(values, shapes, strict=True)]
+        size = values[0].size
+        spare = -(op.columns or size) % op.kernel.lanes  # the kernel takes whole words
+        if spare and not op.columns:
+            values = [self.reshape(x, [size]) for x in values]
+        values = [self.pad(x, [(0, 0)] * (len(x.shape) - 1) + [(0, spare)], fill) for x in values]
+        result = self._emit(op, *values)
+        if spare and not op.columns:
+            result = self.reshape(self.slice(result, 0, 0, size), shapes[0])
+        return self.cast(result, str(operands[0].dtype))
 
     # Loops
 

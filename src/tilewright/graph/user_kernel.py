@@ -5,10 +5,9 @@ The chip runs only the code. So the two are compared in the emulator before the 
 again for each length of row that it is used on.
 """
 
-import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -17,12 +16,10 @@ from tilewright.arrays import Array, round_up
 from tilewright.assembly import Profile
 from tilewright.errors import CheckError, InputError
 from tilewright.graph import ops
-from tilewright.graph.ir import Value
+from tilewright.graph.ir import Type
 from tilewright.kernels.user import Outcome, Signature, UserKernel
+from tilewright.layout.view import Shape
 from tilewright.numerics import F16_MAX, decode, encode
-
-if TYPE_CHECKING:
-    from tilewright.graph.builder import Graph
 
 TOLERANCES = {"f16": 4e-3, "f32": 1e-5}
 """By default. In F16 that is about eight roundings."""
@@ -194,7 +191,7 @@ class Kernel:
 
     # Using
 
-    def _check_shapes(self, shapes: Sequence[tuple[int, ...]]) -> None:
+    def _check_shapes(self, shapes: Sequence[Shape]) -> None:
         if len(shapes) != self._signature.operands:
             raise InputError(f"it takes {self._signature.operands} operands, not {len(shapes)}")
         first, vectors = shapes[0], self._signature.vectors
@@ -213,36 +210,28 @@ class Kernel:
         return ops.Custom(self._code, self._evaluate, columns, self._widths.get(columns, 0))
 
 
-def call_kernel(
-    graph: "Graph", emit: Callable[..., Value], kernel: Kernel, operands: Sequence[Value]
-) -> Value:
-    """Broadcast, cast and pad the operands, `emit` the operation, and undo that for its result."""
-    code, whole = kernel._code, kernel._whole_operands
+class Use(NamedTuple):
+    """How a Graph calls a kernel on some operands."""
+
+    op: ops.Custom
+    shapes: list[Shape]  # of the operands, once they are broadcast
+    fill: float  # a harmless value to pad them with
+
+
+def use_of(kernel: Kernel, operands: Sequence[Type]) -> Use:
+    """Raises InputError if the operands do not suit the kernel."""
+    whole, (low, high) = kernel._whole_operands, kernel._domain
     with kernel._errors():
         if len({x.dtype for x in operands}) > 1 or not all(x.dtype.is_float for x in operands):
-            listed = " and ".join(str(x.type) for x in operands)
+            listed = " and ".join(map(str, operands))
             raise InputError(f"its operands must have one floating-point type, not {listed}")
         shapes = [x.shape for x in operands]
         with suppress(ValueError):  # which the check of the shapes explains
             shapes[:whole] = [np.broadcast_shapes(*shapes[:whole])] * len(shapes[:whole])
         kernel._check_shapes(shapes)
-        op = kernel._operation(shapes[0][-1] if code.by_rows else 0)
-    size = math.prod(shapes[0])
-    spare = -(op.columns or size) % code.lanes
-    values = [
-        graph.broadcast(graph.cast(x, str(code.dtype)), shape)
-        for x, shape in zip(operands, shapes, strict=True)
-    ]
-    if code.by_rows:
-        result = emit(op, *(graph.pad(x, [(0, 0)] * (len(x.shape) - 1) + [(0, spare)]) for x in values))
-    elif spare:
-        low, high = kernel._domain
-        fill = 0 if low < 0 < high else (low + high) / 2
-        padded = [graph.pad(graph.reshape(x, [-1]), [(0, spare)], fill) for x in values]
-        result = graph.reshape(graph.slice(emit(op, *padded), 0, 0, size), shapes[0])
-    else:
-        result = emit(op, *values)
-    return graph.cast(result, str(operands[0].dtype))
+        if kernel._code.by_rows:
+            return Use(kernel._operation(shapes[0][-1]), shapes, 0)
+        return Use(kernel._operation(0), shapes, 0 if low < 0 < high else (low + high) / 2)
 
 
 def check_operator(kernel: Kernel, operator: Callable[..., Array], shape: Sequence[int]) -> None:
