@@ -81,6 +81,10 @@ def test_logarithms_are_exact_at_the_powers_of_their_base(precision):
     check(lambda x, y: (x.log2().floor(), y.log10().floor()), twos, tens, precision=precision, rtol=0, atol=0)
 
 
+def test_adding_zero_still_clears_the_sign_of_a_zero():
+    check(lambda x: 1 / (x + 0.0), torch.tensor([-0.0, 0, 2]))
+
+
 def test_floor_division_by_zero_is_infinite():
     x, y = torch.tensor([1.0, -1, 0, 7, -7, INF]), torch.tensor([0.0, 0, 0, 2, INF, 0])
     check(lambda x, y: (x // y, x // 0.0, 1.0 // y), x, y)

@@ -14,20 +14,31 @@ from tilewright.layout import View
 from tilewright.numerics import DType
 
 _NEUTRAL = {"add": 0, "sub": 0, "mul": 1, "div": 1, "max": -math.inf, "min": math.inf, "or": 0, "xor": 0}
-"""As a second operand, and but for `sub` and `div` as a first."""
+"""The second operands that change nothing. Except in `sub` and `div`, they may also come first."""
 
 
 @in_loops_too
 def simplify(block: Block) -> Block:
     graph = _Simplifier()
     for node in block.nodes:
+        graph.keeps_zeros = node.op == ops.Map("add") and _feels_sign_of_zero(block, node.results[0])
         graph.copy(node)
     return graph.finish(block)
+
+
+def _feels_sign_of_zero(block: Block, x: Value) -> bool:
+    """Whether a user of `x` tells -0 from 0, as 1 / x does. Adding 0 turns the one into the other."""
+    return x.dtype.is_float and any(
+        user.op in (ops.Map("atan2"), ops.Map("rsqrt"))
+        or (user.op == ops.Map("div") and user.operands[1] is x)
+        for user in filter(None, block.users[x])
+    )
 
 
 class _Simplifier(Peephole):
     def __init__(self) -> None:
         super().__init__()
+        self.keeps_zeros = False  # whether the node that is being copied must add even a 0
         self._made: dict[tuple[object, ...], tuple[Value, ...]] = {}
 
     def emit(self, op: Op, operands: Sequence[Value], origin: Origin) -> tuple[Value, ...]:
@@ -39,11 +50,11 @@ class _Simplifier(Peephole):
                 op, operands = replace(op, view=view.then(op.view)), [source]
         if all(operand.data is not None for operand in operands):
             return fold(op, operands)
-        if (
-            simpler := _unchanged(op, operands)
-            or self._before_spreading(op, operands, origin)
-            or self._rejoined(op, operands, origin)
-        ):
+        simpler = None if self.keeps_zeros else _unchanged(op, operands)
+        simpler = (
+            simpler or self._before_spreading(op, operands, origin) or self._rejoined(op, operands, origin)
+        )
+        if simpler:
             return (simpler,)
         key = op, *(x if uniform(x) is None else (x.type, repr(uniform(x))) for x in operands)
         if key not in self._made:
@@ -51,6 +62,7 @@ class _Simplifier(Peephole):
         return self._made[key]
 
     def _viewing(self, value: Value) -> tuple[Value, View]:
+        """The value that this one is a view of, and the view."""
         maker = self.producers.get(value)
         if maker and isinstance(maker.op, ops.Reindex):
             return maker.operands[0], maker.op.view
