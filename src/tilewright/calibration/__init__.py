@@ -25,7 +25,10 @@ def use_fp8(
     capacity: int,
     findings: list[Finding],
 ) -> Block:
-    """For a chip of `capacity` bytes. Adds to `findings` a row for each product in each layer."""
+    """Give products their FP8 scales, for a chip of `capacity` bytes.
+
+    Adds to `findings` a row for each product in each layer.
+    """
     sites = candidates(block)
     named = kept_by_name(sites, patterns)
     measured = {x.site.node: x for x in measure(block, samples)} if samples else {}

@@ -16,9 +16,9 @@ from tilewright.graph import Block, Node
 GOAL = 0.008
 """Effects are removed, the cheapest first, until they come to this: a cosine of 0.996."""
 ALLOWANCE = 0.18
-"""But only for this share of the arithmetic in products with weights, ..."""
+"""The most of the arithmetic in products with weights that is kept in F16 to reach the goal."""
 SEVERE_EFFECT, SEVERE_ERROR = 0.01, 0.25
-"""... unless one layer's product does this much to the outputs, or to its own result."""
+"""A product that does this much to the outputs, or to its own result, is kept beyond the allowance."""
 COMFORTABLE, LEAST_ROOM = 0.5, 0.005
 """Weights may grow to this share of the chip's memory, and always by this share of themselves. Only a
 product that ruins its own result goes beyond that, since plans slow down sharply as memory fills."""
@@ -30,8 +30,8 @@ MOST_EDGES = 32
 """Of a long loop, only this many places are tried for a split."""
 
 
-class _Stretch(NamedTuple):
-    """Iterations of one product."""
+class _Section(NamedTuple):
+    """Consecutive iterations of one product, which may be kept in F16 together."""
 
     product: Measured
     iterations: slice
@@ -43,7 +43,10 @@ class _Stretch(NamedTuple):
 def kept_by_measurement(
     products: Sequence[Measured], named: Mapping[Node, Bools], fullness: float
 ) -> dict[Node, Bools]:
-    """`fullness` is the share of the chip's memory that the weights take in FP8."""
+    """Whether each product stays in F16, in each iteration. Those that are `named` always do.
+
+    `fullness` is the share of the chip's memory that the weights take in FP8.
+    """
     room = max(COMFORTABLE / fullness - 1, LEAST_ROOM) if fullness else np.inf
     kept = {node: flags.copy() for node, flags in named.items()}
     weighted = [x for x in products if any(x.site.weights)]
@@ -52,11 +55,11 @@ def kept_by_measurement(
     for x in products:
         cuts[x.site.block] |= set((np.flatnonzero(np.diff(kept[x.site.node])) + 1).tolist())
 
-    def price(x: _Stretch) -> float:
+    def price(x: _Section) -> float:
         return x.share + SPLIT_PRICE * len(x.cuts - cuts[x.product.site.block]) + 1e-9
 
-    def stretches(product: Measured, *needed: int) -> Iterator[_Stretch]:
-        """That may be kept, and include some iterations."""
+    def sections(product: Measured, *needed: int) -> Iterator[_Section]:
+        """The sections of a product that may be kept, and that include the `needed` iterations."""
         runs, made, rest = product.site.iterations, cuts[product.site.block], ~kept[product.site.node]
         edges = sorted({*range(0, runs, -(-runs // MOST_EDGES)), runs, *made})
         for start in (edge for edge in edges if edge <= min(needed, default=runs)):
@@ -64,9 +67,9 @@ def kept_by_measurement(
                 at, wanted = slice(start, stop), made | ({start, stop} - {0, runs})
                 if rest[at].any() and len(wanted) <= max(MOST_SPLITS, len(made)):
                     gain, share = product.effect[at][rest[at]].sum(), product.flops * rest[at].sum() / work
-                    yield _Stretch(product, at, float(gain), float(share), wanted)
+                    yield _Section(product, at, float(gain), float(share), wanted)
 
-    def keep(x: _Stretch) -> None:
+    def keep(x: _Section) -> None:
         kept[x.product.site.node][x.iterations], cuts[x.product.site.block] = True, x.cuts
 
     def spent() -> float:
@@ -78,7 +81,7 @@ def kept_by_measurement(
             (product.effect < SEVERE_EFFECT, room),
         ):
             if needed := np.flatnonzero(~(harmless | kept[product.site.node])).tolist():
-                cheapest = min(stretches(product, *needed), key=price)
+                cheapest = min(sections(product, *needed), key=price)
                 if spent() + price(cheapest) <= affordable:
                     keep(cheapest)
     while True:
@@ -86,7 +89,7 @@ def kept_by_measurement(
         offers = [
             x
             for product in products
-            for x in stretches(product)
+            for x in sections(product)
             if used + x.share <= ALLOWANCE and used + price(x) <= room
         ]
         best = max(offers, key=lambda x: x.gain / price(x), default=None)

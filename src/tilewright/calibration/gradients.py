@@ -18,7 +18,7 @@ from tilewright.graph.ir import Op
 from tilewright.graph.stepping import Step, steps
 
 Gradient = Array | None
-"""None is zero."""
+"""A gradient, or None if it is zero."""
 Found = tuple[Step, Array]
 
 
@@ -147,7 +147,7 @@ def _through_copies(evaluate: Callable[..., list[Array]], step: Step, i: int, gr
 
 @_pull.register
 def _(op: ops.Map, step: Step, i: int, gradient: Array) -> Any:
-    """All but the linear functions are differentiated numerically."""
+    """The gradient of an elementwise function, which is numerical unless the function is linear."""
     if op.function in ("add", "sub"):
         return -gradient if (op.function, i) == ("sub", 1) else gradient
     if op.function == "mul":

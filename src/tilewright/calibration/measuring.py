@@ -32,18 +32,18 @@ ROWS = 128
 
 @dataclass
 class Measured:
-    """A product. Each array has an entry for each iteration of its loop."""
+    """What was measured of one product. Each array has an entry for each iteration of its loop."""
 
     site: Site
     largest: Array  # [operand, iteration]
-    scales: Array  # likewise
-    clipped: Array  # likewise: how many values were, in a sample
+    scales: Array  # [operand, iteration]
+    clipped: Array  # [operand, iteration]: the most values that one sample clipped
     error: Array  # of the result, relative to it
     effect: Array  # the squared relative error that this gives the model's outputs
 
     @property
     def flops(self) -> int:
-        """Of one iteration."""
+        """The arithmetic in one iteration."""
         return 2 * self.site.node.results[0].size * self.site.node.operands[0].shape[-1]
 
     def figures(self, iteration: int) -> dict[str, object]:
@@ -80,6 +80,7 @@ def measure(block: Block, samples: Sequence[Sequence[Array]]) -> list[Measured]:
 
 
 def _widen(product: Measured, step: Step, first: bool) -> None:
+    """Widen the ranges of a product's operands to hold those of one of its runs."""
     for side, (operand, weights) in enumerate(zip(step.operands, product.site.weights, strict=True)):
         at = side, step.iteration or 0
         if weights is None:
@@ -97,7 +98,10 @@ def _scales(product: Measured) -> Array:
 
 
 def _weigh(product: Measured, step: Step, gradient: Array, weight: float) -> None:
-    """Rounding errors are taken to add up within a row or a column, and to be independent between them."""
+    """Add one sample's share to a product's error and effect.
+
+    Rounding errors are taken to add up within a row or a column, and to be independent between them.
+    """
     site, iteration, (left, right) = product.site, step.iteration or 0, step.operands
     undivided = isinstance(getattr(site.block.producers.get(site.node.operands[0]), "op", None), ops.Softmax)
     peaks = left.max(axis=-1, keepdims=True) if undivided else None  # the chip rounds exp(x - max x)

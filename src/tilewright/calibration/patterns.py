@@ -14,7 +14,7 @@ from tilewright.graph.products import Site
 
 
 def kept_by_name(sites: Sequence[Site], patterns: Sequence[str]) -> dict[Node, Bools]:
-    """For each iteration. A pattern matches whole parts of a name, or else any stretch of one."""
+    """Whether each product is kept in each iteration. Patterns match whole parts of a name, or any text."""
     kept = {site.node: np.zeros(site.iterations, bool) for site in sites}
     for pattern in patterns:
         matches = _matches(sites, f"*.{pattern}.*") or _matches(sites, f"*{pattern}*")

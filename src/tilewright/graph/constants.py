@@ -41,9 +41,8 @@ def make_constant(data: ArrayLike, name: str, dtype: DType | None) -> Value:
         floating = DType.F16 if array.dtype == np.float16 else DType.F32
         dtype = {"f": floating, "b": DType.BOOL}.get(kind, DType.I32)
     if dtype is DType.I32 and (stray := beyond_i32(distinct(array))) is not None:
-        raise InputError(
-            f"the constant {name + ' ' * bool(name)}holds {stray}, which is not a 32-bit integer"
-        )
+        constant = f"the constant {name}" if name else "the constant"
+        raise InputError(f"{constant} holds {stray}, which is not a 32-bit integer")
     if array.dtype != dtype.wide and not (dtype.is_float and array.dtype == np.float16):
         array = np.broadcast_to(_narrowed(distinct(array), dtype), array.shape)
     return Value(array.shape, dtype, name, array)

@@ -5,7 +5,7 @@ import numpy as np
 from tilewright.arrays import Array
 
 ENOUGH = 2**16
-"""Elements from which to take a median."""
+"""How many elements are enough to take a median from."""
 
 
 def largest(values: Array) -> float:
@@ -38,7 +38,7 @@ def typical_error(got: Array, wanted: Array) -> float:
 
 
 def typical_magnitude(values: Array) -> float:
-    """The median of those that are not 0."""
+    """The median of the magnitudes that are finite and not 0."""
     magnitudes = np.abs(_some(values))
     counted = magnitudes[np.isfinite(magnitudes) & (magnitudes > 0)]
     return float(np.median(counted)) if len(counted) else 0.0

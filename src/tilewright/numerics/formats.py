@@ -134,7 +134,7 @@ def encode(values: Array, dtype: DType, scale: int = 0) -> tuple[Array, int]:
 
 
 def _encode_whole(values: Array, dtype: DType) -> tuple[Array, int]:
-    """Fractions are cut towards zero, and NaN becomes the integer 0."""
+    """`encode` for integers and booleans. Fractions are cut towards zero, and NaN becomes 0."""
     if dtype is DType.BOOL or values.dtype.kind != "f":
         return np.array(values, dtype.numpy, order="C"), 0
     whole = np.trunc(np.nan_to_num(values.astype(np.float64)))
@@ -150,7 +150,7 @@ def beyond_i32(values: Array) -> float | None:
 
 
 def decode(codes: Array, dtype: DType) -> Array:
-    """In the type that the format is computed in."""
+    """The values of some codes, in the type that their format is computed in."""
     if not dtype.is_float:
         return codes
     values = np.empty(codes.size, np.float32)

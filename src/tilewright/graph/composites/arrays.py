@@ -26,6 +26,7 @@ def dtype_for(name: str) -> str:
 
 
 def full(g: Graph, shape: Sequence[int], number: float, dtype: str) -> Value:
+    """A constant in which every element is `number`."""
     return g.constant(np.broadcast_to(number, shape), dtype=dtype)
 
 

@@ -67,8 +67,10 @@ def _labels(equation: str, operands: Sequence[Value]) -> tuple[list[str], str]:
     terms, longest = given.split(","), ""
     require(len(terms) == len(operands), f"{equation!r} does not take {len(operands)} operands")
     for i, x in enumerate(operands):
-        hidden = "9876543210"[10 - (len(x.shape) - len(terms[i]) + 3) :] * ("..." in terms[i])
-        terms[i], longest = terms[i].replace("...", hidden), max(longest, hidden, key=len)
+        if "..." in terms[i]:
+            hidden = "9876543210"[10 - (len(x.shape) - len(terms[i]) + 3) :]
+            terms[i] = terms[i].replace("...", hidden)
+            longest = max(longest, hidden, key=len)
         require(len(terms[i]) == len(x.shape), f"{equation!r} does not suit {x.type}")
     if not arrow:
         wanted = "..." + "".join(

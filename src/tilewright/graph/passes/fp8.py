@@ -29,7 +29,7 @@ def candidates(block: Block) -> list[Site]:
 
 
 def default_scales(site: Site) -> Array:
-    """[operand, iteration]."""
+    """The exponents of a product's scales without samples, as [operand, iteration]."""
     scales = np.zeros((2, site.iterations), int)
     for row, x, weights in zip(scales, site.node.operands, site.weights, strict=True):
         if weights:
@@ -38,12 +38,12 @@ def default_scales(site: Site) -> Array:
             ]
             row[row >= row.max() - SHARED_OCTAVES] = row.max()
         else:
-            row[:] = TERMS_SCALE * is_softmax(site.block, x)
+            row[:] = TERMS_SCALE if is_softmax(site.block, x) else 0
     return within_limits(scales, site)
 
 
 def within_limits(scales: Array, site: Site) -> Array:
-    """The sum of a product's two exponents is bounded. Weights keep theirs, since a loop may share it."""
+    """The scales with their sum brought within the chip's limit. Shared weights keep their own."""
     yielding = int(site.weights[0] is not None and not site.weights[0].sliced)
     scales, other = scales.copy(), scales[1 - yielding]
     scales[yielding] = scales[yielding].clip(-SCALE_LIMIT - other, SCALE_LIMIT - other)
@@ -56,6 +56,7 @@ def in_fp8(site: Site, scales: Array) -> ops.MatMul:
 
 
 def attends(site: Site) -> bool:
+    """Whether a product is one of attention's two."""
     terms = any(is_softmax(site.block, x) for x in site.node.operands)
     return not any(site.weights) and (terms or site.node.results[0] in logits_of(site.block))
 
