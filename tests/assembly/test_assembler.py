@@ -107,6 +107,14 @@ SAME = {
         ".worker\nfnop",
         "br $m10; fnop",
     ),
+    "comments that look like directives": ("# if it is zero\nnop\n# else, error", "nop"),
+    "indented directives": ("# if 0\nnop\n# else\nfnop\n# endif", "fnop"),
+    "F16 constants": ("setzi $a0, -1.0h; .half 0.5h, infh", "setzi $a0, 0xbc00; .word 0x7c003800"),
+    "strings": ('.ascii "a;"; .asciz "\\n"', ".word 0x000a3b61"),
+    ".allow_optimizations": (
+        ".allow_optimizations; rpt 2, 0; { fnop; nop }",
+        "{ rpt 2, 0; fnop }; { nop; fnop }",
+    ),
     "an fnop that aligns a body": (
         "{ rpt 2, 0; fnop }; { nop; fnop }",
         ".word 0xc0000200, 0x9ad00000; { nop; fnop }",

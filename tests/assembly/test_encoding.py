@@ -73,7 +73,7 @@ def random_operand(field, rng):
 def test_random_instructions_survive_the_round_trip():
     rng = random.Random(1)
     lines, expected = [], []
-    for form in FORMS * 8:
+    for form in [form for form in FORMS if form.fields] * 8:
         texts, held = zip(*(random_operand(field, rng) for field in form.fields), strict=True)
         lines.append(f"{form.mnemonic} {', '.join(texts)}")
         expected.append(form.base + sum(x.place(value) for x, value in zip(form.fields, held, strict=True)))
@@ -114,6 +114,7 @@ again:
 @pytest.mark.parametrize(
     ("alias", "meaning"),
     [
+        ("sans", ".word 0x40c00000"),
         ("nop", "setzi $m14, 0"),
         ("fnop", "setzi $a13, 0"),
         ("mov $m1, $m2", "or $m1, $m2, 0"),

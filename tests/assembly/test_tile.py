@@ -251,7 +251,7 @@ def test_the_core_resumes_after_a_barrier_or_a_limit():
     for number, step in enumerate((1000, 1)):
         tile = tiles[number]
         while len(barriers[number]) < 2:
-            stop = run(tiles, number, words, cache, int(tile["clock"]) + step, *unwatched)
-            if stop != Stop.TIME:
-                barriers[number].append((stop, tile["details"][0], tile["clock"]))
+            run(tiles[number : number + 1], words[None], cache, int(tile["clock"]) + step, *unwatched)
+            if tile["stop"] != Stop.TIME:
+                barriers[number].append((tile["stop"], tile["details"][0], tile["clock"]))
     assert barriers[0] == barriers[1] == [(Stop.BARRIER, 3, 45), (Stop.BARRIER, 1, 52)]

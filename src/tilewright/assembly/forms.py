@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from enum import Enum, IntEnum, IntFlag, auto
 from functools import cached_property
 
+from tilewright.arrays import Count
+
 BUNDLE_BIT = 1 << 31
 """Set in both words of a bundle."""
 
@@ -40,6 +42,7 @@ class Op(IntEnum):
     EXIT = auto()
     RUN_ALL = auto()
     SYNC = auto()
+    ABSTAIN = auto()  # from an exchange
     # The aux pipeline.
     BITS = auto()
     AUX_PERMUTE = auto()
@@ -172,12 +175,12 @@ class Field:
     def mask(self) -> int:
         return self.place((1 << self.bits) - 1)
 
-    def place(self, value: int) -> int:
+    def place(self, value: Count) -> Count:
         """The bits of a word that holds `value` in this field."""
-        word = 0
+        word = 0 * value
         for lowest, width in reversed(self.pieces):
             word |= (value & (1 << width) - 1) << lowest
-            value >>= width
+            value = value >> width
         return word
 
     def extract(self, word: int) -> int:

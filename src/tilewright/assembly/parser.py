@@ -10,11 +10,11 @@ from typing import NamedTuple
 from tilewright.assembly import expressions
 from tilewright.assembly.encoder import Instruction, Operand, check_bundle, instructions
 from tilewright.assembly.expressions import NAME, Expression
-from tilewright.assembly.forms import Issue
+from tilewright.assembly.forms import Issue, Op
 from tilewright.assembly.macros import Expander, Statement, statements
 from tilewright.assembly.preprocessor import Preprocessor
 from tilewright.assembly.registers import CSRS, Register, parse_register
-from tilewright.assembly.source import Line, SourceError, at, split_arguments
+from tilewright.assembly.source import STRING, Line, SourceError, at, split_arguments
 from tilewright.assembly.table import PHASES
 from tilewright.errors import InputError
 
@@ -32,8 +32,9 @@ _INTEGER_BYTES = {
 _FLOAT_FORMATS = {".float": "<f", ".single": "<f", ".float16": "<e", ".double": "<d"}
 _FOR_A_LINKER = re.compile(
     r"\.(globa?l|local|weak|hidden|protected|extern|type|size|file|loc|ident|addrsig\w*|cfi_\w+"
-    r"|allow_\w+|warning|print|(no)?altmacro)"
+    r"|warning|print|(no)?altmacro)"
 )
+_HALF_CONSTANT = re.compile(r"(-?(?:\d+\.\d*(?:[eE][-+]?\d+)?|inf)) ?h")
 _NAMED_REGISTER = re.compile(rf"\$?({NAME})(.*)")
 
 
@@ -99,6 +100,7 @@ class _Parser:
         self.local_labels: Counter[str] = Counter()  # how often each number has been defined
         self.register_names: dict[str, Register] = {}
         self.context = Issue.SUPERVISOR | Issue.WORKER
+        self.allowed: set[str] = set()  # what LLVM's .allow_ directives have named
         self.bundle_line: Line | None = None
         self.bundle: list[tuple[Line, Instruction]] = []
 
@@ -154,7 +156,13 @@ class _Parser:
         named = _NAMED_REGISTER.fullmatch(text)
         if named and named[1] in self.register_names:
             text = f"{self.register_names[named[1]]}{named[2]}"
-        return parse_register(text) or expressions.parse(text, self.lookup)
+        return parse_register(text) or self.expression(text)
+
+    def expression(self, text: str) -> Expression:
+        """`1.5h` stands for the bits of an F16."""
+        if half := _HALF_CONSTANT.fullmatch(text):
+            return int.from_bytes(_float(half[1], "<e"), "little")
+        return expressions.parse(text, self.lookup)
 
     def label(self, name: str) -> None:
         if self.bundle:
@@ -187,25 +195,29 @@ class _Parser:
     def instruction(self, mnemonic: str, texts: list[str]) -> None:
         for instruction in instructions(mnemonic, [self.operand(text) for text in texts]):
             form = instruction.form
-            if not form.issue & self.context:
+            if not form.issue & self.context and "invalid_execution_mode" not in self.allowed:
                 owner = "a worker's" if Issue.WORKER in form.issue else "the supervisor's"
                 raise InputError(f"this form of {mnemonic} is {owner}, and a directive above says otherwise")
             if form.op in PHASES and texts[-1] in _STAND_INS and texts[-1] not in PHASES[form.op]:
                 raise InputError(f"the phases of {mnemonic} are {', '.join(PHASES[form.op])}")
             self.bundle.append((self.line, instruction))
             if not self.bundle_line:
+                if form.op is Op.REPEAT and "optimizations" in self.allowed:
+                    self.bundle.append((self.line, instructions("fnop", [])[0]))  # kept only if it aligns
                 self.issue()
 
     def brace(self, brace: str) -> None:
         if brace == "{":
             if self.bundle_line:
                 raise InputError(f"a bundle opens inside the one at {self.bundle_line}")
-            if self.context == Issue.SUPERVISOR:
+            if self.context == Issue.SUPERVISOR and "invalid_execution_mode" not in self.allowed:
                 raise InputError("only workers run bundles, and this one is under .supervisor")
             self.bundle_line = self.line
             return
         if not self.bundle_line:
             raise InputError("this brace closes no bundle")
+        if "optimizations" in self.allowed:
+            self.bundle.sort(key=lambda half: Issue.AUX in half[1].form.issue)
         with at(self.bundle_line):
             check_bundle([instruction for _, instruction in self.bundle])
         self.bundle_line = None
@@ -235,6 +247,10 @@ class _Parser:
             raise InputError(" ".join([name, *arguments]))
         elif name in (".supervisor", ".worker"):
             self.context = Issue.WORKER if name == ".worker" else Issue.SUPERVISOR
+        elif name.startswith(".allow_"):
+            self.allowed.add(name.removeprefix(".allow_"))
+        elif name.startswith(".error_on_"):
+            self.allowed.discard(name.removeprefix(".error_on_"))
         elif _FOR_A_LINKER.fullmatch(name):
             pass
         elif self.bundle_line:
@@ -247,7 +263,7 @@ class _Parser:
             self.items = self.earlier_sections.pop() if self.earlier_sections else self.module.text
         elif name in _INTEGER_BYTES:
             for text in arguments:  # one at a time, since `.` is the address of each
-                self.items.append(Data(self.line, expressions.parse(text, self.lookup), _INTEGER_BYTES[name]))
+                self.items.append(Data(self.line, self.expression(text), _INTEGER_BYTES[name]))
         else:
             self.items += self.storage(name, arguments)
 
@@ -257,6 +273,9 @@ class _Parser:
         if name in _FLOAT_FORMATS:
             packed = [_float(text, _FLOAT_FORMATS[name]) for text in arguments]
             return [Data(line, int.from_bytes(x, "little"), len(x)) for x in packed]
+        if name in (".ascii", ".asciz", ".string"):
+            ending = b"" if name == ".ascii" else b"\0"
+            return [Data(line, byte, 1) for text in arguments for byte in _string(text) + ending]
         if name not in (".align", ".balign", ".p2align", ".space", ".skip", ".zero", ".fill"):
             raise InputError(f"there is no directive {name}")
         count = self.constant("".join(arguments[:1]))
@@ -273,6 +292,15 @@ class _Parser:
         if size not in (1, 2, 4, 8):
             raise InputError(f".fill makes values of 1, 2, 4 or 8 bytes, not {size}")
         return [Data(line, others[0] if others else 0, size, count)]
+
+
+def _string(text: str) -> bytes:
+    try:
+        if re.fullmatch(STRING, text):
+            return text[1:-1].encode().decode("unicode_escape").encode("latin-1")
+    except UnicodeError:
+        pass
+    raise InputError(f"{text} is not a string in double quotes")
 
 
 def _float(text: str, layout: str) -> bytes:

@@ -10,6 +10,9 @@ from tilewright.errors import InputError
 
 _COMMENT = re.compile(rf"({STRING}|{CHARACTER})|//[^\n]*|/\*.*?\*/|(/\*)", re.DOTALL)
 _DIRECTIVE = re.compile(r"\s*#\s*(\w*)\s*(.*)")
+_USES_DIRECTIVES = re.compile(
+    r"^[\s\ufeff]*#((define|include|if|ifdef|ifndef|error)\b|\s*endif\s*$)", re.MULTILINE
+)
 _DEFINITION = re.compile(r"([A-Za-z_]\w*)(?:\(([^)]*)\))?\s*(.*)")
 _DEFINED = re.compile(r"\bdefined\b\s*(?:\(\s*(\w+)\s*\)|(\w+))")
 _WORD = re.compile(rf"{STRING}|\w+")
@@ -29,9 +32,10 @@ class Preprocessor:
     def lines(self, text: str, file: str = "") -> Iterator[tuple[Line, str]]:
         """Each line that remains, with its definitions replaced."""
         conditions = Conditions("#")
+        is_plain = not _USES_DIRECTIVES.search(text)  # and so "# if it is zero" is a comment
         for line, content in _logical_lines(text, file):
             with at(line):
-                directive = _DIRECTIVE.match(content)
+                directive = None if is_plain else _DIRECTIVE.match(content)
                 if not directive:
                     if conditions.active:
                         yield line, self.replace(content)

@@ -1,7 +1,7 @@
 """The instruction table, which drives the assembler, the disassembler and the emulator's decoder.
 
 The encodings are facts from Graphcore's LLVM back end (graphcore/llvm-project-fork, Apache-2.0 with LLVM
-exceptions), except that of `sync`, which is from osmarks/ipu-stack.
+exceptions), except those of `sync` and `sans`, which are from osmarks/ipu-stack.
 
 Instructions are grouped by the layout of their operands. A layout has a term for each operand, in order:
 
@@ -125,6 +125,7 @@ _CONTROL = (
             "exitz 43004000", "exitnz 43002000 ?", "exitneg 43001000 ?", "exitpos 43003000 ?"),
     *_group(SUPERVISOR | ALONE, Op.RUN_ALL, "m@20 m@12 u@16,0:12", "runall 15000000"),
     *_group(SUPERVISOR | ALONE, Op.SYNC, "u@0", "sync 41800000"),
+    *_group(SUPERVISOR | ALONE, Op.ABSTAIN, "", "sans 40c00000 ?"),
 )
 
 _LOADS = (

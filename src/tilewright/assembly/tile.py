@@ -67,10 +67,8 @@ class Tile:
         self._touched[:] = 0
         self._counts = np.zeros(self._counts.shape, np.int64)
         words = self._bytes.view(np.uint32)
-        if (
-            run(self._state, 0, words, self._cache, int(max_cycles), self._touched, self._counts)
-            != Stop.RETURNED
-        ):
+        run(self._state, words[None], self._cache, int(max_cycles), self._touched, self._counts)
+        if tile["stop"] != Stop.LEFT:
             raise fault(tile, words, self.code.lines)
         if (stack := int(tile["contexts"]["registers"][SUPERVISOR, STACK])) != self._stack:
             rule = (
@@ -121,7 +119,8 @@ class Tile:
         supervisor = tile["contexts"][SUPERVISOR]
         supervisor["registers"] = fresh["contexts"]["registers"][SUPERVISOR]
         supervisor["registers"][FIRST_ARGUMENT : FIRST_ARGUMENT + len(arguments)] = arguments
-        supervisor["registers"][LINK] = tile["return_address"] = self._stack - 4
+        supervisor["registers"][LINK] = tile["outside_start"] = self._stack - 4
+        tile["outside_end"] = self._stack
         supervisor["registers"][STACK] = self._stack
         supervisor["pc"] = entry
         setting = sum(1 if argument < 1 << 20 else 2 + HAZARD_CYCLES for argument in arguments)

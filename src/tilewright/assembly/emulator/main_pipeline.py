@@ -125,7 +125,7 @@ def _control(tile: Record, who: int, instruction: Record) -> None:
         context.registers[target] = wide(tile.csrs[y]) if who == SUPERVISOR else who
     elif op == Op.PUT and who == SUPERVISOR:
         tile.csrs[x] = y
-    else:
+    elif op != Op.ABSTAIN:
         stop(tile, Stop.NO_SUCH_CSR, y if op == Op.GET else x, z)
 
 

@@ -30,18 +30,20 @@ _AUX, _ALONE, _CONTROL = int(Issue.AUX), int(Issue.ALONE), int(Issue.CONTROL)
 
 
 @entry_point
-def run(
-    tiles: Array, number: int, words: Array, cache: Array, limit: int, touched: Array, profile: Array
-) -> int:
-    """Run `tiles[number]`, whose memory is `words`, and return the `Stop` that ended the run.
+def run(tiles: Array, memory: Array, cache: Array, limit: int, touched: Array, profile: Array) -> None:
+    """Run each of `tiles`, whose words are a row of `memory`, until its `stop` says why it ended.
 
-    After a barrier, or when the clock reaches `limit`, another call goes on from there. `touched` and
-    `profile` may be empty. `profile` has a row for each word of region 0: how often it was issued, and
-    its cycles. A worker's cycle counts for the instruction that it is in, and a free one for the
-    supervisor's.
+    Unless that is a fault, another call goes on from there. `touched` and `profile` may be empty.
+    `profile` has a row for each word of region 0: how often it was issued, and its cycles. A worker's
+    cycle counts for the instruction that it is in, and a free one for the supervisor's.
     """
     widest_vectors()
-    tile = tiles[number]
+    for number in range(len(tiles)):
+        _run(tiles[number], memory[number], cache, limit, touched, profile)
+
+
+@inline
+def _run(tile: Record, words: Array, cache: Array, limit: int, touched: Array, profile: Array) -> None:
     tile.stop = Stop.RUNNING.value
     turn = tile.clock % WORKERS
     while True:
@@ -58,8 +60,8 @@ def run(
             cycles = _supervisor_delay(tile, words, cache)
             issues = cycles == 0
             cycles = 1 if issues or tile.running else min(cycles, limit - tile.clock)
-            if issues and tile.contexts[SUPERVISOR].pc == tile.return_address:
-                stop(tile, Stop.WORKERS_RUNNING if tile.running else Stop.RETURNED, tile.clock, tile.clock)
+            if issues and _leaves(tile):
+                stop(tile, Stop.WORKERS_RUNNING if tile.running else Stop.LEFT, tile.clock, tile.clock)
                 tile.stopped_context = who
                 break
         if issues:
@@ -74,12 +76,16 @@ def run(
             tile.stopped_context = who
             break
         turn = turn + 1 if cycles == 1 and turn < WORKERS - 1 else tile.clock % WORKERS
-    return int(tile.stop)
 
 
 @inline
 def _is_executable(tile: Record, address: int) -> bool:
     return bool(tile.memory_start <= address < tile.region1 and address & 3 == 0)
+
+
+@inline
+def _leaves(tile: Record) -> bool:
+    return bool(tile.outside_start <= tile.contexts[SUPERVISOR].pc < tile.outside_end)
 
 
 @rare
@@ -92,7 +98,7 @@ def _supervisor_delay(tile: Record, words: Array, cache: Array) -> int:
         tile.ready = max(tile.ready, tile.last_exit + EXIT_CYCLES)
     earliest: int = tile.ready
     address = tile.contexts[SUPERVISOR].pc
-    if _is_executable(tile, address) and address != tile.return_address:
+    if _is_executable(tile, address) and not _leaves(tile):
         instruction = fetch(words, cache, address - tile.memory_start >> 2)
         for position in range(4):
             register = instruction.registers[position]

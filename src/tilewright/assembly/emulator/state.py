@@ -29,7 +29,7 @@ class Stop(IntEnum):
     """Why `run` returned. All but the first four are faults, which `faults.py` explains."""
 
     RUNNING = 0
-    RETURNED = auto()  # the supervisor reached `return_address`
+    LEFT = auto()  # the supervisor is about to issue at an address from `outside_start` to `outside_end`
     BARRIER = auto()  # the supervisor issued a sync with other tiles, whose zone is in `details[0]`
     TIME = auto()  # the clock reached the limit
     NOT_EXECUTABLE = auto()
@@ -103,7 +103,8 @@ TILE = np.dtype(
         ("stop", np.int64),
         ("stopped_context", np.int64),
         ("details", np.int64, 2),  # of why it stopped
-        ("return_address", np.int64),
+        ("outside_start", np.int64),  # code that the emulator leaves to its user: a caller, or exchange rows
+        ("outside_end", np.int64),
         ("memory_start", np.int64),
         ("region1", np.int64),
         ("memory_end", np.int64),
