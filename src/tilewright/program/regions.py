@@ -130,6 +130,12 @@ class Numbering:
         return _runs(self.tree, ())
 
 
+def sites_in(tree: Sequence[Site | LoopSite]) -> Iterator[Site]:
+    """Each superstep of a part of the tree once."""
+    for item in tree:
+        yield from [item] if isinstance(item, Site) else sites_in(item.body)
+
+
 def _runs(tree: Sequence[Site | LoopSite], iteration: Iteration) -> Iterator[tuple[Site, Iteration]]:
     for item in tree:
         if isinstance(item, Site):

@@ -12,6 +12,7 @@ import numpy as np
 
 from tilewright.arrays import Bools, Ints
 from tilewright.kernels import Evidence
+from tilewright.program.loop_cycles import LoopCycles
 from tilewright.program.program import Executable, Superstep
 from tilewright.target import Target
 
@@ -67,8 +68,10 @@ def laps(program: Executable) -> Iterator[Lap]:
     work = [_work(step, target).sum(axis=0) for step in steps]
     rows = [step.exchange.row_ends(target) if step.exchange else None for step in steps]
     clock = np.zeros(target.tiles, np.int64)
-    for site, _ in program.numbering.runs():
+    loops = LoopCycles(program)
+    for site, iteration in program.numbering.runs():
         number = site.number
+        clock = clock + loops.before(site, iteration)
         arrives, row = clock + work[number], rows[number]
         lap = Lap(number, clock, arrives, arrives if row is None else arrives.max() + target.barrier + row)
         clock = lap.leaves
@@ -97,6 +100,7 @@ def timing(program: Executable) -> Timing:
     clock, barriers = np.zeros(target.tiles, np.int64), 0
     for lap in laps(program):
         since_barrier += work[lap.number]
+        since_barrier[list(Evidence).index(Evidence.EMULATED)] += lap.begins - clock  # the loops' own cycles
         clock = lap.leaves
         if steps[lap.number].exchange:
             critical += since_barrier[:, lap.arrives.argmax()]
