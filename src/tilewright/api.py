@@ -19,6 +19,7 @@ from tilewright.frontends.entries import by_entry_point, has_entry_points
 from tilewright.frontends.inputs import checked_input, random_inputs
 from tilewright.frontends.samples import gather_samples, with_examples
 from tilewright.graph.module import MAIN, Module
+from tilewright.machine_code import EmulatedChip, Emulation, build_images
 from tilewright.options import Options
 from tilewright.pipeline import Compiled, compile_module
 from tilewright.planner.choices import Choices, read_choices
@@ -27,6 +28,7 @@ from tilewright.program.checker import check
 from tilewright.program.provenance import Provenance
 from tilewright.progress import busy
 from tilewright.reports.accuracy import accuracy_report
+from tilewright.reports.agreement import agreement
 from tilewright.reports.catalogue import REPORTS
 from tilewright.reports.opportunities import opportunities_report
 from tilewright.reports.provenance import provenance_of
@@ -42,6 +44,9 @@ class Result:
 
     outputs: list[Array]
     saturated: int  # how many values were clipped to the range of F16 or FP8
+    # If the machine code was emulated too: its cycles, and how far its outputs lie from the simulator's.
+    emulated_cycles: int | None = None
+    emulated_max_abs_difference: float | None = None
 
 
 class _EntryPoint(NamedTuple):
@@ -98,19 +103,40 @@ class Program:
         """Run, and give the outputs in the types and structure of the model's own framework."""
         return self._convention.rebuild(self._run(self._convention.flatten(inputs, named)).outputs)
 
-    def run(self, *inputs: Any, **named: Any) -> Result:
-        """Run on the simulated chip. It is loaded once, and keeps its weights and state from run to run."""
-        return self._run(self._convention.flatten(inputs, named))
+    def run(self, *inputs: Any, emulate: bool = False, **named: Any) -> Result:
+        """Run on the simulated chip. It is loaded once, and keeps its weights and state from run to run.
 
-    def _run(self, inputs: Sequence[Any]) -> Result:
-        ports = self._executable.inputs
-        arrays = [checked_input(x, port) for x, port in zip(inputs, ports, strict=True)]
+        `emulate` also runs the tiles' machine code, from the same state, and compares the two.
+        """
+        flat = self._convention.flatten(inputs, named)
+        return self._run(flat, self._emulate(flat) if emulate else None)
+
+    def _checked(self, inputs: Sequence[Any]) -> list[Array]:
+        return [checked_input(x, port) for x, port in zip(inputs, self._executable.inputs, strict=True)]
+
+    def _emulate(self, inputs: Sequence[Any]) -> Emulation:
+        """On a chip of its own, which nothing that the simulator has computed can reach but the state."""
+        arrays = self._checked(inputs)
+        emulated = EmulatedChip(self._executable, build_images(self._executable))
+        if self._executable.has_state:
+            with self._device.running(self._executable) as chip:
+                for span, present in zip(emulated.state(), chip.state(), strict=True):
+                    span[:] = present
+        return emulated.emulate(arrays)
+
+    def _run(self, inputs: Sequence[Any], emulation: Emulation | None = None) -> Result:
+        arrays = self._checked(inputs)
         with self._device.running(self._executable) as chip:
             outputs, clipped = chip.run(arrays)
         for clipping, count in clipped.items():
             _warn_every_time(clipping.message(count))
         typed = [x.astype(dtype) for x, dtype in zip(outputs, self._provenance.output_types, strict=True)]
-        return Result(typed, clipped.total())
+        if emulation is None:
+            return Result(typed, clipped.total())
+        difference = max(
+            (agreement(*pair)[1] for pair in zip(emulation.outputs, outputs, strict=True)), default=0.0
+        )
+        return Result(typed, clipped.total(), emulation.cycles, difference)
 
     def report(self, name: str, *inputs: Any, **named: Any) -> Any:
         """A report as plain data: "summary", or one of those of `tilewright report`.
@@ -133,7 +159,7 @@ class Program:
     def _accuracy(self, inputs: Sequence[Any] | None) -> dict[str, Any]:
         ports, compiled = self._executable.inputs, self._with_graph("the accuracy report")
         inputs = inputs or self._examples or random_inputs(ports, 0)
-        arrays = [checked_input(x, port) for x, port in zip(inputs, ports, strict=True)]
+        arrays = self._checked(inputs)
         # It compares a first run, and must not disturb the state of this Program's own chip.
         device = Device() if self._executable.has_state else self._device
         with device.running(self._executable) as chip:

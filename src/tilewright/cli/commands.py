@@ -79,6 +79,9 @@ def run(
             metavar="X", min=0, max=1, help="For logits: the least top-1 agreement that counts as success."
         ),
     ] = None,
+    emulate: Annotated[
+        bool, Option("--emulate", help="Also run the tiles' machine code. It needs --kernels assembly.")
+    ] = False,
     json: options.Json = False,
 ) -> None:
     """Compile, simulate, and compare with the reference."""
@@ -88,7 +91,7 @@ def run(
         from tilewright.cli.job import Job
 
         job = Job(request)
-        figures = job.run(trial, output)
+        figures = job.run(trial, output, emulate)
         if report:
             profiler.write_run_page(job, figures, report)
     _show(figures, json)
@@ -145,6 +148,14 @@ def export(
     tables: Annotated[
         Path | None, Option(metavar="DIR", help="Write the calls and exchanges that the simulator executes.")
     ] = None,
+    image_folder: Annotated[
+        Path | None,
+        Option(
+            "--images",
+            metavar="DIR",
+            help="Write each tile's code, rows and constants. It needs --kernels assembly.",
+        ),
+    ] = None,
     hlo: Annotated[
         Path | None, Option(metavar="FILE.pb", help="Write an HloProto: the module, and one tile's buffers.")
     ] = None,
@@ -164,16 +175,21 @@ def export(
 ) -> None:
     """Compile a model, and write it out for other tools."""
     files, trial = (hlo, snapshot, passes, perfetto), options.Trial(inputs, seed)
-    if not (tables or any(files)):
-        raise typer.BadParameter("say what to write: --tables, --hlo, --snapshot, --passes or --perfetto")
+    if not (tables or image_folder or any(files)):
+        raise typer.BadParameter(
+            "say what to write: --tables, --images, --hlo, --snapshot, --passes or --perfetto"
+        )
     if (tile is not None and not (hlo or snapshot)) or (trial != options.Trial() and not snapshot):
         raise typer.BadParameter("--tile is for --hlo or --snapshot, and inputs are for --snapshot")
     with supervised():
         from tilewright.cli import exports
         from tilewright.cli.job import Job
 
-        _check_outputs([*files, *exports.table_files(tables)], request, trial)
+        _check_outputs(
+            [*files, *exports.table_files(tables), *exports.image_files(image_folder)], request, trial
+        )
         job = Job(request)
+        exports.write_images(job, image_folder)
         exports.write_for_xla(job, trial, tile, hlo, snapshot, passes)
         exports.write_timeline(job, tables, perfetto)
         figures = job.figures()

@@ -4,6 +4,7 @@ from pathlib import Path
 
 from tilewright.cli.job import Job
 from tilewright.cli.options import Trial
+from tilewright.machine_code import export as image_export
 from tilewright.progress import busy
 from tilewright.reports.perfetto import export_perfetto
 from tilewright.reports.tables import export_tables, files_replaced
@@ -32,6 +33,15 @@ def write_for_xla(
 
 def table_files(folder: Path | None) -> list[Path]:
     return files_replaced(folder) if folder and folder.is_dir() else []
+
+
+def image_files(folder: Path | None) -> list[Path]:
+    return image_export.files_replaced(folder) if folder and folder.is_dir() else []
+
+
+def write_images(job: Job, folder: Path | None) -> None:
+    if folder:
+        image_export.export_images(job.program._executable, folder)
 
 
 def write_timeline(job: Job, tables: Path | None, perfetto: Path | None) -> None:

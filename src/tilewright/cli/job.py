@@ -111,16 +111,23 @@ class Job:
         inputs, random = self.inputs(trial, samples)
         return self.program._accuracy(inputs) | {"random_inputs": random} | self._evaluation(samples)
 
-    def run(self, trial: Trial, output: Path | None) -> dict[str, Any]:
+    def run(self, trial: Trial, output: Path | None, emulate: bool = False) -> dict[str, Any]:
         samples = self._samples(trial)
         (inputs, random), program = self.inputs(trial, samples), self.program
+        emulation = None
+        if emulate:
+            with self._timed("emulate_seconds"):
+                emulation = program._emulate(inputs)
         with self._timed("simulate_seconds"):
-            result = program._run(inputs)
+            result = program._run(inputs, emulation)
         names, classes = [port.name for port in program._executable.outputs], program._provenance.classes
         if output:
             _save_outputs(output, names, result.outputs)
         figures: dict[str, Any] = self.figures() | {"saturated": result.saturated, "random_inputs": random}
         figures |= {"reference": None, "cosine": None, "max_abs_error": None, "output_cosines": None}
+        if emulate:
+            figures["emulated_cycles"] = result.emulated_cycles
+            figures["emulated_max_abs_difference"] = result.emulated_max_abs_difference
         if lost := [name for name, x in zip(names, result.outputs, strict=True) if np.isnan(x).any()]:
             figures["notes"].append(
                 f"There are NaNs in {', '.join(lost)}. A NaN counts as agreeing with a NaN."

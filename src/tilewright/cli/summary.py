@@ -91,6 +91,13 @@ def _rows(f: Figures) -> Iterator[list[str]]:
                 f"largest error {f['max_abs_error']:.3g}, {f['saturated']:,} values clipped",
                 *[each] * (len(f["output_cosines"]) > 1),
             ]
+    if "emulated_cycles" in f:
+        excess = f["emulated_cycles"] / cycles - 1
+        yield [
+            "Machine code",
+            f"{f['emulated_cycles']:,} emulated cycles, {excess:+.2%} from the simulated",
+            f"its outputs differ from the simulator's by at most {f['emulated_max_abs_difference']:.3g}",
+        ]
     if "eval" in f:
         yield ["Evaluation", *evaluation_lines(f["eval"])]
     for item, labels in enumerate(f.get("top_labels", [])):

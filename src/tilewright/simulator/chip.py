@@ -141,6 +141,10 @@ class Chip:
                 clipped[Clipping(self.program.describe(batch.label), what)] += count
         return clipped
 
+    def deliver(self, phase: Phase) -> None:
+        """Perform an exchange that is in no loop."""
+        in_parallel(partial(self._deliver, ()), self._deliveries_of(phase))
+
     def _deliver(self, iteration: Iteration, share: _Deliveries) -> None:
         sources = (
             share.sources + share.strides @ np.array(iteration, np.int64) if any(iteration) else share.sources
