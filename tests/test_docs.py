@@ -1,8 +1,15 @@
 import re
 from pathlib import Path
 
+import numpy as np
 import pytest
+from emulated_calls import check_call
 from manual import operations_page
+from support import kernels_of
+
+import tilewright as tw
+from tilewright import kernels
+from tilewright.kernels import library
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -21,7 +28,7 @@ def test_each_example_runs(page, code, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     names = {}
     exec(compile(code, page, "exec"), names)
-    assert names.keys() & {"tw", "assembly"}
+    assert names.keys() & {"tw", "assembly", "KERNELS"}
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -37,3 +44,19 @@ def test_links_lead_somewhere(page):
 
 def test_the_list_of_operations_is_what_the_code_says():
     assert (ROOT / "docs/operations.md").read_text() == operations_page()
+
+
+def test_the_manuals_kernel_needs_only_its_own_file(tmp_path, monkeypatch):
+    (code,) = [code for page, code in EXAMPLES if page == "extending.md"]
+    (tmp_path / "xor.py").write_text(code)
+    monkeypatch.setattr(kernels, "__path__", [*kernels.__path__, str(tmp_path)])
+    declared = library.declared_kernels()
+    monkeypatch.setitem(library.LIBRARIES, "assembly", library.assembly_library(declared))
+    for seed in range(4):
+        check_call(declared["asm_elementwise_xor_i32"], seed)
+
+    g, x = tw.Graph(), np.arange(100, dtype=np.int32)
+    g.output(g.map("xor", g.input("x", (100,), "i32"), g.input("y", (100,), "i32")))
+    program = tw.compile(g, tiles=2, kernels="assembly")
+    assert kernels_of(program) == ["asm_elementwise_xor_i32"]
+    np.testing.assert_array_equal(program(x, 3 * x), x ^ 3 * x)

@@ -8,9 +8,9 @@ import difflib
 import fnmatch
 import importlib
 import pkgutil
+import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import TypeVar
 
 from tilewright.errors import InputError
@@ -23,14 +23,14 @@ from tilewright.target import Target
 Job = TypeVar("Job", bound=Kernel)
 
 
-def _declared_kernels() -> dict[str, Kernel]:
+def declared_kernels() -> dict[str, Kernel]:
     """Those in the list `KERNELS` of each module of this package, so that a new one touches only its file."""
-    names = [module.name for module in pkgutil.iter_modules([str(Path(__file__).parent)])]
+    names = [module.name for module in pkgutil.iter_modules(sys.modules[__package__].__path__)]
     modules = [importlib.import_module(f".{name}", __package__) for name in names if name != "library"]
     return {kernel.name: kernel for module in modules for kernel in getattr(module, "KERNELS", ())}
 
 
-KERNELS = _declared_kernels()
+KERNELS = declared_kernels()
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,10 +43,15 @@ class Library:
         return kernel.replaced(self.replacements)
 
 
+def assembly_library(kernels: Mapping[str, Kernel]) -> Library:
+    """The library that uses machine code for every job that has any."""
+    return Library(
+        "assembly", {x.replaces: x for x in kernels.values() if isinstance(x, Assembled) and x.replaces}
+    )
+
+
 PUBLISHED = Library("published")
-ASSEMBLY = Library(
-    "assembly", {x.replaces: x for x in KERNELS.values() if isinstance(x, Assembled) and x.replaces}
-)
+ASSEMBLY = assembly_library(KERNELS)
 LIBRARIES = {library.name: library for library in (PUBLISHED, ASSEMBLY)}
 
 
