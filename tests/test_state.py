@@ -9,6 +9,7 @@ import pytest
 from support import assert_close, kernels_of, normal
 
 import tilewright as tw
+from tilewright.graph.builder import finish
 from tilewright.program import Role
 from tilewright.program.checker import check
 from tilewright.reports.barriers import simulated_barriers
@@ -210,3 +211,28 @@ def test_entry_points_that_do_not_agree_are_refused(models, inputs, cause):
 def test_an_unknown_entry_point_is_refused(two_entries):
     with pytest.raises(tw.InputError, match="it has: many, one"):
         two_entries.entry("few")
+
+
+def test_the_caches_of_rolled_layers_become_one_stack_that_is_written_in_place():
+    def model(rows):
+        g = tw.Graph()
+        x, position = g.input("x", (1, 32)), g.input("position", (), "i32")
+        for layer in range(3):
+            cache = g.state(f"cache.{layer}", np.zeros((rows, 32), np.float32))
+            written = g.update(
+                cache, position, g.matmul(x, g.constant(normal(32, 32, seed=layer, scale=0.2)))
+            )
+            g.update_state(cache, written)
+            x = g.map("add", g.reshape(g.gather(written, g.map("sub", position, 1)), (1, 32)), x)
+        g.output(x)
+        return g
+
+    short, long = (tw.compile(model(rows), tiles=4) for rows in (64, 2048))
+    assert kernels_of(long).count("write_in_place_f32") == 1
+    assert long.cycles == pytest.approx(short.cycles, rel=0.1)
+    block = finish(model(2048))[0]
+    state = [x.initial for x in block.state]
+    for position in (1, 2, 3):
+        inputs = normal(1, 32, seed=position), np.int32(position)
+        wanted, *state = block.evaluate(*inputs, *state)
+        assert_close(long(*inputs), wanted)

@@ -25,6 +25,7 @@ class Options:
     samples: Mapping[str, Runs] = field(default_factory=dict)  # to calibrate each entry point on
     keep_f16: Sequence[str] = ()
     kernels: str = "published"
+    full_precision: frozenset[str] = frozenset()  # the entry points that keep their own types
 
     def __post_init__(self) -> None:
         if isinstance(self.precision, str):

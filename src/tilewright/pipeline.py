@@ -16,6 +16,7 @@ from tilewright.graph.passes.in_place import update_in_place
 from tilewright.graph.passes.log_sums import sharpen_log_sums
 from tilewright.graph.passes.narrowing import warn_of_vanishing_weights
 from tilewright.graph.passes.sharing import settle_state_types, share_constants
+from tilewright.graph.passes.state_stacks import stack_state
 from tilewright.lowering import form_supersteps, link, lower, pack_weights
 from tilewright.lowering.empty_ports import with_empty_ports, with_stand_ins, without_empty_ports
 from tilewright.lowering.estimates import estimates_of
@@ -86,6 +87,7 @@ def compile_module(model: Module, options: Options) -> list[Compiled]:
     graphs = [prepare(x.block, options, passes, findings[x.name], x.name) for x in model.entries]
     module = model.with_blocks(graphs)
     module = passes.run(settle_state_types, module)
+    module = passes.run(stack_state, module)
     module = passes.run(share_constants, module)
 
     fixed = for_model(options.fixed, *model.blocks)
@@ -110,9 +112,10 @@ def prepare(
         graph = passes.run(simplification, graph)
     if options.kernels == "assembly":  # whose softmax is faster without a scale
         graph = passes.run(scale_queries, graph)
-    graph = passes.run(set_precision, graph, options.precision or "model")
+    precision = "model" if name in options.full_precision else options.precision or "model"
+    graph = passes.run(set_precision, graph, precision)
     graph = passes.run(sharpen_log_sums, graph)
-    if options.precision == "fp8":
+    if precision == "fp8":
         capacity = options.target.tiles * options.target.memory.data_bytes
         graph = passes.run(use_fp8, graph, samples, options.keep_f16, capacity, findings)
     return passes.run(warn_of_vanishing_weights, graph)

@@ -374,6 +374,7 @@ class Repeat(Op):
     carried: int
     sliced: int
     first: int = 0  # in a part of a loop that was split: the iteration of the whole at which it begins
+    in_place: tuple[tuple[int, int], ...] = ()  # sliced operands, each with a result that may take its buffer
 
     @property
     def blocks(self) -> tuple[Block, ...]:

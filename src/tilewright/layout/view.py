@@ -201,6 +201,15 @@ class View:
             result = result.then(View((stage.inverse(),), self.size))
         return result
 
+    def for_each(self, count: int) -> "View":
+        """This view of each item of a stack of `count`."""
+        sources = [*(stage.size for stage in self.stages[1:]), self.source_size]
+        stages = (
+            Stage.of([Digit(count, size, 0, count), *stage.digits], stage.offset)
+            for stage, size in zip(self.stages, sources, strict=True)
+        )
+        return View(tuple(stages), count * self.source_size, self.fill)
+
     def composes_with(self, outer: "View") -> bool:
         """Whether `then(outer)` exists. It does not if the two fill with different values."""
         return not (self.fills and outer.fills) or self.fill == outer.fill

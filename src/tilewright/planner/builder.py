@@ -85,11 +85,7 @@ class Builder:
     def can_overwrite(self, tensor: Tensor, last_uses: Collection[Value]) -> bool:
         """Whether nothing will need what a tensor holds now, once `last_uses` are dead."""
         storage = tensor.storage
-        if (
-            tensor.stack
-            or storage in self.start.scope.read_only
-            or (storage.contents and not storage.mutable)
-        ):
+        if storage in self.start.scope.read_only or (storage.contents and not storage.mutable):
             return False
         staying = (source for value, (source, _) in self._values.items() if value not in last_uses)
         return not any(isinstance(source, Tensor) and source.storage is storage for source in staying)
@@ -117,7 +113,7 @@ class Builder:
     def compute_in_place(self, kernel: Kernel, operands: Sequence[Tensor]) -> Tensor:
         """Run a kernel whose result takes the bytes of its first operand. See `can_overwrite`."""
         storage = operands[0].storage
-        result = Tensor(operands[0].layout, self.origin, alias=storage)
+        result = Tensor(operands[0].layout, self.origin, alias=operands[0])
         self._compute(kernel, operands, [result], 0)
         self.copies = {
             key: copy
@@ -128,7 +124,7 @@ class Builder:
 
     def move(self, source: Tensor, view: View, target: Tensor, partial: bool = False) -> Tensor:
         """Fill `target` with a view of `source`, by the cheapest staging, and return it."""
-        staging, cost = self.cheapest_move(source.layout, view, target.layout, partial, bool(source.stack))
+        staging, cost = self.cheapest_move(source.layout, view, target.layout, partial, source.advances)
         cost = self._with_barrier(source, target, cost)
         self._add(Move(source, view, target, staging, self.origin, cost, partial))
         return target

@@ -134,12 +134,19 @@ def _takes_no_bytes(node: Node) -> bool:
     return isinstance(node.op, ops.Reindex) or (isinstance(node.op, ops.Update) and node.op.in_place)
 
 
+def _rewritten_stacks(node: Node) -> dict[Value, Value]:
+    """The results of a loop that are in the bytes of a stack that it slices, each with that stack."""
+    pairs = node.op.in_place if isinstance(node.op, ops.Repeat) else ()
+    return {node.results[result]: node.operands[operand] for operand, result in pairs}
+
+
 def _new_tensors(block: Block) -> Iterator[tuple[Node, Value]]:
     """The results that need bytes of their own. What a loop carries has been counted where it was made."""
     for node in block.walk():
         if not _takes_no_bytes(node):
             carried = node.op.carried if isinstance(node.op, ops.Repeat) else 0
-            yield from ((node, value) for value in node.results[carried:])
+            rewritten = _rewritten_stacks(node)
+            yield from ((node, value) for value in node.results[carried:] if value not in rewritten)
 
 
 def live_bytes(block: Block, outside: int = 0, resident: frozenset[Value] | None = None) -> dict[Node, int]:
@@ -154,7 +161,9 @@ def live_bytes(block: Block, outside: int = 0, resident: frozenset[Value] | None
     for node in block.nodes:
         last_use.update({owner[x]: node for x in node.operands if x in owner})
         if not _takes_no_bytes(node):
-            owner.update({x: x for x in node.results})
+            rewritten = _rewritten_stacks(node)
+            owner.update({x: x for x in node.results if x not in rewritten})
+            owner.update({x: owner[stack] for x, stack in rewritten.items() if stack in owner})
         elif node.operands[0] in owner:
             owner[node.results[0]] = owner[node.operands[0]]
     last_use.update({owner[x]: None for x in block.outputs if x in owner})

@@ -13,7 +13,7 @@ from tilewright.graph.module import Entry, Module
 from tilewright.layout import View
 from tilewright.planner.builder import Builder
 from tilewright.planner.choices import OPEN, Choices
-from tilewright.planner.homes import default_form, in_place_form, return_home
+from tilewright.planner.homes import default_form, in_place_form, return_home, sliced_form
 from tilewright.planner.layouts import spread
 from tilewright.planner.limits import Limits
 from tilewright.planner.partial import Held, PartialPlan, Residents
@@ -41,14 +41,15 @@ def make_plan(module: Module, limits: Limits, tilings: Choices) -> Plan:
 
 
 def _state_home(module: Module, number: int, tiles: int) -> Place:
-    """Where a state stays. If any entry point writes it in place, that decides its layout."""
+    """Where a state stays. A write in place decides its layout, or else a loop that slices it."""
     state = module.state[number]
-    form = None
-    for entry in module.entries:
-        if number in entry.state and not form:
-            block = entry.block
-            form = in_place_form(block, block.inputs[entry.state.index(number) - len(entry.state)], tiles)
-    layout, view = form or default_form(Value(*state.type), tiles)
+    uses = [
+        (x.block, x.block.state_inputs[x.state.index(number)]) for x in module.entries if number in x.state
+    ]
+    wanted = (
+        form_of(block, value, tiles) for form_of in (in_place_form, sliced_form) for block, value in uses
+    )
+    layout, view = next(filter(None, wanted), None) or default_form(Value(*state.type), tiles)
     flat, initial = View.of_array(state.initial[...])
     contents = Contents(Weights(state.name, [flat], sliced=False), initial.then(view.inverse), UNSCALED)
     return Place(Tensor(layout, Origin(state.name), contents, mutable=True), view)

@@ -4,10 +4,11 @@ A block starts with such values in their homes, and must end with their next val
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from tilewright.graph import Block, Value, ops
-from tilewright.layout import Layout, View
+from tilewright.layout import Cut, Layout, View
 from tilewright.planner.builder import Builder
 from tilewright.planner.layouts import spread, table_home, whole_rows
 from tilewright.planner.plan import Place
@@ -22,6 +23,10 @@ class Form(NamedTuple):
 
     layout: Layout
     view: View
+
+    def stacked(self, count: int) -> "Form":
+        """The form of a stack of such values, each of which is a layer of one tensor."""
+        return Form(replace(self.layout, layers=Cut(count)), self.view.for_each(count))
 
 
 def default_form(value: Value, tiles: int) -> Form:
@@ -48,6 +53,29 @@ def in_place_form(block: Block, value: Value, tiles: int) -> Form | None:
             found = in_place_form(op.body, op.body.inputs[position], tiles)
             if not found and op.body.outputs[position] is op.body.inputs[position]:
                 found = in_place_form(block, user.results[position], tiles)
+        elif isinstance(op, ops.Repeat) and (position := user.operands.index(value)) in dict(op.in_place):
+            layer = in_place_form(op.body, op.body.inputs[position], tiles)
+            found = layer and layer.stacked(op.count)
+        if found:
+            return found
+    return None
+
+
+def stack_form(value: Value, tiles: int) -> Form:
+    """Each item of the first axis spread evenly, so that a tile's address advances by a fixed stride."""
+    item = Value(value.shape[1:], value.dtype)
+    return Form(spread(item, tiles), View.identity(item.size)).stacked(value.shape[0])
+
+
+def sliced_form(block: Block, value: Value, tiles: int) -> Form | None:
+    """The home from which a loop can slice a value where it is, if one does that to it or to a view of it."""
+    for user in block.users[value]:
+        found = None
+        if user and isinstance(user.op, ops.Reindex) and user.op.view.permutes:
+            if viewed := sliced_form(block, user.results[0], tiles):
+                found = Form(viewed.layout, viewed.view.then(user.op.view.inverse))
+        elif user and isinstance(user.op, ops.Repeat) and user.op.is_sliced(user.operands.index(value)):
+            found = stack_form(value, tiles)
         if found:
             return found
     return None

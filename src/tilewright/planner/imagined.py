@@ -91,7 +91,7 @@ def _marked_move(move: Move, real: CostModel, imagined: CostModel) -> Move:
     if move.gathers_partials or imagined.library.select(REARRANGE) is real.library.select(REARRANGE):
         return move
     layouts = move.source.layout, move.view, move.target.layout
-    instead_of = real.staged_move(*layouts, move.staging, move.partial, bool(move.source.stack)).compute
+    instead_of = real.staged_move(*layouts, move.staging, move.partial, move.source.advances).compute
     if move.cost.compute >= instead_of:
         return replace(move, cost=move.cost._replace(compute=instead_of))
     return replace(move, assumption=Assumption(PACK, move.cost.compute, instead_of))

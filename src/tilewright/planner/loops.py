@@ -2,7 +2,8 @@
 
 The body finds each operand in one of three ways. A *carried* value has a home, to which each iteration
 returns its next value. A *sliced* one is a stack, of which the body sees the layer that the loop has
-reached. An *invariant* one stays where it is.
+reached. An *invariant* one stays where it is. A stack whose layers the body writes in place is also
+the loop's result.
 
 The best home for a carried value is often the layout in which the body leaves it, which is known only
 once the body is planned. So the body is planned with default homes, and then again with those layouts.
@@ -12,11 +13,11 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 from tilewright.graph import Block, Node, Value, ops
-from tilewright.layout import Cut, Layout, View
+from tilewright.layout import Cut, View
 from tilewright.planner.builder import Builder, Request
 from tilewright.planner.constants import Constant
-from tilewright.planner.homes import Form, default_form, has_form, in_place_form, return_home
-from tilewright.planner.layouts import is_dense, spread
+from tilewright.planner.homes import Form, default_form, has_form, in_place_form, return_home, stack_form
+from tilewright.planner.layouts import is_dense
 from tilewright.planner.partial import Held, PartialPlan, Scope
 from tilewright.planner.plan import Place, Tensor
 from tilewright.planner.resharding import fetch, place
@@ -55,27 +56,39 @@ class LoopStrategy:
             _home(builder, request, i, form, keep_place=required[i] is not None)
             for i, form in enumerate(forms)
         ]
+        rewritten = {result: _stack_in_place(builder, request, op, i) for i, result in op.in_place}
+        layers = {i: rewritten[result] for i, result in op.in_place}
         others = [
-            _operand(builder, x, op.is_sliced(i)) for i, x in enumerate(node.operands) if i >= op.carried
+            layers[i] if i in layers else _operand(builder, x, op.is_sliced(i))
+            for i, x in enumerate(node.operands)
+            if i >= op.carried
         ]
-        stacks = [builder.tensor(_stack_layout(x, request.start.tiles)) for x in node.results[op.carried :]]
+        stacks = [
+            _stack_of(rewritten[i])
+            if i in rewritten
+            else builder.tensor(stack_form(x, request.start.tiles).layout)
+            for i, x in enumerate(node.results)
+            if i >= op.carried
+        ]
         outside = builder.finish()
 
         read = {source.storage for source, _ in others if isinstance(source, Tensor)}
         scope = Scope(
             depth=outside.scope.depth + 1,
             runs=outside.scope.runs * op.count,
-            pinned=outside.scope.pinned.union(read, stacks, (home.tensor.storage for home in homes)),
-            read_only=outside.scope.read_only | read,
+            pinned=outside.scope.pinned.union(
+                read, (x.storage for x in stacks), (home.tensor.storage for home in homes)
+            ),
+            read_only=outside.scope.read_only | (read - {stack.storage for stack in stacks}),
         )
         values = {x: held for x, held in outside.values.items() if x not in request.last_uses}
         values.update(zip(op.body.inputs, [*(Held(*home) for home in homes), *others], strict=True))
         ends = self._search(op.body, outside.enter_block(scope, values))
         closed = [_end_iteration(Builder(end, node.origin), op.body, homes, stacks) for end in ends]
-        best = min(closed, key=lambda plan: plan.score)
+        best, stacked = min(closed, key=lambda ending: ending[0].score)
 
         after = Builder(best.leave_loop(outside, op.count), node.origin)
-        places = [*homes, *(Place(stack, View.identity(stack.layout.size)) for stack in stacks)]
+        places = [*homes, *stacked]
         for result, found in zip(node.results, places, strict=True):
             after.define(result, *found)
         left_in = [_as_home(ends[0].find(x)) or form for x, form in zip(op.body.outputs, forms, strict=False)]
@@ -93,6 +106,20 @@ def _home(builder: Builder, request: Request, position: int, form: Form, keep_pl
             return Place(found.tensor, form.view)
     home = builder.move(found.tensor, found.view.then(form.view.inverse), builder.tensor(form.layout))
     return Place(home, form.view)
+
+
+def _stack_in_place(builder: Builder, request: Request, op: ops.Repeat, position: int) -> Held:
+    """Where the body finds its layer of a stack that it may overwrite."""
+    layer = in_place_form(op.body, op.body.inputs[position], request.start.tiles)
+    assert layer, "the pass that marked the loop found a write in place"
+    stack, _ = _home(builder, request, position, layer.stacked(op.count), keep_place=True)
+    return Held(_layer_of(stack, request.start.scope.depth), layer.view)
+
+
+def _stack_of(layer: Held) -> Tensor:
+    assert isinstance(layer.source, Tensor)
+    assert layer.source.stack
+    return layer.source.stack
 
 
 def _as_home(held: Held) -> Form | None:
@@ -120,14 +147,8 @@ def _operand(builder: Builder, value: Value, sliced: bool) -> Held:
         if next_row - corner == 1:  # matrices that lie transposed are stacked as they lie
             order[-2], order[-1] = order[-1], order[-2]
     stacking = View.transpose(value.shape, [0, *(1 + axis for axis in order)])
-    stack = fetch(builder, value, _stack_layout(value, builder.start.tiles), stacking)
+    stack = fetch(builder, value, stack_form(value, builder.start.tiles).layout, stacking)
     return Held(_layer_of(stack, level), View.transpose(shape, order).inverse)
-
-
-def _stack_layout(value: Value, tiles: int) -> Layout:
-    """Each item of the first axis spread evenly, so that a tile's address advances by a fixed stride."""
-    item = Value(value.shape[1:], value.dtype)
-    return replace(spread(item, tiles), layers=Cut(value.shape[0]))
 
 
 def _layer_of(stack: Tensor, level: int) -> Tensor:
@@ -136,11 +157,18 @@ def _layer_of(stack: Tensor, level: int) -> Tensor:
 
 def _end_iteration(
     builder: Builder, body: Block, homes: Sequence[Place], stacks: Sequence[Tensor]
-) -> PartialPlan:
-    """Stack the iteration's results, and hand its carried values to the next."""
+) -> tuple[PartialPlan, list[Place]]:
+    """Stack the iteration's results, and hand on its carried values. Also gives the stacks' places."""
+    stacked = []
     for output, stack in zip(body.outputs[len(homes) :], stacks, strict=True):
         layer = _layer_of(stack, builder.start.scope.depth - 1)
-        # A receiver's address cannot advance, so the layer is written by a local copy.
-        builder.move(fetch(builder, output, layer.layout), View.identity(output.size), layer)
+        source, view = builder.find(output)
+        if not (
+            isinstance(source, Tensor) and source.storage is stack.storage
+        ):  # else it was written in place
+            # A receiver's address cannot advance, so the layer is written by a local copy.
+            view = View.identity(output.size)
+            builder.move(fetch(builder, output, layer.layout), view, layer)
+        stacked.append(Place(stack, view.for_each(stack.layout.layers.size)))
     return_home(builder, body.outputs[: len(homes)], homes)
-    return builder.finish(body.outputs)
+    return builder.finish(body.outputs), stacked

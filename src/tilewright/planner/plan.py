@@ -93,6 +93,11 @@ class Tensor:
         parent = self.stack or self.alias
         return parent.storage if parent else self
 
+    @property
+    def advances(self) -> bool:
+        """Whether its address changes with a loop."""
+        return self.alias.advances if self.alias else self.stack is not None
+
 
 class Place(NamedTuple):
     """Where a value is: `view` takes positions in the value to positions in the tensor."""

@@ -161,7 +161,7 @@ def _convert(builder: Builder, tensor: Tensor, step: Conversion, scale: Scale) -
     if not isinstance(step.by, View):
         scalars = factors(scale if isinstance(step.by, Cast) else UNSCALED, -1)
         return builder.compute(step.by, [tensor], [step.layout], scalars)[0]
-    if _moves_nothing(tensor.layout, step) and not tensor.stack:
+    if _moves_nothing(tensor.layout, step) and not tensor.advances:
         return Tensor(step.layout, tensor.origin, alias=tensor.storage)
     return builder.move(tensor, step.by, builder.tensor(step.layout))
 

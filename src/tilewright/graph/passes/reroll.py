@@ -131,14 +131,14 @@ def _roll(block: Block, layers: Layers) -> list[Node] | None:
         if values[0].data is None and values[0] is not values[1]:
             if values not in items:
                 parts = [outer.reshape(value, (1, *value.shape), origin) for value in values]
-                items[values] = Value(*values[0].type, _generalised([value.name for value in values]))
+                items[values] = Value(*values[0].type, generalised_name([value.name for value in values]))
                 (sliced[items[values]],) = outer.emit(ops.Concat(0), parts, origin)
             return items[values]
         if values[0].data is None:
             invariant[values[0]] = None
         elif not _all_equal(values):
             data = _stack([value.data for value in values if value.data is not None])
-            item = Value(*values[0].type, _generalised([value.name for value in values]))
+            item = Value(*values[0].type, generalised_name([value.name for value in values]))
             sliced[item] = Value(data.shape, item.dtype, item.name, data)
             return item
         return values[0]
@@ -170,7 +170,7 @@ def _roll(block: Block, layers: Layers) -> list[Node] | None:
 
 def _common_origin(nodes: Sequence[Node]) -> Origin:
     names = [node.origin.name for node in nodes]
-    return Origin(_generalised(names), nodes[0].origin.source, tuple(names))
+    return Origin(generalised_name(names), nodes[0].origin.source, tuple(names))
 
 
 def _all_equal(constants: Sequence[Value]) -> bool:
@@ -189,7 +189,7 @@ def _stack(arrays: list[Array]) -> Array:
     return np.broadcast_to(stack, (len(arrays), *arrays[0].shape))
 
 
-def _generalised(names: list[str]) -> str:
+def generalised_name(names: list[str]) -> str:
     """["layer.0.fc1", "layer.1.fc1"] gives "layer.*.fc1". The first layer may begin with another's work."""
     last = re.split(r"(\d+)", names[-1])
     first = next(parts for name in names if (parts := re.split(r"(\d+)", name))[::2] == last[::2])

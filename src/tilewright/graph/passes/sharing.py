@@ -72,4 +72,4 @@ def _with_state(block: Block, state: list[State]) -> Block:
         rewriter.copy(node)
     following = [cast(rewriter[x], y.dtype, y.name) for x, y in zip(block.state_outputs, stored, strict=True)]
     outputs = (*(rewriter[x] for x in block.results), *following)
-    return Block((*block.arguments, *stored), tuple(rewriter.nodes), outputs)
+    return rewriter.finish(Block((*block.arguments, *stored), (), outputs))

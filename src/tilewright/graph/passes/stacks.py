@@ -21,7 +21,7 @@ from tilewright.graph.constants import distinct, fold
 from tilewright.graph.ir import Block, Node, Op, Value
 from tilewright.graph.passes.rewrite import Rewriter, in_loops_too
 from tilewright.layout import View
-from tilewright.layout.view import Digit, Stage
+from tilewright.layout.view import Stage
 
 MOST_POSITIONS = 4096
 """Folding may not make a stack larger, unless an item of it is a list of at most this many integers."""
@@ -95,7 +95,7 @@ class _Loop:
         shapes = [distinct(array).shape for array in arrays]
         size = math.prod(np.broadcast_shapes(*shapes))
         if isinstance(op, ops.Reindex):
-            op = ops.Reindex(_for_each(op.view, self.count), (self.count, *op.shape))
+            op = ops.Reindex(op.view.for_each(self.count), (self.count, *op.shape))
             size = size if _only_broadcasts(op.view) else op.view.size
         room = 0 if result.dtype.is_float else self.count * MOST_POSITIONS
         if size > max(room, *map(math.prod, shapes)):
@@ -152,16 +152,6 @@ def _only_broadcasts(view: View) -> bool:
     if view.fills or len(view.stages) > 1:
         return view.permutes
     return not Stage.of(digit for digit in view.stages[0].digits if digit.stride).repeats
-
-
-def _for_each(view: View, count: int) -> View:
-    """The view of each item of a stack."""
-    sources = [*(stage.size for stage in view.stages[1:]), view.source_size]
-    stages = (
-        Stage.of([Digit(count, size, 0, count), *stage.digits], stage.offset)
-        for stage, size in zip(view.stages, sources, strict=True)
-    )
-    return View(tuple(stages), count * view.source_size, view.fill)
 
 
 def _even_rows(positions: Array, table: Value) -> View | None:
