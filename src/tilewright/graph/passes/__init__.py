@@ -1,6 +1,7 @@
 """Passes from Graph to Graph, written once for every front end."""
 
 from tilewright.graph.passes.attention import drop_attention_biases
+from tilewright.graph.passes.discarded_casts import guard_discarded_casts
 from tilewright.graph.passes.merge_products import merge_products
 from tilewright.graph.passes.narrowing import widen_for_constants
 from tilewright.graph.passes.norms import complete_norms
@@ -26,6 +27,7 @@ SIMPLIFICATIONS: list[Pass] = [
     merge_products,
     simplify,
     drop_attention_biases,
+    guard_discarded_casts,
     widen_for_constants,
     reroll,
     simplify,
