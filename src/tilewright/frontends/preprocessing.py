@@ -1,6 +1,7 @@
 """Pictures, texts and sounds as the tensors that a pretrained model takes, by its own preprocessing."""
 
 import inspect
+import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from contextlib import suppress
@@ -16,6 +17,7 @@ from transformers.models.auto.image_processing_auto import AutoImageProcessor
 
 from tilewright.arrays import Array
 from tilewright.errors import InputError
+from tilewright.extras import require_extra
 from tilewright.frontends.model import Sample
 
 Tensors = dict[str, torch.Tensor]
@@ -171,7 +173,7 @@ class Texts(Preprocessor):
 
 
 class Sounds(Preprocessor):
-    """A sample is one channel at the model's own sampling rate. `sequence` counts its values."""
+    """A sample is an audio file, or one channel at the model's sampling rate. `sequence` counts values."""
 
     noun = "sound"
 
@@ -180,21 +182,39 @@ class Sounds(Preprocessor):
         return transformers.AutoFeatureExtractor.from_pretrained(self.name, trust_remote_code=False)
 
     def __call__(self, samples: Sequence[Sample]) -> Tensors:
+        return self._accepted(self.features(samples))
+
+    def features(self, samples: Sequence[Sample]) -> Any:
+        """All that the checkpoint's feature extractor makes of some sounds."""
+        rate, sounds = self._extractor.sampling_rate, self._sounds(samples)
+        most = self.sequence or getattr(self._extractor, "n_samples", None)
+        if most and (longest := max(map(len, sounds))) > most:
+            message = (
+                f"hf:{self.name} hears only the first {most / rate:g} s of a sound of {longest / rate:.1f} s"
+            )
+            warnings.warn(message, stacklevel=2)
+        lengths = {"padding": "max_length", "max_length": self.sequence, "truncation": True}
+        return self._extractor(
+            sounds, sampling_rate=rate, return_tensors="pt", **(lengths if self.sequence else {})
+        )
+
+    def _sounds(self, samples: Sequence[Sample]) -> list[Array]:
         rate = self._extractor.sampling_rate
-        if not all(isinstance(x, np.ndarray) and x.ndim == 1 and x.dtype.kind == "f" for x in samples):
+        sounds = [_open_sound(x, rate) if isinstance(x, Path) else x for x in samples]
+        vectors = [x for x in sounds if isinstance(x, np.ndarray) and x.ndim == 1 and x.dtype.kind == "f"]
+        if len(vectors) < len(sounds):
             raise InputError(
                 f"hf:{self.name} takes sounds as vectors of floating-point numbers, at {rate} Hz"
             )
-        lengths = {"padding": "max_length", "max_length": self.sequence, "truncation": True}
-        options = lengths if self.sequence else {}
-        return self._accepted(
-            self._extractor(list(samples), sampling_rate=rate, return_tensors="pt", **options)
-        )
+        return vectors
 
     def first(self, samples: Sequence[Sample]) -> Tensors:
         config = self.module.config
         if self.module.main_input_name == "input_values":
-            self.sequence = self.sequence or self._extractor.sampling_rate
+            longest = max(map(len, self._sounds(samples)), default=self._extractor.sampling_rate)
+            self.sequence = self.sequence or longest
+        if samples:
+            return self(samples)
         try:
             return self([np.zeros(self.sequence or self._extractor.sampling_rate, np.float32)])
         except OSError:  # a folder with nothing but the model
@@ -203,6 +223,23 @@ class Sounds(Preprocessor):
         return self._accepted(
             {"input_features": torch.zeros(1, config.num_mel_bins, 2 * config.max_source_positions)}
         )
+
+
+def _open_sound(path: Path, rate: int) -> Array:
+    """A file's sound as one channel, at a sampling rate."""
+    require_extra("torch", "soundfile", "soxr")
+    import soundfile
+    import soxr
+
+    try:
+        with path.open("rb") as file:
+            channels, own_rate = soundfile.read(file, dtype="float32", always_2d=True)
+    except (OSError, soundfile.LibsndfileError) as error:
+        cause = getattr(error, "strerror", None) or getattr(error, "error_string", error)
+        raise InputError(f"cannot read the sound {path}: {cause}") from error
+    if not len(channels):
+        raise InputError(f"the sound {path} is empty")
+    return np.asarray(soxr.resample(channels.mean(axis=1), own_rate, rate))
 
 
 def _open_image(path: Path) -> Image.Image:
