@@ -18,6 +18,7 @@ from tilewright.errors import (
 
 if TYPE_CHECKING:
     from tilewright.api import Program, Result, compile, load
+    from tilewright.generation import Generation, Generator, compile_generator
     from tilewright.graph import Graph, Kernel, Value
 
 __version__ = "0.1.0"
@@ -25,6 +26,8 @@ __all__ = [
     "CheckError",
     "DoesNotFitError",
     "Error",
+    "Generation",
+    "Generator",
     "Graph",
     "InputError",
     "Kernel",
@@ -34,17 +37,22 @@ __all__ = [
     "UnsupportedError",
     "Value",
     "compile",
+    "compile_generator",
     "load",
 ]
+
+_HOMES = {
+    **dict.fromkeys(("Generation", "Generator", "compile_generator"), "generation"),
+    **dict.fromkeys(("Graph", "Kernel", "Value"), "graph"),
+}
+"""The modules of the names that are not in `api`."""
 
 
 def __getattr__(name: str) -> object:
     """NumPy and Numba take most of a second to import, which `tilewright --help` should not wait for."""
     if name not in __all__:
         raise AttributeError(f"module 'tilewright' has no attribute {name!r}")
-    return getattr(
-        import_module("tilewright.graph" if name in ("Graph", "Kernel", "Value") else "tilewright.api"), name
-    )
+    return getattr(import_module(f"tilewright.{_HOMES.get(name, 'api')}"), name)
 
 
 def __dir__() -> list[str]:

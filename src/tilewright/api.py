@@ -238,10 +238,9 @@ def compile(
             run. The function returns its outputs, and then their next values.
         kernels: "published" for those that were timed on a card, or "assembly" for our own machine code.
     """
-    fixed = Choices() if plan is None else read_choices(_path(plan, "plan"))
-    patterns = (keep_f16,) if isinstance(keep_f16, str) else tuple(keep_f16)
-    chip = load_target(target, tiles)
-    options = Options(precision, chip, effort, exchange_scheduler, fixed, keep_f16=patterns, kernels=kernels)
+    options = replace(
+        options_of(precision, target, tiles, effort, plan, keep_f16, kernels), scheduler=exchange_scheduler
+    )
     if is_saved(model) and not (weights or state):
         return load_unchanged(model, options, bool(dims) or calibration is not None)
     if has_entry_points(model):
@@ -261,6 +260,23 @@ def compile(
         if given is not None
     }
     return compile_models(models, replace(options, samples=samples))
+
+
+def options_of(
+    precision: str | None,
+    target: str | os.PathLike[str],
+    tiles: int | None,
+    effort: int,
+    plan: str | os.PathLike[str] | None,
+    keep_f16: str | Sequence[str],
+    kernels: str,
+) -> Options:
+    """The options that some of `compile`'s arguments stand for."""
+    fixed = Choices() if plan is None else read_choices(_path(plan, "plan"))
+    patterns = (keep_f16,) if isinstance(keep_f16, str) else tuple(keep_f16)
+    return Options(
+        precision, load_target(target, tiles), effort, fixed=fixed, keep_f16=patterns, kernels=kernels
+    )
 
 
 def load(path: str | os.PathLike[str]) -> Program:

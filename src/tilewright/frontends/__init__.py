@@ -29,6 +29,7 @@ def import_model(
     texts: Sequence[str] = (),
     weights: Sequence[int] = (),
     state: Sequence[int] = (),
+    sounds: Sequence[Path] = (),
 ) -> Model:
     if isinstance(model, Model):
         return model
@@ -37,10 +38,10 @@ def import_model(
         if not isinstance(size, int) or size < 1:
             raise InputError(f"the size {name} must be a whole number of at least 1, not {size!r}")
     name = os.fspath(model) if isinstance(model, str | os.PathLike) else ""
-    if (images or texts) and not name.startswith("hf:"):
+    if (images or texts or sounds) and not name.startswith("hf:"):
         raise InputError(
-            f"{'an image' if images else 'text'} needs an hf: model's own preprocessing; "
-            "give other models arrays with --input"
+            f"{'an image' if images else 'text' if texts else 'a sound'} needs an hf: model's own "
+            "preprocessing; give other models arrays with --input"
         )
     for keyword, positions in (("weights", weights), ("state", state)):
         if not isinstance(positions, Sequence) or isinstance(positions, str):
@@ -58,7 +59,7 @@ def import_model(
             require_extra("torch", "torch", "transformers", "PIL")
             from tilewright.frontends.hugging_face import import_pretrained
 
-            return import_pretrained(name.removeprefix("hf:"), example_inputs, dims, images, texts)
+            return import_pretrained(name.removeprefix("hf:"), example_inputs, dims, images, texts, sounds)
         if Path(name).suffix.lower() == ".onnx" or _is_instance(model, "onnx", "ModelProto"):
             require_extra("onnx", "onnx")
             from tilewright.frontends import onnx

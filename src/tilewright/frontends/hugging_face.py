@@ -29,15 +29,23 @@ PREPROCESSORS: dict[str, type[Preprocessor]] = {
 
 
 def import_pretrained(
-    name: str, example_inputs: Any, dims: Mapping[str, int], images: Sequence[Path], texts: Sequence[str]
+    name: str,
+    example_inputs: Any,
+    dims: Mapping[str, int],
+    images: Sequence[Path],
+    texts: Sequence[str],
+    sounds: Sequence[Path],
 ) -> Model:
     given: dict[str, Sequence[Sample]] = {"pixel_values": images, "input_ids": texts}
+    given |= dict.fromkeys(("input_features", "input_values"), sounds)
     named = example_inputs if isinstance(example_inputs, Mapping) else ()
-    with _loading(name):
+    with loading(name):
         module, takes, part = _load(name, [key for key in given if given[key] or key in named])
         for key, what in (("pixel_values", "an image"), ("input_ids", "text")):
             if given[key] and key not in takes:
                 raise InputError(f"hf:{name} takes {' and '.join(takes)}, not {what}")
+        if sounds and PREPROCESSORS[takes[0]] is not Sounds:
+            raise InputError(f"hf:{name} takes {' and '.join(takes)}, not a sound")
         if example_inputs is not None:
             if dims:
                 raise InputError("give either sizes or example inputs, not both")
@@ -56,12 +64,12 @@ def import_pretrained(
         chosen = [
             [samples[(i + j) % len(samples)] for j in range(batch)] for i in range(0, len(samples), batch)
         ]
-        with _loading(name):
+        with loading(name):
             return [[as_numpy(x) for x in preprocessors[0](items).values()] for items in chosen]
 
     return replace(
         model,
-        inputs=[as_numpy(x) for x in tensors.values()] if images or texts else None,
+        inputs=[as_numpy(x) for x in tensors.values()] if images or texts or sounds else None,
         preprocess=preprocess if len(takes) == 1 else None,
     )
 
@@ -78,8 +86,8 @@ def _described(model: Model, module: Any, name: str) -> Model:
     return replace(model, classes=classes, multi_label=problem == "multi_label_classification")
 
 
-def _load(name: str, wanted: Sequence[str]) -> tuple[Any, Sequence[str], str]:
-    """The module to compile, its main inputs, and which part of the model it is."""
+def load_pretrained(name: str) -> Any:
+    """A checkpoint's whole model."""
     config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
     architecture = getattr(transformers, (config.architectures or ["AutoModel"])[0], transformers.AutoModel)
     # The chip carries bf16 in F32, and the reference should be no rougher than that.
@@ -89,6 +97,12 @@ def _load(name: str, wanted: Sequence[str]) -> tuple[Any, Sequence[str], str]:
     )
     if missing := sorted(found["missing_keys"]):
         warnings.warn(f"hf:{name} lacks {some(missing)}, so those weights are random", stacklevel=2)
+    return module
+
+
+def _load(name: str, wanted: Sequence[str]) -> tuple[Any, Sequence[str], str]:
+    """The module to compile, its main inputs, and which part of the model it is."""
+    module = load_pretrained(name)
     for part in module.modules():
         if hasattr(getattr(part, "config", None), "use_cache"):
             part.config.use_cache = False
@@ -104,7 +118,7 @@ def _load(name: str, wanted: Sequence[str]) -> tuple[Any, Sequence[str], str]:
             f"hf:{name} takes {takes}, which is no image, text or sound: load it yourself, and give the "
             "module and example inputs to tw.compile"
         )
-    if config.is_encoder_decoder and (module.can_generate() or module.base_model is module):
+    if module.config.is_encoder_decoder and (module.can_generate() or module.base_model is module):
         return module.get_encoder(), [takes], " (encoder)"
     if type(module).__name__.endswith(("ForMaskedLM", "ForPreTraining")):  # a head that is only for training
         return module.base_model, [takes], " (encoder)"
@@ -112,7 +126,7 @@ def _load(name: str, wanted: Sequence[str]) -> tuple[Any, Sequence[str], str]:
 
 
 @contextmanager
-def _loading(name: str) -> Iterator[None]:
+def loading(name: str) -> Iterator[None]:
     """Call `transformers` without its progress bars and remarks, and with its many failures as one error."""
     try:
         with TRACING, _quietly():  # loading patches PyTorch for the whole process, as tracing does

@@ -8,9 +8,10 @@ from typing import Any
 from tilewright.arrays import Array
 from tilewright.errors import InputError
 from tilewright.graph import Block
+from tilewright.program.provenance import GeneratorShape
 
 Sample = Path | str | Array
-"""What preprocessing takes: an image's path or pixels, a text, or a sound's values."""
+"""What preprocessing takes: an image's path or pixels, a text, or a sound's path or values."""
 
 
 class Convention:
@@ -59,5 +60,6 @@ class Model:
     inputs: Sequence[Array] | None = None  # real ones, if the front end was given any
     stored_outputs: Sequence[Array] | None = None  # what a snapshot says that those inputs give
     notices: Sequence[str] = ()  # sentences on what the front end has ignored
+    generator: GeneratorShape | None = None  # set if it is an entry point of a generator
     preprocess: Callable[[Sequence[Sample]], list[list[Array]]] | None = None
     """Turns samples into the inputs of as many runs as they need. The first ones fill up the last batch."""

@@ -457,6 +457,16 @@ def finish(graph: Graph) -> tuple[Block, list[str]]:
     return graph._block(), list(graph._outputs)
 
 
+def inline(graph: Graph, block: Block, arguments: Sequence[Value]) -> list[Value]:
+    """Add a copy of a block's operations to a graph, and return the values of the block's outputs."""
+    known = dict(zip(block.inputs, arguments, strict=True))
+    for node in block.nodes:
+        with graph.named(node.origin.name, node.origin.source):
+            results = graph._node(node.op, [known.get(x, x) for x in node.operands]).results
+        known.update(zip(node.results, results, strict=True))
+    return [known.get(x, x) for x in block.outputs]
+
+
 def _shape(sizes: Sequence[int]) -> Shape:
     try:
         shape = tuple(map(operator.index, sizes))

@@ -14,6 +14,17 @@ class Estimates(msgspec.Struct, frozen=True):
     phases: dict[int, tuple[str, int, int, int]]  # the operation, a tile's most bytes and fragments, cycles
 
 
+class GeneratorShape(msgspec.Struct, frozen=True):
+    """What the host must know to drive a program that generates text."""
+
+    context: int
+    vocabulary: int
+    position_limit: int | None  # the longest context that the model was made for
+    end_tokens: tuple[int, ...]
+    start_token: int | None  # the decoder's first token, if there is an encoder
+    prompt_steps: int  # how many steps after that only complete the decoder's prompt
+
+
 class Provenance(msgspec.Struct, frozen=True):
     """That of one entry point."""
 
@@ -29,3 +40,4 @@ class Provenance(msgspec.Struct, frozen=True):
     drawing: Diagram  # its tensors and steps
     fp8: tuple[dict[str, Any], ...] = ()  # what calibration found for each product
     multi_label: bool = False  # whether a sigmoid, and not a softmax, gives the classes' probabilities
+    generator: GeneratorShape | None = None

@@ -44,6 +44,7 @@ def provenance_of(model: Model, compiled: Compiled, calibrated: bool) -> Provena
         draw(plan),
         tuple(findings),
         multi_label=model.multi_label,
+        generator=model.generator,
     )
 
 

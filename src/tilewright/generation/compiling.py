@@ -1,0 +1,115 @@
+"""`tw.compile_generator`: from a model that can generate to one Program, and the Generator that drives it."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from tilewright import api
+from tilewright.errors import InputError
+from tilewright.extras import require_extra
+from tilewright.frontends import import_model
+from tilewright.generation import sampling
+from tilewright.generation.generator import Generator
+from tilewright.generation.settings import end_tokens, notes_on
+from tilewright.options import Options
+from tilewright.program.provenance import GeneratorShape
+from tilewright.progress import busy
+
+DEFAULT_CONTEXT = 512
+CHUNK_TOKENS, CHUNK_RANGE = 256, (16, 128)
+"""By default a chunk has this many tokens over the whole batch, and each prompt's part lies in this range."""
+
+SAMPLING = {
+    "configure": sampling.configure,
+    "keep_top_k": sampling.keep_top_k,
+    "keep_top_p": sampling.keep_top_p,
+    "sample": sampling.sample,
+}
+
+
+def compile_generator(
+    model: Any,
+    context: int | None = None,
+    batch: int | None = None,
+    precision: str | None = None,
+    tiles: int | None = None,
+    effort: int = 1,
+    *,
+    target: str | os.PathLike[str] = "c600",
+    kernels: str = "published",
+    plan: str | os.PathLike[str] | None = None,
+    keep_f16: str | Sequence[str] = (),
+    chunk: int | None = None,
+    source: int | None = None,
+    tokenizer: Any = None,
+) -> Generator:
+    """Compile a model that generates text, with its cache on the simulated chip.
+
+    Args:
+        model: `"hf:ID"`, `"hf:FOLDER"`, a `transformers` model that can generate, or a saved generator.
+        context: the most tokens in a prompt and its continuation. By default 512, or the model's own limit.
+        batch: how many prompts it continues at once. By default 1.
+        precision: "model", "f16" or "fp8". By default "f16".
+        chunk: how many tokens of each prompt one run of `prefill` takes.
+        source: the most tokens that a text encoder takes. By default, the context.
+        tokenizer: a `transformers` tokenizer, in place of the checkpoint's.
+
+    The other arguments are those of `tw.compile`.
+    """
+    options = api.options_of(precision, target, tiles, effort, plan, keep_f16, kernels)
+    sizes = {"context": context, "batch": batch, "chunk": chunk, "source": source}
+    return generator_of(model, {name: x for name, x in sizes.items() if x is not None}, options, tokenizer)
+
+
+def generator_of(
+    model: Any, sizes: dict[str, int], options: Options, tokenizer: Any = None, prompts: int = 1
+) -> Generator:
+    """Unless `sizes` has a batch, that is the number of `prompts`."""
+    for name, size in sizes.items():
+        if name not in ("context", "batch", "chunk", "source"):
+            raise InputError(
+                f"a generator has no size named {name!r}; it has context, batch, chunk and source"
+            )
+        if not isinstance(size, int) or size < 1:
+            raise InputError(f"the size {name} must be a whole number of at least 1, not {size!r}")
+    if api.is_saved(model):
+        return Generator(api.load_unchanged(model, options, bool(sizes)), tokenizer=tokenizer)
+    require_extra("torch", "torch", "transformers", "PIL")
+    from tilewright.generation import checkpoints
+    from tilewright.generation.entries import EntryPoints
+    from tilewright.generation.tracing import position_limit
+
+    with busy("Importing"):
+        module, name = checkpoints.load(model)
+        limit, batch = position_limit(module.config), sizes.get("batch", max(prompts, 1))
+        context = sizes.get("context", min(DEFAULT_CONTEXT, limit or DEFAULT_CONTEXT))
+        source = checkpoints.example_source(module, name, batch, sizes.get("source", context))
+        usual_chunk = min(max(CHUNK_TOKENS // batch, CHUNK_RANGE[0]), CHUNK_RANGE[1])
+        chunk = 1 if source else min(sizes.get("chunk", usual_chunk), context)
+
+        entries = EntryPoints(module, batch, context, source)
+        graphs = {
+            "decode": entries.decode(),
+            "prefill": entries.prefill(chunk),
+        }  # the first places the weights
+        if source:
+            graphs["encode"] = entries.encode()
+        graphs |= {entry: build(batch, entries.vocabulary) for entry, build in SAMPLING.items()}
+
+    settings = module.generation_config
+    shape = GeneratorShape(
+        context=context,
+        vocabulary=entries.vocabulary,
+        position_limit=limit,
+        end_tokens=end_tokens(settings),
+        start_token=checkpoints.start_token(module) if source else None,
+        prompt_steps=entries.rules.prompt_steps,
+    )
+    notices = (*entries.notices, *notes_on(settings, bool(source)))
+    models = {
+        entry: replace(import_model(graph), name=name, notices=notices, generator=shape)
+        for entry, graph in graphs.items()
+    }
+    options = replace(options, precision=options.precision or "f16", full_precision=frozenset(SAMPLING))
+    return Generator(api.compile_models(models, options), module, tokenizer)
