@@ -143,6 +143,42 @@ def compile_(
 
 @app.command()
 @options.takes_a_model
+def generate(
+    request: options.Request,
+    max_new_tokens: Annotated[
+        int, Option(metavar="N", min=1, help="The most tokens to add to a prompt.")
+    ] = 32,
+    temperature: Annotated[
+        float | None, Option(metavar="X", help="Sample at this temperature. Without one, it is greedy.")
+    ] = None,
+    top_k: Annotated[int | None, Option(metavar="N", help="Sample from only the N likeliest tokens.")] = None,
+    top_p: Annotated[
+        float | None, Option(metavar="X", help="Sample from only the likeliest tokens that add up to X.")
+    ] = None,
+    seed: Annotated[int, Option(metavar="N", min=0, help="For sampling.")] = 0,
+    chat: Annotated[bool, Option(help="Put each text into the model's chat template, if it has one.")] = True,
+    output: Annotated[
+        Path | None, Option("-o", "--output", metavar="GENERATOR.twp", help="Save the generator here.")
+    ] = None,
+    json: options.Json = False,
+) -> None:
+    """Continue a --text, or transcribe an --audio file, with the cache on the simulated chip.
+
+    --dim sets its context, batch, chunk and source. The precision is f16 unless another is given.
+    """
+    with supervised():
+        _check_outputs([output], request)
+        from tilewright.cli import generating
+        from tilewright.generation.generator import Sampling
+
+        work = generating.Work(request, Sampling(temperature, top_k, top_p, seed), output)
+    with supervised(progress=False):  # the text itself shows progress
+        figures = work.generate(max_new_tokens, chat, show_text=not json)
+    (print_json if json else generating.print_generation)(figures)
+
+
+@app.command()
+@options.takes_a_model
 def export(
     request: options.Request,
     tables: Annotated[

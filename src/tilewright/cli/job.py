@@ -24,37 +24,23 @@ from tilewright.frontends.samples import Samples, gather_samples
 from tilewright.graph import Value
 from tilewright.graph.module import MAIN
 from tilewright.options import Options
-from tilewright.planner.choices import Choices, read_choices
 from tilewright.program import Port
 from tilewright.progress import busy
 from tilewright.reports.agreement import Predictions, agreement, predictions, top_labels
 from tilewright.reports.evaluation import evaluate
-from tilewright.target import load_target
 
 
 class Job:
     def __init__(self, request: Request) -> None:
         self.request, self.seconds = request, {"import_seconds": 0.0, "compile_seconds": 0.0}
-        plans = request.plans or []
-        if len(plans) > 1:
-            raise InputError("only `report costs` takes more than one --plan")
-        target, fixed = (
-            load_target(request.target, request.tiles),
-            read_choices(*plans) if plans else Choices(),
-        )
-        self.options = Options(
-            request.precision,
-            target,
-            request.effort,
-            fixed=fixed,
-            keep_f16=tuple(request.keep_f16 or ()),
-            kernels=request.kernels,
-        )
+        self.options = options_of(request)
         dims = sizes(request)
-        images, texts = request.images or (), request.texts or ()
+        images, texts, sounds = request.images or (), request.texts or (), request.sounds or ()
         with self._timed("import_seconds"):
-            saved = api.is_saved(request.model) and not (images or texts)
-            self.model = None if saved else import_model(request.model, None, dims, images, texts)
+            saved = api.is_saved(request.model) and not (images or texts or sounds)
+            self.model = (
+                None if saved else import_model(request.model, None, dims, images, texts, sounds=sounds)
+            )
             self._loaded = (
                 api.load_unchanged(request.model, self.options, bool(dims or request.calibrate))
                 if saved
@@ -155,10 +141,14 @@ class Job:
         preprocessed = (self.model and self.model.inputs) or []
         if not files:
             return preprocessed
-        if self.request.images or self.request.texts:
-            raise InputError(
-                f"give either {'--image' if self.request.images else '--text'} or --input, not both"
-            )
+        request = self.request
+        for option, given in (
+            ("--image", request.images),
+            ("--text", request.texts),
+            ("--audio", request.sounds),
+        ):
+            if given:
+                raise InputError(f"give either {option} or --input, not both")
         ports = self._ports
         lone = len(ports) == len(files) == 1 and "=" not in files[0]
         paths = (
@@ -176,6 +166,16 @@ def _warn_of_poor_predictions(figures: dict[str, Any]) -> None:
     if doubt := Predictions(found["top1_agreement"], found["kl_divergence"]).doubt():
         figures["notes"].append(doubt)
         warnings.warn(doubt, stacklevel=2)
+
+
+def options_of(request: Request) -> Options:
+    plans = request.plans or []
+    if len(plans) > 1:
+        raise InputError("only `report costs` takes more than one --plan")
+    plan, keep_f16 = plans[0] if plans else None, request.keep_f16 or ()
+    return api.options_of(
+        request.precision, request.target, request.tiles, request.effort, plan, keep_f16, request.kernels
+    )
 
 
 def sizes(request: Request) -> dict[str, int]:

@@ -54,6 +54,10 @@ Texts = Annotated[
     list[str] | None,
     Option("--text", metavar="TEXT", help="A sentence for an hf: model. Several make a batch."),
 ]
+Sounds = Annotated[
+    list[Path] | None,
+    Option("--audio", metavar="FILE", help="A recording for an hf: model. Several make a batch."),
+]
 Plans = Annotated[
     list[Path] | None,
     Option("--plan", metavar="PLAN.toml", help="Choices to keep. `report costs` takes several, to compare."),
@@ -96,6 +100,7 @@ class Request:
     entry: Entry = None
     images: Images = None
     texts: Texts = None
+    sounds: Sounds = None
     calibrate: Calibrate = None
     keep_f16: KeepF16 = None
     plans: Plans = None

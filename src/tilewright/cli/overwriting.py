@@ -20,7 +20,12 @@ def files_read(request: Request, trial: Trial | None = None, others: Sequence[st
     trial = trial or Trial()
     for model in (request.model, *others):
         yield from _files_of_model(model)
-    yield from (Path(request.target), *(request.images or ()), *(request.plans or ()))
+    yield from (
+        Path(request.target),
+        *(request.images or ()),
+        *(request.sounds or ()),
+        *(request.plans or ()),
+    )
     yield from (Path(text.partition("=")[2].strip() or text) for text in trial.inputs or ())
     for samples in filter(None, (request.calibrate, trial.evaluate)):
         from tilewright.frontends.samples import sample_files

@@ -1,6 +1,6 @@
 """A Program's figures, for a person to read."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from rich.table import Table
@@ -12,13 +12,18 @@ Figures = Mapping[str, Any]
 
 
 def print_summary(figures: Figures) -> None:
+    print_rows(figures, _rows(figures))
+
+
+def print_rows(figures: Figures, rows: Iterable[list[str]]) -> None:
+    """A title, then these rows, each a heading and its lines, and last the notes and the host's times."""
     precision = "its own types" if figures["precision"] == "model" else figures["precision"].upper()
     kind = "extrapolated" if figures["extrapolated"] else "simulated"
     chip = f"{figures['tiles']:,} {kind} {figures['target'].upper()} tile{'s' * (figures['tiles'] > 1)}"
     print_rendered(Text(plain(f"{figures['model']} in {precision}, on {chip}\n"), "bold"))
     table = Table.grid(padding=(0, 2))
     table.add_column(style="bold", no_wrap=True)
-    for heading, *lines in _rows(figures):
+    for heading, *lines in (*rows, *_closing_rows(figures)):
         table.add_row(
             heading,
             Text("\n").join(
@@ -35,7 +40,7 @@ def _kib(size: int) -> str:
     return f"{size / 1024:,.0f}" if size >= 10240 else f"{size / 1024:.1f}"
 
 
-def _duration(milliseconds: float) -> str:
+def duration(milliseconds: float) -> str:
     return f"{milliseconds:.3g} ms" if milliseconds >= 0.1 else f"{1000 * milliseconds:.3g} µs"
 
 
@@ -54,26 +59,31 @@ def _prediction_lines(found: Figures) -> list[str]:
     return [line]
 
 
+def memory_row(f: Figures) -> list[str]:
+    tile = f["fullest_tile"]
+    peak, room = f["peak_tile_bytes"], f["tile_bytes"]
+    uses = {"weights": "constants", "live tensors": "live", "code and rows": "code", "reserved": "reserved"}
+    return [
+        "Fullest tile",
+        f"{_kib(peak)} of {_kib(room)} KiB ({peak / room:.0%}), on tile {tile['tile']}",
+        ", ".join(f"{use} {_kib(tile[key])}" for use, key in uses.items()),
+    ]
+
+
 def _rows(f: Figures) -> Iterator[list[str]]:
-    cycles, tile = max(f["cycles"], 1), f["fullest_tile"]
+    cycles = max(f["cycles"], 1)
     parts = {"compute": f["compute_cycles"], "exchange": f["exchange_cycles"], "barriers": f["sync_cycles"]}
     priced = ", ".join(f"{share:.0%} {kind}" for kind, share in f["evidence"].items() if share >= 0.005)
     yield [
         "Time on the chip",
-        f"{_duration(f['milliseconds'])}, {f['cycles']:,} simulated cycles",
+        f"{duration(f['milliseconds'])}, {f['cycles']:,} simulated cycles",
         *(
             f"{name:<8} {part:>11,} {part / cycles:>4.0%}"
             + f"  prices: {priced}" * (name == "compute" and part > 0)
             for name, part in parts.items()
         ),
     ]
-    peak, room = f["peak_tile_bytes"], f["tile_bytes"]
-    uses = {"weights": "constants", "live tensors": "live", "code and rows": "code", "reserved": "reserved"}
-    yield [
-        "Fullest tile",
-        f"{_kib(peak)} of {_kib(room)} KiB ({peak / room:.0%}), on tile {tile['tile']}",
-        ", ".join(f"{use} {_kib(tile[key])}" for use, key in uses.items()),
-    ]
+    yield memory_row(f)
     if f["fp8_share"]:
         yield ["FP8", f"{f['fp8_share']:.0%} of the arithmetic in products with weights"]
     if f["kept_in_f16"]:
@@ -103,6 +113,9 @@ def _rows(f: Figures) -> Iterator[list[str]]:
     for item, labels in enumerate(f.get("top_labels", [])):
         heading = "Top labels" + f" {item}" * (len(f["top_labels"]) > 1)
         yield [heading, *(f"{entry['probability']:>6.1%}  {entry['label']}" for entry in labels)]
+
+
+def _closing_rows(f: Figures) -> Iterator[list[str]]:
     if f["notes"]:
         yield ["Notes", *f["notes"]]
     stages = [

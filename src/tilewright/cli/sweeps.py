@@ -31,6 +31,8 @@ def run_sweep(
 ) -> list[Row]:
     if request.save_plan or len(request.plans or []) > 1:
         raise InputError("a sweep saves no plan, and compares several by --vary plan=A.toml,B.toml")
+    if request.sounds or request.entry:
+        raise InputError("a sweep takes no --audio or --entry")
     settings = Settings(
         sizes(request),
         request.precision,
@@ -50,6 +52,8 @@ def run_sweep(
 
 
 def print_sweep(rows: Sequence[Row], varied: Sequence[str]) -> None:
+    generates = any(row.get("tokens_per_second") for row in rows)
+
     def cells(row: Row) -> list[object]:
         figures = (int(row["cycles"]), row["milliseconds"]) if row["status"] == FITS else (None, None)
         remark = row["mark"] if row["status"] == FITS else f"{row['status']}: {row['cause']}"
@@ -57,9 +61,11 @@ def print_sweep(rows: Sequence[Row], varied: Sequence[str]) -> None:
             row["model"],
             *(row[name] for name in varied),
             *figures,
+            *([int(row.get("tokens_per_second") or 0) or None] if generates else []),
             remark.replace("the model does not fit: ", ""),
         ]
 
-    print_table(["Model", *varied, "Cycles", "ms", ""], map(cells, rows), "Simulated time for one run")
+    headings = ["Model", *varied, "Cycles", "ms", *(["Tokens a second"] if generates else []), ""]
+    print_table(headings, map(cells, rows), "Simulated time for one run")
     if any(row["extrapolated"] == "true" for row in rows):
         print("\nFigures for a changed chip are extrapolated: no such chip was measured.")

@@ -5,7 +5,7 @@ import math
 import sys
 import warnings
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -22,10 +22,10 @@ def plain(text: object) -> str:
 
 
 @contextmanager
-def supervised() -> Iterator[None]:
+def supervised(progress: bool = True) -> Iterator[None]:
     """Show progress, and end any failure with a sentence and an exit status in place of a traceback."""
     try:
-        with _reporting_warnings(), _progress_bars():
+        with _reporting_warnings(), _progress_bars() if progress else nullcontext():
             yield
     except (Error, MemoryError, OSError) as error:
         preface = "this computer ran out of memory. " if isinstance(error, MemoryError) else ""

@@ -18,6 +18,7 @@ from tilewright import api
 from tilewright.errors import DoesNotFitError, Error, InputError, SaturationWarning, UnsupportedError
 from tilewright.frontends import import_model
 from tilewright.frontends.samples import gather_samples
+from tilewright.generation.compiling import generator_of
 from tilewright.graph.module import MAIN
 from tilewright.graph.passes import PRECISIONS
 from tilewright.kernels import check_prices
@@ -32,6 +33,7 @@ Row = dict[str, str]
 FITS, DOES_NOT_FIT, UNSUPPORTED, FAILED = "fits", "does not fit", "unsupported", "failed"
 FIGURES = ("cycles", "compute_cycles", "exchange_cycles", "sync_cycles", "peak_tile_bytes", "row_bytes")
 FRACTIONS = ("milliseconds", "fp8_share")
+GENERATOR_FIGURES = ("first_token_cycles", "tokens_per_second", "cache_bytes")
 SEARCHED = "searched"
 """The name that stands for the planner's own search, in place of a plan's file."""
 MOST_POINTS = 100_000
@@ -119,14 +121,9 @@ def _stamp(name: str | Path) -> object:
 
 def evaluate(point: Point) -> Row:
     """Compile a point. Whatever goes wrong becomes its row, so that the other points still run."""
-    s = point.settings
     try:
         with warnings.catch_warnings(action="ignore", category=SaturationWarning):
-            options = point.options()
-            model = import_model(point.location, None, s.dims, s.images, s.texts)
-            if s.calibrate and (s.precision or model.precision) == "fp8":
-                options = replace(options, samples={MAIN: gather_samples(model, s.calibrate).runs})
-            summary: dict[str, Any] = api.compile_model(model, options).report("summary")
+            summary = _summary(point, point.options())
     except DoesNotFitError as error:
         return point.row(DOES_NOT_FIT, error)
     except UnsupportedError as error:
@@ -135,9 +132,21 @@ def evaluate(point: Point) -> Row:
         return point.row(FAILED, "out of memory")
     except Exception as error:
         return point.row(FAILED, error if isinstance(error, Error) else repr(error))
-    return (
+    row = (
         point.row(FITS) | {x: str(summary[x]) for x in FIGURES} | {x: f"{summary[x]:.6g}" for x in FRACTIONS}
     )
+    return row | {x: str(round(summary[x])) for x in GENERATOR_FIGURES if x in summary}
+
+
+def _summary(point: Point, options: Options) -> Any:
+    """An `hf:` model that is given a context is compiled as a generator."""
+    s = point.settings
+    if point.location.startswith("hf:") and "context" in s.dims:
+        return generator_of(point.location, dict(s.dims), options).report("summary")
+    model = import_model(point.location, None, s.dims, s.images, s.texts)
+    if s.calibrate and (s.precision or model.precision) == "fp8":
+        options = replace(options, samples={MAIN: gather_samples(model, s.calibrate).runs})
+    return api.compile_model(model, options).report("summary")
 
 
 def make_points(

@@ -1,0 +1,108 @@
+"""The work of the `generate` command, and its summary."""
+
+import sys
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from tilewright.cli.job import options_of, sizes
+from tilewright.cli.options import Request
+from tilewright.cli.summary import Figures, duration, memory_row, print_rows
+from tilewright.cli.terminal import plain
+from tilewright.errors import InputError
+from tilewright.generation.compiling import generator_of
+from tilewright.generation.generator import Generator, Sampling
+from tilewright.generation.summary import summarise
+
+
+class Work:
+    """One run of the command. What can be refused quickly is refused before compiling."""
+
+    def __init__(self, request: Request, sampling: Sampling, output: Path | None) -> None:
+        if request.images or request.calibrate or request.entry:
+            raise InputError("`generate` takes no --image, --calibrate or --entry")
+        if request.texts and request.sounds:
+            raise InputError("give either --text or --audio, not both")
+        self.prompts = request.texts or request.sounds or []
+        if not (self.prompts or output):
+            raise InputError("there is no prompt: give --text, or --audio for a speech model")
+        if "" in self.prompts:
+            raise InputError("a prompt is empty, so there is nothing to continue")
+        sampling.check()
+        self.sampling = sampling
+
+        start = time.perf_counter()
+        self.generator: Generator = generator_of(
+            request.model, sizes(request), options_of(request), prompts=len(self.prompts)
+        )
+        self.seconds = {"compile_seconds": time.perf_counter() - start}
+        if request.save_plan:
+            self.generator.program.save_plan(request.save_plan)
+        if output:
+            self.generator.save(output)
+
+    def generate(self, most: int, chat: bool, show_text: bool) -> dict[str, Any]:
+        """The figures. With `show_text`, the first text is printed as it is made, and then the others."""
+        generator = self.generator
+        if not self.prompts:
+            return dict(generator.report(), **self.seconds)
+
+        def stream(prompt: int, text: str) -> None:
+            if prompt == 0:
+                print(plain(text.expandtabs(4)), end="", flush=True)
+
+        start = time.perf_counter()
+        made = generator.generate(
+            self.prompts, most, *self.sampling, chat=chat, on_text=stream if show_text else None
+        )
+        self.seconds["simulate_seconds"] = time.perf_counter() - start
+        if show_text:
+            print("", *(plain(text.expandtabs(4)) for text in (made.text or [])[1:]), sep="\n\n", end="\n\n")
+            sys.stdout.flush()
+        figures = summarise(
+            generator.program, generator._shape, made.first_token_cycles, made.cycles_per_token
+        )
+        comparable = generator._reference is not None and not self.sampling.entries
+        reference = generator.reference_tokens(self.prompts, most, chat=chat) if comparable else None
+        outcome = {
+            "tokens": made.tokens,
+            "text": made.text,
+            "stopped": made.stopped,
+            "reference_tokens": reference,
+        }
+        return figures | outcome | self.seconds
+
+
+def print_generation(figures: Figures) -> None:
+    print_rows(figures, _rows(figures))
+
+
+def _rows(f: Figures) -> Iterator[list[str]]:
+    yield [
+        "First token",
+        f"{duration(f['first_token_milliseconds'])}, {f['first_token_cycles']:,} simulated cycles",
+    ]
+    over = f" over a batch of {f['batch']}" if f["batch"] > 1 else ""
+    yield [
+        "Tokens a second",
+        f"{f['tokens_per_second']:,.0f}{over}, at {f['cycles_per_token']:,} simulated cycles a step",
+    ]
+    yield [
+        "Cache",
+        f"{f['cache_bytes'] / 2**20:,.1f} MiB for a context of {f['context']:,}",
+        f"the longest context that would fit is estimated at {f['longest_context']:,}",
+    ]
+    yield memory_row(f)
+    if f.get("reference_tokens"):
+        pairs = zip(f["tokens"], f["reference_tokens"], strict=True)
+        yield ["Agreement", *(_agreement(ours, theirs) for ours, theirs in pairs)]
+
+
+def _agreement(ours: list[int], theirs: list[int]) -> str:
+    if ours == theirs:
+        return f"all {len(ours):,} tokens are those that transformers generates"
+    same = next(
+        (i for i, (a, b) in enumerate(zip(ours, theirs, strict=False)) if a != b), min(len(ours), len(theirs))
+    )
+    return f"the first {same:,} of {len(ours):,} tokens are those that transformers generates"
