@@ -86,3 +86,18 @@ def test_masks_stay_finite_and_right(way, fill, precision):
 
     g.output(g.repeat(2, attend, [x])[0] if "loop" in way else attend(0, x))
     run_and_compare(g, [normal(9, 32), given], precision, tiles=3)
+
+
+@pytest.mark.parametrize("function", ["add", "sub"])
+@pytest.mark.parametrize("is_fused", [False, True])
+def test_the_least_f16_is_a_mask_only_on_the_way_to_a_softmax(function, is_fused):
+    def compiled(last_step):
+        g = tw.Graph()
+        x, y = (g.input(name, (2,), "f16") for name in "xy")
+        g.output(last_step(g, g.map(function, g.map("mul", x, 1.5) if is_fused else x, y)))
+        return tw.compile(g, tiles=1)
+
+    x, y = np.float16([-1000, 0]), np.float16([-65504 if function == "add" else 65504, 0])
+    assert compiled(tw.Graph.softmax)(x, y).tolist() == [0, 1]
+    with pytest.warns(tw.SaturationWarning, match="clipped 1 value"):
+        compiled(lambda g, total: total)(x, y)

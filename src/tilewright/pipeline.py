@@ -14,6 +14,7 @@ from tilewright.graph.passes import SIMPLIFICATIONS, set_precision, split_softma
 from tilewright.graph.passes.attention import scale_queries
 from tilewright.graph.passes.in_place import update_in_place
 from tilewright.graph.passes.log_sums import sharpen_log_sums
+from tilewright.graph.passes.masks import mark_masking_sums
 from tilewright.graph.passes.narrowing import warn_of_vanishing_weights
 from tilewright.graph.passes.sharing import settle_state_types, share_constants
 from tilewright.graph.passes.state_stacks import stack_state
@@ -118,7 +119,8 @@ def prepare(
     if precision == "fp8":
         capacity = options.target.tiles * options.target.memory.data_bytes
         graph = passes.run(use_fp8, graph, samples, options.keep_f16, capacity, findings)
-    return passes.run(warn_of_vanishing_weights, graph)
+    graph = passes.run(warn_of_vanishing_weights, graph)
+    return passes.run(mark_masking_sums, graph)
 
 
 def search(module: Module, passes: Passes, limits: Limits) -> Planned:

@@ -1,6 +1,7 @@
 """Run the programs of some seeds, and count how they end: `python -m differential 0:5000 7123`."""
 
 import argparse
+import signal
 import sys
 import time
 from collections import Counter
@@ -8,6 +9,13 @@ from collections import Counter
 import jax
 
 from differential.judge import FAILED, OUTCOMES, judge_seed
+
+MOST_SECONDS = 200
+"""Of CPU for one program, of which the first may have to compile Tilewright's own code."""
+
+
+def give_up(*_):
+    raise TimeoutError(f"it took over {MOST_SECONDS} s")
 
 
 def seeds_of(text):
@@ -19,9 +27,11 @@ def main():
     parser = argparse.ArgumentParser(prog="python -m differential", description=__doc__)
     parser.add_argument("seeds", nargs="+", type=seeds_of, help="a seed, or FIRST:STOP")
     ranges = parser.parse_args().seeds
+    signal.signal(signal.SIGPROF, give_up)
     counts, elements, unjudged, start = Counter(), 0, 0, time.process_time()
     for seeds in ranges:
         for seed in seeds:
+            signal.setitimer(signal.ITIMER_PROF, MOST_SECONDS)
             program, outcome, reason, compared, skipped, arrays = judge_seed(seed)
             counts.update([(program.framework, outcome), ("all", outcome)])
             elements, unjudged = elements + compared, unjudged + skipped

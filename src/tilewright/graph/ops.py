@@ -91,6 +91,7 @@ class Map(Op):
     """A function of each element: one of `FUNCTIONS`. The condition of a `select` is boolean."""
 
     function: str
+    masks: bool = False  # whether it is a sum or difference in which the least F16 means "never"
 
     @property
     def kind(self) -> str:

@@ -37,6 +37,9 @@ RATES = {
 START, SAVED_BY_FUSING = 360, 200
 """Cycles for each step, and what a step saves by sharing a call."""
 
+NO_MASKS = "spare0"
+"""The column that is 1 in a call whose sums hold no masks, so that the least F16 warns like any number."""
+
 _LOGIC = {"and": ("max",), "or": ("max",), "xor": ("compare",)}
 """What these are on booleans."""
 
@@ -116,6 +119,7 @@ class Elementwise(Stepwise):
             masks = (operands[0] == -F16_MAX) | (
                 operands[1] == F16_MAX * (-1 if self.function == "add" else 1)
             )
+            masks &= (calls[NO_MASKS] == 0).repeat(calls["size"])
             clipped -= encode(results[masks], self.result)[1]
         return codes, clipped
 

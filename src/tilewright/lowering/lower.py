@@ -13,6 +13,7 @@ from tilewright.arrays import Ints, round_up
 from tilewright.graph import Origin, Value
 from tilewright.kernels import Library
 from tilewright.kernels.copies import COPY, FILL, TABLE_ROW_BYTES
+from tilewright.kernels.elementwise import NO_MASKS
 from tilewright.kernels.scaled import scaled_from_memory
 from tilewright.layout import Layout, View
 from tilewright.layout import segments as s
@@ -111,6 +112,8 @@ class _Lowering:
     def _compute(self, step: Compute, depth: int) -> CallTask:
         tensors = (*step.operands, *step.results)
         calls = compute_calls(step.kernel, [tensor.layout for tensor in tensors], step.scalars[0])
+        if step.has_plain_sums:
+            calls[NO_MASKS] = 1
         uses = tuple(map(self._use, tensors))
         if len(step.scalars) == 1:
             return CallTask(step.kernel, calls, uses, step.origin)

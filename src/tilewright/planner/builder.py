@@ -101,13 +101,14 @@ class Builder:
         operands: Sequence[Tensor],
         layouts: Sequence[Layout],
         scalar: float | tuple[float, ...] = 0,
+        has_plain_sums: bool = False,
     ) -> list[Tensor]:
         """Run the library's kernel for a job, and return its results, which are new tensors in `layouts`.
 
         `scalar` may have an entry for each iteration of the innermost loop.
         """
         results = [self.tensor(layout) for layout in layouts]
-        self._compute(kernel, operands, results, scalar)
+        self._compute(kernel, operands, results, scalar, has_plain_sums)
         return results
 
     def compute_in_place(self, kernel: Kernel, operands: Sequence[Tensor]) -> Tensor:
@@ -142,6 +143,7 @@ class Builder:
         operands: Sequence[Tensor],
         results: Sequence[Tensor],
         scalar: float | tuple[float, ...],
+        has_plain_sums: bool = False,
     ) -> None:
         kernel = self.limits.library.select(job)
         cost = self.costs.compute(job, tuple(x.layout for x in (*operands, *results)))
@@ -149,7 +151,9 @@ class Builder:
         if len(set(scalars)) == 1:
             scalars = scalars[:1]
         self._supersteps.add(Work.COMPUTE, [x.storage for x in operands], [x.storage for x in results])
-        self._add(Compute(kernel, tuple(operands), tuple(results), scalars, self.origin, cost))
+        self._add(
+            Compute(kernel, tuple(operands), tuple(results), scalars, self.origin, cost, None, has_plain_sums)
+        )
         if kernel.evidence is Evidence.DERIVED:
             self.charge(DOUBT * self.start.scope.runs * cost.compute)
 

@@ -16,7 +16,7 @@ from tilewright.planner.choices import Choice
 from tilewright.planner.layouts import ROW_GRAIN, is_dense, row_parts, whole_rows
 from tilewright.planner.plan import Tensor, factors
 from tilewright.planner.resharding import fetch
-from tilewright.planner.strategies.elementwise import Call, call_for, ownership, ways_to_call
+from tilewright.planner.strategies.elementwise import Call, call_for, has_plain_sums, ownership, ways_to_call
 from tilewright.planner.strategies.rows import beside_rows
 
 MOST_PARTS = 64
@@ -64,7 +64,8 @@ def _in_one_call(nodes: Sequence[Node]) -> Call[Stepwise] | None:
     if not kernel or len(scalars) > 1:
         return None
     operands = tuple(x for call in calls for x in call.operands if x not in results)
-    return Call(kernel, operands, max(scalars, default=None), all(call.keeps_padding for call in calls))
+    keeps_padding = all(call.keeps_padding for call in calls)
+    return Call(kernel, operands, max(scalars, default=None), keeps_padding, has_plain_sums(nodes))
 
 
 def _elementwise_chain(fusion: Fusion, request: Request) -> Iterator[Builder]:

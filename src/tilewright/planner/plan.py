@@ -145,6 +145,7 @@ class Compute:
     origin: Origin
     cost: Cost
     assumption: Assumption | None = None
+    has_plain_sums: bool = False  # whether it adds or subtracts elementwise, and none of that is masking
 
     def __str__(self) -> str:
         return self.kernel.name

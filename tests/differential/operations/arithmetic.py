@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch.nn import functional
 
-from differential.intervals import F16, Interval, pointwise, select
+from differential.intervals import Interval, pointwise, select
 from differential.operations.table import bounds_of, define, on_arrays
 
 APPROXIMATION = 2.0**-21
@@ -24,19 +24,8 @@ elementary = partial(pointwise, roundings=4)
 bounded = partial(pointwise, roundings=4, absolute=APPROXIMATION)
 
 
-def _add(x, y):
-    """The judge's one exemption: the chip takes the least F16 for a mask, and keeps it there silently."""
-    result = basic(np.add, x, y)
-    if x.form.dtype is not np.float16:
-        return result
-    least = -F16.largest
-    has_mask = ((x.low <= least) & (x.high >= least)) | ((y.low <= least) & (y.high >= least))
-    stays = has_mask & np.isfinite(result.low) & (result.low < least)
-    return Interval(result.low, np.where(stays, np.maximum(result.high, least), result.high), x.form)
-
-
-define("add", _add, operator.add, operator.add, "Add")
-define("sub", lambda x, y: _add(x, exact(np.negative, y)), operator.sub, operator.sub, "Sub")
+define("add", partial(basic, np.add), operator.add, operator.add, "Add")
+define("sub", partial(basic, np.subtract), operator.sub, operator.sub, "Sub")
 define("mul", partial(basic, np.multiply, turns=(0,)), operator.mul, operator.mul, "Mul")
 
 # A division may be a product with the reciprocal, and so round twice.

@@ -17,13 +17,13 @@ from tilewright.graph.constants import distinct, make_constant, uniform
 from tilewright.graph.ir import Block, Node, Origin, Value
 from tilewright.graph.passes.dataflow import Dataflow
 from tilewright.graph.passes.narrowing import pads_with_misfit
-from tilewright.graph.passes.rewrite import Rewriter
+from tilewright.graph.passes.rewrite import Rewriter, in_loops_too
 from tilewright.numerics import F16_MAX, LEAST_MASKED_SCALE, DType, too_large_for_f16
 
 NEVER = -1e8
 """The highest fill that is taken for a mask. Even in F32 it swallows the scores that are added to it."""
 
-_SIMPLE = {ops.Map(name) for name in ("add", "sub", "mul", "neg", "max", "min", "select")}
+_SIMPLE = ("add", "sub", "mul", "neg", "max", "min", "select")
 _MIXED = math.nan
 """In place of a fill, for a value that may hold several numbers beyond F16."""
 
@@ -45,8 +45,23 @@ def logits_of(block: Block) -> set[Value]:
     return logits - others
 
 
+@in_loops_too
+def mark_masking_sums(block: Block) -> Block:
+    """Mark the sums and differences that give logits. They may stay at the least F16 and not warn."""
+    logits = logits_of(block)
+    nodes = [
+        replace(node, op=replace(node.op, masks=True))
+        if isinstance(node.op, ops.Map) and node.op.function in ("add", "sub") and node.results[0] in logits
+        else node
+        for node in block.nodes
+    ]
+    return replace(block, nodes=tuple(nodes))
+
+
 def _is_simple(node: Node) -> bool:
-    return isinstance(node.op, ops.Reindex | ops.Concat | ops.Cast) or node.op in _SIMPLE
+    return isinstance(node.op, ops.Reindex | ops.Concat | ops.Cast) or (
+        isinstance(node.op, ops.Map) and node.op.function in _SIMPLE
+    )
 
 
 def _tests_for_never(node: Node) -> bool:

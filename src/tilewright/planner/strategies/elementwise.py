@@ -42,6 +42,7 @@ class Call(NamedTuple, Generic[Callee]):
     operands: tuple[Value, ...]  # those that are in memory
     scalar: float | None
     keeps_padding: bool  # whether zeros give zero
+    has_plain_sums: bool = False
 
 
 def call_for(node: Node) -> Call[Stepwise]:
@@ -58,7 +59,13 @@ def call_for(node: Node) -> Call[Stepwise]:
         np.array(scalar if i == position else 0).astype(x.dtype.wide) for i, x in enumerate(node.operands)
     ]
     operands = tuple(operand for i, operand in enumerate(node.operands) if i != position)
-    return Call(kernel, operands, scalar, bool(op.evaluate(*zeros)[0] == 0))
+    return Call(kernel, operands, scalar, bool(op.evaluate(*zeros)[0] == 0), has_plain_sums([node]))
+
+
+def has_plain_sums(nodes: Sequence[Node]) -> bool:
+    """Whether some of the nodes add or subtract, and none of those applies a mask."""
+    sums = [x.op for x in nodes if isinstance(x.op, ops.Map) and x.op.function in ("add", "sub")]
+    return bool(sums) and not any(op.masks for op in sums)
 
 
 def element_by_element(op: ops.Map | ops.Cast, request: Request) -> Iterator[Builder]:
@@ -82,7 +89,7 @@ def ways_to_call(call: Call[Kernel], request: Request, grain: int = 1) -> Iterat
     for layout, view in dict.fromkeys(forms):
         builder = request.builder()
         tensors = [fetch(builder, x, layout.with_dtype(x.dtype), view.inverse) for x in call.operands]
-        (computed,) = builder.compute(call.kernel, tensors, [layout], call.scalar or 0)
+        (computed,) = builder.compute(call.kernel, tensors, [layout], call.scalar or 0, call.has_plain_sums)
         builder.define(result, computed, view)
         yield builder
 
