@@ -3,6 +3,7 @@
 `make bench PARTS="records models"` runs only those parts. These two take long, and run only when named.
 """
 
+import os
 import sys
 from importlib import import_module
 
@@ -10,6 +11,7 @@ from tilewright.parallel import threads
 
 USUAL = ("siglip", "planner", "exchanges", "packing", "emulator")
 
+os.environ["TILEWRIGHT_CACHE"] = "off"
 print(f"On {threads()} cores. Chip cycles are simulated.")
 for name in sys.argv[1:] or USUAL:
     print(f"\n{name}")

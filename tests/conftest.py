@@ -1,8 +1,12 @@
+import os
+
 import pytest
 from hypothesis import HealthCheck, settings
 from support import small_network
 
 import tilewright as tw
+
+os.environ["TILEWRIGHT_CACHE"] = "off"  # tests of the cache give it a folder of their own
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)

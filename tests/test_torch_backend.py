@@ -14,11 +14,11 @@ from tilewright import api, torch_backend
 def compiles(monkeypatch):
     """The example inputs of each call of `tw.compile`."""
     torch.compiler.reset()
-    calls, compile_module = [], api.compile_module
+    calls, prepare_module = [], api.prepare_module
     monkeypatch.setattr(
         api,
-        "compile_module",
-        lambda graph, *rest, **more: calls.append(graph) or compile_module(graph, *rest, **more),
+        "prepare_module",
+        lambda graph, *rest, **more: calls.append(graph) or prepare_module(graph, *rest, **more),
     )
     return calls
 

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from tilewright.arrays import Array
+from tilewright.cache import Compilation, compile_through_cache
 from tilewright.errors import InputError, SaturationWarning
 from tilewright.exchange import Scheduler
 from tilewright.files import replacing
@@ -21,7 +22,7 @@ from tilewright.frontends.samples import gather_samples, with_examples
 from tilewright.graph.module import MAIN, Module
 from tilewright.machine_code import EmulatedChip, Emulation, build_images
 from tilewright.options import Options
-from tilewright.pipeline import Compiled, compile_module
+from tilewright.pipeline import Compiled, prepare_module
 from tilewright.planner.choices import Choices, read_choices
 from tilewright.program import Executable, file
 from tilewright.program.checker import check
@@ -55,7 +56,7 @@ class _EntryPoint(NamedTuple):
     executable: Executable
     provenance: Provenance
     convention: Convention
-    compiled: Compiled | None = None
+    compilation: Compilation | None = None
     examples: Sequence[Array] | None = None
 
 
@@ -71,7 +72,7 @@ class Program:
         self._entries = entries
         self._device = device or Device()
         own = entries[name or next(iter(entries))]
-        self._executable, self._provenance, self._convention, self._compiled, self._examples = own
+        self._executable, self._provenance, self._convention, self._compilation, self._examples = own
 
     def __copy__(self) -> "Program":
         """A copy has a chip of its own, which starts with this one's state."""
@@ -81,6 +82,11 @@ class Program:
     def entries(self) -> tuple[str, ...]:
         """The names of its entry points."""
         return tuple(self._entries)
+
+    @property
+    def cached(self) -> bool:
+        """Whether it came from the cache of compiled programs."""
+        return bool(self._compilation and self._compilation.cached)
 
     def entry(self, name: str) -> "Program":
         """An entry point, as a Program that shares this one's chip, weights and state."""
@@ -161,14 +167,18 @@ class Program:
         inputs = inputs or self._examples or random_inputs(ports, 0)
         arrays = self._checked(inputs)
         # It compares a first run, and must not disturb the state of this Program's own chip.
-        device = Device() if self._executable.has_state else self._device
-        with device.running(self._executable) as chip:
+        device = Device() if self._executable.has_state or self.cached else self._device
+        with device.running(compiled.executable) as chip:
             return accuracy_report(compiled, self._provenance, chip, arrays)
 
     def _with_graph(self, purpose: str) -> Compiled:
-        if not self._compiled:
+        if not self._compilation:
             raise InputError(f"{purpose} needs the model's Graph, which a saved program does not hold")
-        return self._compiled
+        return self._compilation.forms[self._executable.selected]
+
+    @property
+    def _compiled(self) -> Compiled:
+        return self._with_graph("this")
 
     def save_plan(self, path: str | os.PathLike[str]) -> None:
         """Write the plan's choices as TOML, to be edited and given as `plan`."""
@@ -322,8 +332,13 @@ def compile_models(models: Mapping[str, Model], options: Options) -> Program:
     """Compile a model for each entry point into one Program."""
     options = replace(options, precision=options.precision or next(iter(models.values())).precision)
     module = Module.of({name: (model.graph, model.output_names) for name, model in models.items()})
+    prepared = prepare_module(module, options)
+    compilation = compile_through_cache(prepared)
     entries = {}
-    for (name, model), compiled in zip(models.items(), compile_module(module, options), strict=True):
-        provenance = provenance_of(model, compiled, calibrated=name in options.samples)
-        entries[name] = _EntryPoint(compiled.executable, provenance, model.convention, compiled, model.inputs)
+    for entry, decisions in zip(prepared.module.entries, compilation.decisions, strict=True):
+        model, executable = models[entry.name], compilation.executable.select(entry.name)
+        provenance = provenance_of(
+            model, prepared, entry, decisions, calibrated=entry.name in options.samples
+        )
+        entries[entry.name] = _EntryPoint(executable, provenance, model.convention, compilation, model.inputs)
     return Program(entries)

@@ -29,6 +29,7 @@ from tilewright.options import Options, Runs
 from tilewright.planner import Limits, Plan, make_plan
 from tilewright.planner.attempts import Planned, until_placed
 from tilewright.planner.capacity import first_limits, refuse_huge_tensors, refuse_long_code, with_spare_memory
+from tilewright.planner.choices import Choices
 from tilewright.planner.keys import for_model
 from tilewright.planner.loop_tiling import tile_loops
 from tilewright.program import Executable
@@ -57,6 +58,17 @@ class Passes(list[tuple[str, float, float]]):
         return module.map(lambda graph: self.run(step, graph))
 
 
+class Prepared(NamedTuple):
+    """A model whose Graphs have been simplified and given their precision, and are ready to be planned."""
+
+    model: Module
+    options: Options
+    fixed: Choices
+    module: Module
+    findings: dict[str, list[Finding]]
+    passes: Passes
+
+
 class Built(NamedTuple):
     """A Program whose weights have still to be packed, and the Schedule that it was linked from."""
 
@@ -79,9 +91,15 @@ class Compiled(NamedTuple):
     executable: Executable
     passes: Passes
     module: Module  # all entry points, as they were planned
+    recipes: list[Recipe]
 
 
 def compile_module(model: Module, options: Options) -> list[Compiled]:
+    return compile_prepared(prepare_module(model, options))
+
+
+def prepare_module(model: Module, options: Options) -> Prepared:
+    """The passes that read the weights' values."""
     passes = Passes()
     findings: dict[str, list[Finding]] = {entry.name: [] for entry in model.entries}
 
@@ -90,8 +108,14 @@ def compile_module(model: Module, options: Options) -> list[Compiled]:
     module = passes.run(settle_state_types, module)
     module = passes.run(stack_state, module)
     module = passes.run(share_constants, module)
-
     fixed = for_model(options.fixed, *model.blocks)
+    return Prepared(model, replace(options, samples={}), fixed, module, findings, passes)
+
+
+def compile_prepared(prepared: Prepared) -> list[Compiled]:
+    """The other passes. Only `pack_weights` may read a constant of more than one number: see `cache/`."""
+    model, options, fixed, module, findings, _ = prepared
+    passes = Passes(prepared.passes)
     limits = first_limits(module, options.target, options.effort, fixed, options.library)
     planned, built = until_placed(
         limits, partial(search, module, passes), partial(build, module, options, passes)
@@ -107,7 +131,7 @@ def compile_module(model: Module, options: Options) -> list[Compiled]:
 def prepare(
     graph: Block, options: Options, passes: Passes, findings: list[Finding], name: str = MAIN
 ) -> Block:
-    """Simplify an entry point's Graph, and give it its precision. These passes read the weights' values."""
+    """Simplify an entry point's Graph, and give it its precision."""
     samples = _with_state(graph, options.samples.get(name, ()))
     for simplification in track("Simplifying", [without_empty_ports, *SIMPLIFICATIONS]):
         graph = passes.run(simplification, graph)
@@ -170,7 +194,7 @@ def _by_entry_point(
     return [
         Compiled(
             model=original.block,
-            options=replace(options, samples={}),
+            options=options,
             graph=entry.block,
             findings=findings[original.name],
             limits=planned.limits,
@@ -180,6 +204,7 @@ def _by_entry_point(
             executable=built.executable.select(original.name),
             passes=passes,
             module=planned.module,
+            recipes=built.recipes,
         )
         for original, entry, plan, schedule in forms
     ]

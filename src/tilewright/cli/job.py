@@ -71,7 +71,7 @@ class Job:
         return program
 
     def figures(self) -> dict[str, Any]:
-        return dict(self.program.report("summary"), **self.seconds)
+        return dict(self.program.report("summary"), cached=self.program.cached, **self.seconds)
 
     def inputs(self, trial: Trial, samples: Samples | None = None) -> tuple[Sequence[Array], bool]:
         """The user's, or the first of their samples, or random ones; and whether they are random."""

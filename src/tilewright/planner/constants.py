@@ -23,6 +23,20 @@ class Constant(NamedTuple):
     loops: tuple[Slicing, ...] = ()
 
 
+def whole_weights(name: str, data: Array) -> tuple[Weights, View]:
+    """An array as a view of weights."""
+    flat, view = View.of_array(data[...])
+    return Weights(name, [flat], data), view
+
+
+def sliced_weights(weights: Weights, view: View, shape: Shape) -> tuple[Weights, View]:
+    """Weights with a layer for each item on the first axis of a view of these, and an item as a view."""
+    stacks = [view.apply(layer, shape) for layer in weights.layers]
+    items = [View.of_array(stack[i, ...]) for stack in stacks for i in range(shape[0])]
+    layers = [flat for flat, _ in items]
+    return Weights(weights.name, layers, weights.source, (*weights.slicings, (view, shape))), items[0][1]
+
+
 class Constants:
     """A memo, so that the same data is always the same `Weights`, and so is loaded onto the chip once."""
 
@@ -34,8 +48,7 @@ class Constants:
         """A constant value as a view of weights."""
         assert value.data is not None
         if id(value.data) not in self._whole:
-            flat, view = View.of_array(value.data[...])
-            weights = Weights(value.name or "constant", [flat], sliced=False)
+            weights, view = whole_weights(value.name or "constant", value.data)
             self._whole[id(value.data)] = value.data, Constant(weights), view
         return self._whole[id(value.data)][1:]
 
@@ -43,9 +56,6 @@ class Constants:
         """What the body of a loop at `level` sees of a view of a constant, whose first axis it slices."""
         key = constant.weights, view, shape
         if key not in self._sliced:
-            stacks = [view.apply(layer, shape) for layer in constant.weights.layers]
-            items = [View.of_array(stack[i, ...]) for stack in stacks for i in range(shape[0])]
-            weights = Weights(constant.weights.name, [flat for flat, _ in items], sliced=True)
-            self._sliced[key] = weights, items[0][1]
+            self._sliced[key] = sliced_weights(constant.weights, view, shape)
         weights, item_view = self._sliced[key]
         return Constant(weights, (*constant.loops, Slicing(level, shape[0]))), item_view

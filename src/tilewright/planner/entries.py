@@ -13,11 +13,12 @@ from tilewright.graph.module import Entry, Module
 from tilewright.layout import View
 from tilewright.planner.builder import Builder
 from tilewright.planner.choices import OPEN, Choices
+from tilewright.planner.constants import whole_weights
 from tilewright.planner.homes import default_form, in_place_form, return_home, sliced_form
 from tilewright.planner.layouts import spread
 from tilewright.planner.limits import Limits
 from tilewright.planner.partial import Held, PartialPlan, Residents
-from tilewright.planner.plan import UNSCALED, Contents, EntryPlan, Place, Plan, Tensor, Weights
+from tilewright.planner.plan import UNSCALED, Contents, EntryPlan, Place, Plan, Tensor
 from tilewright.planner.resharding import place
 from tilewright.planner.search import Search
 
@@ -50,8 +51,8 @@ def _state_home(module: Module, number: int, tiles: int) -> Place:
         form_of(block, value, tiles) for form_of in (in_place_form, sliced_form) for block, value in uses
     )
     layout, view = next(filter(None, wanted), None) or default_form(Value(*state.type), tiles)
-    flat, initial = View.of_array(state.initial[...])
-    contents = Contents(Weights(state.name, [flat], sliced=False), initial.then(view.inverse), UNSCALED)
+    weights, initial = whole_weights(state.name, state.initial)
+    contents = Contents(weights, initial.then(view.inverse), UNSCALED)
     return Place(Tensor(layout, Origin(state.name), contents, mutable=True), view)
 
 

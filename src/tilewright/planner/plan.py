@@ -21,6 +21,7 @@ from tilewright.kernels import Kernel
 from tilewright.layout import Layout, View
 from tilewright.layout import segments as s
 from tilewright.layout.route import Staging
+from tilewright.layout.view import Shape
 from tilewright.planner.choices import Choices
 
 UNSCALED: Scale = (0,)
@@ -64,7 +65,12 @@ class Weights:
 
     name: str
     layers: Sequence[Array] = field(repr=False)
-    sliced: bool
+    source: Array = field(repr=False)  # the constant that the layers came from
+    slicings: tuple[tuple[View, Shape], ...] = ()  # what each loop slices: a view of the layers before it
+
+    @property
+    def sliced(self) -> bool:
+        return bool(self.slicings)
 
 
 class Contents(NamedTuple):

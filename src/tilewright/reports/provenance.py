@@ -2,46 +2,79 @@
 
 from collections.abc import Iterator, Sequence
 
+import msgspec
+
 from tilewright.calibration import Finding
+from tilewright.diagram import Diagram
 from tilewright.frontends import Model
 from tilewright.graph import Block, ops
+from tilewright.graph.module import Entry
 from tilewright.graph.products import fp8_share, products
-from tilewright.pipeline import Compiled
+from tilewright.pipeline import Compiled, Prepared
 from tilewright.planner.keys import name_operations
-from tilewright.program.provenance import Provenance
+from tilewright.program.provenance import Estimates, Provenance
 from tilewright.reports.drawing import draw
 
 DOUBTFUL_COSINE = 0.99
 
 
-def provenance_of(model: Model, compiled: Compiled, calibrated: bool) -> Provenance:
+class Decisions(msgspec.Struct, frozen=True):
+    """The part of an entry point's provenance that comes from its Plan. The cache keeps it."""
+
+    notes: tuple[str, ...]
+    uses_fp8: bool
+    fp8_share: float
+    kept_in_f16: frozenset[tuple[str, str]]  # the name and source of each product that could have used FP8
+    estimated_cycles: int
+    estimates: Estimates
+    plan: str
+    drawing: Diagram
+
+
+def decisions_of(compiled: Compiled) -> Decisions:
     graph, plan = compiled.graph, compiled.plan
     keys = name_operations(graph)
     offered = [x.node for x in products(graph) if isinstance(x.node.op, ops.MatMul) and x.node.op.scales]
     declined = frozenset(node for node in offered if plan.choices[keys[node]].precision == "f16")
     in_f16 = {x.origin[:2] for x in declined} - {x.origin[:2] for x in offered if x not in declined}
-    findings = [
-        row | {"in_fp8": False, "kept": "by the plan"}
-        if row["in_fp8"] and (row["name"], row["source"]) in in_f16
-        else row
-        for row in compiled.findings
-    ]
-    return Provenance(
-        model.name,
-        compiled.options.precision or "model",
-        tuple(model.output_types or (value.dtype.numpy.name for value in model.graph.results)),
-        tuple(model.classes),
-        (
-            *model.notices,
-            *plan.notes,
-            *_notes(graph, model.graph, len(offered) > len(declined) and not calibrated),
-            *_doubts(findings),
-        ),
+    return Decisions(
+        tuple(plan.notes),
+        len(offered) > len(declined),
         fp8_share(graph, declined),
+        frozenset(in_f16),
         plan.estimated_cycles,
         compiled.estimates,
         f"{plan.choices}\n\n# {plan.outcome}",
         draw(plan),
+    )
+
+
+def provenance_of(
+    model: Model, prepared: Prepared, entry: Entry, decisions: Decisions, calibrated: bool
+) -> Provenance:
+    """`entry` is the model's entry point among the prepared ones."""
+    findings = [
+        row | {"in_fp8": False, "kept": "by the plan"}
+        if row["in_fp8"] and (row["name"], row["source"]) in decisions.kept_in_f16
+        else row
+        for row in prepared.findings[entry.name]
+    ]
+    return Provenance(
+        model.name,
+        prepared.options.precision or "model",
+        tuple(model.output_types or (value.dtype.numpy.name for value in model.graph.results)),
+        tuple(model.classes),
+        (
+            *model.notices,
+            *decisions.notes,
+            *_notes(entry.block, model.graph, decisions.uses_fp8 and not calibrated),
+            *_doubts(findings),
+        ),
+        decisions.fp8_share,
+        decisions.estimated_cycles,
+        decisions.estimates,
+        decisions.plan,
+        decisions.drawing,
         tuple(findings),
         multi_label=model.multi_label,
         generator=model.generator,
@@ -58,7 +91,7 @@ def _doubts(findings: Sequence[Finding]) -> Iterator[str]:
 
 
 def _notes(compiled: Block, original: Block, uncalibrated: bool) -> Iterator[str]:
-    """Where the chip computes something other than what the model says."""
+    """Say where the chip computes something other than what the model says."""
     before, after = ({node.op for node in block.walk()} for block in (original, compiled))
     exact = {ops.Map("gelu"), ops.Map("erf"), ops.Map("erfc")}
     if exact & before and ops.Map("gelu") not in after and ops.Map("gelu_tanh") in after:

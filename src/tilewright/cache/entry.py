@@ -1,0 +1,126 @@
+"""An entry of the cache: a program file whose image lacks the weights, and the recipes that pack them.
+
+It is MessagePack, with no pickle. A recipe names its source by its place among the key's constants.
+"""
+
+import io
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import msgspec
+import numpy as np
+from numpy.lib.array_utils import byte_bounds
+
+from tilewright.arrays import Array
+from tilewright.cache.key import NotCacheableError, address_of
+from tilewright.diagram import Diagram
+from tilewright.graph import Origin
+from tilewright.layout import Layout, View
+from tilewright.layout.view import Shape
+from tilewright.lowering.image import Recipe
+from tilewright.planner.constants import sliced_weights, whole_weights
+from tilewright.planner.plan import Contents, Tensor, Weights
+from tilewright.program import Executable, file
+from tilewright.program.provenance import Estimates, Provenance
+from tilewright.reports.provenance import Decisions
+
+
+class _Source(msgspec.Struct, frozen=True):
+    """Weights: an array that starts where a constant does, and how each loop around its use slices it."""
+
+    constant: int
+    shape: Shape
+    strides: tuple[int, ...]
+    slicings: tuple[tuple[View, Shape], ...]
+
+
+class _Recipe(msgspec.Struct):
+    source: _Source
+    view: View
+    scale: tuple[int, ...]
+    layout: Layout
+    origin: Origin
+    sizes: list[int]
+    start: int
+
+
+class _Entry(msgspec.Struct):
+    program: bytes
+    image_bytes: int
+    recipes: list[_Recipe]
+    decisions: list[Decisions]
+
+
+def encode(
+    program: Executable, decisions: Sequence[Decisions], recipes: Sequence[Recipe], constants: Sequence[Array]
+) -> bytes:
+    """Raises NotCacheableError if a recipe needs an array that is not among the constants."""
+    by_address: dict[int, list[int]] = {}
+    for number, constant in enumerate(constants):
+        by_address.setdefault(address_of(constant), []).append(number)
+
+    def source_of(weights: Weights) -> _Source:
+        array = weights.source
+        for number in by_address.get(address_of(array), ()):
+            if _covers(constants[number], array):
+                return _Source(number, array.shape, array.strides, weights.slicings)
+        raise NotCacheableError(weights.name)
+
+    stored = []
+    for tensor, sizes, start in recipes:
+        assert tensor.contents
+        weights, view, scale = tensor.contents
+        source = source_of(weights)
+        stored.append(_Recipe(source, view, scale, tensor.layout, tensor.origin, sizes.tolist(), start))
+    tables = np.concatenate([program.image[part] for part in _between(recipes, len(program.image))])
+    written = io.BytesIO()
+    file.write(replace(program, image=tables), [_blank(len(x.outputs)) for x in program.entries], written)
+    entry = _Entry(written.getvalue(), len(program.image), stored, list(decisions))
+    return msgspec.msgpack.encode(entry, enc_hook=lambda number: number.item())
+
+
+def decode(data: bytes, constants: Sequence[Array]) -> tuple[Executable, list[Decisions], list[Recipe]]:
+    """The Program, whose image is ready for `pack_weights`, and the recipes with these constants in them."""
+    entry = msgspec.msgpack.decode(data, type=_Entry)
+    weights = {source: _weights(source, constants) for source in {x.source for x in entry.recipes}}
+    recipes = [
+        Recipe(
+            Tensor(x.layout, x.origin, Contents(weights[x.source], x.view, x.scale)),
+            np.array(x.sizes),
+            x.start,
+        )
+        for x in entry.recipes
+    ]
+    program, _ = file.read(io.BytesIO(entry.program), "an entry of the cache")
+    image, start = np.zeros(entry.image_bytes, np.uint8), 0
+    for part in _between(recipes, len(image)):
+        image[part] = program.image[start : start + len(image[part])]
+        start += len(image[part])
+    return replace(program, image=image), entry.decisions, recipes
+
+
+def _covers(constant: Array, array: Array) -> bool:
+    (low, high), (first, end) = byte_bounds(constant), byte_bounds(array)
+    return constant.dtype == array.dtype and low <= first and end <= high
+
+
+def _weights(source: _Source, constants: Sequence[Array]) -> Weights:
+    array = np.lib.stride_tricks.as_strided(constants[source.constant], source.shape, source.strides)
+    weights, _ = whole_weights("", array)
+    for view, shape in source.slicings:
+        weights, _ = sliced_weights(weights, view, shape)
+    return weights
+
+
+def _between(recipes: Sequence[Recipe], size: int) -> Iterator[slice]:
+    """The parts of an image that no recipe makes. They hold the kernels' tables."""
+    end = 0
+    for recipe in sorted(recipes, key=lambda recipe: recipe.start):
+        yield slice(end, recipe.start)
+        end = max(end, recipe.start + int(recipe.sizes.sum()))
+    yield slice(end, size)
+
+
+def _blank(outputs: int) -> Provenance:
+    """A program file needs one, but the real one comes from the model that is being compiled."""
+    return Provenance("", "", ("float32",) * outputs, (), (), 0, 0, Estimates({}, {}), "", Diagram())
