@@ -39,7 +39,11 @@ def test_weights_stay_on_the_chip_until_they_or_the_shapes_change(compiles):
     on_chip = compiled(module)
     for rows in (3, 3, 5, 7, 5):
         torch.testing.assert_close(on_chip(seeded(rows, 6)), module(seeded(rows, 6)))
-    assert [[x.shape for x in graph.inputs] for graph in compiles] == [[(3, 6)], [(5, 6)], [(7, 6)]]
+    assert [[x.shape for x in graph.entries[0].block.inputs] for graph in compiles] == [
+        [(3, 6)],
+        [(5, 6)],
+        [(7, 6)],
+    ]
     with torch.no_grad():
         module[0].weight.mul_(2)
     torch.testing.assert_close(on_chip(seeded(5, 6)), module(seeded(5, 6)))

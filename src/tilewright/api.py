@@ -16,7 +16,7 @@ from tilewright.errors import InputError, SaturationWarning
 from tilewright.exchange import Scheduler
 from tilewright.files import replacing
 from tilewright.frontends import Convention, Model, import_model
-from tilewright.frontends.entries import by_entry_point, has_entry_points
+from tilewright.frontends.entries import by_entry_point, has_entry_points, with_shared_state
 from tilewright.frontends.inputs import checked_input, random_inputs
 from tilewright.frontends.samples import gather_samples, with_examples
 from tilewright.graph.module import MAIN, Module
@@ -264,6 +264,7 @@ def compile(
         )
         for name, each in model.items()
     }
+    models = with_shared_state(models)
     samples = {
         name: gather_samples(models[name], given).runs
         for name, given in calibrations.items()

@@ -5,7 +5,7 @@ from command_line import figures, tilewright
 from support import assert_close
 from torch import nn
 from torch.nn import functional as f
-from torch_models import Counter, Function, seeded
+from torch_models import Function, seeded
 
 import tilewright as tw
 
@@ -56,6 +56,22 @@ def test_everything_unsupported_is_listed_at_once_with_its_line():
         tw.compile(Function(spectral), (W,))
 
 
+def helper(x):
+    return x * 60000
+
+
+def test_a_warning_in_a_plain_function_cites_the_users_line():
+    x, line = torch.full((4,), 9.0), helper.__code__.co_firstlineno + 1
+    program = tw.compile(lambda x: helper(x.relu()), (x,), precision="f16", tiles=1)
+    with pytest.warns(tw.SaturationWarning, match=rf"test_pytorch\.py:{line}\b"):
+        program(x)
+
+
+def test_a_model_of_pytorchs_own_modules_cites_those():
+    with pytest.raises(tw.UnsupportedError, match=r"at pooling\.py:\d+ in 0"):
+        tw.compile(nn.Sequential(nn.MaxPool1d(2, return_indices=True)), (W,))
+
+
 @pytest.mark.parametrize(
     ("module", "inputs", "error", "cause"),
     [
@@ -72,7 +88,6 @@ def test_everything_unsupported_is_listed_at_once_with_its_line():
         (nn.Linear(6, 2).state_dict(), (W,), tw.InputError, "this is a state dict"),
         (Function(lambda x: x if x.sum() > 0 else -x), (W,), tw.UnsupportedError, "cannot trace"),
         (Function(lambda x: x + torch.randn(6)), (W,), tw.UnsupportedError, "randn"),
-        (Counter(), (W,), tw.UnsupportedError, "changing a buffer in place.*count"),
     ],
 )
 def test_what_cannot_be_compiled_says_why(module, inputs, error, cause):

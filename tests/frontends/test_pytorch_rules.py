@@ -192,6 +192,72 @@ def test_operations_match_pytorch(name):
     check(Function(CASES[name]), X, N)
 
 
+BYTES, NAN = torch.tensor([200, 100, 44], dtype=torch.uint8), torch.nan
+
+EDGES = {
+    "a sum in bytes": (lambda x: x[:2].sum(dtype=torch.uint8).float(), BYTES),
+    "a negative number with bytes": (lambda x: ((x ^ -1).float(), (x | -2).int(), x // 2 + 300), BYTES),
+    "scans and products of bytes": (lambda x: (x.cumsum(0, dtype=x.dtype) / 2, (x @ x).float()), BYTES),
+    "a long scalar with bytes": (lambda x: (x + x.sum()).float(), BYTES),
+    "the least narrow integer": (lambda x: (x.abs().int(), (x // -1).int()), torch.tensor([-128, 5]).char()),
+    "the widest limits": (lambda x: (x.clamp(max=2**63 - 1), x < 2**40), torch.tensor([1, -2])),
+    "circular padding that crops": (lambda x: f.pad(x, (-1, 2), "circular"), torch.arange(4.0)[None]),
+    "reflection that crops": (lambda x: f.pad(x, (-1, 2), "reflect"), torch.arange(4.0)[None]),
+    "exact logarithms": (lambda x: x.log2().floor(), 2.0 ** torch.arange(-20, 30)),
+    "floor division by zero": (lambda x: 1.0 // x, torch.tensor([0.0, -0.0, 0.3])),
+    "a norm of equal values": (lambda x: f.layer_norm(x, (768,), eps=1e-12), torch.full((768,), 0.1)),
+    "the sign of NaN": (torch.sign, torch.tensor([NAN, -2, 0])),
+    "rounding halves": (
+        lambda x: (x.round(decimals=2), x.round(decimals=-2)),
+        torch.tensor([999.5, 3]).half(),
+    ),
+    "no axes": (lambda x: (x.any(()), x.all(()), x.sum(())), torch.tensor([[1, 0]])),
+    "a number that is compared": (lambda x: (x == 0.1, x.half() < 0.1), torch.tensor([0.1]).bfloat16()),
+    "a tiny number with halves": (lambda x: x * 1e-7, torch.tensor([60000.0]).half()),
+    "a tiny scalar with halves": (lambda x: x.half() * (x[0] * 1e-12), torch.tensor([60000.0])),
+    "doubles that are only narrowed": (lambda x: x.t()[1].float() + 1, X[0].double()),
+    "shrinking to one row": (
+        lambda x: [f.interpolate(x, scale_factor=1 / 16, mode=mode) for mode in ("nearest", "bilinear")],
+        seeded(1, 2, 16, 48),
+    ),
+    "other ways to resize": (
+        lambda x: (
+            f.interpolate(x, scale_factor=(2.1, 0.7), mode="nearest-exact"),
+            f.interpolate(x, scale_factor=(2.1, 1.1)),
+            f.interpolate(x, (3, 2), mode="bicubic", antialias=True),
+            f.interpolate(x, scale_factor=(1.3, 0.6), mode="bilinear"),
+        ),
+        seeded(1, 2, 4, 9),
+    ),
+}
+
+
+@pytest.mark.parametrize("name", EDGES)
+def test_edges_match_pytorch(name):
+    function, x = EDGES[name]
+    got = tw.compile(function, (x,), tiles=2, effort=0)(x)
+    torch.testing.assert_close(got, function(x), equal_nan=True)
+
+
+def test_a_long_integer_that_outgrows_32_bits_is_refused_or_warned_of():
+    x = torch.tensor([1, 2, 3])
+    with pytest.raises(tw.UnsupportedError, match="needs more than 32 bits"):
+        tw.compile(lambda x: (x << 32) >> 32, (x,), tiles=1)
+    with pytest.warns(tw.SaturationWarning):
+        tw.compile(lambda x: (x << 30) >> 30, (x,), tiles=1)(x)
+
+
+@pytest.mark.filterwarnings("ignore:indexing with dtype torch.uint8")
+def test_a_mask_of_bytes_is_not_taken_for_positions():
+    with pytest.raises(tw.UnsupportedError, match="indexing with a mask"):
+        tw.compile(lambda x: x.index_put([(x > 0).byte()], x.flip(0)), (BYTES,))
+
+
+def test_bytes_are_not_interpolated():
+    with pytest.raises(tw.UnsupportedError, match="interpolating integers"):
+        tw.compile(lambda x: f.interpolate(x, (5, 5), mode="bilinear"), (PICTURE,))
+
+
 def test_a_picture_of_bytes_is_normalised_on_the_chip():
     check(Function(lambda x: f.conv2d((x / 255 - B[:3, None, None]) / 0.2, FILTERS[2])), PICTURE)
 

@@ -128,6 +128,9 @@ def at_scalar_positions(x):
     y[0, position, [2, 5]] = -1.0
     y[:, -position] += 2
     y[0, 0, position.item() + 2] = 8
+    y[1, :, position : position + 3] = x[2:, :3]
+    start = position.item() + 3
+    y[..., start : start + 2] = x[0, :2]
     return y
 
 

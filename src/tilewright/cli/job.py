@@ -90,7 +90,12 @@ class Job:
     def _evaluation(self, samples: Samples | None) -> dict[str, Any]:
         if not (samples and self.model):
             return {}
-        return {"eval": evaluate(samples, lambda *x: self.program._run(x).outputs, self.model)}
+        return {"eval": evaluate(samples, self._first_run, self.model)}
+
+    def _first_run(self, *inputs: Array) -> list[Array]:
+        """Run from the first state, as the reference does."""
+        self.program.reset()
+        return self.program._run(inputs).outputs
 
     def accuracy(self, trial: Trial) -> dict[str, Any]:
         samples = self._samples(trial)

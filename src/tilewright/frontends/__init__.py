@@ -88,7 +88,8 @@ def _with_fixed_sizes(
         from tilewright.frontends import hlo
 
         return hlo.import_file(Path(name).expanduser())
-    if _is_function(model) and _holds_tensors(example_inputs):
+    is_method = _is_pytorch(getattr(model, "__self__", None))
+    if _is_function(model) and (is_method or _holds_tensors(example_inputs)):
         from tilewright.frontends import pytorch
 
         return pytorch.import_module(pytorch.Function(model), example_inputs)

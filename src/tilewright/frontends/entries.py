@@ -1,9 +1,11 @@
 """A model with several entry points, which users give as a dict of models by name."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 from tilewright.errors import InputError
+from tilewright.frontends.model import Model
 from tilewright.graph import Graph
 
 
@@ -26,3 +28,13 @@ def by_entry_point(given: Any, models: Mapping[str, Any], what: str) -> dict[str
     if unknown := [name for name in given if name not in models]:
         raise InputError(f"{what} has {unknown[0]!r}, but the entry points are: {', '.join(models)}")
     return {name: given.get(name) for name in models}
+
+
+def with_shared_state(models: Mapping[str, Model]) -> dict[str, Model]:
+    """Make a buffer that one entry point changes state in the others too, where it looked like a weight."""
+    keys = {state.key for model in models.values() for state in model.graph.state}
+    shared = dict(models)
+    for name, model in models.items():
+        if model.graph_sharing and keys - {state.key for state in model.graph.state}:
+            shared[name] = replace(model, graph=model.graph_sharing(keys))
+    return shared

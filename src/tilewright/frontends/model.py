@@ -1,6 +1,6 @@
 """What every front end gives: a Graph, and how its framework passes values in and out."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -33,8 +33,10 @@ class Convention:
 
 
 def bind(names: Sequence[str], args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
-    takes = f"the model takes {len(names)} input{'s' * (len(names) != 1)} ({', '.join(names)})"
-    if unknown := [name for name in kwargs if name not in names]:
+    """A call's arguments in the order of `names`."""
+    takes = f"the model takes {len(names)} {'input' if len(names) == 1 else 'inputs'} ({', '.join(names)})"
+    known = set(names)
+    if unknown := [name for name in kwargs if name not in known]:
         raise InputError(f"{takes}, and none is named {unknown[0]!r}")
     if len(args) > len(names):
         raise InputError(f"{takes}, but was given {len(args)}")
@@ -63,3 +65,5 @@ class Model:
     generator: GeneratorShape | None = None  # set if it is an entry point of a generator
     preprocess: Callable[[Sequence[Sample]], list[list[Array]]] | None = None
     """Turns samples into the inputs of as many runs as they need. The first ones fill up the last batch."""
+    graph_sharing: Callable[[Collection[Hashable]], Block] | None = None
+    """Gives the graph again, with the state of these keys in place of the weights that it read there."""

@@ -13,7 +13,7 @@ from torch.utils import _pytree as pytree
 from tilewright.arrays import Array
 from tilewright.errors import InputError
 from tilewright.frontends.model import Convention, bind
-from tilewright.frontends.pytorch.tensors import as_numpy
+from tilewright.frontends.pytorch.tensors import as_numpy, memory_of, overlapping_arrays
 
 _call = threading.local()
 """Its `tensors` are the inputs of this thread's current call that the model changes in place."""
@@ -64,11 +64,19 @@ class TorchConvention(Convention):
                         f"the model was compiled with {name} fixed at {was!r}, and cannot take another"
                     )
         _call.tensors = [flat[position] for position in self.changed.values()]
-        arrays = [as_numpy(leaf) if isinstance(leaf, torch.Tensor) else leaf for leaf in flat]
-        for name, position in self.changed.items():
-            if sum(np.shares_memory(arrays[position], other) for other in arrays) > 1:
-                raise InputError(f"the model changes {name} in place, so no other input may share its memory")
-        return arrays
+        if self.changed:
+            self._require_apart(flat)
+        return [as_numpy(leaf) if isinstance(leaf, torch.Tensor) else leaf for leaf in flat]
+
+    def _require_apart(self, inputs: Sequence[Any]) -> None:
+        """Refuse an input that the model changes if it shares memory with another."""
+        arrays = [memory_of(x) if isinstance(x, torch.Tensor) else np.asarray(x) for x in inputs]
+        names = {position: name for name, position in self.changed.items()}
+        for pair in overlapping_arrays(arrays):
+            if changed := [names[position] for position in pair if position in names]:
+                raise InputError(
+                    f"the model changes {changed[0]} in place, so no other input may share its memory"
+                )
 
     def rebuild(self, outputs: Sequence[Array]) -> Any:
         for tensor, contents in zip(_call.tensors[::-1], outputs[::-1], strict=False):

@@ -1,8 +1,9 @@
 """From a module, an exported program or a `.pt2` file to a Model."""
 
+import inspect
 import logging
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Hashable, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -18,6 +19,7 @@ from tilewright.frontends.pytorch.convention import TorchConvention
 from tilewright.frontends.pytorch.exporting import TRACING, export, inferring, restoring
 from tilewright.frontends.pytorch.tensors import as_numpy
 from tilewright.frontends.pytorch.translate import translate
+from tilewright.graph import Block
 from tilewright.graph.builder import finish
 
 
@@ -28,16 +30,26 @@ def import_module(model: torch.nn.Module | ExportedProgram, example_inputs: Any)
             exported, notices = _with_fixed_shapes(model, example_inputs), list[str]()
         else:
             exported, notices = _export_without_a_cache_if_need_be(model, *_arguments(example_inputs))
+
+    def graph_sharing(keys: Collection[Hashable]) -> Block:
+        with TRACING:
+            return finish(translate(exported, keys).graph)[0]
+
+    return replace(_translated(model, exported), notices=notices, graph_sharing=graph_sharing)
+
+
+def _translated(model: torch.nn.Module | ExportedProgram, exported: ExportedProgram) -> Model:
+    with TRACING:
         graph, changed, state = translate(exported)
     convention = TorchConvention(exported, changed)
 
     def reference(*inputs: Array) -> list[Array]:
-        """What PyTorch computes. The module's state is left as it was."""
+        """What PyTorch computes from the module's state, which is left as it was."""
         args, kwargs = convention.arguments(inputs)
         given = _tensors((args, kwargs))
         with TRACING, torch.no_grad(), inferring(model):
             module = model.module() if isinstance(model, ExportedProgram) else model
-            with restoring(module, state):
+            with restoring(state):
                 results = [x.clone() for x in _tensors(module(*args, **kwargs))]
         return [as_numpy(x) for x in (*results, *(given[i] for i in convention.changed.values()))]
 
@@ -49,16 +61,19 @@ def import_module(model: torch.nn.Module | ExportedProgram, example_inputs: Any)
         reference,
         "PyTorch",
         output_types=convention.output_types(),
-        notices=notices,
     )
 
 
 class Function(torch.nn.Module):
-    """A plain function of tensors, as the module that `torch.export` needs."""
+    """A plain function of tensors, or a module's method, as the module that `torch.export` needs."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
         super().__init__()
-        self.forward = function
+        is_builtin = inspect.isbuiltin(function) or inspect.ismethoddescriptor(function)
+        # Export reads the signature, which a built-in function such as `torch.relu` does not have.
+        self.forward = (lambda *inputs: function(*inputs)) if is_builtin else function
+        if isinstance(owner := getattr(function, "__self__", None), torch.nn.Module):
+            self.module = owner  # so that it is put in evaluation mode, and its tensors keep their names
 
 
 def import_file(path: Path, example_inputs: Any) -> Model:

@@ -49,7 +49,7 @@ class Rehearsal:
             with writes:
                 self.results = graph(*(self.fakes.get(i, x) for i, x in enumerate(arguments)))
             self.leaves_gradients_on = torch.is_grad_enabled()
-        self.written = [i for i, x in self.fakes.items() if x.untyped_storage() in writes.storages]
+        self.written = {i for i, x in self.fakes.items() if x.untyped_storage() in writes.storages}
         self.differentiated = {i for i in self.written if self.fakes[i].grad_fn is not histories[i]}
         self.weights = sorted(stored.intersection(tensors).difference(self.written))
         self.owners: dict[object, list[int]] = {}  # the arguments in each block of memory
@@ -63,7 +63,9 @@ class Rehearsal:
         self.groups = self._grouped(tensors)
 
     def _grouped(self, tensors: Mapping[int, torch.Tensor]) -> list["Group"]:
-        pairs = overlapping({i: tensors[i] for i in self.written}, tensors)
+        pairs = list(overlapping(self.written, tensors))
+        if any(tensors[i].untyped_storage() is not tensors[other].untyped_storage() for i, other in pairs):
+            raise UnsupportedError("the model changes a NumPy array in place that overlaps another argument")
         shared = {tensors[i].untyped_storage() for i, _ in pairs}
         shared |= {tensors[i].untyped_storage() for i in self.written if may_overlap_itself(tensors[i])}
         groups: dict[object, list[int]] = {}

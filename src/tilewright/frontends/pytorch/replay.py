@@ -17,7 +17,7 @@ from typing import Any
 
 import torch
 from torch._guards import detect_fake_mode
-from torch._subclasses.fake_tensor import FakeTensorMode
+from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
 from torch.fx import Node
 from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -30,6 +30,11 @@ from tilewright.frontends.refusals import unsupported
 aten = torch.ops.aten
 
 _SYMBOLS = (torch.SymInt, torch.SymFloat, torch.SymBool)
+
+_NEVER_VIEWS = {
+    f"aten.{x}" for x in ("batch_norm", "conv2d", "layer_norm", "linear", "scaled_dot_product_attention")
+}
+"""Common composite operations that would be slow to try."""
 
 _RESHAPES = (aten.view.default, aten._unsafe_view.default, aten._reshape_alias.default)
 """These need an operand with particular strides, which a constant in the pure graph may not have."""
@@ -95,6 +100,9 @@ class _Recorder(TorchDispatchMode):
                 self.define(self.graph.call_function(operator.getitem, (node, position)), item)
         elif isinstance(example, (torch.Tensor, *_SYMBOLS)):
             self._nodes.setdefault(self._key(example), node)
+
+    def knows(self, example: torch.Tensor) -> bool:
+        return self._key(example) in self._nodes
 
     def nodes_for(self, examples: Any) -> Any:
         return pytree.tree_map_only((torch.Tensor, *_SYMBOLS), lambda x: self._nodes[self._key(x)], examples)
@@ -167,7 +175,7 @@ class Replay(TorchDispatchMode):
             fake = pytree.tree_map_only(torch.Tensor, _fake_like, example)
         self.recorder.origin = node.meta
         placeholder = self.recorder.graph.placeholder(node.name)
-        self.recorder.define(placeholder, self._allocate(fake))
+        self.recorder.define(placeholder, self._allocate(fake, None if contiguous else example))
         self._placeholders.append((placeholder, fake))
         return fake
 
@@ -182,7 +190,7 @@ class Replay(TorchDispatchMode):
                 with self:
                     return operation(*args, **kwargs)
         fake = pytree.tree_map_only(torch.Tensor, _fake_like, node.meta.get("val"))
-        return self._record_new(operation, args, kwargs, fake)
+        return self._record_new(operation, args, kwargs, fake, node.meta.get("val"))
 
     def nodes_for(self, fakes: Any) -> Any:
         """The nodes of the pure graph that hold what some fake tensors hold now."""
@@ -221,18 +229,22 @@ class Replay(TorchDispatchMode):
 
     # New tensors
 
-    def _record_new(self, operation: Any, args: Any, kwargs: Any, fake: Any) -> Any:
+    def _record_new(self, operation: Any, args: Any, kwargs: Any, fake: Any, traced: Any = None) -> Any:
         if operation is torch.tensor:
             fake = operation(*args, **kwargs)
         args, kwargs = self._contents((args, kwargs))
-        self.recorder.append(operation, args, kwargs, self._allocate(fake))
+        self.recorder.append(operation, args, kwargs, self._allocate(fake, traced))
         return fake
 
-    def _allocate(self, fakes: Any) -> Any:
-        """Give each fake tensor its own memory. The result has the examples that the recorder will see."""
+    def _allocate(self, fakes: Any, traced: Any) -> Any:
+        """Give each fake tensor its own memory. The result has the examples that the recorder will see.
+
+        Making a fake tensor is slow, so the example from the traced graph is used where it will do.
+        """
+        will_do = isinstance(traced, FakeTensor) and not traced.is_inference() and not traced.requires_grad
 
         def allocate(fake: torch.Tensor) -> torch.Tensor:
-            example = _fake_like(fake)
+            example = traced if will_do and not self.recorder.knows(traced) else _fake_like(fake)
             functional = torch._to_functional_tensor(example)
             self._tracked[id(fake)] = _Tracked(fake, functional, _Memory(functional, example))
             return example
@@ -349,7 +361,7 @@ def _touches_its_arguments(node: Node, args: Any, kwargs: Any) -> bool:
         return False
     if writes(operation) or "as_strided" in name_of(operation):
         return True
-    if not _tensors(node.meta.get("val")):
+    if name_of(operation) in _NEVER_VIEWS or not _tensors(node.meta.get("val")):
         return False
     if not is_composite(operation):
         return bool(operation.is_view)

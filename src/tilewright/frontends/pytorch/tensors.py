@@ -1,10 +1,11 @@
 """Small facts about PyTorch's tensors: their types, their strides and the memory that they share."""
 
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from numpy.lib.array_utils import byte_bounds
 
 from tilewright.arrays import Array
 
@@ -26,6 +27,25 @@ def extent(tensor: torch.Tensor) -> int:
     if not tensor.numel():
         return 0
     return 1 + sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True))
+
+
+class Place(NamedTuple):
+    """Where a tensor lies in the host's memory. Tensors with the same place are the same tensor."""
+
+    start: int
+    stop: int
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+
+    @staticmethod
+    def of(tensor: torch.Tensor) -> "Place":
+        start = tensor.data_ptr()
+        return Place(
+            start, start + extent(tensor) * tensor.element_size(), tuple(tensor.shape), tensor.stride()
+        )
+
+    def may_overlap(self, other: "Place") -> bool:
+        return self.start < other.stop and other.start < self.stop
 
 
 def empty_like_exactly(tensor: torch.Tensor) -> torch.Tensor:
@@ -50,20 +70,29 @@ def may_overlap_itself(tensor: torch.Tensor) -> bool:
     return False
 
 
-def share_memory(first: torch.Tensor, second: torch.Tensor) -> bool:
-    """Whether two tensors have a byte in common."""
+def memory_of(tensor: torch.Tensor) -> Array:
+    """A tensor's own memory as an array, whatever its type."""
     same_size = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64, 16: torch.complex128}
-    arrays = [x.detach().view(same_size[x.element_size()]).numpy() for x in (first, second)]
-    return bool(np.shares_memory(arrays[0], arrays[1]))
+    return tensor.detach().cpu().view(same_size[tensor.element_size()]).numpy()
 
 
-def overlapping(written: Mapping[int, torch.Tensor], others: Mapping[int, Any]) -> Iterator[tuple[int, int]]:
-    """The keys of each written tensor and each other tensor that shares memory with it."""
-    by_storage: dict[object, list[int]] = {}
-    for key, other in others.items():
-        if isinstance(other, torch.Tensor) and other.layout is torch.strided:
-            by_storage.setdefault(other.untyped_storage(), []).append(key)
-    for key, tensor in written.items():
-        for other in by_storage.get(tensor.untyped_storage(), []):
-            if other != key and share_memory(tensor, others[other]):
+def overlapping_arrays(arrays: Sequence[Array]) -> Iterator[tuple[int, int]]:
+    """The positions of each two arrays that have a byte in common, by a sweep over their addresses."""
+    reaching: list[tuple[int, int]] = []
+    for (start, stop), position in sorted((byte_bounds(x), i) for i, x in enumerate(arrays) if x.size):
+        reaching = [(end, other) for end, other in reaching if end > start]
+        for _, other in reaching:
+            if np.shares_memory(arrays[position], arrays[other]):
+                yield position, other
+        reaching.append((stop, position))
+
+
+def overlapping(written: Collection[int], tensors: Mapping[int, Any]) -> Iterator[tuple[int, int]]:
+    """The keys of each tensor that is written to, and of each other one that shares memory with it."""
+    if not written:
+        return
+    keys = [key for key, x in tensors.items() if isinstance(x, torch.Tensor) and x.layout is torch.strided]
+    for first, second in overlapping_arrays([memory_of(tensors[key]) for key in keys]):
+        for key, other in ((keys[first], keys[second]), (keys[second], keys[first])):
+            if key in written:
                 yield key, other

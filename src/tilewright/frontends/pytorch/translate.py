@@ -7,7 +7,7 @@ decomposed into operations that have. All that remain are refused in a single er
 
 import operator
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, NamedTuple
 
@@ -24,10 +24,10 @@ from tilewright.frontends.pytorch.functionalise import Pure, decompose, function
 from tilewright.frontends.pytorch.nodes import autocast_of, label_of, name_of, place_of, source_of
 from tilewright.frontends.pytorch.operands import Operands, is_only_narrowed
 from tilewright.frontends.pytorch.rules import RULES
-from tilewright.frontends.pytorch.tensors import overlapping, type_name
+from tilewright.frontends.pytorch.tensors import Place, as_numpy, overlapping, type_name
 from tilewright.frontends.pytorch.user_kernels import tied_rule
 from tilewright.frontends.refusals import unsupported
-from tilewright.graph import Graph, Value
+from tilewright.graph import Graph, Value, composites
 
 _REFUSED = object()
 """Stands for the result of an operation that has been refused."""
@@ -49,49 +49,84 @@ _CHANGES = (OutputKind.USER_INPUT_MUTATION.name, OutputKind.BUFFER_MUTATION.name
 class Translated(NamedTuple):
     graph: Graph  # its outputs are the program's own, and then the changed inputs
     changed: list[str]  # the names of the inputs that the program changes in place
-    state: list[torch.Tensor]  # the stored tensors that it changes in place
+    state: list[torch.Tensor]  # the stored tensors that stay on the chip, and change there
 
 
-def translate(exported: ExportedProgram) -> Translated:
-    signature, pure = exported.graph_signature, functionalise(exported.graph_module)
+def translate(exported: ExportedProgram, shared_state: Collection[Hashable] = ()) -> Translated:
+    """A stored tensor that the program changes, or whose key is in `shared_state`, becomes state."""
+    pure, translation = functionalise(exported.graph_module), _Translation()
     placeholders = pure.graph.find_nodes(op="placeholder")
-    contents = {**exported.state_dict, **exported.constants}
-    names: list[str] = []
-    stored: dict[int, Any] = {}  # weights and buffers, by their position among the placeholders
-    for position, spec in enumerate(signature.input_specs):
-        names.append(spec.arg.name if spec.kind is InputKind.USER_INPUT else str(spec.target))
-        if spec.kind is not InputKind.USER_INPUT:
-            stored[position] = contents.get(names[-1])
-    results, changed = [], dict(pure.changed)
-    for spec, result in zip(signature.output_specs, pure.results, strict=True):
-        if spec.kind.name in _CHANGES:
-            changed[names.index(str(spec.target))] = result
-        elif spec.kind is OutputKind.USER_OUTPUT:
-            results.append(result)
-    changed_inputs = sorted(changed.keys() - stored.keys())
-    state = sorted(changed.keys() & stored.keys())
-
-    translation = _Translation()
-    used = {position: x for position, x in stored.items() if placeholders[position].users}
-    for position, other in overlapping({position: stored[position] for position in state}, used):
+    names, stored = _arguments_of(exported)
+    results, changed = _results_of(exported, pure, names)
+    returned = {x for x in [*results, *changed.values()] if isinstance(x, Node)}
+    used = {
+        i: x
+        for i, x in stored.items()
+        if i in changed or placeholders[i].users or placeholders[i] in returned
+    }
+    state = _state_among(used, changed, shared_state)
+    for position, other in overlapping(state, used):
         translation.refuse(f"changing a tensor that shares memory with {names[other]}", names[position])
+
     arguments = []
     for position, (node, name) in enumerate(zip(placeholders, names, strict=True)):
         if position in state:
-            arguments.append(
-                translation.refuse("changing a buffer in place (make it an input instead)", name)
-            )
+            arguments.append(translation.state(state[position], name))
         elif position in stored:
             translation.operands.names[node] = name
             arguments.append(stored[position])
         else:
             arguments.append(translation.input(node, name))
     translation.walk(pure, arguments)
+    changed_inputs = sorted(changed.keys() - stored.keys())
     for result in [*results, *(changed[position] for position in changed_inputs)]:
         translation.output(result)
     if translation.refusals:
         raise unsupported(translation.refusals)
-    return Translated(translation.graph, [names[i] for i in changed_inputs], [stored[i] for i in state])
+    for position in sorted(changed.keys() & state.keys()):
+        contents = translation.operands.value(changed[position], state[position].dtype)
+        translation.graph.update_state(arguments[position], contents)
+    return Translated(translation.graph, [names[i] for i in changed_inputs], list(state.values()))
+
+
+def _arguments_of(exported: ExportedProgram) -> tuple[list[str], dict[int, Any]]:
+    """The name of each placeholder, and the weights and buffers by their positions among those."""
+    contents = {**exported.state_dict, **exported.constants}
+    names, stored = [], {}
+    for position, spec in enumerate(exported.graph_signature.input_specs):
+        if spec.kind is InputKind.USER_INPUT:
+            names.append(spec.arg.name)
+        else:
+            names.append(str(spec.target))
+            stored[position] = contents.get(str(spec.target))
+    return names, stored
+
+
+def _results_of(exported: ExportedProgram, pure: Pure, names: list[str]) -> tuple[list[Any], dict[int, Node]]:
+    """What the model returns, and the last contents of each placeholder that it changes."""
+    results, changed = [], dict(pure.changed)
+    for spec, result in zip(exported.graph_signature.output_specs, pure.results, strict=True):
+        if spec.kind.name in _CHANGES:
+            changed[names.index(str(spec.target))] = result
+        elif spec.kind is OutputKind.USER_OUTPUT:
+            results.append(result)
+    return results, changed
+
+
+def _state_among(
+    stored: Mapping[int, Any], changed: Collection[int], shared_state: Collection[Hashable]
+) -> dict[int, torch.Tensor]:
+    shared = [key for key in shared_state if isinstance(key, Place)]
+    state = {}
+    for position, tensor in stored.items():
+        if not isinstance(tensor, torch.Tensor) or tensor.layout is not torch.strided or not tensor.numel():
+            continue
+        place = Place.of(tensor)
+        if any(place != other and place.may_overlap(other) for other in shared):
+            raise UnsupportedError("entry points share state through different views of its memory")
+        if position in changed or place in shared:
+            state[position] = tensor
+    return state
 
 
 class _Translation:
@@ -114,6 +149,14 @@ class _Translation:
             return self.graph.typed_input(name, example.shape, type_name(dtype))
         except UnsupportedError as error:
             return self.refuse(f"an input of {error}", name)
+
+    def state(self, tensor: torch.Tensor, name: str) -> Any:
+        try:
+            carrier = composites.dtype_for(type_name(tensor.dtype))
+            value = self.graph.state(name, as_numpy(tensor), carrier, key=Place.of(tensor))
+        except UnsupportedError as error:
+            return self.refuse(f"state of {error}", name)
+        return self.graph.assume(value, type_name(tensor.dtype))
 
     def output(self, result: Any) -> None:
         if isinstance(result, Node) and isinstance(result.meta["val"], torch.Tensor) and not self.refusals:

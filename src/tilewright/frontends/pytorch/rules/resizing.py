@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from tilewright.arrays import Array
 from tilewright.errors import UnsupportedError
 from tilewright.frontends.pytorch.rules.registry import Result, rule
 from tilewright.graph import Graph, Value, composites
@@ -60,11 +61,17 @@ def _along(g: Graph, out: Result, x: Value, rank: int, axis: int, operation: Any
     """Apply a linear operation along one axis. What it does to unit vectors is its matrix."""
     if not x.dtype.is_float:
         raise UnsupportedError("interpolating integers")
-    old, new = ([shape[axis] if a == axis else 1 for a in range(-rank, 0)] for shape in (x.shape, out.shape))
-    units = torch.eye(x.shape[axis]).reshape(1, x.shape[axis], *old)
-    matrix = operation(units, new, *arguments).reshape(x.shape[axis], out.shape[axis])
-    reads = operation(units.masked_fill(units == 1, torch.nan), new, *arguments).isnan()
-    return composites.resample(g, x, matrix.numpy(), axis, reads.reshape(matrix.shape).numpy())
+    size, axes = x.shape[axis], range(-rank, 0)
+    # The probe's other axes have two elements: with antialiasing, PyTorch gets a width of one wrong.
+    old, new = ([shape[axis] if a == axis else 2 for a in axes] for shape in (x.shape, out.shape))
+    units = torch.eye(size).reshape(1, size, *(size if a == axis else 1 for a in axes)).expand(1, size, *old)
+
+    def response(probe: torch.Tensor) -> Array:
+        result: torch.Tensor = operation(probe.contiguous(), new, *arguments)[0].movedim(axis, 1)
+        return result.reshape(size, out.shape[axis], -1)[..., 0].numpy()
+
+    reads = np.isnan(response(units.masked_fill(units == 1, torch.nan)))
+    return composites.resample(g, x, response(units), axis, reads)
 
 
 for _rank in (1, 2, 3):
