@@ -6,7 +6,7 @@ the accumulators were cleared since another kind used them.
 
 import numpy as np
 
-from tilewright.assembly.emulator.compiling import inline, rare, wide
+from tilewright.assembly.emulator.compiling import inline, wide
 from tilewright.assembly.emulator.floats import (
     F32,
     as_half,
@@ -20,13 +20,14 @@ from tilewright.assembly.emulator.floats import (
 from tilewright.assembly.emulator.state import GARBAGE, Record, Stop, Use, pair, stop
 from tilewright.assembly.forms import Fn, Op
 from tilewright.assembly.registers import FP_INFMT, FP_ISCL, TAS
+from tilewright.jit import leaf
 from tilewright.numerics.lanes import from_fp8
 
 _GARBAGE_PAIR = GARBAGE << 32 | GARBAGE
 _BOTH_SIDES_FP8 = 3
 
 
-@rare
+@leaf
 def reset(context: Record, is_clear: bool) -> None:
     for i in range(16):
         context.sums[i] = context.queue[i] = 0 if is_clear else np.nan
@@ -43,7 +44,7 @@ def _claim(context: Record, use: Use) -> None:
         context.use = use.value
 
 
-@rare
+@leaf
 def use_sums(tile: Record, context: Record, instruction: Record) -> int:
     """The instructions on A0 to A7."""
     _claim(context, Use.SUMS)
@@ -85,7 +86,7 @@ def use_sums(tile: Record, context: Record, instruction: Record) -> int:
     return result
 
 
-@rare
+@leaf
 def transpose(tile: Record, context: Record, instruction: Record) -> int:
     """Rows of a 4×4 block go in two at a time, and every instruction gives the next queued column."""
     _claim(context, Use.TRANSPOSE)
@@ -109,7 +110,7 @@ def transpose(tile: Record, context: Record, instruction: Record) -> int:
     return result
 
 
-@rare
+@leaf
 def _decode_weights(tile: Record, lanes: int) -> None:
     for column in range(16):
         first = 4 * (2 * (column // 4) + column % 2 + 8 * (column // 2 % 2))

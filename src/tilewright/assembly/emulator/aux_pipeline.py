@@ -7,7 +7,7 @@ import numpy as np
 
 from tilewright.arrays import Array
 from tilewright.assembly.emulator.accumulators import product, reset, transpose, use_sums
-from tilewright.assembly.emulator.compiling import inline, rare, wide
+from tilewright.assembly.emulator.compiling import inline, wide
 from tilewright.assembly.emulator.floats import (
     F16_INFINITY,
     F16_LARGEST,
@@ -27,6 +27,7 @@ from tilewright.assembly.emulator.integers import compare, first_source, integer
 from tilewright.assembly.emulator.state import GARBAGE, WORD_MASK, Record, Stop, operand, pair, signed, stop
 from tilewright.assembly.forms import Fn, Op
 from tilewright.assembly.registers import FP_CLR, FP_NFMT, FP_SCL
+from tilewright.jit import leaf
 from tilewright.numerics.lanes import from_fp8
 
 _CLEAR_ACCUMULATORS = 8
@@ -120,7 +121,7 @@ def _f16_arithmetic(tile: Record, context: Record, instruction: Record) -> int:
     return result
 
 
-@rare
+@leaf
 def _f16_binary(tile: Record, context: Record, instruction: Record) -> int:
     """A comparison sets all the bits of each lane in which it holds."""
     x, y = first_source(context, instruction), pair(context, instruction.registers[2])
@@ -146,7 +147,7 @@ def _f16_tables() -> Array:
 _F16_TABLES = _f16_tables()
 
 
-@rare
+@leaf
 def _f16_unary(tile: Record, context: Record, instruction: Record) -> int:
     x, result = pair(context, instruction.registers[1]), 0
     for lane in range(2):
@@ -159,7 +160,7 @@ def _f16_unary(tile: Record, context: Record, instruction: Record) -> int:
     return result
 
 
-@rare
+@leaf
 def _f32_unary(function: int, argument: F32) -> F32:
     x = np.float64(argument)
     if function == Fn.RECIPROCAL:
@@ -173,7 +174,7 @@ def _f32_unary(function: int, argument: F32) -> F32:
     return F32(np.tanh(x) if function == Fn.TANH else 1 / (1 + np.exp(-x)))
 
 
-@rare
+@leaf
 def _f32(tile: Record, context: Record, instruction: Record) -> int:
     xs, ys = pair(context, instruction.registers[1]), pair(context, instruction.registers[2])
     function, result = instruction.function, 0
@@ -194,7 +195,7 @@ def _f32(tile: Record, context: Record, instruction: Record) -> int:
     return result
 
 
-@rare
+@leaf
 def _round(tile: Record, context: Record, instruction: Record) -> int:
     """Between F32 and whole numbers. One that no integer can hold saturates, and NaN becomes 0."""
     bits, is_signed = operand(context, instruction, 1), instruction.function == Fn.SIGNED
@@ -213,7 +214,7 @@ def _round(tile: Record, context: Record, instruction: Record) -> int:
     return wide(held)
 
 
-@rare
+@leaf
 def _convert(tile: Record, context: Record, instruction: Record) -> int:
     op, first, lanes = instruction.op, instruction.registers[1], wide(instruction.size)
     x, result = pair(context, first), 0
@@ -240,7 +241,7 @@ def _convert(tile: Record, context: Record, instruction: Record) -> int:
     return result
 
 
-@rare
+@leaf
 def _csr(tile: Record, context: Record, instruction: Record) -> int:
     is_read = instruction.op == Op.AUX_GET
     csr, value = wide(instruction.constants[1 if is_read else 0]), operand(context, instruction, 1)

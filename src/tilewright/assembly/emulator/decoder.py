@@ -7,10 +7,11 @@ memory. So what runs is always what memory holds, and a word is decoded once.
 import numpy as np
 
 from tilewright.arrays import Array
-from tilewright.assembly.emulator.compiling import inline, rare, wide
+from tilewright.assembly.emulator.compiling import inline, wide
 from tilewright.assembly.emulator.state import A0, MZERO, Record, signed
 from tilewright.assembly.forms import BROADCASTS, REGISTER_KINDS, Field, Kind, Op
 from tilewright.assembly.table import FORMS
+from tilewright.jit import leaf
 
 READABLE = 0b1100_0000_1111_1111_1010_1111_1111_1111
 """m0 to m11, m13 and m15; a0 to a7, a14 and a15."""
@@ -53,7 +54,7 @@ def fetch(words: Array, cache: Array, index: int) -> Record:
     return instruction
 
 
-@rare
+@leaf
 def _decode(instruction: Record, word: int) -> None:
     instruction.tag = word + 1
     instruction.op = 0

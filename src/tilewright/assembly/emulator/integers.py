@@ -1,8 +1,9 @@
 """Functions on integers and bits, which both pipelines have."""
 
-from tilewright.assembly.emulator.compiling import inline, rare
+from tilewright.assembly.emulator.compiling import inline
 from tilewright.assembly.emulator.state import Record, pair, signed
 from tilewright.assembly.forms import BROADCASTS, Fn
+from tilewright.jit import leaf
 
 _UPPER_HALF = BROADCASTS["BU"]
 
@@ -19,7 +20,7 @@ def integer(function: int, x: int, y: int) -> int:
     return _other(function, x, y)
 
 
-@rare
+@leaf
 def _other(function: int, x: int, y: int) -> int:
     if function == Fn.SUB:
         return x - y
@@ -66,7 +67,7 @@ def first_source(context: Record, instruction: Record) -> int:
     return x
 
 
-@rare
+@leaf
 def permute(context: Record, instruction: Record) -> int:
     """Each byte of the result is picked from the bytes of x followed by those of y."""
     x, y = first_source(context, instruction), pair(context, instruction.registers[2])

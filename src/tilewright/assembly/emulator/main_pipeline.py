@@ -3,7 +3,7 @@
 import numpy as np
 
 from tilewright.arrays import Array
-from tilewright.assembly.emulator.compiling import inline, rare, wide
+from tilewright.assembly.emulator.compiling import inline, wide
 from tilewright.assembly.emulator.integers import integer, permute
 from tilewright.assembly.emulator.memory import access, load_or_store, paced, pack_addresses, read64
 from tilewright.assembly.emulator.state import (
@@ -30,6 +30,7 @@ from tilewright.assembly.registers import (
     TAS,
     WSR,
 )
+from tilewright.jit import leaf
 
 MOST_REPEATS = 4095
 LOCAL_ZONE = 2
@@ -92,7 +93,7 @@ def _load_weights(tile: Record, instruction: Record, words: Array, touched: Arra
         tile.panel_lanes = 0
 
 
-@rare
+@leaf
 def _control(tile: Record, who: int, instruction: Record) -> None:
     context = tile.contexts[who]
     op, target = instruction.op, instruction.registers[0]

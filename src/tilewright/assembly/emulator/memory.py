@@ -7,9 +7,10 @@ bits say which of the word's bytes were read, and its high four which were writt
 import numpy as np
 
 from tilewright.arrays import Array
-from tilewright.assembly.emulator.compiling import inline, rare, wide
+from tilewright.assembly.emulator.compiling import inline, wide
 from tilewright.assembly.emulator.state import WORD_MASK, Record, Stop, operand, pair, set_pair, signed, stop
 from tilewright.assembly.forms import Fn, Op
+from tilewright.jit import leaf
 
 _REGION1_ELEMENT = 0x8000
 _ADDRESS_BITS = 21
@@ -33,7 +34,7 @@ def access(tile: Record, touched: Array, address: int, size: int, is_store: bool
     return index
 
 
-@rare
+@leaf
 def _refuse(tile: Record, address: int, size: int) -> None:
     reason = Stop.STORE_IN_CODE
     if not tile.memory_start <= address < tile.memory_end:
@@ -48,8 +49,12 @@ def _refuse(tile: Record, address: int, size: int) -> None:
 @inline
 def _mark(touched: Array, index: int, address: int, size: int, is_store: bool) -> None:
     marks = (1 << min(size, 4)) - 1 << (address & 3) + (4 if is_store else 0)
-    for i in range(size + 3 >> 2):
-        touched[np.uint64(index + i)] |= marks
+    touched[np.uint64(index)] |= marks
+    if size >= 8:
+        touched[np.uint64(index + 1)] |= marks
+    if size == 16:
+        touched[np.uint64(index + 2)] |= marks
+        touched[np.uint64(index + 3)] |= marks
 
 
 @inline

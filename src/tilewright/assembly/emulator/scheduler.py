@@ -9,11 +9,22 @@ import numpy as np
 
 from tilewright.arrays import Array
 from tilewright.assembly.emulator.aux_pipeline import execute_aux, is_quick_exp
-from tilewright.assembly.emulator.compiling import entry_point, inline, rare
+from tilewright.assembly.emulator.compiling import inline
 from tilewright.assembly.emulator.decoder import fetch
 from tilewright.assembly.emulator.main_pipeline import execute_main
-from tilewright.assembly.emulator.state import A0, MZERO, SUPERVISOR, VERTEX_BASE, WORKERS, Record, Stop, stop
+from tilewright.assembly.emulator.state import (
+    A0,
+    MZERO,
+    SUPERVISOR,
+    VERTEX_BASE,
+    WORKERS,
+    Record,
+    Stop,
+    set_pair,
+    stop,
+)
 from tilewright.assembly.forms import BUNDLE_BIT, Fn, Issue, Op
+from tilewright.jit import leaf
 from tilewright.numerics.lanes import widest_vectors
 
 JUMP_CYCLES = 11
@@ -29,7 +40,7 @@ _SUPERVISOR, _WORKER = int(Issue.SUPERVISOR), int(Issue.WORKER)
 _AUX, _ALONE, _CONTROL = int(Issue.AUX), int(Issue.ALONE), int(Issue.CONTROL)
 
 
-@entry_point
+@leaf
 def run(tiles: Array, memory: Array, cache: Array, limit: int, touched: Array, profile: Array) -> None:
     """Run each of `tiles`, whose words are a row of `memory`, until its `stop` says why it ended.
 
@@ -88,7 +99,7 @@ def _leaves(tile: Record) -> bool:
     return bool(tile.outside_start <= tile.contexts[SUPERVISOR].pc < tile.outside_end)
 
 
-@rare
+@leaf
 def _supervisor_delay(tile: Record, words: Array, cache: Array) -> int:
     """The fewest cycles before the supervisor may issue, from this free cycle."""
     if tile.waiting:
@@ -143,8 +154,8 @@ def _issue(tile: Record, who: int, words: Array, cache: Array, touched: Array) -
         if aux.results == 2:
             context.registers[np.uint64(aux.registers[0] + 1)] = result >> 32
     context.registers[MZERO] = 0
-    for register in range(A0 + 12, A0 + 16):
-        context.registers[register] = 0
+    set_pair(context, A0 + 12, 0)
+    set_pair(context, A0 + 14, 0)
 
     if who == SUPERVISOR:
         _time_supervisor(tile, main, jumped)
@@ -189,7 +200,7 @@ def _may_issue(who: int, main: Record, aux: Record, is_bundle: bool, in_body: bo
     )
 
 
-@rare
+@leaf
 def _refuse(tile: Record, who: int, main: Record, aux: Record, is_bundle: bool) -> None:
     """Say which rule `_may_issue` found broken."""
     reason = Stop.REPEAT_BODY

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from tilewright.arrays import Array
-from tilewright.assembly.emulator.compiling import inline, rare, wide
+from tilewright.assembly.emulator.compiling import inline, wide
+from tilewright.jit import leaf
 from tilewright.target import Memory
 
 Record = Any
@@ -153,7 +154,7 @@ def new_decode_cache(memory: Memory) -> Array:
     return np.zeros((memory.region1 - memory.start) // 4, DECODED)
 
 
-@rare
+@leaf
 def stop(tile: Record, reason: Stop, first: int, second: int) -> None:
     """End the run after this instruction. The first reason stands."""
     if tile.stop == Stop.RUNNING:
