@@ -14,7 +14,7 @@ from tilewright.simulator import Chip
 from tilewright.target import load_target
 
 TARGET = load_target(tiles=4)
-SOURCE, DESTINATION = 0x70000, 0xB0000
+SOURCE, DESTINATION = 0x74000, 0xB0000
 
 
 def batch(name, calls, strides):
@@ -31,24 +31,15 @@ def copies(tiles, source_strides=(), target_strides=(), source=SOURCE, name="asm
     return batch(name, calls, np.tile(np.array([source_strides, target_strides], int), (len(tiles), 1, 1)))
 
 
-def exchange(*strides):
-    """Tile 0 sends three messages to tile 1, of which the first and the last advance."""
-    moving = np.array([strides, np.zeros(len(strides)), strides])
-    addresses = 400 * np.arange(3)
-    phase = Phase(
-        [0] * 3,
-        SOURCE + addresses,
-        moving,
-        [4] * 3,
-        [600, 400, 200],
-        [0] * 3,
-        range(3),
-        [1] * 3,
-        0xA0000 + addresses // 25,
-    )
+def exchange(*strides, messages=3):
+    """Tile 0 sends messages to tile 1, the last first. All but the second advance."""
+    numbers, zeros = np.arange(messages), np.zeros(messages)
+    moving = np.outer(numbers != 1, strides)
+    sends = zeros, SOURCE + 40 * numbers, moving, zeros + 4, 200 * (messages - numbers), zeros
+    phase = Phase(*sends, numbers, zeros + 1, 0xA0000 + 16 * numbers)
     patches = []
     if strides:
-        calls = KERNELS["asm_patch"].table(np.array([0]), sends=2)
+        calls = KERNELS["asm_patch"].table(np.array([0]), sends=messages - 1)
         patches = [batch("asm_patch", calls, np.zeros((1, 0, len(strides)), int))]
     return Superstep(tuple(patches), phase, rows.encode(phase, TARGET))
 
@@ -120,6 +111,14 @@ def test_nested_loops_and_loops_in_sequence():
 def test_patch_moves_the_sends_in_the_rows():
     keep = Superstep((copies([1, 1, 1], [0, 0], [1024, 64], source=0xA0000),))
     check_loops(Loop(2, (Loop(3, (exchange(0x4000, 40), keep)),)), runs=2)
+
+
+def test_patch_tables_that_outgrow_the_runtimes_range_follow_the_rows():
+    body = Loop(2, (exchange(4, messages=700),))
+    images = build_images(program_of(body))
+    assert images.patch_tables.start[0] == images.rows.end[0]
+    assert images.patch_tables.end[0] <= program_of(body).code_end[0]
+    check_loops(body)
 
 
 def test_rows_are_read_from_memory():

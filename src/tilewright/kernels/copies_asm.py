@@ -20,7 +20,7 @@ from tilewright.kernels.assembled import (
 )
 from tilewright.kernels.calls import Calls
 from tilewright.kernels.copies import LONG_WORD, Copy, Fill, Patch, StridedCopy
-from tilewright.target import Memory, load_target
+from tilewright.target import WORD, Memory, load_target
 
 
 class AssembledCopy(Assembled, Copy):
@@ -114,6 +114,9 @@ class AssembledPatch(Assembled, Patch):
         """The table belongs to the tile's supervisor code, which puts its address in place of the zero."""
         sends = self.sizes(calls)["sends"]
         return np.zeros_like(sends), shares(sends)
+
+    def table_bytes(self, calls: Calls) -> Ints:
+        return 3 * WORD * self.sizes(calls)["sends"]
 
     def price(self, sends: Ints) -> Ints:
         return call_cycles(2, 9 + 6 * ceil_div(sends, WORKERS))

@@ -3,7 +3,7 @@
 Each tile's memory holds, beside its tensors:
 
     the runtime's first range    a stack, and above it the variables of loops
-    the runtime's second range   the tables that `patch` reads
+    the runtime's second range   the tables that `patch` reads; if they do not fit here, they follow the rows
     from `code_start`            the kernels, which are the same on every tile, and then the supervisor's code
     the next whole elements      the rows of its exchanges
 

@@ -25,8 +25,8 @@ class Images:
 
     @property
     def sections(self) -> dict[str, Section]:
-        """Those that differ from tile to tile, in order of address."""
-        return {"patch_tables": self.patch_tables, "supervisor": self.supervisor, "rows": self.rows}
+        """Those that differ from tile to tile."""
+        return {"supervisor": self.supervisor, "rows": self.rows, "patch_tables": self.patch_tables}
 
 
 def build_images(program: Executable) -> Images:
@@ -37,18 +37,16 @@ def build_images(program: Executable) -> Images:
             f"{target.name} has no machine code: an IPU21's rows cannot describe its exchanges"
         )
     kernels = LinkedKernels(program)
-    row_room = round_up(np.maximum(program.code_size.row_bytes, 1), memory.region0_element)
-    writer = SupervisorWriter(target, kernels, Section(program.code_end - row_room))
+    size, spilled = program.code_size, program.code_size.patches_after_rows(memory)
+    rows = program.code_end - round_up(np.maximum(size.row_bytes + spilled, 1), memory.region0_element)
+    patch_tables = np.where(spilled > 0, rows + size.row_bytes, memory.runtime[-1][0])
+    writer = SupervisorWriter(target, kernels, Section(rows), Section(patch_tables))
     with busy("Writing machine code"):
         entries = {entry.name: writer.write(entry) for entry in program.entries}
-    _check_fit("supervisor code", writer.code, writer.rows.start)
-    _check_fit("rows", writer.rows, np.minimum(program.code_end, memory.region1))
-    _check_fit("patch tables", writer.patch_tables, np.full(target.tiles, memory.runtime[1][1]))
+    tile = int((writer.code.end - rows).argmax())
+    if writer.code.end[tile] > rows[tile]:
+        needed, room = writer.code.end[tile] - kernels.start, rows[tile] - kernels.start
+        raise DoesNotFitError(
+            f"the code of tile {tile} takes {needed:,} bytes, and only {room:,} are reserved"
+        )
     return Images(kernels, writer.code, writer.rows, writer.patch_tables, entries)
-
-
-def _check_fit(what: str, section: Section, limit: Ints) -> None:
-    tile = int((section.end - limit).argmax())
-    if section.end[tile] > limit[tile]:
-        needed, room = section.end[tile] - section.start[tile], limit[tile] - section.start[tile]
-        raise DoesNotFitError(f"tile {tile} needs {needed:,} bytes for its {what}, and has {room:,}")

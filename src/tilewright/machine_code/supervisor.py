@@ -84,12 +84,12 @@ class _Step(NamedTuple):
 
 
 class SupervisorWriter:
-    def __init__(self, target: Target, kernels: LinkedKernels, rows: Section) -> None:
+    def __init__(self, target: Target, kernels: LinkedKernels, rows: Section, patch_tables: Section) -> None:
         self.target = target
         self.kernels = kernels
         self.rows = rows
         self.code = Section(np.full(target.tiles, kernels.end))
-        self.patch_tables = Section(np.full(target.tiles, target.memory.runtime[1][0]))
+        self.patch_tables = patch_tables
         self._supersteps: list[Superstep] = []
         self._steps: dict[int, _Step] = {}
 

@@ -16,6 +16,7 @@ import numpy as np
 from tilewright.arrays import Array, Bytes, Ints, ranks, round_up
 from tilewright.errors import CheckError, InputError
 from tilewright.kernels import Calls, Kernel
+from tilewright.kernels.copies_asm import AssembledPatch
 from tilewright.kernels.user import UserKernel
 from tilewright.numerics import DType
 from tilewright.program.phase import Phase, Rows
@@ -119,10 +120,17 @@ class CodeSize(NamedTuple):
     row_bytes: Ints
     kernel_bytes: Ints  # the machine code of the kernels that it calls, where they have any
     published: bool  # whether any kernel has none, so that the published kernels need room too
+    patch_bytes: Ints | int = 0  # the tables that `patch` reads, where it has machine code
+
+    def patches_after_rows(self, memory: Memory) -> Ints:
+        """The bytes of each tile's patch tables, or 0 where they fit in the runtime's second range."""
+        start, end = memory.runtime[-1]
+        return np.where(self.patch_bytes > end - start, self.patch_bytes, 0)
 
     def end(self, memory: Memory) -> Ints:
         """The first address after each tile's code and rows."""
-        return memory.code_end(self.steps, self.row_bytes, self.kernel_bytes, self.published)
+        row_bytes = self.row_bytes + self.patches_after_rows(memory)
+        return memory.code_end(self.steps, row_bytes, self.kernel_bytes, self.published)
 
 
 @dataclass(frozen=True, eq=False)
@@ -254,17 +262,20 @@ def user_kernels(program: Executable) -> list[UserKernel]:
 
 def code_size(supersteps: Iterable[Superstep], tiles: int) -> CodeSize:
     steps, row_bytes = np.zeros(tiles, np.int64), np.zeros(tiles, np.int64)
+    patch_bytes = np.zeros(tiles, np.int64)
     kernels: set[Kernel] = set()
     for superstep in supersteps:
         for batch in superstep.batches:
             steps += np.bincount(batch.calls["tile"], minlength=tiles)
             kernels.add(batch.kernel)
+            if isinstance(batch.kernel, AssembledPatch):
+                np.add.at(patch_bytes, batch.calls["tile"], batch.kernel.table_bytes(batch.calls))
         if superstep.rows:
             words = np.ones(tiles, np.int64)  # an idle tile's row only returns
             words[superstep.rows.tile] = superstep.rows.length
             steps += 1
             row_bytes += round_up(words * WORD, ROW_ALIGNMENT)
-    return with_kernels(steps, row_bytes, kernels)
+    return with_kernels(steps, row_bytes, kernels)._replace(patch_bytes=patch_bytes)
 
 
 def with_kernels(steps: Ints, row_bytes: Ints, kernels: Iterable[Kernel]) -> CodeSize:
