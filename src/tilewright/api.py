@@ -15,7 +15,7 @@ from tilewright.cache import Compilation, compile_through_cache
 from tilewright.errors import InputError, SaturationWarning
 from tilewright.exchange import Scheduler
 from tilewright.files import replacing
-from tilewright.frontends import Convention, Model, import_model
+from tilewright.frontends import Convention, Model, checked_sizes, import_model
 from tilewright.frontends.entries import by_entry_point, has_entry_points, with_shared_state
 from tilewright.frontends.inputs import checked_input, random_inputs
 from tilewright.frontends.samples import gather_samples, with_examples
@@ -23,6 +23,7 @@ from tilewright.graph.module import MAIN, Module
 from tilewright.machine_code import EmulatedChip, Emulation, build_images
 from tilewright.options import Options
 from tilewright.pipeline import Compiled, prepare_module
+from tilewright.planner.capacity import refuse_weights
 from tilewright.planner.choices import Choices, read_choices
 from tilewright.program import Executable, file
 from tilewright.program.checker import check
@@ -37,6 +38,8 @@ from tilewright.reports.summary import summarise
 from tilewright.simulator import Device
 from tilewright.target import load_target
 from tilewright.viewer import notebook_summary
+from tilewright.workloads import WORKLOADS
+from tilewright.workloads.weights import count_weights
 
 
 @dataclass(frozen=True)
@@ -253,6 +256,7 @@ def compile(
     )
     if is_saved(model) and not (weights or state):
         return load_unchanged(model, options, bool(dims) or calibration is not None)
+    refuse_huge_builtin(model, dims, options)
     if has_entry_points(model):
         inputs = by_entry_point(example_inputs, model, "example_inputs")
         calibrations = by_entry_point(calibration, model, "calibration")
@@ -316,6 +320,14 @@ def load_unchanged(path: str | os.PathLike[str], options: Options, otherwise_cha
             f"{path} is already compiled, so its sizes, precision, plan, kernels and chip cannot be changed"
         )
     return load(path)
+
+
+def refuse_huge_builtin(model: object, dims: Mapping[str, int] | None, options: Options) -> None:
+    """Raise DoesNotFitError for a built-in model whose weights cannot fit, before any are drawn."""
+    if isinstance(model, str) and model in WORKLOADS and dims:
+        workload, sizes = WORKLOADS[model], checked_sizes(dims)
+        element_bytes = {"fp8": 1, "f16": 2, "model": 4}[options.precision or workload.precision]
+        refuse_weights(element_bytes * count_weights(lambda: workload.graph(sizes)), options.target)
 
 
 def is_saved(model: object) -> bool:

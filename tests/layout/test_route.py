@@ -1,4 +1,5 @@
 from collections import defaultdict
+from dataclasses import replace
 
 import numpy as np
 from hypothesis import given, settings
@@ -48,9 +49,9 @@ def test_any_move_leaves_what_the_layouts_define(seed, size, dtype, staging):
     assert got == {(tile, i): x for tile, piece in wanted.items() for i, x in enumerate(piece) if x >= 0}
 
 
-def test_replicating_a_compact_operand_takes_one_run_from_each_holder():
+def test_replicating_a_compact_operand_takes_one_run_from_each_owner():
     operand = Layout(DType.FP8, rows=Cut(100), columns=Cut(72), order=Order(32), owners=5)
-    segments = trace(operand.compact, View.identity(7200), operand)
+    segments = trace(replace(operand, sharded=True), View.identity(7200), operand)
     assert segments[:, [s.SOURCE, s.COUNT]].tolist() == [[owner, 1920] for owner in range(5)]
 
 

@@ -36,6 +36,7 @@ class Job:
         self.options = options_of(request)
         dims = sizes(request)
         images, texts, sounds = request.images or (), request.texts or (), request.sounds or ()
+        api.refuse_huge_builtin(request.model, dims, self.options)
         with self._timed("import_seconds"):
             saved = api.is_saved(request.model) and not (images or texts or sounds)
             self.model = (

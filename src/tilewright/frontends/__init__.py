@@ -21,6 +21,13 @@ HLO_SUFFIXES = (".pb", ".binpb", ".hlo", ".txt", ".mlir", ".mlirbc", ".stablehlo
 """Which kind of HLO such a file holds is told by its content."""
 
 
+def checked_sizes(dims: Mapping[str, int]) -> dict[str, int]:
+    for name, size in dims.items():
+        if not isinstance(size, int) or size < 1:
+            raise InputError(f"the size {name} must be a whole number of at least 1, not {size!r}")
+    return dict(dims)
+
+
 def import_model(
     model: Any,
     example_inputs: Any = None,
@@ -33,10 +40,7 @@ def import_model(
 ) -> Model:
     if isinstance(model, Model):
         return model
-    dims = dict(dims or {})
-    for name, size in dims.items():
-        if not isinstance(size, int) or size < 1:
-            raise InputError(f"the size {name} must be a whole number of at least 1, not {size!r}")
+    dims = checked_sizes(dims or {})
     name = os.fspath(model) if isinstance(model, str | os.PathLike) else ""
     if (images or texts or sounds) and not name.startswith("hf:"):
         raise InputError(

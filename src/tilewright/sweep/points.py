@@ -143,6 +143,7 @@ def _summary(point: Point, options: Options) -> Any:
     s = point.settings
     if point.location.startswith("hf:") and "context" in s.dims:
         return generator_of(point.location, dict(s.dims), options).report("summary")
+    api.refuse_huge_builtin(point.location, point.settings.dims, options)
     model = import_model(point.location, None, s.dims, s.images, s.texts)
     if s.calibrate and (s.precision or model.precision) == "fp8":
         options = replace(options, samples={MAIN: gather_samples(model, s.calibrate).runs})

@@ -2,6 +2,8 @@
 
 import math
 import zlib
+from collections.abc import Callable
+from contextvars import ContextVar
 
 import numpy as np
 
@@ -12,6 +14,19 @@ from tilewright.workloads.normals import fill_normal
 
 TINY = 1e-3
 """The deviation of biases."""
+
+_counted: ContextVar[list[int] | None] = ContextVar("counted", default=None)
+
+
+def count_weights(build: Callable[[], Graph]) -> int:
+    """The elements of a model's matrices. They are not drawn, so this takes no time or memory."""
+    sizes: list[int] = []
+    token = _counted.set(sizes)
+    try:
+        build()
+    finally:
+        _counted.reset(token)
+    return sum(sizes)
 
 
 class Weights:
@@ -24,6 +39,10 @@ class Weights:
     def normal(self, name: str, shape: tuple[int, ...], deviation: float) -> Value:
         name = self.prefix + name
         check_shape(self.stack + shape, name, MOST_COMPUTED)
+        if (sizes := _counted.get()) is not None:
+            if len(shape) > 1:
+                sizes.append(math.prod(self.stack + shape))
+            return self.graph.constant(np.broadcast_to(np.float32(0), self.stack + shape), name)
         layers = np.empty((math.prod(self.stack), *shape), np.float32)
 
         def draw(layer: int) -> None:
