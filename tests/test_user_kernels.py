@@ -183,6 +183,15 @@ def test_the_gradient_through_a_kernel_has_the_length_of_the_true_one(square, sc
     )
 
 
+def test_a_whole_program_with_saved_kernels_runs_as_machine_code(scaled, difference, tmp_path):
+    g = graph_of(lambda g, x: g.call(difference, g.call(scaled, x, g.constant(normal(13))), x), (20, 13))
+    tw.compile(g, tiles=2, kernels="assembly").save(tmp_path / "p.twp")
+    program = tw.load(tmp_path / "p.twp")
+    result = program.run(normal(20, 13), emulate=True)
+    assert result.emulated_max_abs_difference == 0
+    assert result.emulated_cycles == pytest.approx(program.cycles, rel=0.01)
+
+
 def test_overflow_in_a_kernel_warns(square):
     program = tw.compile(graph_of(lambda g, x: g.call(square, x), (8,)), tiles=1)
     with pytest.warns(tw.SaturationWarning, match="square1.*8 values"):

@@ -12,5 +12,6 @@ ASSEMBLED = [name for name, kernel in KERNELS.items() if isinstance(kernel, Asse
 
 @pytest.mark.parametrize("name", ASSEMBLED)
 def test_the_code_keeps_to_its_meaning_its_price_and_its_declared_bytes(name):
-    for seed in range(3 * len(PLACEMENTS)):
+    rounds = 1 if "elementwise" in name else 3  # there are many of those, and they share their frame
+    for seed in range(rounds * len(PLACEMENTS)):
         check_call(KERNELS[name], seed, PLACEMENTS[seed % len(PLACEMENTS)])

@@ -10,11 +10,13 @@ import pytest
 from emulated_calls import PLACEMENTS, check_call, check_sample
 from kernel_samples import Sample, poisoned_memory
 
+import tilewright as tw
 from tilewright.kernels import KERNELS, LIBRARIES, kernel_named
 from tilewright.kernels.elementwise import Stage, conversion, elementwise, immediates
 from tilewright.kernels.elementwise_asm import FUNCTIONS
 from tilewright.kernels.emulation import emulate
 from tilewright.kernels.fused import fused
+from tilewright.kernels.integers_asm import KERNELS as ON_INTEGERS
 from tilewright.numerics import F16_MAX, DType, decode
 
 ASSEMBLY = LIBRARIES["assembly"]
@@ -91,6 +93,7 @@ def test_every_way_of_dividing_rows_keeps_to_the_meaning_and_the_price(name):
         ("asm_layer_norm", {"rows": 2, "columns": 20_000}),
         ("asm_layer_norm", {"rows": 17_000, "columns": 4}),
         ("asm_layer_norm_moments", {"rows": 1, "columns": 70_000}),
+        ("asm_rms_norm_moments", {"rows": 3, "columns": 16_388}),
         ("asm_reduce_max_f16", {"rows": 3, "columns": 20_001}),
     ],
 )
@@ -224,3 +227,45 @@ def test_arithmetic_never_touches_the_bytes_after_a_ragged_operand():
         assert (
             emulate(kernel, sample.calls, poisoned_memory(kernel, sample, [0xFF, 0x7B])).tile.overflows == 0
         )
+
+
+EDGES = {
+    DType.I32: [0, 1, -1, 2, 31, 32, 33, -32, 70_000, 2**24 + 1, 2**31 - 1, -(2**31)],
+    DType.BOOL: [False, True],
+    DType.F16: [0, -0.0, 1, -1, 0.5, -2.7, 6e-8, F16_MAX, np.inf, -np.inf, np.nan],
+    DType.F32: [0, -0.0, 1, -1, 0.5, -2.7, 1e-40, 2**31, -3e9, np.inf, -np.inf, np.nan],
+}
+
+
+def test_functions_of_integers_and_booleans_agree_with_their_meaning_on_edge_values():
+    for kernel in ON_INTEGERS:
+        operands = np.meshgrid(*(np.array(EDGES[dtype], dtype.numpy) for dtype in kernel.types))
+        emulated(kernel.name, *operands, size=operands[0].size, scalar=-1)
+
+
+@pytest.mark.parametrize("columns", [1, 3, 4, 9, 14])
+def test_any_and_all_see_every_column_of_a_row(columns):
+    rows = np.concatenate([np.eye(columns, dtype=bool), np.zeros((3, columns), bool)])
+    sizes = {"rows": len(rows), "columns": columns}
+    np.testing.assert_array_equal(emulated("asm_reduce_max_bool", rows, **sizes)[0], rows.any(axis=1))
+    np.testing.assert_array_equal(emulated("asm_reduce_min_bool", ~rows, **sizes)[0], ~rows.any(axis=1))
+
+
+def test_an_f32_norm_of_a_constant_row_is_its_bias():
+    x, ones = np.full((2, 77), 1234.567, np.float32), np.ones(77, np.float32)
+    got, _ = emulated("asm_layer_norm_f32", x, ones, ones, rows=2, columns=77, scalar=1e-12)
+    np.testing.assert_array_equal(got, 1)
+
+
+@pytest.mark.parametrize("precision", ["model", "f16"])
+@pytest.mark.parametrize("scale", [0.3, -0.3, 1e-5])
+def test_a_masked_softmax_and_a_norm_compile_wholly_to_assembly(precision, scale):
+    g = tw.Graph()
+    x, limits = g.input("x", (9, 21)), g.input("limits", (9, 1))
+    kept = g.map("select", g.map("gt", g.map("abs", x), limits), g.norm(x), -2.0)
+    g.output(g.softmax(kept, scale=scale))
+    program = tw.compile(g, tiles=3, precision=precision, kernels="assembly")
+    inputs = np.random.default_rng(0).integers(-9, 9, (9, 21)).astype(np.float32), np.full((9, 1), 2.5)
+    result = program.run(*inputs, emulate=True)
+    np.testing.assert_allclose(result.outputs[0], g.evaluate(*inputs)[0], rtol=0.01)
+    assert result.emulated_max_abs_difference < 1e-3

@@ -1,4 +1,4 @@
-// The frame of every elementwise kernel. `elementwise_asm.py` defines the three macros that differ:
+// The frame of every elementwise kernel. `elementwise_template.py` defines three macros for it:
 //
 //     begin            loads the addresses, the scalar and the first operand's first group
 //     one_group        BUNDLES bundles that compute and store a group, and fetch the next of the first operand
@@ -6,7 +6,7 @@
 //
 // Arguments: the result, each operand, the scalar if there is one, and the deal (see dealing.s).
 //
-// Registers:
+// Registers, for floats (`integers_asm.py` has those for integers and booleans):
 //     m0 to m5   the result's address and the operands', which advance
 //     m6, m7     where the worker starts in an operand whose groups have 8 bytes, and in one with 4
 //     m8         its groups
@@ -18,7 +18,8 @@
 // Slots: for each group, one for each load and for the store. Arithmetic rides in the same bundles, and
 // adds slots only where there is more of it. So 4 sums of F16 take 3 slots.
 //
-// The operands are 8-byte aligned, and may be anywhere. The 48 bytes after the first one are readable.
+// The operands are 8-byte aligned, and may be anywhere. For floats, the 48 bytes after the first one are
+// readable.
 
 #define DEAL (ARGUMENTS - 1)
 

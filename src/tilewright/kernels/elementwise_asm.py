@@ -1,4 +1,4 @@
-"""Elementwise kernels in assembly. One template, `elementwise.s`, makes each function and each chain of them.
+"""Floating-point functions in assembly. One template, `elementwise.s`, makes each one and each chain.
 
 A chain is a list of stages, as in `fused.py`, and a function by itself is a chain of one. A chain that is
 all in F16 takes 4 elements at a time. Any other takes 2, so that a value always fits a pair of registers.
@@ -6,22 +6,14 @@ all in F16 takes 4 elements at a time. Any other takes 2, so that a value always
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cached_property
 from typing import NamedTuple
 
 from tilewright.arrays import Ints
-from tilewright.kernels.assembled import (
-    LONG_ARGUMENT_CYCLES,
-    SCALAR,
-    WORKERS,
-    Argument,
-    Assembled,
-    assembly_text,
-)
-from tilewright.kernels.bundling import bundled, slots_of
-from tilewright.kernels.calls import Calls, column
-from tilewright.kernels.dealing import deal, dealt_cycles, rest_slots
-from tilewright.kernels.elementwise import Add, Elementwise, Stage, Stepwise, conversion, immediates
+from tilewright.kernels.assembled import WORKERS
+from tilewright.kernels.bundling import bundled
+from tilewright.kernels.dealing import rest_slots
+from tilewright.kernels.elementwise import Add, Elementwise, Stage, conversion, immediates
+from tilewright.kernels.elementwise_template import Body, Templated
 from tilewright.numerics import DType
 
 F16, F32 = DType.F16, DType.F32
@@ -31,15 +23,14 @@ FIRST, OTHER, RESULT, CONSTANT = 0, 2, 4, 6
 
 _BINARY = ("add", "sub", "mul", "max", "min")
 _WITH_ZERO = {"relu": "max", "abs": "absadd"}
-_ON_F16_PAIRS = {"exp": "f16v2exp", "log": "f16v2ln", "tanh": "f16v2tanh", "sigmoid": "f16v2sigm"}
+_ROUNDINGS = {"round": 0, "ceil": 1, "floor": 2, "round_away": 4}
+_ON_F16_PAIRS = {"exp": "exp", "log": "ln", "log2": "log2", "tanh": "tanh", "sigmoid": "sigm"}
 _ON_ONE_F32 = {
-    "exp": "f32exp",
-    "log": "f32ln",
-    "tanh": "f32tanh",
-    "sigmoid": "f32sigm",
-    "sqrt": "f32sqrt",
-    "rsqrt": "f32oorx",
-    "div": "f32div",
+    **{name: f"f32{mnemonic} {{0}}, {{1}}" for name, mnemonic in _ON_F16_PAIRS.items()},
+    **{name: f"f32int {{0}}, {{1}}, {mode}" for name, mode in _ROUNDINGS.items()},
+    "sqrt": "f32sqrt {0}, {1}",
+    "rsqrt": "f32oorx {0}, {1}",
+    "div": "f32div {0}, {1}, {2}",
 }
 FUNCTIONS = (*_BINARY, *_WITH_ZERO, *_ON_ONE_F32, "neg")
 """Those that have assembly, in F16 and in F32."""
@@ -89,15 +80,14 @@ def _arithmetic(function: str, group: Group, operands: list[int]) -> list[str]:
         ]
     if group.dtype is F32:
         return [
-            f"{_ON_ONE_F32[function]} $a{RESULT + i}, " + ", ".join(f"$a{pair + i}" for pair in operands)
-            for i in halves
+            _ON_ONE_F32[function].format(*(f"$a{pair + i}" for pair in (RESULT, *operands))) for i in halves
         ]
     if function in _ON_F16_PAIRS:
-        return [f"{_ON_F16_PAIRS[function]} $a{RESULT + i}, $a{x + i}" for i in halves]
+        return [f"f16v2{_ON_F16_PAIRS[function]} $a{RESULT + i}, $a{x + i}" for i in halves]
     lines = []
     for i in halves:
         lines.append(f"f16v2tof32 {_pair(OTHER)}, $a{x + i}")
-        lines += [f"{_ON_ONE_F32[function]} $a{lane}, $a{lane}" for lane in (OTHER, OTHER + 1)]
+        lines += [_ON_ONE_F32[function].format(f"$a{lane}", f"$a{lane}") for lane in (OTHER, OTHER + 1)]
         lines.append(f"f32v2tof16 $a{RESULT + i}, {_pair(OTHER)}")
     return lines
 
@@ -126,18 +116,19 @@ class Load(NamedTuple):
     group: Group
 
 
-class Chain:
-    """The code of some stages. The result's address is argument 0, and operand i's is argument i + 1."""
+class Chain(Body):
+    """The code of some stages."""
 
     def __init__(self, stages: Sequence[Stage], types: Sequence[DType]) -> None:
         all_types = {dtype for stage in stages for dtype in (*stage.kernel.types, stage.kernel.result)}
         self.lanes = 4 if all_types == {F16} else 2
         self.groups = [Group(dtype, self.lanes) for dtype in (stages[-1].kernel.result, *types)]
         self.has_scalar = any(getattr(stage.kernel, "immediate", None) is not None for stage in stages)
-        self.arguments = len(self.groups) + self.has_scalar + 1
+        self.addresses = len(self.groups)
         self.steps: list[str | Load] = []
         for stage in stages:
             self._add(stage)
+        self.begin, self.one_group, self.the_rest = self._begin(), self._one_group(), self._the_rest()
 
     def _add(self, stage: Stage) -> None:
         kernel, group = stage.kernel, Group(stage.kernel.types[0], self.lanes)
@@ -172,18 +163,15 @@ class Chain:
     def _load_arguments(self) -> list[str]:
         return [f"argument $m{slot}, {slot}" for slot in range(len(self.groups))] + self._load_scalar()
 
-    @cached_property
-    def begin(self) -> list[str]:
+    def _begin(self) -> list[str]:
         halving = ["shr $m7, $m6, 1"] if any(group.registers == 1 for group in self.groups) else []
         return [*halving, *self._load_arguments(), self.groups[1].step("ld", FIRST, 1)]
 
-    @cached_property
-    def one_group(self) -> list[str]:
+    def _one_group(self) -> list[str]:
         lines = [x.group.step("ld", OTHER, x.slot) if isinstance(x, Load) else x for x in self.steps]
         return bundled([*lines, self.groups[1].step("ld", FIRST, 1), self.groups[0].step("st", RESULT, 0)])
 
-    @cached_property
-    def the_rest(self) -> list[str]:
+    def _the_rest(self) -> list[str]:
         """m6 is the index of the last element, and m7 is the `pair` of `dealing.s`."""
         lines = self._load_arguments() + self._load_rest(FIRST, 1)
         for step in self.steps:
@@ -201,31 +189,14 @@ class Chain:
             return [f"ldb16 $a{pair}, $m{slot}, $mzero, $m6"]
         return [f"ld32 $a{pair + i}, $m{slot}, $mzero, $m6" for i in range(2)]
 
-    def source(self) -> str:
-        lines = [f"#define DEAL_REGISTER $m{self.arguments + 1}"]
-        for name in ("begin", "one_group", "the_rest"):
-            lines += [f".macro {name}", *(f"    {line}" for line in getattr(self, name)), ".endm"]
-        sizes = {"ARGUMENTS": self.arguments, "LANES": self.lanes, "BUNDLES": len(self.one_group)}
-        return "\n".join([*lines, assembly_text("dealing.s", "elementwise.s", **sizes)])
-
-    @cached_property
-    def _slots(self) -> tuple[int, int, int]:
-        """To begin, for each group, and for the rest with each macro counted as one."""
-        return slots_of(self.begin), slots_of(self.one_group), slots_of(self.the_rest)
-
-    def price(self, size: Ints) -> Ints:
-        begin, group, lines = self._slots
-        rest: Ints | int = lines
+    def rest_slots(self, lines: int, count: Ints) -> Ints | int:
         if self.lanes == 4:
-            rest = lines - len(self.groups) + rest_slots(size % 4, len(self.groups) - 1)
-        elif self.groups[0].dtype is F16:
-            rest = lines + 3
-        cycles = dealt_cycles(self.arguments, size, self.lanes, begin, group, rest)
-        return cycles + LONG_ARGUMENT_CYCLES if self.has_scalar else cycles
+            return lines - self.addresses + rest_slots(count, self.addresses - 1)
+        return lines + 3 if self.groups[0].dtype is F16 else lines
 
 
-class Templated(Assembled, Stepwise):
-    """An elementwise kernel whose code comes from the template."""
+class Chained(Templated):
+    """A kernel whose code is a `Chain`."""
 
     tolerance = 1e-3  # one rounding of F16: a scalar is rounded to it, and a quotient is rounded twice
     chained: Sequence[Stage]
@@ -236,35 +207,23 @@ class Templated(Assembled, Stepwise):
         first, *others = self.operands
         self.operands = (replace(first, overread=8 * WORKERS), *others)
 
-    @cached_property
-    def chain(self) -> Chain:
+    def make_body(self) -> Body:
         return Chain(self.chained, self.types)
 
-    def source(self) -> str:
-        return self.chain.source()
 
-    def arguments(self, calls: Calls) -> Sequence[Argument]:
-        *sources, result = (operand.name for operand in self.operands)
-        scalar = [SCALAR] if self.chain.has_scalar else []
-        return [result, *sources, *scalar, deal(column(calls, "size"), self.chain.lanes)]
-
-    def price(self, size: Ints) -> Ints:
-        return self.chain.price(size)
-
-
-class AsmElementwise(Templated, Elementwise):
+class AsmElementwise(Chained, Elementwise):
     def __init__(self, name: str, dtype: DType, immediate: int | None) -> None:
         super().__init__(name, dtype, immediate)
         self.use_template([Stage(self, None)])
 
 
-class AsmAdd(Templated, Add):
+class AsmAdd(Chained, Add):
     def __init__(self) -> None:
         super().__init__()
         self.use_template([Stage(self, None)])
 
 
-class AsmConversion(Templated):
+class AsmConversion(Chained):
     def __init__(self, source: DType, result: DType) -> None:
         published = conversion(source, result)
         super().__init__(published.name, published.types, result, published.steps)

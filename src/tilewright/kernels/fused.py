@@ -19,7 +19,7 @@ from tilewright.kernels.assembled import PREFIX
 from tilewright.kernels.calls import SLOTS, Calls
 from tilewright.kernels.declaration import Evidence, Kernel
 from tilewright.kernels.elementwise import SAVED_BY_FUSING, Add, Stage, Stepwise
-from tilewright.kernels.elementwise_asm import Templated
+from tilewright.kernels.elementwise_asm import Chained
 
 LISTED_AS = "elementwise_fused"
 MOST_STAGES = 8
@@ -49,14 +49,14 @@ class Fused(Stepwise):
 
     def replaced(self, replacements: Mapping[str, Kernel]) -> Self:
         """A library that has every stage in assembly has the chain in assembly too."""
-        if not all(isinstance(replacements.get(stage.kernel.name), Templated) for stage in self.stages):
+        if not all(isinstance(replacements.get(stage.kernel.name), Chained) for stage in self.stages):
             return self
         found = _assembled(tuple(self.stages))
         assert isinstance(found, type(self))
         return found
 
 
-class AsmFused(Templated, Fused):
+class AsmFused(Chained, Fused):
     def __init__(self, stages: Sequence[Stage]) -> None:
         super().__init__(stages)
         self.use_template(stages)

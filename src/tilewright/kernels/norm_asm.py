@@ -89,6 +89,11 @@ class AsmRows(Assembled, RowKernel):
             cycles += np.where(_PARTS * columns >= 1 << 20, LONG_ARGUMENT_CYCLES, 0)
         return cycles
 
+    def cycles(self, calls: Calls) -> Ints:
+        """An epsilon of 0 is a shorter argument than any other."""
+        shorter = (calls["scalar"] == 0) & self.APPLIES
+        return super().cycles(calls) - np.where(shorter, LONG_ARGUMENT_CYCLES, 0)
+
     def _divide(self, rows: Ints, columns: Ints, partials: Ints | int = 1) -> Division:
         fixed, words, combining = self.OVERHEADS[self.centred], columns // _WORD, 4 * (partials - 1)
         shared = WORKERS * (self._slots(ceil_div(words, WORKERS)) + combining) + fixed.shared_row
@@ -127,7 +132,7 @@ def _is_ragged(columns: Ints) -> Bools:
 
 
 class AsmNorm(AsmRows, Norm):
-    OVERHEADS = Overheads(63, 81, 324, 183, 246, 62, 306), Overheads(63, 81, 492, 184, 354, 68, 450)
+    OVERHEADS = Overheads(63, 82, 324, 183, 246, 62, 306), Overheads(63, 82, 492, 184, 354, 68, 450)
 
 
 class AsmAddNorm(AsmRows, AddNorm):
@@ -137,7 +142,7 @@ class AsmAddNorm(AsmRows, AddNorm):
 
 class AsmMoments(AsmRows, Moments):
     APPLIES = False
-    OVERHEADS = Overheads(50, 55, 240, 182, 162, 38, 198), Overheads(50, 58, 408, 183, 270, 38, 342)
+    OVERHEADS = Overheads(50, 58, 240, 182, 162, 38, 198), Overheads(50, 63, 408, 183, 270, 38, 342)
     tolerance = 1e-5
 
 

@@ -1,31 +1,7 @@
-// The sum, maximum or minimum of each row, times a scalar. FOLD is `add`, `max` or `min`, and HALVES is set
-// if the type is F16. A sum is kept in F32.
-//
-// Each worker takes a block of adjacent rows. In F16 a block has an even number, so that no two workers
-// store to one word. A row may start anywhere. It is read as a fixed number of aligned 8-byte words, with a
-// fixed number of single elements around them, so every row takes the same time.
+// The sum, maximum or minimum of each row of floats, times a scalar. FOLD is `add`, `max` or `min`, and
+// HALVES is set if the type is F16. A sum is kept in F32. This follows row_blocks.s, with words of 8 bytes.
 //
 // Slots: 1 for each word, and 1 for each single element (2 in a sum of F16).
-//
-// The operands are 8-byte aligned, and may be anywhere. Nothing is read beyond them.
-
-// Arguments.
-#define RESULT 0
-#define SOURCE 1
-#define SCALE 2
-#define ROWS 3
-#define BLOCK 4                         // rows for each worker
-#define WORDS 5                         // of each row
-#define SINGLES 6                       // its other elements
-
-#define result m0
-#define source m1
-#define left m2                         // the rows after this one
-#define words m3
-#define singles m4
-#define count m5
-#define after m6                        // the single elements after this row's words
-#define spare m7
 
 #define word a0:1                       // each is folded in while the next is loaded
 #define single a2
@@ -33,7 +9,6 @@
 #define of_singles a6
 #define scale a7
 
-#define SIZE_SHIFT (2 - HALVES)         // of the bytes in an element
 #define PASTE(one, two) one ## two
 #define JOIN(one, two) PASTE(one, two)
 
@@ -60,32 +35,6 @@
     JOIN(f16v4, FOLD) $of_words, $of_words, $word
   .endif
 .endm
-
-entry:
-    save_arguments 7, worker
-    run_workers
-    return
-
-worker:
-    worker_number $spare
-    argument $count, BLOCK
-    mul $spare, $spare, $count
-    argument $left, ROWS
-    sub $left, $left, $spare
-    min $left, $left, $count
-    add $left, $left, -1
-    brneg $left, done
-    argument $words, WORDS
-    argument $singles, SINGLES
-    shl $after, $words, 3 - SIZE_SHIFT
-    add $after, $after, $singles
-    shl $spare, $spare, SIZE_SHIFT
-    mul $after, $after, $spare
-    argument $source, SOURCE
-    add $source, $source, $after
-    { argument $result, RESULT;                         setzi $a0, CLEAR_ACCUMULATORS }
-    { add $result, $result, $spare;                     uput $FP_CLR, $a0 }
-    argument $scale, SCALE
 
 row:
     { sub $count, $mzero, $source;                      setzi $a0, IDENTITY & 0xfffff }

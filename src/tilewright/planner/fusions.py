@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from tilewright.arrays import ceil_div
 from tilewright.graph import Block, Node, Value, ops
+from tilewright.kernels.assembled import Assembled
 from tilewright.kernels.bias_gelu import BIAS_GELU, GROUP
 from tilewright.kernels.elementwise import Stage, Stepwise
 from tilewright.kernels.fused import fused
@@ -12,7 +13,7 @@ from tilewright.kernels.norm import ADD_NORM
 from tilewright.layout import Layout, View
 from tilewright.numerics import DType
 from tilewright.planner.builder import Builder, Request
-from tilewright.planner.choices import Choice
+from tilewright.planner.choices import Choice, Impossible
 from tilewright.planner.layouts import ROW_GRAIN, is_dense, row_parts, whole_rows
 from tilewright.planner.plan import Tensor, factors
 from tilewright.planner.resharding import fetch
@@ -71,6 +72,11 @@ def _in_one_call(nodes: Sequence[Node]) -> Call[Stepwise] | None:
 def _elementwise_chain(fusion: Fusion, request: Request) -> Iterator[Builder]:
     call = _in_one_call(fusion.nodes)
     assert call
+    library = request.start.limits.library
+    if not isinstance(library.select(call.kernel), Assembled) and all(
+        isinstance(library.select(call_for(node).kernel), Assembled) for node in fusion.nodes
+    ):
+        raise Impossible("these operations have assembly only when they run apart")
     for builder in ways_to_call(call, request):
         builder.choice = Choice(fused=True) | ownership(request, call.operands, builder)
         yield builder
