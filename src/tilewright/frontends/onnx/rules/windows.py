@@ -97,7 +97,7 @@ def _pool(
         lengths, reaches, strides or [1] * len(lengths), declared, strict=True
     ):
         last = ceil_div(a + length + b - reach, stride) * stride
-        hangs = ceil_mode and auto_pad == "NOTSET" and last < a + length
+        hangs = ceil_mode and not auto_pad.startswith("SAME") and last < a + length
         padding.append((a, last + reach - a - length if hangs else b))
     window = kernel_shape, strides, padding, dilations
     if kind == "average":
