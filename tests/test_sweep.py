@@ -221,3 +221,13 @@ def test_only_a_clusters_workers_need_tilewright_and_there_must_be_some(tmp_path
             assert "on every worker" in tilewright(*command, "--wait=120", status=1).stderr
         with dask_process("worker", address, "--no-nanny", has_tilewright=True):
             assert figures(*command, "--wait=120")["rows"][0]["status"] == "fits"
+
+
+def test_kernels_can_be_varied_and_rows_from_before_that_column_still_hold(compiled, tmp_path):
+    command = ["sweep", *GEMM, "--dim=m=8", "-o", path := tmp_path / "a.csv"]
+    (row,) = figures(*command)["rows"]
+    del row["kernels"]
+    path.write_text(f"{','.join(row)}\n{','.join(row.values())}\n")
+    rows = figures(*command, "--vary=kernels=published,assembly")["rows"]
+    assert [x.settings.kernels for x in compiled] == [x["kernels"] for x in rows] == ["published", "assembly"]
+    assert rows[0]["cycles"] != rows[1]["cycles"]

@@ -342,7 +342,7 @@ def sweep(
         list[str] | None,
         Option(
             metavar="NAME=A,B,...",
-            help="A size, precision, plan, effort, target, tiles, a target's field, or prices.KERNEL.",
+            help="A size, precision, plan, effort, kernels, target, a target's field, or prices.KERNEL.",
         ),
     ] = None,
     output: Annotated[

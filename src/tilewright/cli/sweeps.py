@@ -44,6 +44,7 @@ def run_sweep(
         request.calibrate and request.calibrate.resolve(),
         tuple(path.resolve() for path in request.images or ()),
         tuple(request.texts or ()),
+        request.kernels,
     )
     rows = sweep(make_points([request.model, *others], settings, varied), output, workers)
     if plot:

@@ -68,7 +68,7 @@ def _panel(axes: Axes, rows: Sequence[Row], along: str, others: Sequence[str]) -
         _printable(rows[0]["model"]) + " (extrapolated where the chip is changed)" * extrapolated, loc="left"
     )
     axes.set(xlabel=_printable(along), xlim=(-0.5, len(places) - 0.5))
-    axes.set_ylabel("Simulated milliseconds" + " for each batch item" * ("batch" in rows[0]))
+    axes.set_ylabel("Simulated milliseconds" + (" for each batch item" if "batch" in rows[0] else ""))
     axes.set_xticks(range(len(places)), list(map(_printable, places)))
     axes.spines[["top", "right"]].set_visible(False)
     axes.grid(axis="y", alpha=0.3)

@@ -21,7 +21,7 @@ from tilewright.frontends.samples import gather_samples
 from tilewright.generation.compiling import generator_of
 from tilewright.graph.module import MAIN
 from tilewright.graph.passes import PRECISIONS
-from tilewright.kernels import check_prices
+from tilewright.kernels import LIBRARIES, check_prices
 from tilewright.options import Options
 from tilewright.planner.choices import Choices, read_choices
 from tilewright.target import Target, load_target
@@ -53,6 +53,7 @@ class Settings:
     calibrate: Path | None = None
     images: tuple[Path, ...] = ()
     texts: tuple[str, ...] = ()
+    kernels: str = "published"
 
 
 @dataclass(frozen=True)
@@ -69,7 +70,10 @@ class Point:
         """A digest of all that decides the result, so that a rerun knows which rows still hold."""
         s, version = self.settings, tilewright.__version__
         files = [_stamp(x) for x in (self.location.removeprefix("hf:"), s.calibrate, *s.images) if x]
+        own: tuple[object, ...]
         own = sorted(s.dims.items()), s.precision, s.effort, s.keep_f16, s.texts, s.plan, str(self.choices)
+        if s.kernels != "published":  # so that the rows of sweeps that had no such setting still hold
+            own += (s.kernels,)
         return (
             "p"
             + hashlib.sha256(repr((version, self.model, own, self.target, files)).encode()).hexdigest()[:16]
@@ -78,7 +82,9 @@ class Point:
     def options(self) -> Options:
         s = self.settings
         keep_f16 = s.keep_f16 if s.precision in (None, "fp8") else ()
-        return Options(s.precision, self.target, s.effort, fixed=self.choices, keep_f16=keep_f16)
+        return Options(
+            s.precision, self.target, s.effort, fixed=self.choices, keep_f16=keep_f16, kernels=s.kernels
+        )
 
     @property
     def is_refused_by_target(self) -> bool:
@@ -98,6 +104,7 @@ class Point:
             "precision": s.precision or (workload.precision if workload else "model"),
             "plan": s.plan,
             "effort": str(s.effort),
+            "kernels": s.kernels,
             "target": self.target.name,
             "tiles": str(self.target.tiles),
             "extrapolated": str(bool(self.target.changes)).lower(),
@@ -165,7 +172,7 @@ def _point(model: str, base: Settings, varied: Mapping[str, str]) -> Point:
     own = {
         name: _parsed(name, text)
         for name, text in varied.items()
-        if name in ("precision", "target", "tiles", "effort", "plan")
+        if name in ("precision", "target", "tiles", "effort", "plan", "kernels")
     }
     prices = {
         name.removeprefix("prices."): text for name, text in varied.items() if name.startswith("prices.")
@@ -178,6 +185,7 @@ def _point(model: str, base: Settings, varied: Mapping[str, str]) -> Point:
     ]
     s = replace(base, **own, dims={**base.dims, **{name: _parsed(name, varied[name]) for name in sizes}})
     _parsed("effort", str(s.effort))
+    s = replace(s, kernels=_parsed("kernels", s.kernels))
     if s.precision:
         s = replace(s, precision=_parsed("precision", s.precision))
 
@@ -196,9 +204,9 @@ def _point(model: str, base: Settings, varied: Mapping[str, str]) -> Point:
 def _parsed(name: str, text: str) -> Any:
     if name in ("target", "plan"):
         return text
-    if name == "precision":
-        if text.lower() not in PRECISIONS:
-            raise InputError(f"precision must be one of {', '.join(PRECISIONS)}, not {text!r}")
+    if names := {"precision": tuple(PRECISIONS), "kernels": tuple(LIBRARIES)}.get(name):
+        if text.lower() not in names:
+            raise InputError(f"{name} must be one of {', '.join(names)}, not {text!r}")
         return text.lower()
     least, most = (0, 3) if name == "effort" else (1, 2**31)
     if not (text.isdecimal() and len(text) < 11 and least <= int(text) <= most):
