@@ -2,7 +2,7 @@ import os
 
 import pytest
 from hypothesis import HealthCheck, settings
-from support import small_network
+from support import small_network, stateful_nested_loops
 
 import tilewright as tw
 
@@ -21,3 +21,8 @@ def small_program(tmp_path_factory):
     choices = ['[matmul.matmul1]\nweights = "compact"', '[softmax_terms.softmax1]\nprecision = "f16"']
     plan.write_text("\n".join([*choices, "[elementwise.add1]\nfused = false"]))
     return tw.compile(small_network(), precision="fp8", tiles=12, plan=plan)
+
+
+@pytest.fixture(scope="session", params=["published", "assembly"])
+def nested_program(request):
+    return tw.compile(stateful_nested_loops(), precision="fp8", tiles=4, effort=0, kernels=request.param)

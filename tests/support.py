@@ -136,3 +136,19 @@ def shared_tool(name):
         sys.modules[name] = importlib.util.module_from_spec(spec)
         spec.loader.exec_module(sys.modules[name])
     return sys.modules[name]
+
+
+def stateful_nested_loops():
+    """Four steps, each through three layers, on a state that the result replaces."""
+    g = tw.Graph()
+    weights = g.constant(normal(3, 32, 32, scale=0.2), "w")
+    memory = g.state("memory", normal(4, 32))
+
+    def step(_, hidden, x):
+        start = g.map("add", hidden, x)
+        return g.repeat(3, lambda _, h, w: g.map("tanh", g.matmul(h, w)), [start], [weights])
+
+    (last,) = g.repeat(4, step, [memory], [g.input("xs", (4, 4, 32))])
+    g.update_state(memory, last)
+    g.output(g.map("neg", last))
+    return g

@@ -28,6 +28,7 @@ from tilewright.planner.choices import Choices, read_choices
 from tilewright.program import Executable, file
 from tilewright.program.checker import check
 from tilewright.program.provenance import Provenance
+from tilewright.program.timeline import timing
 from tilewright.progress import busy
 from tilewright.reports.accuracy import accuracy_report
 from tilewright.reports.agreement import agreement
@@ -103,10 +104,10 @@ class Program:
     def _summary(self) -> dict[str, Any]:
         return summarise(self._executable, self._provenance)
 
-    @property
+    @cached_property
     def cycles(self) -> int:
         """Simulated cycles for one run, without host I/O. They do not depend on the inputs."""
-        return int(self._summary["cycles"])
+        return timing(self._executable).cycles
 
     def __call__(self, *inputs: Any, **named: Any) -> Any:
         """Run, and give the outputs in the types and structure of the model's own framework."""

@@ -51,3 +51,14 @@ def test_an_operations_name_stays_text(tmp_path):
     slices = slices_of(tw.compile(marked_up_network(), precision="f16", tiles=12), tmp_path / "trace")
     assert any(name == MARKUP for name, *_ in slices["model: the chip (simulated)"])
     assert any(notes.get("operation") == MARKUP for pieces in slices.values() for *_, notes in pieces)
+
+
+@pytest.mark.parametrize("drawn", [1, 2, 9])
+def test_each_of_nested_loops_is_cut_short_by_itself(nested_program, drawn, tmp_path, monkeypatch):
+    monkeypatch.setattr(perfetto, "_iterations_drawn", lambda _: drawn)
+    slices = slices_of(nested_program, tmp_path / "trace")
+    cycles = {track: sum(notes["cycles"] for *_, notes in pieces) for track, pieces in slices.items()}
+    assert cycles.pop("model: the chip (simulated)") == max(cycles.values()) == nested_program.cycles
+    skipped = [name.partition(",")[0] for name, *_ in slices["Tile 0"] if name.startswith("iterations")]
+    wanted = [*[f"iterations {drawn + 1} to 3"] * drawn, f"iterations {drawn + 1} to 4"]
+    assert skipped == (wanted if drawn < 3 else [])

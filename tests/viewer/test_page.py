@@ -188,3 +188,12 @@ def test_every_view_of_a_program_with_little_or_nothing_to_do(opened, tiles):
     page.set_viewport_size({"width": 420, "height": 700})
     for view in every_view(page):
         assert page.evaluate("document.documentElement.scrollWidth <= innerWidth"), view
+
+
+def test_every_view_shows_nested_loops_and_state(opened, nested_program):
+    page = opened(profile_of(nested_program))
+    assert "Plan" in list(every_view(page))
+    go(page, "Plan")
+    assert page.locator("#plan-graph .caption").all_text_contents() == ["repeat 4", "repeat 3"]
+    go(page, "Memory")
+    expect(page.get_by_role("cell", name="state", exact=True).first).to_be_visible()

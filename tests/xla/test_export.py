@@ -3,7 +3,7 @@ import pytest
 from command_line import figures, tilewright
 from google.protobuf import descriptor_pb2, message_factory
 from random_graphs import RandomGraph
-from support import assert_close, normal, shared
+from support import assert_close, normal, shared, stateful_nested_loops
 from xla_support import run_on_cpu
 
 import tilewright as tw
@@ -116,3 +116,13 @@ def test_a_tile_must_exist_and_a_saved_program_has_no_module(exported, tmp_path)
         "from 0 to 7" in tilewright(*command, "gemm", "--dim=m=4", "--tiles=8", "--tile=8", status=2).stderr
     )
     assert "needs the model's Graph" in tilewright(*command, exported[0] / "model.twp", status=2).stderr
+
+
+def test_state_becomes_the_last_parameters_and_results_around_nested_loops():
+    compiled = tw.compile(stateful_nested_loops(), tiles=3, effort=0)._compiled
+    proto, inputs = export.hlo_proto(compiled, "a graph", None), [normal(4, 4, 32), normal(4, 32, seed=1)]
+    outputs = run_on_cpu(proto.hlo_module.SerializeToString(), inputs)
+    for got, wanted in zip(outputs, compiled.model.evaluate(*inputs), strict=True):
+        assert_close(got, wanted)
+    with pytest.raises(tw.UnsupportedError, match="state"):
+        export.hlo_snapshot(compiled, proto, inputs[:1], outputs[:1])

@@ -27,7 +27,7 @@ def print_accuracy(report: Row) -> None:
         (
             [
                 *(x[key] or None for key in ("name", "operation", "source")),
-                x["iteration"],
+                _iteration(x),
                 x["type"],
                 *(_percent(x[key]) for key in ("own_error", "accumulated_error")),
                 f"{x['largest']:.4g}",
@@ -61,7 +61,7 @@ def _print_products(products: Sequence[Row]) -> None:
     rows = [
         [
             x["name"],
-            x["iteration"],
+            _iteration(x),
             ", ".join(f"2^{side['scale']}" for side in x["operands"]),
             ", ".join(f"{side['largest']:.4g}" for side in x["operands"]),
             sum(side["beyond_range"] for side in x["operands"]) or None,
@@ -82,6 +82,11 @@ def _print_kept(products: Sequence[Row]) -> None:
         print()
         headings = ["Product", "Iteration", "Own error in FP8", "The outputs' error from it"]
         print_table(headings, rows, "Kept in F16, as measured on the calibration samples")
+
+
+def _iteration(row: Row) -> object:
+    """A value's iteration, or in nested loops that of each, the outermost first."""
+    return ", ".join(map(str, row["iterations"])) if len(row["iterations"]) > 1 else row["iteration"]
 
 
 def _percent(error: float) -> str:

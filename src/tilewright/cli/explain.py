@@ -18,7 +18,7 @@ SEARCHED = "searched"
 
 
 def costs_of(request: Request) -> Report:
-    """Each plan that is given, by its file's name. One alone is compared with the search's own."""
+    """The cost report of each plan that is given. One alone is compared with the search's own."""
     job = Job(replace(request, plans=None))
     if not request.plans:
         return dict(job.program.report("costs"))
@@ -36,7 +36,7 @@ def costs_of(request: Request) -> Report:
 
 
 def memory_of(request: Request) -> Report:
-    """Also of a model that does not fit."""
+    """The memory report, even of a model that does not fit."""
     try:
         return dict(Job(request).program.report("memory"))
     except DoesNotFitError as error:
@@ -51,7 +51,7 @@ def print_costs(report: Report) -> None:
         sides = {"estimated": estimated} | ({"simulated": simulated[plan]} if plan in simulated else {})
         for side, table in sides.items():
             parts = {side: 0} if len(plans) > 1 else {side: 0, "in exchange": 1}
-            headings += [f"{plan}\n" * (len(plans) > 1) + heading for heading in parts]
+            headings += [f"{plan}\n{heading}" if len(plans) > 1 else heading for heading in parts]
             columns += [
                 [round(table.get(name, (0, 0))[part]) for name in operations] for part in parts.values()
             ]
@@ -64,7 +64,7 @@ def print_costs(report: Report) -> None:
 
 def print_memory(report: Report) -> None:
     place = "The chip" if report["tile"] is None else f"Tile {report['tile']}"
-    when = f" in superstep {report['step']}, at {report['operation']}" * (report["step"] is not None)
+    when = f" in superstep {report['step']}, at {report['operation']}" if report["step"] is not None else ""
     verdict = "fits" if report["fits"] else f"does not fit. The cause is {report['cause']}"
     what = "for code and rows" if report["cause"] == "code" else "for tensors"
     amounts = f"{report['needed']:,} of its {report['available']:,} bytes {what}"

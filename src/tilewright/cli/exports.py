@@ -32,7 +32,10 @@ def write_for_xla(
 
 
 def table_files(folder: Path | None) -> list[Path]:
-    return files_replaced(folder) if folder and folder.is_dir() else []
+    """What an export may replace, in the folder or in that of an entry point."""
+    if not (folder and folder.is_dir()):
+        return []
+    return [path for x in (folder, *folder.iterdir()) if x.is_dir() for path in files_replaced(x)]
 
 
 def image_files(folder: Path | None) -> list[Path]:

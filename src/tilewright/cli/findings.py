@@ -19,7 +19,7 @@ def print_barriers(report: Sequence[Row]) -> None:
     headings = ["Step", "Compute", "Exchange", "Barrier", "Busy", "Last tile", "Its longest kernel"]
     for epoch, section in groupby(records, lambda record: record.epoch):
         steps = list(section)
-        repeats = f", the first of {steps[0].iterations} iterations" * (steps[0].iterations > 1)
+        repeats = f", the first of {steps[0].iterations} iterations" if steps[0].iterations > 1 else ""
         print()
         print_table(headings, map(_barrier_row, steps), f"Section {epoch}{repeats}")
     parts = split(records)
@@ -37,7 +37,7 @@ def print_barriers(report: Sequence[Row]) -> None:
 
 def _barrier_row(record: Barrier) -> list[object]:
     calls = next(iter(record.late_tile_kernels or record.kernels), None)
-    blamed = calls and calls.kernel + f" ({calls.operation})" * bool(calls.operation)
+    blamed = calls and (f"{calls.kernel} ({calls.operation})" if calls.operation else calls.kernel)
     once, exchange = record.once, record.exchange
     after_the_last = record.total.compute // record.iterations or None
     cycles = (once.compute, once.exchange, once.barrier) if exchange else (after_the_last, None, None)

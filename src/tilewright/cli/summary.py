@@ -19,7 +19,8 @@ def print_rows(figures: Figures, rows: Iterable[list[str]]) -> None:
     """A title, then these rows, each a heading and its lines, and last the notes and the host's times."""
     precision = "its own types" if figures["precision"] == "model" else figures["precision"].upper()
     kind = "extrapolated" if figures["extrapolated"] else "simulated"
-    chip = f"{figures['tiles']:,} {kind} {figures['target'].upper()} tile{'s' * (figures['tiles'] > 1)}"
+    noun = "tiles" if figures["tiles"] > 1 else "tile"
+    chip = f"{figures['tiles']:,} {kind} {figures['target'].upper()} {noun}"
     print_rendered(Text(plain(f"{figures['model']} in {precision}, on {chip}\n"), "bold"))
     table = Table.grid(padding=(0, 2))
     table.add_column(style="bold", no_wrap=True)
@@ -70,19 +71,35 @@ def memory_row(f: Figures) -> list[str]:
     ]
 
 
-def _rows(f: Figures) -> Iterator[list[str]]:
-    cycles = max(f["cycles"], 1)
-    parts = {"compute": f["compute_cycles"], "exchange": f["exchange_cycles"], "barriers": f["sync_cycles"]}
-    priced = ", ".join(f"{share:.0%} {kind}" for kind, share in f["evidence"].items() if share >= 0.005)
-    yield [
+def _time_row(f: Figures) -> list[str]:
+    def part(name: str, cycles: int) -> str:
+        return f"{name:<8} {cycles:>11,} {cycles / max(f['cycles'], 1):>4.0%}"
+
+    compute = part("compute", f["compute_cycles"])
+    if priced := [f"{share:.0%} {kind}" for kind, share in f["evidence"].items() if share >= 0.005]:
+        compute += f"  prices: {', '.join(priced)}"
+    return [
         "Time on the chip",
         f"{duration(f['milliseconds'])}, {f['cycles']:,} simulated cycles",
-        *(
-            f"{name:<8} {part:>11,} {part / cycles:>4.0%}"
-            + f"  prices: {priced}" * (name == "compute" and part > 0)
-            for name, part in parts.items()
-        ),
+        compute,
+        part("exchange", f["exchange_cycles"]),
+        part("barriers", f["sync_cycles"]),
     ]
+
+
+def _evidence_row(f: Figures) -> list[str]:
+    lines = [f"{f['within_timed_sizes']:.0%} of the compute is in calls of sizes that were timed on a card"]
+    if f["machine_code_share"]:
+        lines.append(f"{f['machine_code_share']:.0%} is in our own machine code, which no card has run")
+    if f["untried_exchanges"]:
+        lines.append("some exchanges are not known to have run on a card; by share of exchange time:")
+        lines += [f"{x['share']:>4.0%}  {x['pattern']}" for x in f["untried_exchanges"]]
+    return ["Evidence", *lines]
+
+
+def _rows(f: Figures) -> Iterator[list[str]]:
+    yield _time_row(f)
+    yield _evidence_row(f)
     yield memory_row(f)
     if f["fp8_share"]:
         yield ["FP8", f"{f['fp8_share']:.0%} of the arithmetic in products with weights"]
@@ -99,10 +116,10 @@ def _rows(f: Figures) -> Iterator[list[str]]:
                 f"cosine {f['cosine']:.6f} with {f['reference']}, on {inputs}",
                 *_prediction_lines(f),
                 f"largest error {f['max_abs_error']:.3g}, {f['saturated']:,} values clipped",
-                *[each] * (len(f["output_cosines"]) > 1),
+                *([each] if len(f["output_cosines"]) > 1 else []),
             ]
     if "emulated_cycles" in f:
-        excess = f["emulated_cycles"] / cycles - 1
+        excess = f["emulated_cycles"] / max(f["cycles"], 1) - 1
         yield [
             "Machine code",
             f"{f['emulated_cycles']:,} emulated cycles, {excess:+.2%} from the simulated",
@@ -111,7 +128,7 @@ def _rows(f: Figures) -> Iterator[list[str]]:
     if "eval" in f:
         yield ["Evaluation", *evaluation_lines(f["eval"])]
     for item, labels in enumerate(f.get("top_labels", [])):
-        heading = "Top labels" + f" {item}" * (len(f["top_labels"]) > 1)
+        heading = f"Top labels {item}" if len(f["top_labels"]) > 1 else "Top labels"
         yield [heading, *(f"{entry['probability']:>6.1%}  {entry['label']}" for entry in labels)]
 
 
@@ -123,5 +140,5 @@ def _closing_rows(f: Figures) -> Iterator[list[str]]:
     ]
     yield [
         "Time here",
-        ", ".join(f"{stage} {seconds:.{1 + (seconds < 1)}f} s" for stage, seconds in stages if seconds),
+        ", ".join(f"{stage} {seconds:.{2 if seconds < 1 else 1}f} s" for stage, seconds in stages if seconds),
     ]

@@ -15,7 +15,7 @@ _PERCENTAGE = re.compile(r"[ +-]*[\d.]+%")
 
 
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]], title: str = "") -> None:
-    """Whole numbers are grouped in thousands. They and percentages are set to the right."""
+    """Print a table. Whole numbers are grouped in thousands, and they and percentages are set right."""
     listed = list(rows)
     table = Table(
         title=Text(plain(title), "bold"),
@@ -70,9 +70,7 @@ def print_staging(records: Sequence[Mapping[str, Any]]) -> None:
     for phase, group in groupby(records, lambda record: record["phase"]):
         modes = list(group)
         print(plain(f"\nPhase {phase}: {modes[0]['label']}\n{modes[0].get('verdict', '')}".rstrip()))
-        names = [
-            record["mode"] + " (no room)" * (not record["replay_address_ranges_valid"]) for record in modes
-        ]
+        names = [x["mode"] if x["replay_address_ranges_valid"] else f"{x['mode']} (no room)" for x in modes]
         rows = [
             [name, *(record.get(key) for key in fields.values())]
             for name, record in zip(names, modes, strict=True)

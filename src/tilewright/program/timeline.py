@@ -91,6 +91,21 @@ def call_spans(program: Executable, superstep: Superstep, begins: Ints) -> Itera
             yield Spans(name, batch.label, tile, start, start + cycles).where(np.array(names) == name)
 
 
+def critical_runs(program: Executable) -> Ints:
+    """`[superstep, tile]`: how many of the superstep's runs have the tile's calls on the critical path."""
+    exchanges = [bool(step.exchange) for _, step in program.supersteps()]
+    runs = np.zeros((len(exchanges), program.target.tiles), np.int64)
+    since_barrier, last_tile = [], 0
+    for lap in laps(program):
+        since_barrier.append(lap.number)
+        last_tile = int(lap.arrives.argmax())
+        if exchanges[lap.number]:
+            np.add.at(runs[:, last_tile], since_barrier, 1)
+            since_barrier = []
+    np.add.at(runs[:, last_tile], np.array(since_barrier, np.int64), 1)
+    return runs
+
+
 def timing(program: Executable) -> Timing:
     target = program.target
     steps = [superstep for _, superstep in program.supersteps()]

@@ -10,12 +10,8 @@ from tilewright.program.residents import largest_tensors
 
 
 def memory_report(program: Executable) -> dict[str, Any]:
-    memory, tiles, buffers, fullest = (
-        program.target.memory,
-        program.target.tiles,
-        program.buffers,
-        fullest_tile(program),
-    )
+    memory, tiles = program.target.memory, program.target.tiles
+    buffers, fullest = program.buffers, fullest_tile(program)
     live = buffers[
         (buffers["tile"] == fullest.tile)
         & (buffers["first"] <= fullest.moment)
@@ -45,14 +41,14 @@ def memory_report(program: Executable) -> dict[str, Any]:
     }
 
 
-def _step_at(program: Executable, moment: int) -> tuple[int, str]:
-    """The superstep that has a moment, or the next, and the operation that it is busy with then."""
+def _step_at(program: Executable, point: int) -> tuple[int, str]:
+    """The superstep that has a program point, or the next, and the operation that it is busy with then."""
     number = 0
     for site, step in program.supersteps():
-        number, moments = site.number, site.points
+        number = site.number
         labels = [batch.label for batch in step.batches] + (
             step.exchange.label[:1].tolist() if step.exchange else []
         )
-        if moment < moments.stop and labels:
-            return number, program.describe(labels[max(moment - moments.start, 0)])
+        if point < site.points.stop and labels:
+            return number, program.describe(labels[max(point - site.points.start, 0)])
     return number, "the outputs"

@@ -5,14 +5,19 @@ Perfetto's `trace_packet.proto`, `track_event.proto` and `track_descriptor.proto
 nanoseconds, so every slice also says its exact cycles.
 """
 
-from collections import Counter
-from collections.abc import Iterator
+import math
+from bisect import bisect_right
+from collections.abc import Iterable, Iterator
 from functools import lru_cache
+from itertools import groupby
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
+
 from tilewright.files import replacing
 from tilewright.program import Executable, Superstep
+from tilewright.program.regions import Iteration, Site
 from tilewright.program.timeline import Lap, call_spans, laps
 from tilewright.progress import track
 
@@ -20,7 +25,7 @@ SLICES = 500_000
 """About how many the tiles' tracks may have. Past that, a loop's later iterations are one slice."""
 
 CHIP, TILES, FIRST_TILE = 1, 2, 16
-"""Tracks."""
+"""The numbers of tracks."""
 
 _BEGIN, _END = 1, 2
 _STATE_CLEARED, _NEEDS_STATE = 1, 2
@@ -38,46 +43,56 @@ class _Slice(NamedTuple):
 
 def export_perfetto(program: Executable, model: str, path: Path) -> None:
     writer = _Writer(program.target.clock_hz)
-    steps = list(program.supersteps())
-    drawn, runs = _iterations_drawn(program), Counter[int]()
     with replacing(path) as file:
         file.write(_packet(_field(13, _STATE_CLEARED)))
         file.write(_track(CHIP, f"{model}: the chip (simulated)", 0))
         file.write(_track(TILES, "Tiles (simulated)", 1))
         for tile in range(program.target.tiles):
             file.write(_track(FIRST_TILE + tile, f"Tile {tile}", tile, TILES))
-        skipped: list[Lap] = []
-        for lap in track("Writing the trace", list(laps(program))):
-            _, step = steps[lap.number]
-            runs[lap.number] += 1
-            slices = list(_chip_slices(program, step, lap))
-            if runs[lap.number] <= drawn:
-                slices += [*_summarised(skipped, drawn), *_tile_slices(program, step, lap)]
-                skipped = []
-            else:
-                skipped.append(lap)
-            file.write(b"".join(writer.events(piece) for piece in slices if piece.end > piece.start))
-        file.write(b"".join(writer.events(x) for x in _summarised(skipped, drawn) if x.end > x.start))
+        runs = zip(track("Writing the trace", list(program.numbering.runs())), laps(program), strict=True)
+        for piece in _slices(program, runs):
+            if piece.end > piece.start:
+                file.write(writer.events(piece))
 
 
-def _summarised(skipped: list[Lap], drawn: int) -> Iterator[_Slice]:
-    """One slice on each tile for consecutive laps that are not drawn."""
-    if skipped:
-        runs = drawn + max(Counter(lap.number for lap in skipped).values())
-        name = f"iterations {drawn + 1} to {runs}, like the one before"
-        yield from _on_every_tile(skipped[0].begins.tolist(), skipped[-1].leaves.tolist(), name)
+def _slices(program: Executable, runs: Iterable[tuple[tuple[Site, Iteration], Lap]]) -> Iterator[_Slice]:
+    """The chip's track has every run. The tiles' tracks have only the first iterations of each loop."""
+    steps, drawn = [step for _, step in program.supersteps()], _iterations_drawn(program)
+
+    def skipped_loop(run: tuple[tuple[Site, Iteration], Lap]) -> int | None:
+        """The level of the outermost loop that is past the iterations that are drawn."""
+        return next((level for level, index in enumerate(run[0][1]) if index >= drawn), None)
+
+    previous = np.zeros(program.target.tiles, np.int64)  # when each tile ended its last run
+    for level, group in groupby(runs, skipped_loop):
+        began = previous
+        for (site, _), lap in group:
+            yield from _chip_slices(program, steps[lap.number], lap, int(previous.max()))
+            if level is None:
+                yield from _on_every_tile(previous.tolist(), lap.begins.tolist(), "loop")
+                yield from _tile_slices(program, steps[lap.number], lap)
+            previous, counts = lap.leaves, site.counts
+        if level is not None:
+            name = f"iterations {drawn + 1} to {counts[level]}, like the one before"
+            yield from _on_every_tile(began.tolist(), previous.tolist(), name)
 
 
 def _iterations_drawn(program: Executable) -> int:
-    each = sum(
-        sum(len(batch.calls) for batch in step.batches) + 2 * program.target.tiles
-        for _, step in program.supersteps()
-    )
-    return max(SLICES // max(each, 1), 1)
+    """The most iterations of every loop that keep the trace within `SLICES`, and at least one."""
+    sizes = [
+        (site.counts, sum(len(batch.calls) for batch in step.batches) + 2 * program.target.tiles)
+        for site, step in program.supersteps()
+    ]
+
+    def slices(drawn: int) -> int:
+        return sum(size * math.prod(min(count, drawn) for count in counts) for counts, size in sizes)
+
+    return max(bisect_right(range(1, SLICES + 1), SLICES, key=slices), 1)
 
 
-def _chip_slices(program: Executable, step: Superstep, lap: Lap) -> Iterator[_Slice]:
+def _chip_slices(program: Executable, step: Superstep, lap: Lap, previous: int) -> Iterator[_Slice]:
     began, entry, done = (int(times.max()) for times in (lap.begins, lap.arrives, lap.leaves))
+    yield _Slice(CHIP, previous, began, "loop")  # which only machine code spends cycles on
     if step.batches:
         name, source = program.labels[max(step.batches, key=lambda x: int(x.calls["cycles"].sum())).label]
         yield _Slice(CHIP, began, entry, name or "compute", name, source)
@@ -127,7 +142,7 @@ class _Writer:
 
 @lru_cache(4096)
 def _notes(cycles: int, operation: str, source: str) -> bytes:
-    """Debug annotations."""
+    """A slice's debug annotations."""
     notes: list[tuple[str, int, int | str]] = [
         ("cycles", 4, cycles),
         ("operation", 6, operation),
@@ -142,7 +157,7 @@ def _track(uuid: int, name: str, rank: int, parent: int | None = None) -> bytes:
 
 
 def _packet(fields: bytes) -> bytes:
-    """All on one sequence, which is what interned names belong to."""
+    """A packet. All are on one sequence, which is what interned names belong to."""
     return _field(1, fields + _field(10, 1))
 
 

@@ -62,7 +62,7 @@ def phase_staging_report(phase: Phase, label: str, target: Target) -> list[Recor
         reserved(target, target.memory.code_end(nothing, nothing)),
         np.concatenate(ends_of(phase, ())),
     )
-    return _report([_Setting(0, label, phase, False, (), fixed, live, target)] * bool(len(phase.words)))
+    return _report([_Setting(0, label, phase, False, (), fixed, live, target)] if len(phase.words) else [])
 
 
 def _settings(program: Executable) -> Iterator[_Setting]:

@@ -3,14 +3,16 @@
 from dataclasses import asdict
 from typing import Any
 
-from tilewright.program import Executable
+from tilewright.program import Executable, Role
 from tilewright.program.occupancy import fullest_tile
 from tilewright.program.provenance import Provenance
 from tilewright.program.timeline import timing
+from tilewright.reports.evidence import compute_shares, untried_exchanges
 
 
 def summarise(program: Executable, provenance: Provenance) -> dict[str, Any]:
     time, fullest, target = timing(program), fullest_tile(program), program.target
+    residents = program.residents
     return {
         "model": provenance.model,
         "precision": provenance.precision,
@@ -20,10 +22,13 @@ def summarise(program: Executable, provenance: Provenance) -> dict[str, Any]:
         "cycles": time.cycles,
         "milliseconds": 1000 * time.cycles / target.clock_hz,
         **asdict(time),
+        **compute_shares(program, time.compute_cycles),
+        "untried_exchanges": untried_exchanges(program),
         "estimated_cycles": provenance.estimated_cycles,
         "peak_tile_bytes": fullest.total,
         "tile_bytes": target.memory.size,
         "fullest_tile": asdict(fullest),
+        "weight_bytes": int(residents["size"][residents["role"] == Role.CONSTANT].sum()),
         "row_bytes": int(program.code_size.row_bytes.max()),
         "fp8_share": provenance.fp8_share,
         "kept_in_f16": list(

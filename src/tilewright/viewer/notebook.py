@@ -27,7 +27,7 @@ def notebook_summary(program: Executable, provenance: Provenance) -> str:
         *figures["notes"],
         *(loss.sentence for loss in largest_losses(simulated_barriers(program))[:3]),
     ]
-    chip = f"{figures['tiles']:,} {figures['target'].upper()} tile{'s' * (figures['tiles'] > 1)}"
+    chip = f"{figures['tiles']:,} {figures['target'].upper()} {'tiles' if figures['tiles'] > 1 else 'tile'}"
     return (
         '<div style="max-width:46em;line-height:1.5">'
         f"<div><b>{escape(figures['model'])}</b> on {escape(chip)}: "

@@ -63,7 +63,7 @@ def _step(program: Executable, step: Superstep) -> dict[str, Any]:
 
 
 def memory_tables(program: Executable) -> dict[str, Any]:
-    """A *tensor* here is the buffers of one name, role and lifetime, on all tiles."""
+    """The memory view's data. A *tensor* here is all tiles' buffers of one name, role and live range."""
     memory, buffers = program.target.memory, program.buffers
     keys = np.column_stack([buffers[name] for name in ("first", "last", "role", "label")])
     kinds, which, counts = np.unique(keys, axis=0, return_inverse=True, return_counts=True)
@@ -73,11 +73,11 @@ def memory_tables(program: Executable) -> dict[str, Any]:
             "name": program.labels[label][0],
             "source": program.labels[label][1],
             "role": Role(role).name.lower(),
-            "birth": birth,
-            "death": death,
+            "first": first,
+            "last": last,
             "count": count,
         }
-        for (birth, death, role, label), count in zip(kinds.tolist(), counts.tolist(), strict=True)
+        for (first, last, role, label), count in zip(kinds.tolist(), counts.tolist(), strict=True)
     ]
     return {
         "start": memory.start,
@@ -86,7 +86,7 @@ def memory_tables(program: Executable) -> dict[str, Any]:
         "reserved": [*memory.runtime, (memory.loader_end, memory.end)],
         "codeStart": memory.code_start,
         "codeEnd": program.code_end,
-        "moments": [(site.points.start, site.points.stop) for site in program.numbering.sites],
+        "points": [(site.points.start, site.points.stop) for site in program.numbering.sites],
         "tensors": tensors,
         "buffers": {name: ordered[name] for name in ("tile", "address", "size")},
     }

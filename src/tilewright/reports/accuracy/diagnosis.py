@@ -27,8 +27,9 @@ def first_trouble(rows: Sequence[Row]) -> Row | None:
 
 
 def _finding(row: Row, cause: str, sentence: str) -> Row:
-    place = row["name"] + f" ({row['source']})" * bool(row["source"])
-    place += f", in iteration {row['iteration']}," * (row["iteration"] is not None)
+    place = f"{row['name']} ({row['source']})" if row["source"] else row["name"]
+    if row["iterations"]:
+        place += f", in iteration {' of iteration '.join(map(str, reversed(row['iterations'])))},"
     where = {key: row[key] for key in ("name", "source", "iteration")}
     return where | {"cause": cause, "message": f"{place} {sentence}."}
 

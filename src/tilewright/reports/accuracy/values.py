@@ -56,7 +56,7 @@ class _Readings:
 
 
 def compare_values(compiled: Compiled, chip: Chip, inputs: Sequence[Array]) -> list[Row]:
-    """In the Graph's order. A fused kernel has one row, under its last operation."""
+    """A row for each value, in the Graph's order. A fused kernel has one row, under its last operation."""
     graph, given = compiled.graph, [*with_stand_ins(inputs), *(x.initial for x in compiled.graph.state)]
     chip.write_inputs(inputs)
     readings, rows, held = _Readings(compiled, chip), [], []
@@ -83,12 +83,13 @@ def compare_values(compiled: Compiled, chip: Chip, inputs: Sequence[Array]) -> l
         for i, value in enumerate(node.results if not node.op.blocks else ()):
             if (got := readings.take(value, step.iterations, scales.get(value, (0,)))) is None:
                 continue
-            kind = keys[node].kind + " sums" * i
+            kind = f"{keys[node].kind} sums" if i else keys[node].kind
             in_fp8 = compiled.plan.choices[keys[node]].precision == "fp8" and isinstance(node.op, ops.MatMul)
             dtype = DType.FP8 if in_fp8 else compiled.probes[value].place.tensor.layout.dtype
             row = _row(origin, kind, dtype, got, step.results[i], exact.results[i])
             row |= {
                 "iteration": iteration,
+                "iterations": [] if iteration is None else [*step.iterations[:-1], iteration],
                 "clipped": readings.clipped.pop((str(node.origin), step.iterations), 0),
             }
             if isinstance(node.op, ops.MatMul):
@@ -104,7 +105,7 @@ def _blocks(graph: Block) -> list[Block]:
 
 
 def _place_of(node: Node, loop: ops.Repeat | None, turn: int) -> tuple[Origin, int | None]:
-    """A loop that carries nothing runs rounds, not layers."""
+    """The node's origin and iteration. A loop that carries nothing comes from loop tiling, not layers."""
     if not loop:
         return node.origin, None
     iteration = loop.first + turn
@@ -116,7 +117,8 @@ def _row(origin: Origin, kind: str, dtype: DType, got: Array, own: Array, exact:
     return {
         "name": origin.name,
         "source": origin.source,
-        "iteration": None,
+        "iteration": None,  # of the innermost loop
+        "iterations": [],  # of each loop, the outermost first
         "operation": kind,
         "type": str(dtype),
         "shape": list(got.shape),

@@ -13,13 +13,15 @@ from tilewright.target import Target, fabric
 
 
 def simulated_barriers(program: Executable) -> list[Barrier]:
-    """In time order. Their totals add up to the Program's cycles."""
+    """A record for each superstep, in time order. Their totals add up to the Program's cycles."""
     places = [(site.section, site.runs, step) for site, step in program.supersteps()]
     firsts: dict[int, tuple[Lap, int]] = {}
     totals, last_exit = [Parts() for _ in places], 0
+    done = 0
     for lap in laps(program):
         firsts.setdefault(lap.number, (lap, last_exit))
-        began, entry, done = (int(times.max()) for times in (lap.begins, lap.arrives, lap.leaves))
+        began = done  # so that a loop's own cycles, which come before a lap, count as its compute
+        entry, done = int(lap.arrives.max()), int(lap.leaves.max())
         barrier = 0
         if places[lap.number][2].exchange:
             barrier, last_exit = program.target.barrier, done
@@ -34,7 +36,7 @@ def simulated_barriers(program: Executable) -> list[Barrier]:
 
 
 def _record(program: Executable, step: Superstep, lap: Lap, epoch: int, phase: int) -> Barrier:
-    """With only the fields that `derive` cannot work out."""
+    """A record with only the fields that `derive` cannot work out."""
     spans, late = list(call_spans(program, step, lap.begins)), int(lap.arrives.argmax())
     entry, done = int(lap.arrives.max()), int(lap.leaves.max())
     record = Barrier(
@@ -78,7 +80,7 @@ def _record(program: Executable, step: Superstep, lap: Lap, epoch: int, phase: i
 
 
 def _grouped(program: Executable, spans: Iterable[Spans]) -> list[Calls]:
-    """By operation and kernel, most work first. A group's source line is that of its largest part."""
+    """Calls by operation and kernel, most work first. A group's source line is that of its largest part."""
     groups: dict[tuple[str, str], list[Spans]] = defaultdict(list)
     for span in spans:
         if len(span.tile):

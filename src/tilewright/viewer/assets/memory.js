@@ -22,16 +22,16 @@ const USES = {
   constant: "Weights and tables",
   temporary: "Live tensors",
 };
-const ROLES = { constant: "constant", temporary: "temporary", port: "input or output" };
+const ROLES = { constant: "constant", temporary: "temporary", port: "input or output", state: "state" };
 const [GUTTER, FOOT] = [56, 20]; // pixels for the axes
 
 export function memoryView(profile) {
   const occupancy = occupancyOf(profile);
   const steps = profile.barriers.steps.filter((step) => isStepSelected(step.number));
-  const moments = occupancy.fullest(steps);
-  const fullest = best(range(occupancy.tiles), (tile) => occupancy.total(tile, moments[tile]));
+  const points = occupancy.fullest(steps);
+  const fullest = best(range(occupancy.tiles), (tile) => occupancy.total(tile, points[tile]));
   const tile = state.tile !== null && state.tile < occupancy.tiles ? state.tile : fullest;
-  const moment = moments[tile];
+  const point = points[tile];
   const buffers = occupancy.buffersOn(tile);
   const scope = steps.length ? ` during ${state.operation ?? `superstep ${state.superstep}`}` : "";
   const key = legend(Object.entries(USES));
@@ -40,26 +40,26 @@ export function memoryView(profile) {
     id: "memory-by-tile",
     length: occupancy.tiles,
     marked: tile,
-    uses: (each) => occupancy.uses(each, moments[each]),
+    uses: (each) => occupancy.uses(each, points[each]),
     name: (each) => `Tile ${each}`,
     choose: selectTile,
     axis: (width) => ticks(0, occupancy.tiles - 1, width / 90).map((each) => [each, `${each}`]),
   });
   const overTime = stackedChart(occupancy, {
     id: "memory-over-time",
-    length: occupancy.moments,
-    marked: moment,
+    length: occupancy.points,
+    marked: point,
     uses: (each) => occupancy.uses(tile, each),
     name: (each) => `Superstep ${occupancy.stepAt(each)}`,
     choose: (each) => selectStep(occupancy.stepAt(each), tile),
     axis: (width) => stepAxis(occupancy, width),
   });
-  const live = buffers.filter((buffer) => buffer.birth <= moment && moment <= buffer.death);
+  const live = buffers.filter((buffer) => buffer.first <= point && point <= buffer.last);
   return [
     card(
       {
         title: `Each tile at its fullest${scope}`,
-        note: `The fullest is tile ${fullest}, with ${bytes(occupancy.total(fullest, moments[fullest]))}. Click a tile to look inside it.`,
+        note: `The fullest is tile ${fullest}, with ${bytes(occupancy.total(fullest, points[fullest]))}. Click a tile to look inside it.`,
         controls: key,
       },
       byTile,
@@ -71,7 +71,7 @@ export function memoryView(profile) {
           overTime,
         ),
         card(
-          { title: `Tensors on tile ${tile} in superstep ${occupancy.stepAt(moment)}` },
+          { title: `Tensors on tile ${tile} in superstep ${occupancy.stepAt(point)}` },
           tensorTable(profile, live),
         ),
       ),
@@ -80,14 +80,14 @@ export function memoryView(profile) {
           title: `Addresses on tile ${tile}`,
           note: "Each block is one buffer, from its first use to its last.",
         },
-        addressMap(profile, occupancy, tile, buffers, moment),
+        addressMap(profile, occupancy, tile, buffers, point),
       ),
     ),
   ];
 }
 
 function stepAxis({ memory }, width) {
-  return ticks(0, memory.moments.length - 1, width / 60).map((step) => [memory.moments[step][0], `${step}`]);
+  return ticks(0, memory.points.length - 1, width / 60).map((step) => [memory.points[step][0], `${step}`]);
 }
 
 /** A weight is named after its operation, so `block.up.weight` belongs to `block.up`. */
@@ -159,16 +159,16 @@ function stackedChart({ memory }, { id, length, marked, uses, name, choose, axis
   return canvas({ id, label: "Bytes in use", height: 170, draw, find });
 }
 
-function addressMap(profile, occupancy, tile, buffers, moment) {
-  const { memory, moments } = occupancy;
+function addressMap(profile, occupancy, tile, buffers, point) {
+  const { memory, points } = occupancy;
   const height = 606;
   const fixed = (name, role, start, end) => ({
     name,
     role,
     address: start,
     size: end - start,
-    birth: 0,
-    death: moments - 1,
+    first: 0,
+    last: points - 1,
   });
   const blocks = [
     ...memory.reserved.map((span) => fixed(USES.reserved, "reserved", ...span)),
@@ -176,13 +176,13 @@ function addressMap(profile, occupancy, tile, buffers, moment) {
     ...buffers,
   ];
   const y = (address) => 6 + ((memory.end - address) / (memory.end - memory.start)) * (height - FOOT - 6);
-  const xAt = (width) => (each) => GUTTER + (each * (width - GUTTER)) / moments;
+  const xAt = (width) => (each) => GUTTER + (each * (width - GUTTER)) / points;
   function draw(pen, width) {
     const [ink, x] = [palette(...Object.keys(USES), "waiting", "soft", "ink", "card"), xAt(width)];
     box(pen, ink.waiting, GUTTER, y(memory.end), width - GUTTER, y(memory.start) - y(memory.end));
     for (const block of blocks) {
-      const [left, top] = [x(block.birth), y(block.address + block.size)];
-      const [wide, tall] = [x(block.death + 1) - left, y(block.address) - top];
+      const [left, top] = [x(block.first), y(block.address + block.size)];
+      const [wide, tall] = [x(block.last + 1) - left, y(block.address) - top];
       const lit = !hasSelection() || isOperationSelected(operationOf(profile, block));
       pen.globalAlpha = lit ? 1 : 0.3;
       box(
@@ -209,14 +209,14 @@ function addressMap(profile, occupancy, tile, buffers, moment) {
     }
     for (const [each, label] of stepAxis(occupancy, width))
       write(pen, ink.soft, label, x(each + 0.5), height - 8, { align: "center" });
-    box(pen, ink.ink, x(moment + 0.5) - 0.5, 0, 1, height - FOOT + 3);
+    box(pen, ink.ink, x(point + 0.5) - 0.5, 0, 1, height - FOOT + 3);
   }
   function find(at, down, width) {
     const x = xAt(width);
     const near = blocks.filter(
       (b) =>
-        at >= x(b.birth) &&
-        at < x(b.death + 1) &&
+        at >= x(b.first) &&
+        at < x(b.last + 1) &&
         down >= y(b.address + b.size) - 1 &&
         down <= y(b.address) + 1,
     );

@@ -1,4 +1,4 @@
-// How many bytes each tile holds at each moment. A superstep has a moment for each batch of calls, and one for its exchange.
+// How many bytes each tile holds at each program point. A superstep has one for each batch of calls, and one for its exchange.
 
 import { largest, range, sum } from "format";
 
@@ -9,19 +9,19 @@ class Occupancy {
   constructor(memory, tiles) {
     this.memory = memory;
     this.tiles = tiles;
-    this.moments =
+    this.points =
       Math.max(
-        largest(memory.tensors, (tensor) => tensor.death),
-        largest(memory.moments, ([, end]) => end),
+        largest(memory.tensors, (tensor) => tensor.last),
+        largest(memory.points, ([, end]) => end),
       ) + 1;
     this.reserved = sum(memory.reserved, ([start, end]) => end - start);
     this.constants = new Int32Array(tiles);
-    this.live = new Int32Array((this.moments + 1) * tiles);
+    this.live = new Int32Array((this.points + 1) * tiles);
     this.forEachBuffer((tensor, tile, _, size) => {
       if (tensor.role === "constant") this.constants[tile] += size;
       else {
-        this.live[tensor.birth * tiles + tile] += size;
-        this.live[(tensor.death + 1) * tiles + tile] -= size;
+        this.live[tensor.first * tiles + tile] += size;
+        this.live[(tensor.last + 1) * tiles + tile] -= size;
       }
     });
     for (let i = tiles; i < this.live.length; i++) this.live[i] += this.live[i - tiles];
@@ -39,53 +39,53 @@ class Occupancy {
   buffersOn(wanted) {
     const found = [];
     this.forEachBuffer((tensor, tile, address, size) => {
-      const always = tensor.role === "constant" && { birth: 0, death: this.moments - 1 };
+      const always = tensor.role === "constant" && { first: 0, last: this.points - 1 };
       if (tile === wanted) found.push({ ...tensor, ...always, address, size });
     });
     return found;
   }
 
   /** Bytes by use. */
-  uses(tile, moment) {
+  uses(tile, point) {
     const code = this.memory.codeEnd[tile] - this.memory.codeStart;
     return {
       reserved: this.reserved,
       code,
       constant: this.constants[tile],
-      temporary: this.live[moment * this.tiles + tile],
+      temporary: this.live[point * this.tiles + tile],
     };
   }
 
-  total(tile, moment) {
-    return sum(Object.values(this.uses(tile, moment)));
+  total(tile, point) {
+    return sum(Object.values(this.uses(tile, point)));
   }
 
-  /** The moments of some supersteps; or all, which include the sections' ends, if that is every superstep. */
-  momentsOf(steps) {
-    if (!steps.length || steps.length === this.memory.moments.length) return range(this.moments);
-    return steps.flatMap((step) => range(this.moments).slice(...this.memory.moments[step.number]));
+  /** The points of some supersteps; or all, which include the sections' ends, if that is every superstep. */
+  pointsOf(steps) {
+    if (!steps.length || steps.length === this.memory.points.length) return range(this.points);
+    return steps.flatMap((step) => range(this.points).slice(...this.memory.points[step.number]));
   }
 
-  /** For each tile, the first of those moments at which it is fullest. */
+  /** For each tile, the first of those points at which it is fullest. */
   fullest(steps) {
-    const moments = this.momentsOf(steps);
-    const found = new Int32Array(this.tiles).fill(moments[0]);
-    for (const moment of moments) {
+    const points = this.pointsOf(steps);
+    const found = new Int32Array(this.tiles).fill(points[0]);
+    for (const point of points) {
       for (let tile = 0; tile < this.tiles; tile++) {
-        if (this.live[moment * this.tiles + tile] > this.live[found[tile] * this.tiles + tile])
-          found[tile] = moment;
+        if (this.live[point * this.tiles + tile] > this.live[found[tile] * this.tiles + tile])
+          found[tile] = point;
       }
     }
     return found;
   }
 
   peaks(steps) {
-    return this.fullest(steps).map((moment, tile) => this.total(tile, moment));
+    return this.fullest(steps).map((point, tile) => this.total(tile, point));
   }
 
-  /** The superstep that a moment lies in, or just before. */
-  stepAt(moment) {
-    const number = this.memory.moments.findIndex(([, end]) => moment < end);
-    return number < 0 ? this.memory.moments.length - 1 : number;
+  /** The superstep that a point lies in, or just before. */
+  stepAt(point) {
+    const number = this.memory.points.findIndex(([, end]) => point < end);
+    return number < 0 ? this.memory.points.length - 1 : number;
   }
 }

@@ -112,9 +112,9 @@ function peakCard(profile, parts) {
 }
 
 function evidenceCard({ summary }) {
-  const colours = { measured: "temporary", vendor: "code", derived: "reserved" };
-  const names = { measured: "Measured on a C600", vendor: "The vendor's estimate", derived: "Derived" };
-  const shares = Object.entries(summary.evidence);
+  const colours = { measured: "temporary", vendor: "code", derived: "reserved", emulated: "constant" };
+  const names = { measured: "Measured on a C600", vendor: "The vendor's estimate", derived: "Derived", emulated: "Emulated" };
+  const shares = Object.entries(summary.evidence).filter(([, share]) => share);
   return card(
     {
       title: "What the prices rest on",
@@ -126,6 +126,12 @@ function evidenceCard({ summary }) {
       "large",
     ),
     legend(shares.map(([kind, share]) => [colours[kind], `${names[kind]} ${percent(share)}`])),
-    summary.notes.map((note) => h("p", { class: "note" }, note)),
+    [
+      `${percent(summary.within_timed_sizes)} of the compute is in calls of sizes that were timed on a card.`,
+      ...summary.untried_exchanges.map(
+        (x) => `Not known to have run on a card, in ${percent(x.share)} of exchange time: ${x.pattern}.`,
+      ),
+      ...summary.notes,
+    ].map((note) => h("p", { class: "note" }, note)),
   );
 }

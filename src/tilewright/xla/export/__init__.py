@@ -17,7 +17,7 @@ from tilewright.xla.schema import Message, message
 
 
 def hlo_proto(compiled: Compiled, name: str, tile: int | None) -> Message:
-    """With the buffers of one tile: by default, the fullest."""
+    """The module with the buffers of one tile: by default, the fullest."""
     tiles = compiled.executable.target.tiles
     if tile is not None and not 0 <= tile < tiles:
         raise InputError(f"there is no tile {tile}: they are numbered from 0 to {tiles - 1}")
@@ -32,7 +32,9 @@ def hlo_proto(compiled: Compiled, name: str, tile: int | None) -> Message:
 def hlo_snapshot(
     compiled: Compiled, hlo: Message, inputs: Sequence[Array], outputs: Sequence[Array]
 ) -> Message:
-    """`outputs` are the chip's."""
+    """A module with its arguments, and the chip's `outputs` as its result."""
+    if compiled.model.state:
+        raise UnsupportedError("a snapshot cannot hold a model's state, which stays on the chip: use --hlo")
     arguments, results = (
         [make_literal(array.astype(x.dtype.numpy)) for array, x in zip(arrays, values, strict=True)]
         for arrays, values in ((inputs, compiled.model.inputs), (outputs, compiled.model.outputs))
