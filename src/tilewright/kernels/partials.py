@@ -18,6 +18,7 @@ from tilewright.numerics.memory import view_as
 class SumPartials(Kernel):
     parameters = named("size", "partials")
     rounds_each_addition = True
+    addends = 0  # further operands, between `others` and `sum`, that are added too
 
     def __init__(self, dtype: DType) -> None:
         self.dtype = dtype
@@ -31,10 +32,11 @@ class SumPartials(Kernel):
 
     def calls(self, *operands: Pieces) -> Calls:
         """A call for each batch item. The tile's own partial sum is read where the product left it."""
-        own, _, summed = operands
+        own, *_, summed = operands
         piece, item = np.repeat(np.arange(len(summed.tile)), summed.items), ranks(summed.items)
         size, partials = summed.length[piece], own.shape[0]
-        starts = [item * own.pitch[piece] + summed.start[piece], item * size * (partials - 1), item * size]
+        starts = [item * own.pitch[piece] + summed.start[piece], item * size * (partials - 1)]
+        starts += [item * size] * (self.addends + 1)
         addresses = [start * self.dtype.bytes for start in starts]
         return self.table(summed.tile[piece], addresses, size=size, partials=partials)
 
@@ -46,7 +48,7 @@ class SumPartials(Kernel):
 
     def run(self, memory: Bytes, calls: Calls) -> int:
         if self.dtype.is_float:
-            return _sum_partials(memory, calls, int(self.dtype), self.rounds_each_addition)
+            return _sum_partials(memory, calls, int(self.dtype), self.rounds_each_addition, self.addends)
         overflowed = 0
         for call in np.split(calls, len(calls)):
             size = column(call, "size")
@@ -68,7 +70,7 @@ def _add(total: Floats, tile: Bytes, address: int, dtype: int, rounds: bool) -> 
         for i in range(len(total)):
             total[i] += singles[i]
     elif not rounds:
-        halves = stored.view(np.uint16)
+        halves = view_as(stored, np.uint16)
         for i in range(len(total)):
             total[i] += from_f16(halves[i])
     else:
@@ -81,14 +83,16 @@ def _add(total: Floats, tile: Bytes, address: int, dtype: int, rounds: bool) -> 
 
 
 @jit
-def _sum_partials(memory: Bytes, calls: Calls, dtype: int, rounds: bool) -> int:
+def _sum_partials(memory: Bytes, calls: Calls, dtype: int, rounds: bool, addends: int) -> int:
     clipped = 0
     for call in calls:
         tile, total = memory[call.tile], np.empty(call.size, np.float32)
         load(total, tile, call.address[0], dtype)
         for other in range(call.partials - 1):
             clipped += _add(total, tile, call.address[1] + other * call.size * width(dtype), dtype, rounds)
-        clipped += store(total, tile, call.address[2], dtype)
+        for addend in range(addends):
+            clipped += _add(total, tile, call.address[2 + addend], dtype, rounds)
+        clipped += store(total, tile, call.address[2 + addends], dtype)
     return clipped
 
 

@@ -1,4 +1,4 @@
-// sum_partials(sum, first, others, shares of the items, partials - 2, bytes of a partial, routine)
+// sum_partials(sum, first, others, the ADDENDS..., items in a partial, partials - 2, routine)
 //
 // An item is 16 bytes: eight F16 or, if F32 is set, four F32. The workers take the items in turn. Each
 // adds up an item of every partial in its F32 accumulators, and reads them out, which also zeroes them.
@@ -7,18 +7,24 @@
 //   narrow  2p + 4. The operands are 8-byte aligned.
 //   wide    p + 4. Both `first` and `others` are 16-byte aligned, and lie in region 1.
 //
+// Each of the 0 to 2 addends, such as a bias, is as long as a partial and takes 2 slots more.
+//
 // There are at least two partials. The loads run up to 96 bytes past the first.
 
 #define SUM 0
 #define FIRST 1
 #define OTHERS 2
-#define SHARES 3
-#define MIDDLE 4
-#define PARTIAL_BYTES 5
+#define ADDEND 3
+#define ITEMS (3 + ADDENDS)
+#define MIDDLE (4 + ADDENDS)
 #define TURN_BYTES (16 * WORKERS)
 
 entry:
-    save_arguments 6, narrow, routine=$m8
+  .irp register, 7, 8, 9
+    .if \register == 7 + ADDENDS
+    save_arguments 5 + ADDENDS, narrow, routine=$m\register
+    .endif
+  .endr
     run_workers
     return
 
@@ -31,6 +37,8 @@ entry:
 #define up m6           // and from the last to the second, at the worker's next item.
 #define offset m7       // Of the worker's first item,
 #define offset_high m8  // and of that item's second half.
+#define addend0 m9
+#define addend1 m10
 #define item a0:3
 #define low a4:5        // The halves of an item of the sum.
 #define high a6:7
@@ -70,12 +78,22 @@ entry:
 .macro add_partials bytes
     load \bytes, $others, $down
     load \bytes, $others, $up
+  .if ADDENDS >= 1
+    load 8, $addend0, TURN_BYTES / 8
+  .endif
+  .if ADDENDS == 2
+    load 8, $addend1, TURN_BYTES / 8
+  .endif
     load \bytes, $first, TURN_BYTES / \bytes
 .endm
 
 .macro sum_items bytes
     worker_number $offset
-    worker_share $items, SHARES, $offset
+    argument $down, ITEMS
+    sub $items, $down, $offset
+    add $items, $items, WORKERS - 1
+    mul $items, $items, 0x20000 / WORKERS + 1
+    shr $items, $items, 17                              // divided by 6
     brnzdec $items, 1f
     exit
 1:  { shl $offset, $offset, 4;                          setzi $a0, CLEAR_ACCUMULATORS }
@@ -83,12 +101,15 @@ entry:
     argument $first, FIRST
     argument $others, OTHERS
     argument $middle, MIDDLE
-    argument $down, PARTIAL_BYTES
-  .if \bytes == 16
-    shr $down, $down, 4
-  .else
-    shr $down, $down, 3
+  .if ADDENDS >= 1
+    argument $addend0, ADDEND
+  .endif
+  .if ADDENDS == 2
+    argument $addend1, ADDEND + 1
+  .endif
     add $offset_high, $offset, 8
+  .if \bytes == 8
+    shl $down, $down, 1
   .endif
     mul $up, $down, $middle
     sub $up, TURN_BYTES / \bytes, $up

@@ -21,6 +21,7 @@ from tilewright.planner.partial import Held, PartialPlan, Residents
 from tilewright.planner.plan import UNSCALED, Contents, EntryPlan, Place, Plan, Tensor
 from tilewright.planner.resharding import place
 from tilewright.planner.search import Search
+from tilewright.planner.summing import add_while_summing
 
 
 def make_plan(module: Module, limits: Limits, tilings: Choices) -> Plan:
@@ -38,7 +39,8 @@ def make_plan(module: Module, limits: Limits, tilings: Choices) -> Plan:
     decisions = dict(plan.decisions)
     choices = Choices(decisions | {key: decisions.get(key, OPEN) | x for key, x in tilings.by_key.items()})
     places = _lasting_places(dict(plan.definitions))
-    return Plan(tuple(entries), choices, places, search.outcome(plan), tuple(search.notes), tuple(homes))
+    found = Plan(tuple(entries), choices, places, search.outcome(plan), tuple(search.notes), tuple(homes))
+    return add_while_summing(found, limits.costs)
 
 
 def _state_home(module: Module, number: int, tiles: int) -> Place:
