@@ -3,7 +3,8 @@
 Each buffer in turn takes the lowest address that is clear of those placed before it and live with
 it. It meets every constraint that it can, and drops the lowest priority first. If it still finds no room,
 it moves up the order and packing starts again; then all buffers drop what they may; and last, the
-order is taken from a search for the tightest packing (`skyline`).
+order is taken from a search for the tightest packing (`skyline`). Once everything fits, a buffer that
+dropped a FAST constraint tries going first, since it is often only the order that was in its way.
 """
 
 from collections.abc import Iterator, Sequence
@@ -20,7 +21,7 @@ NICE, FAST, MUST = 1, 2, 3
 ALIGNMENT, HIGH, BORROWS = range(3)
 OTHER, PRIORITY, BLOCK, RULE = range(1, 5)
 
-PROMOTIONS, SKYLINES, SKYLINE_ROUNDS = 12, 8, 2000
+PROMOTIONS, SECOND_CHANCES, SKYLINES, SKYLINE_ROUNDS = 12, 3, 8, 2000
 """The search's budget on a tile, in steps, so that its result does not depend on the computer."""
 
 
@@ -87,12 +88,44 @@ def _block(blocked: Ints, count: int, start: int, stop: int, priority: int) -> i
     return count + 1
 
 
+@leaf
+def _best_address(
+    p: Problem, buffer: int, size: int, blocked: Ints, count: int, least_priority: int
+) -> tuple[int, bool]:
+    """The address that meets the most constraints, or -1, and whether it drops a FAST one.
+
+    Among constraints of one priority, lying in region 1 is dropped first.
+    """
+    region1, end, window_end, _, _ = p.bounds
+    alignment, high = p.buffers[buffer, ALIGNMENT], p.buffers[buffer, HIGH]
+    bottom = 0 if p.buffers[buffer, BORROWS] else window_end
+    for priority in range(least_priority, MUST + 1):
+        address = _lowest(blocked, count, region1 if high >= priority else bottom, size, alignment, priority)
+        if address + size <= end:
+            return address, priority == MUST
+        if high == priority < MUST:
+            address = _lowest(blocked, count, bottom, size, alignment, priority)
+            if address + size <= end:
+                return address, priority == FAST
+    return -1, False
+
+
 @jit
 def _first_fit(
-    p: Problem, tile: int, sizes: Ints, taken: Ints, addresses: Ints, order: Ints, least_priority: int
+    p: Problem,
+    tile: int,
+    sizes: Ints,
+    taken: Ints,
+    addresses: Ints,
+    order: Ints,
+    least_priority: int,
+    slowed: Bools,
 ) -> int:
-    """Returns the place in `order` of the first buffer that finds no room, or -1."""
-    region1, end, window_end, low_element, high_element = p.bounds
+    """Returns the place in `order` of the first buffer that finds no room, or -1.
+
+    `slowed` is set for each buffer that dropped a FAST constraint.
+    """
+    region1, _, _, low_element, high_element = p.bounds
     blocked = np.empty((len(taken) + len(p.buffers) + len(p.apart), 3), np.int64)
     addresses[: len(p.buffers)] = -1
     for place, buffer in enumerate(order):
@@ -110,37 +143,39 @@ def _first_fit(
                 count = _block(
                     blocked, count, start // below * below, -(-stop // above) * above, pair[PRIORITY]
                 )
-        for priority in range(least_priority, MUST + 1):
-            floor = (
-                region1
-                if p.buffers[buffer, HIGH] >= priority
-                else 0
-                if p.buffers[buffer, BORROWS]
-                else window_end
-            )
-            addresses[buffer] = _lowest(
-                blocked, count, floor, sizes[buffer], p.buffers[buffer, ALIGNMENT], priority
-            )
-            if addresses[buffer] + sizes[buffer] <= end:
-                break
-        else:
+        addresses[buffer], slowed[buffer] = _best_address(
+            p, buffer, sizes[buffer], blocked, count, least_priority
+        )
+        if addresses[buffer] < 0:
             return place
     return -1
 
 
+@leaf
+def _move_up(order: Ints, place: int, earlier: int) -> None:
+    buffer = order[place]
+    for i in range(place, earlier, -1):
+        order[i] = order[i - 1]
+    order[earlier] = buffer
+
+
 @jit
 def _promote(
-    p: Problem, tile: int, sizes: Ints, taken: Ints, addresses: Ints, order: Ints, least_priority: int
+    p: Problem,
+    tile: int,
+    sizes: Ints,
+    taken: Ints,
+    addresses: Ints,
+    order: Ints,
+    least_priority: int,
+    slowed: Bools,
 ) -> bool:
     """First fit, again and again, each time moving up in `order` the buffer that found no room."""
     for attempt in range(PROMOTIONS):
-        stuck = _first_fit(p, tile, sizes, taken, addresses, order, least_priority)
+        stuck = _first_fit(p, tile, sizes, taken, addresses, order, least_priority, slowed)
         if stuck < 0:
             return True
-        buffer, earlier = order[stuck], stuck * (attempt % 3) // 3
-        for i in range(stuck, earlier, -1):
-            order[i] = order[i - 1]
-        order[earlier] = buffer
+        _move_up(order, stuck, stuck * (attempt % 3) // 3)
     return False
 
 
@@ -155,12 +190,31 @@ class Packer:
         """Fill in `addresses` around the `taken` ranges, and say whether everything found room."""
         p = self._problem
         present = np.flatnonzero(sizes[: len(p.buffers)])
+        slowed = np.zeros(len(sizes), bool)
         for order, least_priority in self._orders(present, sizes, taken):
-            if _promote(p, tile, sizes, taken, addresses, order, least_priority):
+            if _promote(p, tile, sizes, taken, addresses, order, least_priority, slowed):
                 if least_priority > NICE:
                     self._found = np.concatenate([order, np.setdiff1d(np.arange(len(p.buffers)), order)])
+                else:
+                    self._give_second_chances(tile, sizes, taken, addresses, order, slowed)
                 return True
         return False
+
+    def _give_second_chances(
+        self, tile: int, sizes: Ints, taken: Ints, addresses: Ints, order: Ints, slowed: Bools
+    ) -> None:
+        """Let each of the largest `slowed` buffers go first, and keep that if fewer bytes are then slowed."""
+        candidates = np.flatnonzero(slowed)
+        for buffer in candidates[np.argsort(-sizes[candidates], kind="stable")[:SECOND_CHANCES]]:
+            if not slowed[buffer]:
+                continue
+            new_order, new_addresses, new_slowed = order.copy(), addresses.copy(), slowed.copy()
+            _move_up(new_order, int(np.argmax(order == buffer)), 0)
+            fits = (
+                _first_fit(self._problem, tile, sizes, taken, new_addresses, new_order, NICE, new_slowed) < 0
+            )
+            if fits and sizes[new_slowed].sum() < sizes[slowed].sum():
+                order, slowed, addresses[:] = new_order, new_slowed, new_addresses
 
     def _orders(self, present: Ints, sizes: Ints, taken: Ints) -> Iterator[tuple[Ints, int]]:
         p = self._problem
