@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from emulated_calls import PLACEMENTS, check_call, check_sample
-from kernel_samples import MEMORY, PITCH, Sample, poisoned_memory
+from kernel_samples import MEMORY, PITCH, Sample, poisoned_memory, random_sample
 
 from tilewright.assembly import Tile
 from tilewright.errors import CheckError
@@ -198,3 +198,16 @@ def test_a_patch_adds_each_send_its_own_offset(sends):
     expected[places] = words + np.array([64, 4096])[loop]
     assert tile.read(row, np.int32, 100).tolist() == expected.tolist()
     assert 0 <= kernel.price(sends) - cycles <= 5
+
+
+@pytest.mark.parametrize("name", ["asm_look_up_f16", "asm_write_in_place_f16"])
+@pytest.mark.parametrize("columns", [1, 3, 6, 28])
+def test_positions_may_repeat_or_lie_outside_and_the_time_does_not_depend_on_them(name, columns):
+    kernel, times = KERNELS[name], set()
+    sizes = {"rows": 4, "columns": columns, "positions": 7, "first_row": 3, "all_rows": 20}
+    windows = {"window": 6} if "window" in kernel.parameters else {}
+    sample = random_sample(kernel, np.random.default_rng(0), **sizes, **windows)
+    for positions in ([3, 6, 4, 4, 5, 3, 6], [-(2**31), 2**31 - 1, -1, 0, 2, 7, -2]):
+        sample.data[sample.calls["address"][0, 1]] = np.int32(positions).view(np.uint8)
+        times.add(check_sample(kernel, sample).cycles)
+    assert len(times) == 1
