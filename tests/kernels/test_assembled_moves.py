@@ -205,7 +205,7 @@ def test_a_patch_adds_each_send_its_own_offset(sends):
 def test_positions_may_repeat_or_lie_outside_and_the_time_does_not_depend_on_them(name, columns):
     kernel, times = KERNELS[name], set()
     sizes = {"rows": 4, "columns": columns, "positions": 7, "first_row": 3, "all_rows": 20}
-    windows = {"window": 6} if "window" in kernel.parameters else {}
+    windows = {"window": 2 + columns % 5} if "window" in kernel.parameters else {}
     sample = random_sample(kernel, np.random.default_rng(0), **sizes, **windows)
     for positions in ([3, 6, 4, 4, 5, 3, 6], [-(2**31), 2**31 - 1, -1, 0, 2, 7, -2]):
         sample.data[sample.calls["address"][0, 1]] = np.int32(positions).view(np.uint8)

@@ -1,7 +1,8 @@
 // look_up(result, table, positions, rows, bytes in a row, count of positions, first row)
 //
 // The workers take the positions in turn, or four at a time if rows are not whole words, so that no two
-// workers share a word of the result. Beside its moves, a position takes 26 slots, or then 30.
+// workers share a word of the result. Beside its moves, a position takes 24 slots, or then 28.
+// A row that the tile does not have is copied from zeros in the frame, by a pointer that does not advance.
 
 #define RESULT 0
 #define TABLE 1
@@ -18,6 +19,7 @@ entry:
     run_workers
     return
 
+#define zeros m8
 #define number m9       // Of the position.
 #define count m10
 #define positions m11
@@ -32,16 +34,22 @@ entry:
     argument $turn, FIRST_ROW
     sub $from, $from, $turn
     argument $turn, ROWS
-    cmpult $from_step, $from, $turn     // whether the tile has the row
+    cmpult $step, $from, $turn          // whether the tile has the row
     argument $units, ROW_BYTES
     mul $from, $from, $units
-    point_at_row $from, TABLE, $from_step
+    argument $turn, TABLE
+    add $from, $from, $turn
+    sub $from, $from, $zeros
+    mul $from, $from, $step
+    add $from, $from, $zeros
     mul $to, $number, $units
     argument $turn, RESULT
     add $to, $to, $turn
-    sub $to, $to, $mvertex_base
     shr $units, $units, \shift
-    move_units \bytes
+3:  min $turn, $units, MOST_REPEATS
+    move_units $turn, \bytes, 1
+    sub $units, $units, $turn
+    brnz $units, 3b
   .if \bytes < 4
     add $number, $number, 1
     and $turn, $number, 3
@@ -60,7 +68,7 @@ worker:
     worker_number $number
     argument $count, COUNT
     argument $positions, POSITIONS
-    setzi $to_step, 1
+    add $zeros, $mvertex_base, FRAME_SCRATCH
     choose_unit ROW_BYTES
   .if ELEMENT < 4
     look_up_rows ELEMENT, ELEMENT - 1
