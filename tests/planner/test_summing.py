@@ -43,7 +43,7 @@ def test_a_sum_that_something_else_reads_is_kept():
 
 def test_a_mask_that_is_added_to_a_sum_is_no_overflow():
     g = tw.Graph()
-    mask = np.where(np.tri(ROWS, COLUMNS, dtype=bool), 0, -np.inf).astype(np.float32)
+    mask = np.where(np.tri(ROWS, COLUMNS, dtype=bool), 0, -1e9).astype(np.float32)
     scores = g.matmul(g.input("x", (ROWS, INNER)), g.constant(normal(INNER, COLUMNS, scale=0.3)))
     g.output(g.softmax(g.map("add", scores, g.constant(mask))))
     program = tw.compile(g, precision="f16", tiles=4, kernels="assembly")

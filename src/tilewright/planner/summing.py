@@ -55,7 +55,8 @@ def _in_one_call(
 
 
 def _only_adds(step: Compute) -> bool:
+    """An addition of a mask is left alone, since only the elementwise kernels let it saturate quietly."""
     kernels = (
         [stage.kernel for stage in step.kernel.stages] if isinstance(step.kernel, Fused) else [step.kernel]
     )
-    return all(isinstance(kernel, Add) for kernel in kernels)
+    return step.has_plain_sums and all(isinstance(kernel, Add) for kernel in kernels)
