@@ -5,6 +5,7 @@ from support import shared
 
 import tilewright as tw
 from tilewright.exchange import lower_bound
+from tilewright.lowering import packing
 from tilewright.lowering.skyline import tightest
 
 
@@ -13,6 +14,17 @@ def test_a_packing_that_largest_first_misses():
     assert pack(lifetimes, sizes, 12) is not None
     assert pack([(0, 1), (0, 3), (0, 1), (2, 3)], [4, 4, 4, 8], 12) is not None
     assert pack(lifetimes, sizes, 11) is None
+
+
+@pytest.mark.parametrize(("free_from", "expected"), [(90, [200, 90]), (95, [95, 290])], ids=["swap", "slide"])
+def test_two_buffers_that_should_be_apart_share_as_little_of_an_element_as_they_can(free_from, expected):
+    """Elements are 100 bytes, so each buffer spans two. Taking the larger first leaves the other no room."""
+    apart = [(0, 1, packing.FAST, 1, 0), (1, 0, packing.FAST, 1, 0)]
+    live_ranges, bounds = np.zeros((2, 2), np.int64), (0, 400, 0, 100, 100)
+    problem = packing.problem(live_ranges, [1, 1], [0, 0], [True, True], apart, [np.ones(1, bool)], bounds)
+    addresses = np.zeros(2, np.int64)
+    assert packing.Packer(problem).pack(0, np.array([120, 110]), np.array([[0, free_from]]), addresses)
+    assert addresses.tolist() == expected
 
 
 def cut_up(rng, first, last, size, depth):

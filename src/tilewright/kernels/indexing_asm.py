@@ -83,7 +83,7 @@ class AssembledWriteInPlace(Assembled, WriteRows):
         unit = _unit(row_bytes, self.dtype)
         units = ceil_div(np.minimum(window, rows) * row_bytes // unit, np.where(unit < WORD, 1, WORKERS))
         position = np.where(unit < WORD, 36, 42) + _moving_slots(units, unit) + long_repeat_slots(units, 0)
-        slots = 10 + _choosing_slots(unit) + positions * position
+        slots: Ints = 10 + _choosing_slots(unit) + positions * position
         return call_cycles(8, slots) + _first_row_cycles(sizes)
 
 

@@ -4,7 +4,8 @@ Each buffer in turn takes the lowest address that is clear of those placed befor
 it. It meets every constraint that it can, and drops the lowest priority first. If it still finds no room,
 it moves up the order and packing starts again; then all buffers drop what they may; and last, the
 order is taken from a search for the tightest packing (`skyline`). Once everything fits, a buffer that
-dropped a FAST constraint tries going first, since it is often only the order that was in its way.
+dropped a FAST constraint tries going first, since it is often only the order that was in its way. If that
+does not help, it moves as far as it can from what it should have avoided.
 """
 
 from collections.abc import Iterator, Sequence
@@ -88,6 +89,27 @@ def _block(blocked: Ints, count: int, start: int, stop: int, priority: int) -> i
     return count + 1
 
 
+@jit
+def _obstacles(
+    p: Problem, tile: int, sizes: Ints, taken: Ints, addresses: Ints, buffer: int, blocked: Ints
+) -> int:
+    """Fill `blocked` with the ranges that a buffer should avoid, each with its priority, and count them."""
+    region1, _, _, low_element, high_element = p.bounds
+    count = 0
+    for start, stop in taken:
+        count = _block(blocked, count, start, stop, MUST) if stop > start else count
+    for other in p.rivals[p.first_rival[buffer] : p.first_rival[buffer + 1]]:
+        if addresses[other] >= 0 and other != buffer:
+            count = _block(blocked, count, addresses[other], addresses[other] + sizes[other], MUST)
+    for pair in p.apart[p.first_apart[buffer] : p.first_apart[buffer + 1]]:
+        start, stop = addresses[pair[OTHER]], addresses[pair[OTHER]] + sizes[pair[OTHER]]
+        if 0 <= start < stop and p.applies[pair[RULE], tile]:
+            below = max(pair[BLOCK], low_element if start < region1 else high_element)
+            above = max(pair[BLOCK], low_element if stop <= region1 else high_element)
+            count = _block(blocked, count, start // below * below, -(-stop // above) * above, pair[PRIORITY])
+    return count
+
+
 @leaf
 def _best_address(
     p: Problem, buffer: int, size: int, blocked: Ints, count: int, least_priority: int
@@ -125,24 +147,10 @@ def _first_fit(
 
     `slowed` is set for each buffer that dropped a FAST constraint.
     """
-    region1, _, _, low_element, high_element = p.bounds
     blocked = np.empty((len(taken) + len(p.buffers) + len(p.apart), 3), np.int64)
     addresses[: len(p.buffers)] = -1
     for place, buffer in enumerate(order):
-        count = 0
-        for start, stop in taken:
-            count = _block(blocked, count, start, stop, MUST) if stop > start else count
-        for other in p.rivals[p.first_rival[buffer] : p.first_rival[buffer + 1]]:
-            if addresses[other] >= 0:
-                count = _block(blocked, count, addresses[other], addresses[other] + sizes[other], MUST)
-        for pair in p.apart[p.first_apart[buffer] : p.first_apart[buffer + 1]]:
-            start, stop = addresses[pair[OTHER]], addresses[pair[OTHER]] + sizes[pair[OTHER]]
-            if 0 <= start < stop and p.applies[pair[RULE], tile]:
-                below = max(pair[BLOCK], low_element if start < region1 else high_element)
-                above = max(pair[BLOCK], low_element if stop <= region1 else high_element)
-                count = _block(
-                    blocked, count, start // below * below, -(-stop // above) * above, pair[PRIORITY]
-                )
+        count = _obstacles(p, tile, sizes, taken, addresses, buffer, blocked)
         addresses[buffer], slowed[buffer] = _best_address(
             p, buffer, sizes[buffer], blocked, count, least_priority
         )
@@ -177,6 +185,24 @@ def _promote(
             return True
         _move_up(order, stuck, stuck * (attempt % 3) // 3)
     return False
+
+
+@jit
+def _slide_up(p: Problem, tile: int, sizes: Ints, taken: Ints, addresses: Ints, buffer: int) -> None:
+    """Move a buffer to the top of its gap, if less of it then lies in the elements that it should avoid."""
+    blocked = np.empty((len(taken) + len(p.buffers) + len(p.apart), 3), np.int64)
+    count = _obstacles(p, tile, sizes, taken, addresses, buffer, blocked)
+    low, size, ceiling = addresses[buffer], sizes[buffer], p.bounds[1]
+    for start, _, priority in blocked[:count]:
+        if priority == MUST and start >= low + size:
+            ceiling = min(ceiling, start)
+    high, gain = ceiling - size - (ceiling - size) % p.buffers[buffer, ALIGNMENT], 0
+    for start, stop, priority in blocked[:count]:
+        if priority == FAST:
+            gain += max(min(stop, low + size) - max(start, low), 0)
+            gain -= max(min(stop, high + size) - max(start, high), 0)
+    if gain > 0:
+        addresses[buffer] = high
 
 
 class Packer:
@@ -215,6 +241,8 @@ class Packer:
             )
             if fits and sizes[new_slowed].sum() < sizes[slowed].sum():
                 order, slowed, addresses[:] = new_order, new_slowed, new_addresses
+        for buffer in np.flatnonzero(slowed).tolist():
+            _slide_up(self._problem, tile, sizes, taken, addresses, buffer)
 
     def _orders(self, present: Ints, sizes: Ints, taken: Ints) -> Iterator[tuple[Ints, int]]:
         p = self._problem
