@@ -11,7 +11,7 @@ from typing import ClassVar, NamedTuple
 
 import numpy as np
 
-from tilewright.arrays import Array, Bools, Bytes, Floats, Ints, ceil_div
+from tilewright.arrays import Bools, Bytes, Floats, Ints, ceil_div
 from tilewright.jit import jit
 from tilewright.kernels.assembled import (
     LONG_ARGUMENT_CYCLES,
@@ -25,9 +25,10 @@ from tilewright.kernels.assembled import (
 from tilewright.kernels.calls import Calls
 from tilewright.kernels.norm import MOMENTS, AddNorm, Apply, Moments, Norm, RowKernel
 from tilewright.kernels.teams import Division, RowCosts, divide, plan
-from tilewright.numerics.formats import F16, F32, load, store
+from tilewright.numerics.formats import F16, F32, load, round_to_f16, store
+from tilewright.numerics.lanes import from_f16, to_f16
 
-LEAST_VARIANCE = np.array(0x2F900000, np.uint32).view(np.float32)[()]
+LEAST_VARIANCE = 1.125 * 2.0**-32
 """With the epsilon. F16 could not hold the factor for much less."""
 
 _WORD = 4
@@ -152,87 +153,89 @@ class AsmApply(AsmRows, Apply):
 
 
 @jit
-def _round_to_f16(values: Floats) -> int:
-    codes = np.empty(2 * len(values), np.uint8)
-    clipped = store(values, codes, 0, F16)
-    load(values, codes, 0, F16)
-    return clipped
+def _nearest_f16(value: float) -> np.float32:
+    return np.float32(from_f16(to_f16(np.float32(value))))
 
 
 @jit
-def _nearest_f16(value: np.float32) -> np.float32:
-    held = np.full(1, value, np.float32)
-    _round_to_f16(held)
-    return np.float32(held[0])
-
-
-@jit
-def _measure(row: Floats, centred: bool) -> tuple[np.float32, np.float32, np.float32, int]:
-    """The mean's nearest F16 and its remainder, the variance, and how many differences were clipped."""
-    count = np.float32(len(row))
-    total = np.float32(row.astype(np.float64).sum()) if centred else np.float32(0)
-    mean = _nearest_f16(total / count)
-    remainder = (total - mean * count) / count
-    differences = row - mean
-    clipped = _round_to_f16(differences)
-    squares = np.float32(np.square(differences.astype(np.float64)).sum())
-    return mean, remainder, squares / count - remainder * remainder, clipped
-
-
-@jit
-def _combine(moments: Array) -> tuple[np.float32, np.float32, np.float32, int]:
-    """The same, from the mean and the variance of each part."""
-    means = moments[:, 0].astype(np.float64)
-    variance = np.float32(moments[:, 1].astype(np.float64).mean() + means.var())
-    mean = _nearest_f16(np.float32(means.mean()))
-    return mean, np.float32(means.mean()) - mean, variance, 0
-
-
-@jit
-def _apply(
-    row: Floats, mean: np.float32, remainder: np.float32, variance: np.float32, parameters: Floats
-) -> int:
-    exact = np.float32(1 / np.sqrt(np.float64(np.maximum(variance, LEAST_VARIANCE))))
-    factor, correction = _nearest_f16(exact), _nearest_f16(exact * remainder)
+def _measure(row: Floats, scratch: Floats, centred: bool) -> tuple[float, float, int]:
+    """The mean, the variance, and how many differences from the mean were clipped."""
+    mean = squares = 0.0
+    for c in range(len(row) if centred else 0):
+        mean += row[c]
+    mean /= len(row)
+    nearest = _nearest_f16(mean)
     for c in range(len(row)):
-        row[c] = factor * row[c] - factor * mean - correction
-    clipped = _round_to_f16(row)
-    row *= parameters[0]
-    clipped += _round_to_f16(row)
-    row += parameters[1]
+        scratch[c] = row[c] - nearest
+    clipped = round_to_f16(scratch)
+    for difference in scratch:
+        squares += difference * difference
+    remainder = mean - np.float64(nearest)
+    return mean, squares / len(row) - remainder * remainder, clipped
+
+
+@jit
+def _combine(moments: Floats, first: int, pitch: int) -> tuple[float, float, int]:
+    """The same, from the mean and the variance of each part, which are `pitch` apart."""
+    parts, mean, variance = len(moments) // pitch, 0.0, 0.0
+    for at in range(first, len(moments), pitch):
+        mean += moments[at]
+    mean /= parts
+    for at in range(first, len(moments), pitch):
+        variance += moments[at + 1] + (moments[at] - mean) * (moments[at] - mean)
+    return mean, variance / parts, 0
+
+
+@jit
+def _apply(row: Floats, mean: float, variance: float, scales: Floats, biases: Floats) -> int:
+    """`variance` includes the epsilon. Returns how many values were clipped before the last step."""
+    exact, nearest = 1 / np.sqrt(np.maximum(variance, LEAST_VARIANCE)), _nearest_f16(mean)
+    factor, correction = _nearest_f16(exact), _nearest_f16(exact * (mean - nearest))
+    for c in range(len(row)):
+        row[c] = factor * row[c] - factor * nearest - correction
+    clipped = round_to_f16(row)
+    for c in range(len(row)):
+        row[c] *= scales[c]
+    clipped += round_to_f16(row)
+    for c in range(len(row)):
+        row[c] += biases[c]
     return clipped
 
 
 @jit
 def _run(memory: Bytes, calls: Calls, centred: bool, measures: bool, applies: bool, adds: bool) -> int:
-    clipped, scales = 0, 1 if measures and not adds else 2
+    clipped, first_parameter = 0, 1 if measures and not adds else 2
     for call in calls:
-        tile, rows, columns = memory[call.tile], call.rows, call.columns
-        row, addend = np.empty(columns, np.float32), np.empty(columns, np.float32)
-        parameters = np.empty((2, columns), np.float32)
-        moments = np.empty((1 if measures else call.partials, rows, MOMENTS), np.float32)
-        for i in range(2 if applies else 0):
-            load(parameters[i], tile, call.address[scales + i], F16)
+        tile, columns, pitch = memory[call.tile], call.columns, call.rows * MOMENTS
+        row, scratch = np.empty(columns, np.float32), np.empty(columns, np.float32)
+        scales, biases = np.empty(columns, np.float32), np.empty(columns, np.float32)
+        moments = np.empty(pitch * (1 if measures else call.partials), np.float32)
+        if applies:
+            load(scales, tile, call.address[first_parameter], F16)
+            load(biases, tile, call.address[first_parameter + 1], F16)
         if not measures:
-            load(moments.reshape(-1), tile, call.address[1], F32)
-        for r in range(rows):
-            offset = 2 * r * columns
+            load(moments, tile, call.address[1], F32)
+        for r in range(call.rows):
+            offset, at = 2 * r * columns, r * MOMENTS
             load(row, tile, call.address[0] + offset, F16)
             if adds:
-                load(addend, tile, call.address[1] + offset, F16)
-                row += addend
-                clipped += _round_to_f16(row)
-            mean, remainder, variance, count = _measure(row, centred) if measures else _combine(moments[:, r])
+                load(scratch, tile, call.address[1] + offset, F16)
+                for c in range(columns):
+                    row[c] += scratch[c]
+                clipped += round_to_f16(row)
+            mean, variance, count = (
+                _measure(row, scratch, centred) if measures else _combine(moments, at, pitch)
+            )
             clipped += count
             if not applies:
-                moments[0, r, 0], moments[0, r, 1] = mean + remainder, variance
+                moments[at], moments[at + 1] = mean, variance
                 continue
             if variance > 0 and variance + call.scalar < LEAST_VARIANCE:
                 clipped += columns
-            clipped += _apply(row, mean, remainder, variance + call.scalar, parameters)
-            clipped += store(row, tile, call.address[scales + 2] + offset, F16)
+            clipped += _apply(row, mean, variance + call.scalar, scales, biases)
+            clipped += store(row, tile, call.address[first_parameter + 2] + offset, F16)
         if not applies:
-            store(moments.reshape(-1), tile, call.address[1], F32)
+            store(moments, tile, call.address[1], F32)
     return clipped
 
 

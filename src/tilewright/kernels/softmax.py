@@ -80,7 +80,7 @@ def _exponentiate(values: Floats) -> None:
 
 
 @jit
-def _pad(values: Floats, rows: int, width: int, used: int, filler: np.float32) -> None:
+def fill_padding(values: Floats, rows: int, width: int, used: int, filler: np.float32) -> None:
     """Fill the last panel's columns from `used` on."""
     for start in range(len(values) - rows * width, len(values), width):
         for i in range(start + used, start + width):
@@ -88,7 +88,7 @@ def _pad(values: Floats, rows: int, width: int, used: int, filler: np.float32) -
 
 
 @jit
-def _subtract_largest(values: Floats, lanes: Floats, width: int) -> None:
+def subtract_largest(values: Floats, lanes: Floats, width: int) -> None:
     """Subtract each row's largest value. `lanes` is scratch space, as large as a panel.
 
     It works on a whole panel at a time, since loops over sixteen columns are too short to vectorise.
@@ -99,7 +99,7 @@ def _subtract_largest(values: Floats, lanes: Floats, width: int) -> None:
     for start in range(0, len(values), len(lanes)):
         panel = values[start:]
         for i in range(len(lanes)):
-            lanes[i] = max(lanes[i], panel[i])
+            lanes[i] = np.maximum(lanes[i], panel[i])
     for start in range(0, len(lanes), width):
         row, largest = lanes[start:], lanes[start]
         for i in range(width):
@@ -114,7 +114,7 @@ def _subtract_largest(values: Floats, lanes: Floats, width: int) -> None:
 
 
 @jit
-def _sum_rows(sums: Floats, values: Floats, lanes: Floats, width: int) -> None:
+def sum_rows(sums: Floats, values: Floats, lanes: Floats, width: int) -> None:
     """Add up each row: first the panels into `lanes`, and then the columns."""
     widest_vectors()
     for i in range(len(lanes)):
@@ -142,11 +142,11 @@ def _softmax(memory: Bytes, calls: Calls, dtype: int, result: int) -> None:
             values[i] *= call.scalar
         lanes = np.empty(rows * width, np.float32)
         used = columns - (panels - 1) * width
-        _pad(values, rows, width, used, -_INFINITY)
-        _subtract_largest(values, lanes, width)
+        fill_padding(values, rows, width, used, -_INFINITY)
+        subtract_largest(values, lanes, width)
         _exponentiate(values)
-        _pad(values, rows, width, used, np.float32(0))
-        _sum_rows(sums, values, lanes, width)
+        fill_padding(values, rows, width, used, np.float32(0))
+        sum_rows(sums, values, lanes, width)
         if result == FP8:
             values = in_fp8_panels(values, rows, columns, PANEL, 2.0**-TERMS_SCALE)
         store(values, tile, call.address[1], result)

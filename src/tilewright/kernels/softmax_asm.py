@@ -10,16 +10,16 @@ from functools import cache
 
 import numpy as np
 
-from tilewright.arrays import Array, Bools, Bytes, Floats, Ints, ceil_div
+from tilewright.arrays import Bools, Bytes, Floats, Ints, ceil_div
 from tilewright.jit import jit
 from tilewright.kernels.assembled import MOST_REPEATS, WORKERS, Argument, Assembled, assembly_text
 from tilewright.kernels.calls import Calls, column
 from tilewright.kernels.cast import in_fp8_panels
-from tilewright.kernels.softmax import PANEL, TERMS_SCALE, Softmax
+from tilewright.kernels.softmax import PANEL, TERMS_SCALE, Softmax, fill_padding, subtract_largest, sum_rows
 from tilewright.kernels.teams import Division, RowCosts, divide, plan
 from tilewright.numerics import F16_MAX, DType
-from tilewright.numerics.formats import F16, F32, FP8, load, store
-from tilewright.numerics.lanes import widest_vectors
+from tilewright.numerics.formats import F16, F32, FP8, load, round_to_f16, store
+from tilewright.numerics.lanes import from_f16, to_f16, widest_vectors
 
 LEAST_SCALE = 2.0**-11
 """With this, a difference from the maximum that saturates still has a term of zero."""
@@ -93,47 +93,20 @@ def _exp_of_every_f16() -> Floats:
 
 
 @jit
-def _round_to_f16(values: Floats, codes: Array) -> None:
-    store(values, codes.view(np.uint8), 0, F16)
-    load(values, codes.view(np.uint8), 0, F16)
-
-
-@jit
 def _softmax(memory: Bytes, calls: Calls, exp: Floats, result: int) -> None:
-    """Works on a whole panel at a time, since loops over its sixteen columns are too short to vectorise."""
     widest_vectors()
     for call in calls:
-        tile, rows, columns = memory[call.tile], call.rows, call.columns
-        panels = -(-columns // PANEL)
-        values, codes = (
-            np.empty(panels * rows * PANEL, np.float32),
-            np.empty(panels * rows * PANEL, np.uint16),
-        )
-        scale, sums = np.full(1, call.scalar, np.float32), np.empty(rows, np.float32)
-        _round_to_f16(scale, codes)
+        tile, rows, panels = memory[call.tile], call.rows, -(-call.columns // PANEL)
+        values, lanes = np.empty(panels * rows * PANEL, np.float32), np.empty(rows * PANEL, np.float32)
         load(values, tile, call.address[0], F16)
-        by_panel, lanes = values.reshape(panels, rows * PANEL), np.full(rows * PANEL, -np.inf, np.float32)
-        by_panel[-1].reshape(rows, PANEL)[:, columns - (panels - 1) * PANEL :] = -np.inf
-        by_row = lanes.reshape(rows, PANEL)
-        for panel in range(panels):
-            for i in range(len(lanes)):
-                lanes[i] = np.maximum(lanes[i], by_panel[panel, i])
-        for r in range(rows):
-            by_row[r] = by_row[r].max()
-        for panel in range(panels):
-            for i in range(len(lanes)):
-                by_panel[panel, i] -= lanes[i]
-        _round_to_f16(values, codes)
-        values *= scale[0]
-        store(values, codes.view(np.uint8), 0, F16)
+        fill_padding(values, rows, PANEL, call.columns - (panels - 1) * PANEL, np.float32(-np.inf))
+        subtract_largest(values, lanes, PANEL)
+        round_to_f16(values)
+        scale = from_f16(to_f16(call.scalar))
         for i in range(len(values)):
-            values[i] = exp[codes[i]]
-        lanes[:] = 0
-        for panel in range(panels):
-            for i in range(len(lanes)):
-                lanes[i] += by_panel[panel, i]
-        for r in range(rows):
-            sums[r] = by_row[r].sum()
+            values[i] = exp[to_f16(values[i] * scale)]
+        sums = np.empty(rows, np.float32)
+        sum_rows(sums, values, lanes, PANEL)
         if result == FP8:
             values = in_fp8_panels(values, rows, panels * PANEL, PANEL, 2.0**-TERMS_SCALE)
         store(values, tile, call.address[1], result)

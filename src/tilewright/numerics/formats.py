@@ -121,6 +121,18 @@ def store(values: Floats, memory: Bytes, address: int, dtype: int) -> int:
     return int(clipped)
 
 
+@leaf
+def round_to_f16(values: Floats) -> int:
+    """Round `values` in place to what F16 holds, and return how many were clipped."""
+    widest_vectors()
+    clipped = np.int32(0)
+    for i in range(len(values)):
+        value, overflows = clip_f16(values[i])
+        values[i] = from_f16(to_f16(value))
+        clipped = np.int32(clipped + overflows)
+    return int(clipped)
+
+
 def encode(values: Array, dtype: DType, scale: int = 0) -> tuple[Array, int]:
     """`values` / 2^scale in the format, and how many of them were clipped."""
     if not dtype.is_float:
