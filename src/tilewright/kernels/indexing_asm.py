@@ -52,8 +52,10 @@ class AssembledLookUp(Assembled, LookUp):
         row_bytes = columns * self.dtype.bytes
         unit = _unit(row_bytes, self.dtype)
         turns, last_turn = np.divmod(positions, 4 * WORKERS)
-        share = np.where(unit < WORD, 4 * turns + np.minimum(last_turn, 4), ceil_div(positions, WORKERS))
-        position = np.where(unit < WORD, 24, 20) + _moving_slots(row_bytes // unit, unit)
+        share: Ints = np.where(
+            unit < WORD, 4 * turns + np.minimum(last_turn, 4), ceil_div(positions, WORKERS)
+        )
+        position: Ints = np.where(unit < WORD, 24, 20) + _moving_slots(row_bytes // unit, unit)
         return call_cycles(7, 9 + _choosing_slots(unit) + share * position) + 2 + _first_row_cycles(sizes)
 
 
@@ -83,7 +85,7 @@ class AssembledWriteInPlace(Assembled, WriteRows):
         unit = _unit(row_bytes, self.dtype)
         units = ceil_div(np.minimum(window, rows) * row_bytes // unit, np.where(unit < WORD, 1, WORKERS))
         position = np.where(unit < WORD, 36, 42) + _moving_slots(units, unit) + long_repeat_slots(units, 0)
-        slots: Ints = 10 + _choosing_slots(unit) + positions * position
+        slots = 10 + _choosing_slots(unit) + positions * position
         return call_cycles(8, slots) + _first_row_cycles(sizes)
 
 
