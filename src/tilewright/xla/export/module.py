@@ -31,8 +31,10 @@ class Module:
         constants = {x for node in graph.walk() for x in node.operands if x.data is not None}
         self._halved = sum(distinct(x.data).size for x in constants if x.data is not None) > MOST_F32_WEIGHTS
 
+        # State follows the arguments and the results, in the form in which the chip keeps it.
+        inputs, outputs = (*model.arguments, *graph.state_inputs), (*model.results, *graph.state_outputs)
         e, arguments = Emitter(self.proto, "main", itertools.count(1)), []
-        for number, (outer, inner) in enumerate(zip(model.inputs, graph.inputs, strict=True)):
+        for number, (outer, inner) in enumerate(zip(inputs, graph.inputs, strict=True)):
             e.origin = Origin(outer.name)
             self.instructions[inner] = x = e.add(
                 "parameter", outer.shape, outer.dtype.numpy.name, parameter_number=number
@@ -42,7 +44,7 @@ class Module:
             e.convert(x, outer.dtype.numpy.name)
             if outer.size
             else e.full(outer.shape, 0, outer.dtype.numpy.name)
-            for x, outer in zip(self._block(e, graph, arguments), model.outputs, strict=True)
+            for x, outer in zip(self._block(e, graph, arguments), outputs, strict=True)
         ]
         self.root = results[0] if len(results) == 1 else e.gathered(results)
         self.proto.entry_computation_id, self.proto.entry_computation_name = e.finish(self.root), e.proto.name
