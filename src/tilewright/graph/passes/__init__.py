@@ -9,10 +9,12 @@ from tilewright.graph.passes.precision import PRECISIONS, set_precision
 from tilewright.graph.passes.recognise import recognise
 from tilewright.graph.passes.reroll import reroll
 from tilewright.graph.passes.rewrite import Pass
+from tilewright.graph.passes.rotations import sign_rotary_tables
 from tilewright.graph.passes.scales import fold_into_weights, scale_attention
 from tilewright.graph.passes.simplify import simplify
 from tilewright.graph.passes.softmax import split_softmax
 from tilewright.graph.passes.stacks import find_stacks, fold_stacks
+from tilewright.graph.passes.windows import join_windows
 
 SIMPLIFICATIONS: list[Pass] = [
     find_stacks,
@@ -27,6 +29,9 @@ SIMPLIFICATIONS: list[Pass] = [
     merge_products,
     simplify,
     drop_attention_biases,
+    sign_rotary_tables,
+    join_windows,
+    simplify,
     guard_discarded_casts,
     widen_for_constants,
     reroll,

@@ -89,19 +89,23 @@ class _Simplifier(Peephole):
         """Evenly spaced parts of one value, joined along the first axis, are a view of it."""
         if op != ops.Concat(0) or len(operands) < 2:
             return None
-        sources, views = zip(*map(self._viewing, operands), strict=True)
-        if len(set(sources)) > 1 or any(len(view.stages) > 1 or view.fills for view in views):
+        parts = [self._viewing(x) for x in operands]
+        if not (view := evenly_spaced(parts)):
             return None
-        (first,), step = views[0].stages, views[1].stages[0].offset - views[0].stages[0].offset
-        if any(
-            view.stages[0] != first._replace(offset=first.offset + i * step) for i, view in enumerate(views)
-        ):
-            return None
-        sizes, strides = [d.size for d in first.digits], [d.stride for d in first.digits]
-        view = View.strided([len(views), *sizes], [step, *strides], first.offset, sources[0].size)
-        return self.apply(
-            ops.Reindex(view, op.infer(*(x.type for x in operands))[0].shape), sources[:1], origin
-        )
+        (result,) = op.infer(*(x.type for x in operands))
+        return self.apply(ops.Reindex(view, result.shape), [parts[0][0]], origin)
+
+
+def evenly_spaced(parts: Sequence[tuple[Value, View]]) -> View | None:
+    """The view that stacks two or more views of one value, if they differ only by a fixed step."""
+    sources, views = zip(*parts, strict=True)
+    if len(set(sources)) > 1 or any(len(view.stages) > 1 or view.fills for view in views):
+        return None
+    (first,), step = views[0].stages, views[1].stages[0].offset - views[0].stages[0].offset
+    if any(view.stages[0] != first._replace(offset=first.offset + i * step) for i, view in enumerate(views)):
+        return None
+    sizes, strides = [d.size for d in first.digits], [d.stride for d in first.digits]
+    return View.strided([len(views), *sizes], [step, *strides], first.offset, sources[0].size)
 
 
 def _unchanged(op: Op, operands: Sequence[Value]) -> Value | None:
