@@ -12,8 +12,10 @@ from tilewright.graph import Block, Value
 from tilewright.graph.module import MAIN, Module
 from tilewright.graph.passes import SIMPLIFICATIONS, set_precision, split_softmax
 from tilewright.graph.passes.attention import scale_queries
+from tilewright.graph.passes.grouped_queries import share_repeated_operands
 from tilewright.graph.passes.in_place import update_in_place
 from tilewright.graph.passes.log_sums import sharpen_log_sums
+from tilewright.graph.passes.long_softmax import spread_long_softmax
 from tilewright.graph.passes.masks import mark_masking_sums
 from tilewright.graph.passes.narrowing import warn_of_vanishing_weights
 from tilewright.graph.passes.sharing import settle_state_types, share_constants
@@ -32,6 +34,7 @@ from tilewright.planner.capacity import first_limits, refuse_huge_tensors, refus
 from tilewright.planner.choices import Choices
 from tilewright.planner.keys import for_model
 from tilewright.planner.loop_tiling import tile_loops
+from tilewright.planner.strategies.rows import has_long_rows
 from tilewright.program import Executable
 from tilewright.program.checker import check
 from tilewright.program.provenance import Estimates
@@ -53,9 +56,9 @@ class Passes(list[tuple[str, float, float]]):
             result.verify()
         return result
 
-    def run_on_each(self, step: Callable[[Block], Block], module: Module) -> Module:
+    def run_on_each(self, step: Callable[..., Block], module: Module, *arguments: object) -> Module:
         """Run a pass on each entry point's Graph."""
-        return module.map(lambda graph: self.run(step, graph))
+        return module.map(lambda graph: self.run(step, graph, *arguments))
 
 
 class Prepared(NamedTuple):
@@ -153,6 +156,8 @@ def search(module: Module, passes: Passes, limits: Limits) -> Planned:
     module = passes.run_on_each(update_in_place, module)  # so that tiling knows what is live
     module, tilings = passes.run(tile_loops, module, limits)
     module = passes.run_on_each(split_softmax, module)
+    module = passes.run_on_each(spread_long_softmax, module, partial(has_long_rows, limits=limits))
+    module = passes.run_on_each(share_repeated_operands, module)
     module = passes.run_on_each(update_in_place, module)
     refuse_huge_tensors(module, limits.target)
     limits = with_spare_memory(module, limits) if limits.failures < 2 else replace(limits, spare=0)

@@ -17,6 +17,9 @@ ROW_GRAIN = 8
 SHORTEST_PART = 96
 """Elements. A shorter part of a row is too short for a norm's wide loads."""
 
+FEW_TILES = 1 / 32
+"""A share of the chip."""
+
 TABLE_BLOCK = 16
 """The least side of a tile's part of a table that stays in place. It suits a product that reads it."""
 
@@ -32,6 +35,16 @@ def is_dense(layout: Layout) -> bool:
 def spread(value: Value, tiles: int, least: int = SHORTEST_SLICES[0]) -> Layout:
     """The value in row-major order, in equal slices of at least `least` elements."""
     return Layout.spread(value.size, value.dtype, tiles, least)
+
+
+def placements(layout: Layout, tiles: int) -> list[Layout]:
+    """A layout and, if it takes only a few tiles, the same near the other end of the chip.
+
+    Most layouts start at tile 0, which would then have to copy its own part of every move, one after
+    another. A layout of n tiles ends n before the last, so those of unlike sizes also work side by side.
+    """
+    used = layout.last_tile + 1
+    return [layout, replace(layout, first_tile=tiles - 2 * used)] if used <= FEW_TILES * tiles else [layout]
 
 
 def whole_rows(value: Value, tiles: int, order: Order = ROW_MAJOR) -> Layout:
