@@ -13,7 +13,7 @@ from tilewright.layout import Layout, View
 from tilewright.numerics import decode, encode
 from tilewright.planner.builder import Builder, Request
 from tilewright.planner.choices import OPEN, Choice
-from tilewright.planner.layouts import SHORTEST_SLICES, is_dense, spread
+from tilewright.planner.layouts import SHORTEST_SLICES, is_dense, placements, spread
 from tilewright.planner.plan import Tensor
 from tilewright.planner.resharding import fetch
 
@@ -85,7 +85,10 @@ def ways_to_call(call: Call[Kernel], request: Request, grain: int = 1) -> Iterat
         if call.keeps_padding or not source.layout.padded
         if grain == 1 or not (source.layout.piece_sizes % grain).any()
     ]
-    forms += [(spread(result, start.tiles, least), View.identity(result.size)) for least in SHORTEST_SLICES]
+    even = [
+        x for least in SHORTEST_SLICES for x in placements(spread(result, start.tiles, least), start.tiles)
+    ]
+    forms += [(layout, View.identity(result.size)) for layout in even]
     for layout, view in dict.fromkeys(forms):
         builder = request.builder()
         tensors = [fetch(builder, x, layout.with_dtype(x.dtype), view.inverse) for x in call.operands]
