@@ -14,6 +14,7 @@ from tilewright.layout import View
 from tilewright.planner.builder import Builder
 from tilewright.planner.choices import OPEN, Choices
 from tilewright.planner.constants import whole_weights
+from tilewright.planner.hoisting import hoist_invariant_moves
 from tilewright.planner.homes import default_form, in_place_form, return_home, sliced_form
 from tilewright.planner.layouts import spread
 from tilewright.planner.limits import Limits
@@ -84,7 +85,7 @@ def _plan_entry(
         endings.append((builder.finish(), outputs))
     plan, outputs = min(endings, key=lambda ending: ending[0].score)
     inputs = tuple((value, plan.inputs[value]) for value in arguments)
-    return plan, EntryPlan(entry.name, inputs, tuple(plan.steps), outputs)
+    return plan, EntryPlan(entry.name, inputs, hoist_invariant_moves(tuple(plan.steps)), outputs)
 
 
 def _readable(builder: Builder, value: Value) -> Place:
