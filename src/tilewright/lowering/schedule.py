@@ -21,7 +21,7 @@ from tilewright.lowering.tasks import (
     print_region,
     verify_order,
 )
-from tilewright.planner.supersteps import SuperstepBuilder, Work
+from tilewright.planner.supersteps import SMALL_BYTES, SuperstepBuilder, Work
 from tilewright.program import Loop, Site
 from tilewright.program.regions import Numbering, Region, leaves
 
@@ -147,15 +147,21 @@ def _groups(steps: Sequence[Step]) -> list[TaskGroup]:
     groups: list[TaskGroup] = []
     for step in steps:
         number = 0  # the tasks of one step keep their order
+        is_small = all(_is_small(use.buffer) for task in step for use in task.writes)
         for task in step:
             reads, writes = ([use.buffer for use in uses] for uses in (task.reads, task.writes))
-            number = builder.add(_work_of(task), reads, writes, not_before=number)
+            number = builder.add(_work_of(task), reads, writes, number, is_small)
             groups += [TaskGroup() for _ in range(number + 1 - len(groups))]
             if isinstance(task, SendTask):
                 groups[number].sends.append(task)
             else:
                 groups[number].calls.append(task)
     return groups
+
+
+def _is_small(buffer: Buffer) -> bool:
+    """State is written in place, which takes no more memory however large it is."""
+    return buffer.role.is_resident or bool(buffer.sizes.max() <= SMALL_BYTES)
 
 
 def _work_of(task: Task) -> Work:
