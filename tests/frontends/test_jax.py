@@ -119,8 +119,7 @@ def test_everything_unsupported_is_listed_at_once_with_its_line():
     def function(x, places):
         halved = jax.lax.while_loop(lambda y: y.sum() > 1, lambda y: y / 2, x)
         return (
-            jnp.sort(x),
-            jax.lax.top_k(x, 2),
+            jnp.lexsort((x, -x)),
             x.at[places].add(1),
             jnp.fft.fft(x).real,
             halved,
@@ -130,8 +129,7 @@ def test_everything_unsupported_is_listed_at_once_with_its_line():
     with pytest.raises(tw.UnsupportedError) as caught:
         tw.compile(function, (normal(8), np.int32([1, 2])))
     for what in (
-        "sort",
-        "topk",
+        "sort by anything but",
         "scatter of more than one",
         "fft",
         "length that is not known",

@@ -192,6 +192,11 @@ def _(op: ops.Reduce, step: Step, i: int, gradient: Array) -> Any:
 
 
 @_pull.register
+def _(op: ops.Sort, step: Step, i: int, gradient: Array) -> Any:
+    return np.take_along_axis(gradient, op.places(*step.operands).argsort(), -1)
+
+
+@_pull.register
 def _(op: ops.Softmax, step: Step, i: int, gradient: Array) -> Any:
     shares = step.results[0]
     if np.isnan(shares[..., 0]).any():  # a row that is masked throughout

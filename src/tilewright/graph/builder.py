@@ -457,6 +457,13 @@ def finish(graph: Graph) -> tuple[Block, list[str]]:
     return graph._block(), list(graph._outputs)
 
 
+def apply(graph: Graph, op: Op, operands: Sequence[Value]) -> tuple[Value, ...]:
+    """Add an operation for which the Graph has no method of its own, and return all its results."""
+    if all(operand.data is not None for operand in operands):
+        return fold(op, operands)
+    return graph._node(op, operands).results
+
+
 def inline(graph: Graph, block: Block, arguments: Sequence[Value]) -> list[Value]:
     """Add a copy of a block's operations to a graph, and return the values of the block's outputs."""
     known = dict(zip(block.inputs, arguments, strict=True))

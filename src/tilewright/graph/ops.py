@@ -14,6 +14,7 @@ from tilewright.arrays import Array, round_up
 from tilewright.errors import InputError
 from tilewright.graph.ir import Block, Op, Type
 from tilewright.kernels.functions import FLOATS, FUNCTIONS, REDUCTIONS
+from tilewright.kernels.sorting import Ordering, ranks
 from tilewright.kernels.user import UserKernel
 from tilewright.layout import View
 from tilewright.layout.view import Shape
@@ -162,6 +163,35 @@ class Reduce(Op):
 
     def __str__(self) -> str:
         return self.kind + (f"[× {self.scale:g}]" if self.scale != 1 else "")
+
+
+@dataclass(frozen=True)
+class Sort(Op):
+    """Sorts keys along the last axis, each with its integer value. Equal keys go by ascending value.
+
+    One that `merges` is promised that both halves of each row are sorted, and are a power of two long.
+    """
+
+    ordering: Ordering
+    merges: bool = False
+
+    @property
+    def kind(self) -> str:
+        return "merge" if self.merges else "sort"
+
+    def infer(self, *operands: Type) -> list[Type]:
+        keys, values = operands
+        require(keys.shape and values == Type(keys.shape, DType.I32), f"cannot sort {values} by {keys}")
+        _require_kind("a sort", keys.dtype, "fi")
+        return [keys, values]
+
+    def places(self, keys: Array, values: Array) -> Array:
+        """Where in its row each element of the results was."""
+        return ranks(keys, values, self.ordering).argsort(kind="stable")
+
+    def evaluate(self, *operands: Array) -> list[Array]:
+        places = self.places(*operands)
+        return [np.take_along_axis(x, places, -1) for x in operands]
 
 
 @dataclass(frozen=True)

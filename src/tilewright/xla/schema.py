@@ -72,7 +72,8 @@ MESSAGES = {
         sharding:OpSharding=40 scatter_dimension_numbers:ScatterDimensionNumbers=48
         feature_group_count:int64=50 precision_config:PrecisionConfig=51 batch_group_count:int64=58
         comparison_direction:string=63 frontend_attributes:FrontendAttributes=68 comparison_type:string=72
-        result_accuracy:ResultAccuracy=91 sparsity_config:SparsityConfig=98 comparison_order:string=102""",
+        largest:bool=85 result_accuracy:ResultAccuracy=91 sparsity_config:SparsityConfig=98
+        comparison_order:string=102""",
     "HloComputationProto": """
         name:string=1 instructions:*HloInstructionProto=2 program_shape:ProgramShapeProto=4 id:int64=5
         root_id:int64=6""",

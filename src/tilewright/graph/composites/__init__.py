@@ -37,6 +37,7 @@ from tilewright.graph.composites.indexing import (
     take_along_axis,
 )
 from tilewright.graph.composites.products import attention, dot_general, einsum
+from tilewright.graph.composites.sorting import sort, top_k
 from tilewright.graph.composites.windows import (
     average_pool,
     batch_norm,
@@ -83,9 +84,11 @@ __all__ = [
     "reduce_window",
     "resample",
     "softplus",
+    "sort",
     "take",
     "take_along_axis",
     "tile",
+    "top_k",
     "transposed_convolution",
     "triangle",
     "window_view",

@@ -10,10 +10,19 @@ from typing import Any
 
 from tilewright.graph import Op
 from tilewright.planner.builder import Builder, Request
-from tilewright.planner.strategies import elementwise, indexing, products, reductions, rows, user, views
+from tilewright.planner.strategies import (
+    elementwise,
+    indexing,
+    products,
+    reductions,
+    rows,
+    sorting,
+    user,
+    views,
+)
 
 STRATEGIES: dict[type[Op], Callable[[Any, Request], Iterator[Builder]]] = {
     kind: strategy
-    for family in (elementwise, indexing, products, reductions, rows, user, views)
+    for family in (elementwise, indexing, products, reductions, rows, sorting, user, views)
     for kind, strategy in family.STRATEGIES.items()
 }

@@ -8,9 +8,11 @@ from tilewright.frontends.hlo.rules.elementwise import FUNCTIONS
 from tilewright.graph import Op, ops
 from tilewright.graph.constants import neutral
 from tilewright.kernels.functions import REDUCTIONS
+from tilewright.kernels.sorting import Ordering
 from tilewright.numerics import DType
 from tilewright.xla.export.emitter import Emitter, Instruction
 from tilewright.xla.export.views import viewed
+from tilewright.xla.literals import tuple_shape
 
 OPCODES = {name: opcode for opcode, name in FUNCTIONS.items()} | {
     **{name: name.upper() for name in ("eq", "ne", "lt", "le", "gt", "ge")},
@@ -108,6 +110,24 @@ def _(op: ops.Reduce, e: Emitter, x: Instruction) -> list[Instruction]:
     dtype = {"bool": DType.BOOL, "int32": DType.I32}.get(x.type, DType.F32)
     result = e.reduce(OPCODES[REDUCTIONS[op.function]], x, neutral(op.function, dtype))
     return [result if op.scale == 1 else e.map("multiply", result, op.scale)]
+
+
+@emit.register
+def _(op: ops.Sort, e: Emitter, keys: Instruction, values: Instruction) -> list[Instruction]:
+    inner, kinds = e.nested("comparator"), (keys.type, keys.type, values.type, values.type)
+    a, b, *pair = (inner.add("parameter", (), kind, parameter_number=i) for i, kind in enumerate(kinds))
+    total = {"comparison_type": "TOTALORDER"} if keys.type != "int32" else {}
+    if total and Ordering.TOTAL not in op.ordering:  # one 0, and one NaN
+        a, b = (inner.map("select", inner.map("EQ", x, 0), 0, x) for x in (a, b))
+        a, b = (inner.map("select", inner.map("NE", x, x), math.nan, x) for x in (a, b))
+    earlier, equal = (
+        inner.add("compare", (), "bool", a, b, comparison_direction=direction, **total)
+        for direction in ("GT" if Ordering.DESCENDING in op.ordering else "LT", "EQ")
+    )
+    called = inner.finish(inner.map("or", earlier, inner.map("and", equal, inner.map("LT", *pair))))
+    shape, axes = tuple_shape([keys.proto.shape, values.proto.shape]), [len(keys.shape) - 1]
+    both = e.add("sort", shape, "tuple", keys, values, dimensions=axes, called_computation_ids=[called])
+    return e.parts(both, [keys, values])
 
 
 @emit.register

@@ -1,5 +1,13 @@
 """A rule for each opcode. Importing a file enters its rules in `translator.RULES`."""
 
-from tilewright.frontends.hlo.rules import control, elementwise, indexing, products, reductions, views
+from tilewright.frontends.hlo.rules import (
+    control,
+    elementwise,
+    indexing,
+    products,
+    reductions,
+    sorting,
+    views,
+)
 
-__all__ = ["control", "elementwise", "indexing", "products", "reductions", "views"]
+__all__ = ["control", "elementwise", "indexing", "products", "reductions", "sorting", "views"]

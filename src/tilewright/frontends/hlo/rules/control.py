@@ -14,7 +14,7 @@ from tilewright.bounds import MOST_ITERATIONS
 from tilewright.errors import UnsupportedError
 from tilewright.frontends.hlo.module import Instruction
 from tilewright.frontends.hlo.rules.elementwise import choose
-from tilewright.frontends.hlo.translator import Translator, Tree, leaves, nested, rule
+from tilewright.frontends.hlo.translator import RULES, Translator, Tree, leaves, nested, rule
 from tilewright.frontends.integers import IntegerGraph
 from tilewright.graph import Block, Value, ops
 from tilewright.graph.constants import uniform
@@ -32,6 +32,8 @@ def unchanged(t: Translator, i: Instruction, x: Tree, *tokens: Tree) -> Tree:
 
 @rule("custom-call")
 def custom_call(t: Translator, i: Instruction, *operands: Tree) -> Tree:
+    if i.proto.custom_call_target == "TopK":
+        return RULES["topk"](t, i, *operands)
     if i.proto.custom_call_target not in ANNOTATIONS:
         raise UnsupportedError(f"custom-call to {i.proto.custom_call_target}")
     return operands[0]

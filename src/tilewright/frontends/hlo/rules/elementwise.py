@@ -113,9 +113,13 @@ def clamp(t: Translator, i: Instruction, *operands: Value) -> Value:
     return ordered(t.g, t.g.map("min", t.g.map("max", x, low), high), i.type)
 
 
+def is_total(comparison: Instruction) -> bool:
+    return "TOTAL" in (comparison.proto.comparison_type + comparison.proto.comparison_order).upper()
+
+
 @rule("compare", pointwise=True)
 def compare(t: Translator, i: Instruction, x: Value, y: Value) -> Value:
-    if x.dtype.is_float and "TOTAL" in (i.proto.comparison_type + i.proto.comparison_order).upper():
+    if x.dtype.is_float and is_total(i):
         raise UnsupportedError("compare in the total order of floats")
     name = i.operands[0].type
     return t.g.map(i.proto.comparison_direction.lower(), ordered(t.g, x, name), ordered(t.g, y, name))

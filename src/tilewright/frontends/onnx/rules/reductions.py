@@ -11,6 +11,7 @@ from tilewright.arrays import Array
 from tilewright.errors import UnsupportedError
 from tilewright.frontends.onnx.rules.registry import Call, integers, rule
 from tilewright.graph import Graph, Value, composites
+from tilewright.kernels.sorting import Ordering
 
 Reduction = Callable[[Graph, Value, Sequence[int]], Value]
 """It keeps the axes."""
@@ -91,6 +92,15 @@ rule("CumSum", static=[1])(partial(_scan, "sum"))
 rule("CumProd", static=[1])(partial(_scan, "prod"))
 rule("GlobalAveragePool")(partial(_global_pool, "mean"))
 rule("GlobalMaxPool")(partial(_global_pool, "max"))
+
+
+@rule("TopK", static=[1])
+def _top_k(
+    n: Call, x: Value, k: ArrayLike | None = None, axis: int = -1, largest: int = 1, sorted: int = 1
+) -> tuple[Value, Value]:
+    """The results are always sorted, which is allowed when they need not be."""
+    (count,) = integers(k)
+    return composites.top_k(n.g, x, count, axis, Ordering.DESCENDING if largest else Ordering(0))
 
 
 @rule("LpNormalization")

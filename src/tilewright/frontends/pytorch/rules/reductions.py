@@ -7,6 +7,7 @@ from typing import Any
 
 from tilewright.frontends.pytorch.rules.registry import Result, rule
 from tilewright.graph import Graph, Value, composites
+from tilewright.kernels.sorting import Ordering
 
 Dims = int | Sequence[int] | None
 
@@ -46,6 +47,21 @@ for _name in ("max", "min"):
     rule(_name)(partial(_extreme, _name))
     rule(f"a{_name}")(partial(_reduce, _name))
     rule(f"arg{_name}", examines=True)(partial(_reduce, f"arg{_name}"))
+
+
+@rule("sort")
+def _sort(
+    g: Graph, out: Result, x: Value, dim: int = -1, descending: bool = False, stable: bool | None = None
+) -> tuple[Value, Value]:
+    return composites.sort(g, x, dim, Ordering.DESCENDING if descending else Ordering(0))
+
+
+@rule("topk")
+def _top_k(
+    g: Graph, out: Result, x: Value, k: int, dim: int = -1, largest: bool = True, sorted: bool = True
+) -> tuple[Value, Value]:
+    """PyTorch does not say which of equal elements it takes. These are the first."""
+    return composites.top_k(g, x, k, dim, Ordering.DESCENDING if largest else Ordering(0))
 
 
 @rule("var")
