@@ -26,6 +26,7 @@ class Options:
     keep_f16: Sequence[str] = ()
     kernels: str = "published"
     full_precision: frozenset[str] = frozenset()  # the entry points that keep their own types
+    fp8_state: tuple[str, ...] = ()  # the state whose name starts with one of these is kept in FP8
 
     def __post_init__(self) -> None:
         if isinstance(self.precision, str):

@@ -12,6 +12,7 @@ from tilewright.graph import Block, Value
 from tilewright.graph.module import MAIN, Module
 from tilewright.graph.passes import SIMPLIFICATIONS, set_precision, split_softmax
 from tilewright.graph.passes.attention import scale_queries
+from tilewright.graph.passes.fp8_state import keep_state_in_fp8
 from tilewright.graph.passes.grouped_queries import share_repeated_operands
 from tilewright.graph.passes.in_place import update_in_place
 from tilewright.graph.passes.log_sums import sharpen_log_sums
@@ -109,6 +110,7 @@ def prepare_module(model: Module, options: Options) -> Prepared:
     graphs = [prepare(x.block, options, passes, findings[x.name], x.name) for x in model.entries]
     module = model.with_blocks(graphs)
     module = passes.run(settle_state_types, module)
+    module = passes.run(keep_state_in_fp8, module, options.fp8_state)
     module = passes.run(stack_state, module)
     module = passes.run(share_constants, module)
     fixed = for_model(options.fixed, *model.blocks)

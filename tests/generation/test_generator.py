@@ -171,3 +171,15 @@ def test_the_command_prints_text_and_figures_and_a_sweep_varies_the_context(tmp_
     assert int(json.loads(swept.stdout)["rows"][0]["tokens_per_second"]) == round(
         figures["tokens_per_second"]
     )
+
+
+@pytest.mark.parametrize(("name", "precision"), [("llama", "f16"), ("bart", "model")])
+def test_a_cache_in_fp8_takes_a_byte_for_each_element_and_is_nearly_right(name, precision, tmp_path):
+    model, exact = generator_of(name)
+    tw.compile_generator(model, 22, 2, precision, tiles=4, effort=0, chunk=4, fp8_cache=True).save(
+        tmp_path / "small.twp"
+    )
+    small = tw.compile_generator(tmp_path / "small.twp")
+    assert small.report()["cache_bytes"] <= 1.1 * exact.report()["cache_bytes"] / 4
+    assert kernels_of(small.program.entry("decode")).count("write_in_place_fp8") == 2
+    assert small.generate(BATCHES[0], 4).tokens == exact.generate(BATCHES[0], 4).tokens

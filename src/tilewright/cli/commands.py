@@ -157,6 +157,7 @@ def generate(
     ] = None,
     seed: Annotated[int, Option(metavar="N", min=0, help="For sampling.")] = 0,
     chat: Annotated[bool, Option(help="Put each text into the model's chat template, if it has one.")] = True,
+    fp8_cache: Annotated[bool, Option("--fp8-cache", help="Keep the keys and values in FP8.")] = False,
     output: Annotated[
         Path | None, Option("-o", "--output", metavar="GENERATOR.twp", help="Save the generator here.")
     ] = None,
@@ -171,7 +172,7 @@ def generate(
         from tilewright.cli import generating
         from tilewright.generation.generator import Sampling
 
-        work = generating.Work(request, Sampling(temperature, top_k, top_p, seed), output)
+        work = generating.Work(request, Sampling(temperature, top_k, top_p, seed), output, fp8_cache)
     with supervised(progress=False):  # the text itself shows progress
         figures = work.generate(max_new_tokens, chat, show_text=not json)
     (print_json if json else generating.print_generation)(figures)

@@ -11,7 +11,7 @@ from tilewright.cli.options import Request
 from tilewright.cli.summary import Figures, duration, memory_row, print_rows
 from tilewright.cli.terminal import plain
 from tilewright.errors import InputError
-from tilewright.generation.compiling import generator_of
+from tilewright.generation.compiling import generator_of, with_fp8_cache
 from tilewright.generation.generator import Generator, Sampling
 from tilewright.generation.summary import summarise
 
@@ -19,7 +19,7 @@ from tilewright.generation.summary import summarise
 class Work:
     """One run of the command. What can be refused quickly is refused before compiling."""
 
-    def __init__(self, request: Request, sampling: Sampling, output: Path | None) -> None:
+    def __init__(self, request: Request, sampling: Sampling, output: Path | None, fp8_cache: bool) -> None:
         if request.images or request.calibrate or request.entry:
             raise InputError("`generate` takes no --image, --calibrate or --entry")
         if request.texts and request.sounds:
@@ -33,8 +33,9 @@ class Work:
         self.sampling = sampling
 
         start = time.perf_counter()
+        options = with_fp8_cache(options_of(request)) if fp8_cache else options_of(request)
         self.generator: Generator = generator_of(
-            request.model, sizes(request), options_of(request), prompts=len(self.prompts)
+            request.model, sizes(request), options, prompts=len(self.prompts)
         )
         self.seconds = {"compile_seconds": time.perf_counter() - start}
         if request.save_plan:

@@ -43,6 +43,7 @@ def compile_generator(
     chunk: int | None = None,
     source: int | None = None,
     tokenizer: Any = None,
+    fp8_cache: bool = False,
 ) -> Generator:
     """Compile a model that generates text, with its cache on the simulated chip.
 
@@ -54,12 +55,18 @@ def compile_generator(
         chunk: how many tokens of each prompt one run of `prefill` takes.
         source: the most tokens that a text encoder takes. By default, the context.
         tokenizer: a `transformers` tokenizer, in place of the checkpoint's.
+        fp8_cache: whether to keep the keys and values in FP8.
 
     The other arguments are those of `tw.compile`.
     """
     options = api.options_of(precision, target, tiles, effort, plan, keep_f16, kernels)
     sizes = {"context": context, "batch": batch, "chunk": chunk, "source": source}
-    return generator_of(model, {name: x for name, x in sizes.items() if x is not None}, options, tokenizer)
+    given = {name: x for name, x in sizes.items() if x is not None}
+    return generator_of(model, given, with_fp8_cache(options) if fp8_cache else options, tokenizer)
+
+
+def with_fp8_cache(options: Options) -> Options:
+    return replace(options, fp8_state=("cache.", "cross."))
 
 
 def generator_of(
@@ -74,7 +81,9 @@ def generator_of(
         if not isinstance(size, int) or size < 1:
             raise InputError(f"the size {name} must be a whole number of at least 1, not {size!r}")
     if api.is_saved(model):
-        return Generator(api.load_unchanged(model, options, bool(sizes)), tokenizer=tokenizer)
+        return Generator(
+            api.load_unchanged(model, options, bool(sizes or options.fp8_state)), tokenizer=tokenizer
+        )
     require_extra("torch", "torch", "transformers", "PIL")
     from tilewright.generation import checkpoints
     from tilewright.generation.entries import EntryPoints

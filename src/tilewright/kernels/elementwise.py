@@ -30,6 +30,7 @@ RATES = {
     "erf": (13, 41),
     "gelu": (16, 22),
     "cast": (0.5, 0.5),
+    "from fp8": (0.25, 0.25),  # to F16
     UNLISTED: (41, 41),
 }
 """Cycles an element in F16 and F32, from PopLibs. Integers and booleans cost as F32."""
@@ -176,6 +177,8 @@ def immediates(function: str) -> range:
 def conversion(source: DType, result: DType) -> Stepwise:
     if DType.BOOL in (source, result):
         step = "select" if source is DType.BOOL else "compare"
+    elif (source, result) == (DType.FP8, DType.F16):
+        step = "from fp8"
     else:
         step = "cast" if source.is_float and result.is_float else UNLISTED
     return Stepwise(f"elementwise_cast_{source}_to_{result}", [source], result, (step,))
@@ -191,3 +194,4 @@ KERNELS: list[Kernel] = [
 KERNELS += [
     conversion(source, result) for source in VALUE_TYPES for result in VALUE_TYPES if source != result
 ]
+KERNELS += [conversion(DType.FP8, DType.F16)]

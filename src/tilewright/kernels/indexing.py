@@ -145,6 +145,6 @@ def _write_rows(memory: Bytes, calls: Calls, width: int, in_place: bool) -> int:
 
 
 LOOK_UP = {dtype: LookUp(dtype) for dtype in VALUE_TYPES}
-WRITE_ROWS = {dtype: WriteRows(dtype, in_place=False) for dtype in VALUE_TYPES}
-UPDATE_ROWS = {dtype: WriteRows(dtype, in_place=True) for dtype in VALUE_TYPES}
+WRITE_ROWS = {dtype: WriteRows(dtype, in_place=False) for dtype in DType}
+UPDATE_ROWS = {dtype: WriteRows(dtype, in_place=True) for dtype in DType}
 KERNELS = [*LOOK_UP.values(), *WRITE_ROWS.values(), *UPDATE_ROWS.values()]

@@ -64,7 +64,7 @@ class DType(IntEnum):
 F32, F16, FP8 = int(DType.F32), int(DType.F16), int(DType.FP8)
 
 VALUE_TYPES = (DType.F32, DType.F16, DType.I32, DType.BOOL)
-"""What a Graph's values may be. FP8 exists only within a product."""
+"""What a Graph's values may be. FP8 exists only within a product, and for state that is kept in it."""
 
 
 @jit

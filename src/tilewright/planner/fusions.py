@@ -52,7 +52,7 @@ def find_fusions(block: Block) -> dict[Node, Fusion]:
 
 def _in_one_call(nodes: Sequence[Node]) -> Call[Stepwise] | None:
     """The one call, if there is one, that does a chain of nodes of which each uses the one before."""
-    if not isinstance(nodes[-1].op, ops.Map | ops.Cast):
+    if not isinstance(nodes[-1].op, ops.Map | ops.Cast) or nodes[-1].op == ops.Cast(DType.FP8):
         return None
     calls, results = [call_for(node) for node in nodes], [node.results[0] for node in nodes]
     if len(calls) == 1:

@@ -10,7 +10,7 @@ from tilewright.graph.constants import uniform
 from tilewright.kernels import Kernel
 from tilewright.kernels.elementwise import Stepwise, conversion, elementwise, immediates
 from tilewright.layout import Layout, View
-from tilewright.numerics import decode, encode
+from tilewright.numerics import DType, decode, encode
 from tilewright.planner.builder import Builder, Request
 from tilewright.planner.choices import OPEN, Choice
 from tilewright.planner.layouts import SHORTEST_SLICES, is_dense, placements, spread
@@ -69,7 +69,16 @@ def has_plain_sums(nodes: Sequence[Node]) -> bool:
 
 
 def element_by_element(op: ops.Map | ops.Cast, request: Request) -> Iterator[Builder]:
+    if op == ops.Cast(DType.FP8):
+        return _round_to_fp8(request)
     return ways_to_call(call_for(request.node), request)
+
+
+def _round_to_fp8(request: Request) -> Iterator[Builder]:
+    """Fetching a value into an FP8 layout rounds it on the way."""
+    (x,), (result,), builder = request.node.operands, request.node.results, request.builder()
+    builder.define(result, fetch(builder, x, spread(result, request.start.tiles)))
+    yield builder
 
 
 def ways_to_call(call: Call[Kernel], request: Request, grain: int = 1) -> Iterator[Builder]:
