@@ -51,12 +51,16 @@ def gather(op: ops.Gather, request: Request) -> Iterator[Builder]:
 
 
 def _gather_grids(request: Request) -> Iterator[tuple[int, Cut, Cut]]:
-    """Numbers of groups, with cuts of the table's rows and columns: the best few, and where it is."""
-    table, start = request.node.operands[0], request.start
-    height, width = table.shape
-    for groups, row_parts, column_parts in _rank_grids(request)[: 2 + start.limits.effort].tolist():
-        yield groups, Cut(height, row_parts, 1, column_parts), Cut(width, column_parts, UNIT, 1)
-    if home := _home_of(table, request):
+    """Numbers of groups, with cuts of the table's rows and columns: the best few, and where it is.
+
+    A table that has a home is not moved for the sake of fewer rows than one tile has.
+    """
+    (table, positions), start = request.node.operands, request.start
+    (height, width), home = table.shape, _home_of(table, request)
+    if not home or positions.size >= home.rows.largest:
+        for groups, row_parts, column_parts in _rank_grids(request)[: 2 + start.limits.effort].tolist():
+            yield groups, Cut(height, row_parts, 1, column_parts), Cut(width, column_parts, UNIT, 1)
+    if home:
         yield 1, home.rows, home.columns
 
 
