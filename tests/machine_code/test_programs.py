@@ -120,3 +120,16 @@ def test_the_manifest_has_every_phase_flag_and_the_listing_every_kernel(saved, t
         assert assemble(line.replace("entry", "0")).words[-1] == words[relocation["offset"] // 4]
     assert all(f"call $m10, {name} " in listing for name in manifest["kernels"]["symbols"])
     assert '"matmul1"' in listing
+
+
+def test_a_users_kernel_is_emulated_from_a_saved_program(tmp_path):
+    routine = """
+        repeat $m5, 3
+        { ld64step $a0:1, $mzero, $m1+=, 1; fnop }
+        { nop; f16v4mul $a0:1, $a0:1, $a0:1 }
+        { st64step $a0:1, $mzero, $m0+=, 1; fnop }
+    """
+    g = tw.Graph()
+    g.output(g.call(tw.Kernel("square", routine, np.square), g.input("x", (37, 480))))
+    tw.compile(g, precision="f16", tiles=3, kernels="assembly").save(tmp_path / "square.twp")
+    assert_agrees(tw.load(tmp_path / "square.twp"), normal(37, 480))

@@ -13,7 +13,8 @@ Instructions are grouped by the layout of their operands. A layout has a term fo
 
 A row gives a mnemonic, its base word, and then any of: the function that it applies, its size (bytes or
 lanes), its slots if it takes more than one, the bytes that it picks from its operands (lowest first), and `?`
-if its meaning is only inferred. Those without `?` have given the right answers in kernels that ran on chips.
+if its meaning is only inferred. A mnemonic without `?` has given the right answers when kernels that ran on
+chips were emulated, though perhaps not in each of its forms.
 Where a mnemonic has several forms, the assembler takes the first that fits.
 
 Only the slots of `f16v2exp` were fitted to timings. The others are PopLibs' cycles for an element of the
@@ -88,8 +89,8 @@ _INTEGERS = (
 
 _PERMUTATIONS = (
     *_group(BOTH, Op.PERMUTE, ">m@4 m@20 m@12",
-            "sort4x16lo 44000503 4 picks=0145", "sort4x16hi 44000502 4 picks=2367",
-            "roll16 44000302 4 picks=2345",
+            "sort4x16lo 44000503 4 picks=0145 ?", "sort4x16hi 44000502 4 picks=2367 ?",
+            "roll16 44000302 4 picks=2345 ?",
             "roll8l 44000303 4 picks=3456 ?", "roll8r 44000400 4 picks=1234 ?",
             "sort8x8lo 44000601 4 picks=0246 ?", "sort8x8hi 44000600 4 picks=1357 ?",
             "shuf8x8lo 44000501 4 picks=0415 ?", "shuf8x8hi 44000500 4 picks=2637 ?"),
@@ -185,10 +186,11 @@ _PACED = (
 
 _AUX_BITS = (
     *_group(AUX, Op.BITS, ">a@20 u@0:20", "setzi 1a000000"),
-    *_group(AUX, Op.BITS, ">a@16 a@20 u@0:12", "or 52009000 OR", "and 52008000 AND", "andc 5200b000 AND_NOT"),
+    *_group(AUX, Op.BITS, ">a@16 a@20 u@0:12",
+            "or 52009000 OR", "and 52008000 AND ?", "andc 5200b000 AND_NOT ?"),
     *_group(AUX, Op.BITS, ">a@16 a@20 top@0:12",
-            "or 5200d000 OR", "and 5200c000 AND", "andc 5200f000 AND_NOT"),
-    *_group(AUX, Op.BITS, ">a@4 a@20 a@12", "or 58000e00 OR", "and 58000600 AND", "andc 58000601 AND_NOT"),
+            "or 5200d000 OR", "and 5200c000 AND ?", "andc 5200f000 AND_NOT ?"),
+    *_group(AUX, Op.BITS, ">a@4 a@20 a@12", "or 58000e00 OR", "and 58000600 AND ?", "andc 58000601 AND_NOT ?"),
     *_group(AUX, Op.BITS, ">a2@4 a2@20 a2@12",
             "or64 58000e01 OR 2", "and64 58000602 AND 2 ?", "andc64 58000603 AND_NOT 2 ?"),
     *_group(AUX, Op.BITS, ">a@4 a@20", "not 52007800 NOT ?"),

@@ -112,7 +112,7 @@ class Tile:
         """Put the tile where a caller leaves it: after an `ldconst` for each argument, and the call."""
         tile = self._state[0]
         fresh = new_tiles(1, self._map)[0]
-        for name in ("written_at", "last_exit", "running", "waiting", "overflows", "slots"):
+        for name in ("written_at", "last_exit", "running", "waiting", "overflows"):
             tile[name] = fresh[name]
         for name in ("running", "current"):
             tile["contexts"][name] = 0

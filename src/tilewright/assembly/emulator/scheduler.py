@@ -160,7 +160,6 @@ def _issue(tile: Record, who: int, words: Array, cache: Array, touched: Array) -
     if who == SUPERVISOR:
         _time_supervisor(tile, main, jumped)
         return
-    tile.slots += 1
     if in_body and context.pc == context.body_end:
         context.repeats -= 1
         if context.repeats:

@@ -99,7 +99,6 @@ TILE = np.dtype(
         ("waiting", np.int64),  # whether it is in a sync with its workers
         ("running", np.int64),  # how many workers run
         ("last_exit", np.int64),
-        ("slots", np.int64),  # that the workers have issued in
         ("overflows", np.int64),
         ("stop", np.int64),
         ("stopped_context", np.int64),
