@@ -73,6 +73,13 @@ def test_run_emulate(saved):
     assert "emulated_cycles" not in figures("run", saved)
 
 
+def test_the_reports_account_for_the_cycles_of_loops(saved):
+    program = tw.load(saved)
+    (operations,) = program.report("costs")["simulated"]["mid"].values()
+    assert sum(cycles for cycles, _ in operations.values()) == program.cycles
+    assert program.report("summary")["evidence"]["emulated"] == 1
+
+
 def test_published_kernels_are_refused_by_name(small_program, tmp_path):
     with pytest.raises(tw.UnsupportedError, match=r"matmul_fp8, for matmul1.*--kernels assembly"):
         small_program.run(INPUT, emulate=True)

@@ -22,6 +22,7 @@ class Lap(NamedTuple):
 
     number: int
     begins: Ints
+    calls_begin: Ints  # after the code of any loop whose iteration begins here
     arrives: Ints  # when its calls end
     leaves: Ints  # when its row ends; the same if there is no exchange
 
@@ -71,11 +72,11 @@ def laps(program: Executable) -> Iterator[Lap]:
     loops = LoopCycles(program)
     for site, iteration in program.numbering.runs():
         number = site.number
-        clock = clock + loops.before(site, iteration)
-        arrives, row = clock + work[number], rows[number]
-        lap = Lap(number, clock, arrives, arrives if row is None else arrives.max() + target.barrier + row)
-        clock = lap.leaves
-        yield lap
+        calls_begin, row = clock + loops.before(site, iteration), rows[number]
+        arrives = calls_begin + work[number]
+        leaves = arrives if row is None else arrives.max() + target.barrier + row
+        yield Lap(number, clock, calls_begin, arrives, leaves)
+        clock = leaves
 
 
 def call_spans(program: Executable, superstep: Superstep, begins: Ints) -> Iterator[Spans]:
@@ -115,7 +116,7 @@ def timing(program: Executable) -> Timing:
     clock, barriers = np.zeros(target.tiles, np.int64), 0
     for lap in laps(program):
         since_barrier += work[lap.number]
-        since_barrier[list(Evidence).index(Evidence.EMULATED)] += lap.begins - clock  # the loops' own cycles
+        since_barrier[list(Evidence).index(Evidence.EMULATED)] += lap.calls_begin - lap.begins
         clock = lap.leaves
         if steps[lap.number].exchange:
             critical += since_barrier[:, lap.arrives.argmax()]

@@ -67,9 +67,9 @@ def _slices(program: Executable, runs: Iterable[tuple[tuple[Site, Iteration], La
     for level, group in groupby(runs, skipped_loop):
         began = previous
         for (site, _), lap in group:
-            yield from _chip_slices(program, steps[lap.number], lap, int(previous.max()))
+            yield from _chip_slices(program, steps[lap.number], lap)
             if level is None:
-                yield from _on_every_tile(previous.tolist(), lap.begins.tolist(), "loop")
+                yield from _on_every_tile(lap.begins.tolist(), lap.calls_begin.tolist(), "loop")
                 yield from _tile_slices(program, steps[lap.number], lap)
             previous, counts = lap.leaves, site.counts
         if level is not None:
@@ -90,9 +90,9 @@ def _iterations_drawn(program: Executable) -> int:
     return max(bisect_right(range(1, SLICES + 1), SLICES, key=slices), 1)
 
 
-def _chip_slices(program: Executable, step: Superstep, lap: Lap, previous: int) -> Iterator[_Slice]:
-    began, entry, done = (int(times.max()) for times in (lap.begins, lap.arrives, lap.leaves))
-    yield _Slice(CHIP, previous, began, "loop")  # which only machine code spends cycles on
+def _chip_slices(program: Executable, step: Superstep, lap: Lap) -> Iterator[_Slice]:
+    began, entry, done = (int(times.max()) for times in (lap.calls_begin, lap.arrives, lap.leaves))
+    yield _Slice(CHIP, int(lap.begins.max()), began, "loop")  # which only machine code spends cycles on
     if step.batches:
         name, source = program.labels[max(step.batches, key=lambda x: int(x.calls["cycles"].sum())).label]
         yield _Slice(CHIP, began, entry, name or "compute", name, source)
@@ -102,7 +102,7 @@ def _chip_slices(program: Executable, step: Superstep, lap: Lap, previous: int) 
 
 
 def _tile_slices(program: Executable, step: Superstep, lap: Lap) -> Iterator[_Slice]:
-    for spans in call_spans(program, step, lap.begins):
+    for spans in call_spans(program, step, lap.calls_begin):
         for tile, start, end in zip(
             spans.tile.tolist(), spans.start.tolist(), spans.end.tolist(), strict=True
         ):

@@ -19,9 +19,9 @@ def timeline_tables(program: Executable) -> dict[str, Any]:
     listed = []
     for lap in laps(program):
         origin = int(lap.begins.min())
-        pattern = patterns.setdefault((lap.begins - origin).tobytes(), len(patterns))
+        pattern = patterns.setdefault((lap.calls_begin - origin).tobytes(), len(patterns))
         if pattern == len(begins):
-            begins.append(lap.begins - origin)
+            begins.append(lap.calls_begin - origin)
         listed.append(
             {
                 "superstep": lap.number,

@@ -37,7 +37,7 @@ def simulated_barriers(program: Executable) -> list[Barrier]:
 
 def _record(program: Executable, step: Superstep, lap: Lap, epoch: int, phase: int) -> Barrier:
     """A record with only the fields that `derive` cannot work out."""
-    spans, late = list(call_spans(program, step, lap.begins)), int(lap.arrives.argmax())
+    spans, late = list(call_spans(program, step, lap.calls_begin)), int(lap.arrives.argmax())
     entry, done = int(lap.arrives.max()), int(lap.leaves.max())
     record = Barrier(
         epoch=epoch,
