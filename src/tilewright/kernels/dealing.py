@@ -1,4 +1,4 @@
-"""How flat arrays are dealt to the six workers, in groups of 4 or 2 elements. See `dealing.s`."""
+"""How flat arrays are dealt to the six workers, in groups of a few elements. See `dealing.s`."""
 
 import numpy as np
 

@@ -1,6 +1,6 @@
 // Macros for kernels that treat their operands as flat arrays.
 //
-// A *group* is the 4 or 2 elements that one step of the loop handles. Groups are dealt to the workers in
+// A *group* is the few elements that one step of the loop handles. Groups are dealt to the workers in
 // turn, so worker w takes groups w, w + 6 and so on. The *rest* are the elements after the last whole group.
 // Worker 5, which has the fewest groups, takes them. It fills its spare lanes with copies of the last
 // element, so that no arithmetic is ever done on bytes that are not the operand's.
