@@ -1,5 +1,6 @@
 """Users' own kernels: declaring, compiling, saving and checking them."""
 
+import pickle
 import re
 import subprocess
 import sys
@@ -190,6 +191,12 @@ def test_a_whole_program_with_saved_kernels_runs_as_machine_code(scaled, differe
     result = program.run(normal(20, 13), emulate=True)
     assert result.emulated_max_abs_difference == 0
     assert result.emulated_cycles == pytest.approx(program.cycles, rel=0.01)
+
+
+def test_a_program_with_kernels_in_assembly_can_be_pickled(square):
+    g = graph_of(lambda g, x: g.map("relu", g.call(square, x)), (8,))
+    program = pickle.loads(pickle.dumps(tw.compile(g, tiles=1, kernels="assembly")))
+    np.testing.assert_array_equal(program.run(np.full(8, 3, np.float32)).outputs[0], 9)
 
 
 def test_overflow_in_a_kernel_warns(square):

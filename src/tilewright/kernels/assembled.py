@@ -90,6 +90,10 @@ class Assembled(Kernel):
     def _code(self) -> Code:
         return assemble(self.source())
 
+    def __getstate__(self) -> dict[str, object]:
+        """Assembled code cannot be pickled, so a copy assembles its own."""
+        return {name: value for name, value in vars(self).items() if not isinstance(value, Code)}
+
     @property
     def code_bytes(self) -> int:
         """The size of its machine code, with the padding that keeps the next kernel aligned."""

@@ -8,11 +8,15 @@ from tilewright.arrays import Bools, Bytes, Floats, Ints, ceil_div, ranks
 from tilewright.jit import jit, leaf
 from tilewright.kernels.batched import overflows, read, write
 from tilewright.kernels.calls import Calls, Pieces, column
-from tilewright.kernels.declaration import Evidence, Kernel, Operand, named
+from tilewright.kernels.declaration import Evidence, Kernel, Operand, Sizes, named
 from tilewright.numerics import VALUE_TYPES, DType
 from tilewright.numerics.formats import F32, clip_f16, load, store, width
 from tilewright.numerics.lanes import from_f16, to_f16, widest_vectors
 from tilewright.numerics.memory import view_as
+
+
+def _other_partials(sizes: Sizes) -> Ints:
+    return sizes["partials"] - 1
 
 
 class SumPartials(Kernel):
@@ -26,7 +30,7 @@ class SumPartials(Kernel):
         self.evidence = Evidence.MEASURED if dtype is DType.F16 else Evidence.DERIVED
         self.operands = (
             Operand("first", dtype, ("size",)),
-            Operand("others", dtype, (lambda sizes: sizes["partials"] - 1, "size")),
+            Operand("others", dtype, (_other_partials, "size")),
             Operand("sum", dtype, ("size",), writes=True),
         )
 
