@@ -12,23 +12,23 @@ A receive is taken to need its pointer control, so that a later booking cannot m
 from typing import NamedTuple
 
 import numpy as np
+from numba.cpython.unsafe.numbers import trailing_zeros
 
-from tilewright.arrays import Array, Ints
-from tilewright.exchange.bitsets import first_common_gap, first_gap, is_marked, mark
+from tilewright.arrays import Array, Bytes, Ints, round_up
+from tilewright.exchange.bitsets import LONGEST_RUN, WINDOW, first_gap, gap_starts, mark, mark_window, past_last_mark, window
 from tilewright.jit import leaf
 from tilewright.program import Counts, Phase
 from tilewright.target import WORD, Target
 
 SENDING, LANDING, NO_OPENING, NO_SOURCE, NO_POINTER, SETS_A_TILE = range(6)
 
-TILE, CYCLES, EARLIEST, FIRST, STOP, SHARED, SHARED_STOP = range(7)
-"""A transfer: its receivers are [FIRST, STOP), and the R4 sets that it reads [SHARED, SHARED_STOP)."""
-SWITCH, LAND = 1, 2
-"""A receiver has TILE, M - S, L - S, and likewise SHARED and SHARED_STOP."""
+TILE, SHARED, SHARED_STOP, CYCLES, EARLIEST, FIRST, STOP = range(7)
+"""A transfer's columns. It reads the R4 sets [SHARED, SHARED_STOP), and has the receivers [FIRST, STOP)."""
+SWITCH, LAND = 3, 4
+"""A receiver's columns are TILE, SHARED and SHARED_STOP, and then these: M - S and L - S."""
 
 SLACK = 512
-"""Cycles: more than any delay between a transfer's start and its controls."""
-
+"""Cycles: more than any delay between a transfer's start and its controls, and a window."""
 CHOICES = 24
 """How far into its queue a tile looks."""
 
@@ -36,8 +36,8 @@ CHOICES = 24
 class Demands(NamedTuple):
     """A phase as compiled code takes it."""
 
-    transfers: Ints
-    receivers: Ints
+    transfers: Array
+    receivers: Array
     sets: int
     guard: int
     controls: bool  # whether R5 and R6 hold
@@ -66,12 +66,12 @@ def demands(phase: Phase, target: Target, counts: Counts) -> Demands:
     switch, first = phase.switch_delays(target), phase.first_receiver
     earliest = np.maximum(np.maximum.reduceat(1 - switch, first[:-1]), 0)  # R1
     land = switch + target.landing_delay(phase.dst_tile)
-    transfers = [phase.src_tile, cycles, earliest, first[:-1], first[1:], *first_set[np.array(spans[0])]]
-    receivers = [phase.dst_tile, switch, land, size, size, *first_set[np.array(spans[1])]]
+    transfers = [phase.src_tile, *map(first_set.take, spans[0]), cycles, earliest, first[:-1], first[1:]]
+    receivers = [phase.dst_tile, *map(first_set.take, spans[1]), switch, land]
     bound = max(phase.traffic(cycles), int((read + written).max()))
     return Demands(
-        np.column_stack(transfers),
-        np.column_stack(receivers),
+        np.stack(transfers, axis=1, dtype=np.int32, casting="same_kind"),
+        np.stack(receivers, axis=1, dtype=np.int32, casting="same_kind"),
         int(first_set[-1]),
         target.exchange.guard,
         not target.uniform,
@@ -79,127 +79,143 @@ def demands(phase: Phase, target: Target, counts: Counts) -> Demands:
     )
 
 
+class Calendar(NamedTuple):
+    """The sets of all tiles. Set i starts at the position i × `pitch`."""
+
+    bits: Bytes
+    pitch: int
+    horizon: int  # every transfer must end before this
+    guard: int
+    controls: bool
+
+    @staticmethod
+    def empty(needs: Demands, horizon: int) -> "Calendar":
+        pitch = round_up(horizon + needs.guard + SLACK, 64)
+        return Calendar(np.zeros(needs.sets * pitch // 8, np.uint8), pitch, horizon, needs.guard, needs.controls)
+
+
 @leaf
-def _first_fit(
-    bits: Ints, transfers: Ints, receivers: Ints, guard: int, t: int, start: int, limit: int
-) -> int:
-    """The first legal start from `start`, or some cycle from `limit` on if there is none before that."""
-    sender, words = transfers[t, TILE] * SETS_A_TILE, transfers[t, CYCLES]
-    first, stop = transfers[t, FIRST], transfers[t, STOP]
-    r, agreed = stop, 0  # go round the receivers and the sender until all agree
-    while agreed <= stop - first and start < limit:
-        offered = start
-        if r == stop:
-            landing, land = receivers[first, TILE] * SETS_A_TILE + LANDING, receivers[first, LAND]
-            start = first_common_gap(bits, sender + SENDING, landing, land, start, words, limit)
-            start = first_gap(bits, sender + SENDING, start, words)
-            start = first_gap(bits, sender + NO_OPENING, start, 2)
-            for element in range(transfers[t, SHARED], transfers[t, SHARED_STOP], 2):
-                start = first_gap(bits, element + 1, start, words)
-        else:
-            tile, switch, land = receivers[r, TILE] * SETS_A_TILE, receivers[r, SWITCH], receivers[r, LAND]
-            start = first_gap(bits, tile + LANDING, start + land, words) - land
-            for element in range(receivers[r, SHARED], receivers[r, SHARED_STOP], 2):
-                start = first_gap(bits, element, start + land, words + guard) - land
-            if start == offered and (
-                is_marked(bits, tile + NO_SOURCE, start + switch)
-                or is_marked(bits, tile + NO_SOURCE, start + switch + words)
-                or is_marked(bits, tile + NO_POINTER, start + land)
-            ):
-                start += 1
+def _fit_pair(calendar: Calendar, transfer: Array, receiver: Array, start: int, limit: int) -> int:
+    """The first start from `start` that suits a sender and one receiver, or else a cycle from `limit` on."""
+    bits, pitch = calendar.bits, calendar.pitch
+    words, switch, land = transfer[CYCLES], receiver[SWITCH], receiver[LAND]
+    sender, tile = transfer[TILE] * SETS_A_TILE * pitch, receiver[TILE] * SETS_A_TILE * pitch
+    # Where each set has the cycle that matters if the transfer starts at 0.
+    sending, opening = sender + SENDING * pitch, sender + NO_OPENING * pitch
+    landing, pointer = tile + LANDING * pitch + land, tile + NO_POINTER * pitch + land
+    source = tile + NO_SOURCE * pitch + switch
+    run = words if words < LONGEST_RUN else LONGEST_RUN
+    while start < limit:
+        busy = window(bits, sending + start) | window(bits, landing + start)
+        free = gap_starts(busy, run)
+        if free:
+            free &= ~(window(bits, opening + start) | window(bits, opening + start + 1))
+            free &= ~(window(bits, source + start) | window(bits, source + start + words))
+            free &= ~window(bits, pointer + start)
+        if not free:
+            skipped = past_last_mark(busy)
+            start += skipped if skipped > WINDOW - run else WINDOW - run + 1
+            continue
+        start = offered = start + trailing_zeros(free)
+        if words > run:
+            start = first_gap(bits, sending, start, words, limit)
+            start = first_gap(bits, landing, start, words, limit)
+        for element in range(transfer[SHARED], transfer[SHARED_STOP], 2):
+            start = first_gap(bits, (element + 1) * pitch, start, words, limit)
+        for element in range(receiver[SHARED], receiver[SHARED_STOP], 2):
+            start = first_gap(bits, element * pitch + land, start, words + calendar.guard, limit)
         if start == offered:
-            r, agreed = r + 1 if r < stop else first, agreed + 1
-        else:
-            agreed = 0
+            break
     return start
 
 
 @leaf
-def _book(
-    bits: Ints, transfers: Ints, receivers: Ints, guard: int, controls: bool, t: int, start: int
-) -> int:
-    """Returns when the transfer's last receiver is done."""
-    sender, words, end = transfers[t, TILE] * SETS_A_TILE, transfers[t, CYCLES], 0
-    mark(bits, sender + SENDING, start, words)
-    if controls:
-        mark(bits, sender + NO_SOURCE, start, 2)
-        mark(bits, sender + NO_POINTER, start, 2)
-    for element in range(transfers[t, SHARED], transfers[t, SHARED_STOP], 2):
-        mark(bits, element, start, words)
-    for r in range(transfers[t, FIRST], transfers[t, STOP]):
-        tile, switch, land = (
-            receivers[r, TILE] * SETS_A_TILE,
-            start + receivers[r, SWITCH],
-            start + receivers[r, LAND],
-        )
-        mark(bits, tile + LANDING, land, words)
-        for element in range(receivers[r, SHARED], receivers[r, SHARED_STOP], 2):
-            mark(bits, element + 1, land, words + guard)
-        if controls:
-            for control in (switch, switch + words):
-                mark(bits, tile + NO_POINTER, control, 1)
-                mark(bits, tile + NO_OPENING, control, 1)
-            mark(bits, tile + NO_SOURCE, land, 1)
-            mark(bits, tile + NO_OPENING, land, 1)
-        end = max(end, land + words + guard)
+def _book(calendar: Calendar, transfer: Array, receivers: Array, start: int) -> int:
+    """Mark a transfer's cycles, and return when its last receiver is done."""
+    bits, pitch, words = calendar.bits, calendar.pitch, transfer[CYCLES]
+    sender, end = transfer[TILE] * SETS_A_TILE * pitch + start, 0
+    mark(bits, sender + SENDING * pitch, words)
+    if calendar.controls:
+        mark_window(bits, sender + NO_SOURCE * pitch, 0b11)
+        mark_window(bits, sender + NO_POINTER * pitch, 0b11)
+    for element in range(transfer[SHARED], transfer[SHARED_STOP], 2):
+        mark(bits, element * pitch + start, words)
+    for r in range(transfer[FIRST], transfer[STOP]):
+        receiver = receivers[r]
+        tile = receiver[TILE] * SETS_A_TILE * pitch
+        switch, land = start + receiver[SWITCH], start + receiver[LAND]
+        mark(bits, tile + LANDING * pitch + land, words)
+        for element in range(receiver[SHARED], receiver[SHARED_STOP], 2):
+            mark(bits, (element + 1) * pitch + land, words + calendar.guard)
+        if calendar.controls:
+            mark_window(bits, tile + NO_POINTER * pitch + switch, 1)
+            mark_window(bits, tile + NO_OPENING * pitch + switch, 1)
+            mark_window(bits, tile + NO_SOURCE * pitch + land, 1)
+            mark_window(bits, tile + NO_POINTER * pitch + switch + words, 1)
+            mark_window(bits, tile + NO_OPENING * pitch + switch + words, 1)
+            mark_window(bits, tile + NO_OPENING * pitch + land, 1)
+        if land + words + calendar.guard > end:
+            end = land + words + calendar.guard
     return end
 
 
 @leaf
-def book_in_order(
-    bits: Ints, transfers: Ints, receivers: Ints, guard: int, controls: bool, order: Ints, starts: Ints
-) -> int:
-    """Give each transfer its first legal start. Returns the last end, or -1 if `bits` is too short."""
+def book_in_order(calendar: Calendar, transfers: Array, receivers: Array, starts: Ints) -> int:
+    """Give each transfer its first legal start. Returns the last end, or the horizon if that is reached."""
     end = 0
-    for t in order:
-        limit = 64 * bits.shape[1] - transfers[t, CYCLES] - SLACK
-        starts[t] = _first_fit(bits, transfers, receivers, guard, t, transfers[t, EARLIEST], limit)
-        if starts[t] >= limit:
-            return -1
-        end = max(end, _book(bits, transfers, receivers, guard, controls, t, starts[t]))
+    for t in range(len(transfers)):
+        transfer = transfers[t]
+        first, stop = transfer[FIRST], transfer[STOP]
+        start, limit = np.int64(transfer[EARLIEST]), calendar.horizon - transfer[CYCLES]
+        r, agreed = np.int64(first), 0
+        while agreed < stop - first and start < limit:  # go round the receivers until all agree
+            offered = start
+            start = _fit_pair(calendar, transfer, receivers[r], start, limit)
+            agreed = agreed + 1 if start == offered else 1
+            r = r + 1 if r + 1 < stop else first
+        if start >= limit:
+            return calendar.horizon
+        starts[t] = start
+        end = max(end, _book(calendar, transfer, receivers, start))
+        if end >= calendar.horizon:
+            return calendar.horizon
     return end
 
 
 @leaf
 def book_by_queues(
-    bits: Ints,
-    transfers: Ints,
-    receivers: Ints,
-    guard: int,
-    controls: bool,
-    order: Ints,
-    starts: Ints,
-    owners: Ints,
-    by_receiver: bool,
-    heap: Ints,
+    calendar: Calendar, transfers: Array, receivers: Array, starts: Ints, by_receiver: bool, heap: Ints, order: Ints
 ) -> int:
-    """Book transfers that have one receiver, and return as `book_in_order` does. It reorders `order`.
+    """Book transfers that have one receiver each, in the same row, and return as `book_in_order` does.
 
-    `owners` is each one's sender, or its receiver if `by_receiver`, and is sorted. Each owner has a queue and
-    a clock. The one whose clock is earliest takes whichever of its next transfers leaves it idle the least.
-    `heap` holds clock << 32 | head for each queue, and begins as the queues' heads.
+    They are sorted by sender, or else `by_receiver`. Each such tile has a queue and a clock, and the one whose
+    clock is earliest takes whichever of its next transfers leaves it idle the least. `heap` holds
+    clock << 32 | head for each queue, and begins as their heads. `order` begins as 0, 1, 2...
     """
+    owners = receivers if by_receiver else transfers
     end, queues = 0, len(heap)
     while queues:
         clock, head = heap[0] >> 32, heap[0] & 0xFFFFFFFF
-        best, best_time = -1, 64 * bits.shape[1]
+        best, best_time = -1, calendar.horizon
         for i in range(head, min(head + CHOICES, len(order))):
-            if owners[i] != owners[head] or best_time <= clock:
+            if owners[i, TILE] != owners[head, TILE] or best_time <= clock:
                 break
             t = order[i]
-            delay = receivers[transfers[t, FIRST], LAND] if by_receiver else 0
-            limit = min(64 * bits.shape[1] - transfers[t, CYCLES] - SLACK, best_time - delay)
+            delay = receivers[t, LAND] if by_receiver else 0
+            limit = min(calendar.horizon - transfers[t, CYCLES], best_time - delay)
             earliest = max(transfers[t, EARLIEST], clock - delay)
-            starts[t] = _first_fit(bits, transfers, receivers, guard, t, earliest, limit)
+            starts[t] = _fit_pair(calendar, transfers[t], receivers[t], earliest, limit)
             if starts[t] < limit:
                 best, best_time = i, starts[t] + delay
         if best < 0:
-            return -1
+            return calendar.horizon
         t = order[best]
-        end = max(end, _book(bits, transfers, receivers, guard, controls, t, starts[t]))
+        end = max(end, _book(calendar, transfers[t], receivers, starts[t]))
+        if end >= calendar.horizon:
+            return calendar.horizon
         for i in range(best, head, -1):
             order[i] = order[i - 1]
-        if head + 1 < len(order) and owners[head + 1] == owners[head]:
+        if head + 1 < len(order) and owners[head + 1, TILE] == owners[head, TILE]:
             _replace_least(heap, queues, (best_time + transfers[t, CYCLES]) << 32 | head + 1)
         else:
             queues -= 1

@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike
 from tilewright.arrays import Array, Ints, ranks
 from tilewright.errors import InputError
 from tilewright.exchange import calendar
-from tilewright.exchange.calendar import Demands, book_by_queues, book_in_order, demands
+from tilewright.exchange.calendar import Calendar, Demands, book_by_queues, book_in_order, demands
 from tilewright.exchange.orders import Order, latest_first, multicast_orders, single_orders
 from tilewright.exchange.split import split_illegal
 from tilewright.program import Counts, Phase
@@ -72,36 +72,49 @@ class _Search:
         horizon = self.end or 2 * self.shortest
         while (booked := self._book(multicasts, singles, horizon)) is None and not self.end:
             horizon *= 2
-        if booked is None or 0 < self.end <= booked[1]:
+        if booked is None:
             return False
         (self.starts, self.end), self.multicasts, self.singles = booked, multicasts, singles
         return True
 
     def _book(self, multicasts: Ints, singles: Order, horizon: int) -> tuple[Ints, int] | None:
-        """Each transfer's start and the phase's length, or None if that is well over `horizon`."""
-        phase, needs = self.phase, self.needs
-        bits = np.zeros((needs.sets, (horizon + calendar.SLACK) // 64 + 2), np.int64)
-        transfers, starts, end = needs.transfers.copy(), np.zeros(len(phase.words), np.int64), 0
-        state = bits, transfers, needs.receivers, needs.guard, needs.controls
+        """Each transfer's start and the phase's length, or None if that is not under `horizon`."""
+        booked = Calendar.empty(self.needs, horizon)
+        starts, end = np.zeros(len(self.cycles), np.int64), 0
         for number in range(self.rounds.max() + 1):
-            now = self.rounds == number
-            waiter, receive = self.waiters[now[self.waiters]], self.awaited[now[self.waiters]]
-            landed = (starts + self.cycles)[phase.transfer[receive]] + needs.receivers[receive, calendar.LAND]
-            np.maximum.at(transfers[:, calendar.EARLIEST], waiter, landed + needs.guard)
+            now, transfers = self.rounds == number, self._released(number, starts)
             wide, single = (order[now[order]] for order in (multicasts, singles.transfers))
-            ends = [book_in_order(*state, wide, starts)]
-            if singles.queues:
-                by_receiver = singles.queues == "receiver"
-                tiles = needs.receivers[phase.first_receiver[single]] if by_receiver else transfers[single]
-                owners = tiles[:, calendar.TILE].copy()
-                heads = np.flatnonzero(np.diff(owners, prepend=-1))
-                ends.append(book_by_queues(*state, single, starts, owners, by_receiver, heads))
-            else:
-                ends.append(book_in_order(*state, single, starts))
-            if min(ends) < 0:
+            times = np.zeros(len(wide), np.int64)
+            end = max(end, book_in_order(booked, transfers.take(wide, axis=0), self.needs.receivers, times))
+            starts[wide] = times
+            if end < horizon:
+                starts[single], last = self._book_singles(booked, transfers.take(single, axis=0), singles.queues)
+                end = max(end, last)
+            if end >= horizon:
                 return None
-            end = max(end, *ends)
         return starts, end
+
+    def _released(self, number: int, starts: Ints) -> Array:
+        """The transfers, with those of this round held back until what they forward has landed."""
+        if not number:
+            return self.needs.transfers
+        chosen = self.rounds[self.waiters] == number
+        waiter, receive = self.waiters[chosen], self.awaited[chosen]
+        landed = (starts + self.cycles)[self.phase.transfer[receive]] + self.needs.receivers[receive, calendar.LAND]
+        transfers = self.needs.transfers.copy()
+        np.maximum.at(transfers[:, calendar.EARLIEST], waiter, landed + self.needs.guard)
+        return transfers
+
+    def _book_singles(self, booked: Calendar, transfers: Array, queues: str) -> tuple[Ints, int]:
+        """The starts and the last end. Receivers are gathered first, so that they are read in order."""
+        receivers = self.needs.receivers.take(transfers[:, calendar.FIRST], axis=0)
+        order, starts = np.arange(len(transfers)), np.zeros(len(transfers), np.int64)
+        transfers[:, calendar.FIRST], transfers[:, calendar.STOP] = order, order + 1
+        if not queues:
+            return starts, book_in_order(booked, transfers, receivers, starts)
+        by_receiver = queues == "receiver"
+        heads = np.flatnonzero(np.diff((receivers if by_receiver else transfers)[:, calendar.TILE], prepend=-1))
+        return starts, book_by_queues(booked, transfers, receivers, starts, by_receiver, heads, order)
 
 
 def _shortest(phase: Phase, needs: Demands, tiles: int) -> int:
@@ -113,7 +126,7 @@ def _shortest(phase: Phase, needs: Demands, tiles: int) -> int:
         (phase.src_tile[phase.transfer], np.bincount(phase.src_tile, cycles, tiles), land),
     ):
         least = np.full(tiles, latency.max())
-        np.minimum.at(least, tile, latency)
+        np.minimum.at(least, tile, latency.astype(np.int64))
         shortest = max(shortest, int((load + least)[load > 0].max()) + needs.guard)
     return shortest
 

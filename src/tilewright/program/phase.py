@@ -53,7 +53,9 @@ class Phase:
         return np.searchsorted(self.transfer, np.arange(len(self.words) + 1))
 
     def starting(self, start: Array) -> "Phase":
-        return replace(self, start=start)
+        phase = replace(self, start=start)
+        vars(phase)["first_receiver"] = self.first_receiver  # which takes long to find again
+        return phase
 
     def durations(self, target: Target) -> Ints:
         """Each transfer's cycles: on the IPU21, its words."""

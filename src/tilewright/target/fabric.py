@@ -41,15 +41,26 @@ def crossing(source: Array, destination: Array) -> Ints:
     return distance
 
 
-def switch_delay(source: Array, destination: Array) -> Ints:
-    """M - S. It is negative where the receiver must switch before the sender starts."""
+def _delay_within_a_row(source: Array, destination: Array) -> Ints:
     half = _HALF[destination]
     across = np.abs(crossing(source, destination)) + (5 - 2 * half) * (_DEPTH[source] - _DEPTH[destination])
-    delay: Ints = across + 2 * (_ROW[source] - _ROW[destination]) + 16 * _HALF[source] * (1 - half) - 29
+    delay: Ints = across + 16 * _HALF[source] * (1 - half) - 29
+    return delay
+
+
+# That part depends only on the two tiles' columns, so it is a table. A physical id is 64 × row + column.
+_TILE_OF_COLUMN = np.unique(PHYSICAL_ID % 64, return_index=True)[1]
+_DELAYS = _delay_within_a_row(_TILE_OF_COLUMN[:, None], _TILE_OF_COLUMN).reshape(-1)
+
+
+def switch_delay(source: Array, destination: Array) -> Ints:
+    """M - S. It is negative where the receiver must switch before the sender starts."""
+    sender, receiver = PHYSICAL_ID.take(source), PHYSICAL_ID.take(destination)
+    delay: Ints = _DELAYS.take((sender & 63) << 6 | receiver & 63) + 2 * ((sender >> 6) - (receiver >> 6))
     return delay
 
 
 def landing_delay(destination: Array) -> Ints:
     """L - M."""
-    delay: Ints = 52 + 2 * _ROW[destination]
+    delay: Ints = 52 + 2 * _ROW.take(destination)
     return delay
