@@ -68,6 +68,16 @@ def test_an_all_to_all_runs_at_the_fabrics_limit():
     assert schedule(phase, TARGET).row_ends(TARGET).max() <= 1.02 * (15 * 256 + 170)
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_tiles_that_cannot_send_while_they_receive_take_at_most_three_turns(seed):
+    """Source and destination share an element (R4), and a ring of odd length cannot do with two turns."""
+    pairs = enumerate(np.random.default_rng(seed).permutation(TARGET.tiles).tolist())
+    phase = make_phase(*((s, 0x80000, 1024, 0, [(d, 0x81000)]) for s, d in pairs if s != d))
+    scheduled = schedule(phase, TARGET)
+    check_phase(scheduled, TARGET)
+    assert scheduled.row_ends(TARGET).max() <= 3150
+
+
 def test_forwarding_in_a_circle_is_refused():
     phase = make_phase((0, 0x80000, 8, 0, [(1, 0x80000)]), (1, 0x80000, 8, 0, [(0, 0x80000)]))
     with pytest.raises(tw.InputError, match="circle"):

@@ -15,7 +15,16 @@ import numpy as np
 from numba.cpython.unsafe.numbers import trailing_zeros
 
 from tilewright.arrays import Array, Bytes, Ints, round_up
-from tilewright.exchange.bitsets import LONGEST_RUN, WINDOW, first_gap, gap_starts, mark, mark_window, past_last_mark, window
+from tilewright.exchange.bitsets import (
+    LONGEST_RUN,
+    WINDOW,
+    first_gap,
+    gap_starts,
+    mark,
+    mark_window,
+    past_last_mark,
+    window,
+)
 from tilewright.jit import leaf
 from tilewright.program import Counts, Phase
 from tilewright.target import WORD, Target
@@ -91,7 +100,9 @@ class Calendar(NamedTuple):
     @staticmethod
     def empty(needs: Demands, horizon: int) -> "Calendar":
         pitch = round_up(horizon + needs.guard + SLACK, 64)
-        return Calendar(np.zeros(needs.sets * pitch // 8, np.uint8), pitch, horizon, needs.guard, needs.controls)
+        return Calendar(
+            np.zeros(needs.sets * pitch // 8, np.uint8), pitch, horizon, needs.guard, needs.controls
+        )
 
 
 @leaf
@@ -166,8 +177,8 @@ def book_in_order(calendar: Calendar, transfers: Array, receivers: Array, starts
     for t in range(len(transfers)):
         transfer = transfers[t]
         first, stop = transfer[FIRST], transfer[STOP]
-        start, limit = np.int64(transfer[EARLIEST]), calendar.horizon - transfer[CYCLES]
-        r, agreed = np.int64(first), 0
+        start, limit = max(transfer[EARLIEST], 0), calendar.horizon - transfer[CYCLES]
+        r, agreed = first, 0
         while agreed < stop - first and start < limit:  # go round the receivers until all agree
             offered = start
             start = _fit_pair(calendar, transfer, receivers[r], start, limit)
@@ -184,12 +195,18 @@ def book_in_order(calendar: Calendar, transfers: Array, receivers: Array, starts
 
 @leaf
 def book_by_queues(
-    calendar: Calendar, transfers: Array, receivers: Array, starts: Ints, by_receiver: bool, heap: Ints, order: Ints
+    calendar: Calendar,
+    transfers: Array,
+    receivers: Array,
+    starts: Ints,
+    by_receiver: bool,
+    heap: Ints,
+    order: Ints,
 ) -> int:
     """Book transfers that have one receiver each, in the same row, and return as `book_in_order` does.
 
-    They are sorted by sender, or else `by_receiver`. Each such tile has a queue and a clock, and the one whose
-    clock is earliest takes whichever of its next transfers leaves it idle the least. `heap` holds
+    They are sorted by sender, or else `by_receiver`. Each such tile has a queue and a clock, and the one
+    whose clock is earliest takes whichever of its next transfers leaves it idle the least. `heap` holds
     clock << 32 | head for each queue, and begins as their heads. `order` begins as 0, 1, 2...
     """
     owners = receivers if by_receiver else transfers

@@ -3,10 +3,13 @@
 rotated     by destination - source, which is perfect for an all-to-all
 halved      one half of the tiles to the other, then back, and so on within each half: few turns
             between sending and receiving, for tiles that cannot do both at once (R4)
+chained     along the chains in which each receiver is the next sender: for the same tiles, if they
+            have only a few long transfers
 shuffled    longest first, and otherwise at random: best for many short fragments
 queued      each tile takes what it can start soonest: best for irregular long transfers
 """
 
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -17,6 +20,8 @@ from tilewright.program import Phase
 
 SHORT = 24
 """Words. Below this mean length, first fit fills gaps well enough without choosing between transfers."""
+FEW = 4
+"""Transfers for each tile, up to which following their chains is worth trying."""
 
 
 class Order(NamedTuple):
@@ -25,7 +30,7 @@ class Order(NamedTuple):
 
 
 def _sorted(transfers: Ints, *keys: Array) -> Ints:
-    """By the first key, then by the next."""
+    """The transfers sorted by the first key, and then by the next."""
     return transfers[np.lexsort(keys[::-1])]
 
 
@@ -34,7 +39,7 @@ def _lots(count: int) -> Ints:
 
 
 def multicast_orders(phase: Phase) -> Iterator[Ints]:
-    """Widest first, since they need many tiles free at once; and one operand after another."""
+    """Orders for the multicasts: widest first, since they need many tiles free at once, and then others."""
     widths = np.diff(phase.first_receiver)
     wide = np.flatnonzero(widths > 1)
     yield _sorted(wide, -widths[wide])
@@ -48,7 +53,7 @@ def multicast_orders(phase: Phase) -> Iterator[Ints]:
 
 
 def single_orders(phase: Phase, tiles: int, half_duplex: bool) -> Iterator[Order]:
-    """For the transfers with one receiver, the likeliest first."""
+    """Orders for the transfers with one receiver, the likeliest first."""
     single = np.flatnonzero(np.diff(phase.first_receiver) == 1)
     if not len(single):
         yield Order(single)
@@ -71,14 +76,41 @@ def single_orders(phase: Phase, tiles: int, half_duplex: bool) -> Iterator[Order
     def queued(side: str, key: Array) -> Order:
         return Order(_sorted(single, (ends[side].astype(np.int64) << 16) + key), side)
 
-    first, *others = (shuffled, rotated) if words.mean() < SHORT else (rotated, shuffled)
-    first, *others = (halved, first, *others) if half_duplex else (first, halved, *others)
+    first, second = (shuffled, rotated) if words.mean() < SHORT else (rotated, shuffled)
+    if half_duplex:
+        yield halved()
+    if half_duplex and len(single) <= FEW * tiles:
+        yield Order(single[_along_chains(source.tolist(), destination.tolist())])
     yield first()
+    yield second()
     yield queued("receiver", lots)
     yield queued("sender", lots)
-    yield from (order() for order in others)
+    if not half_duplex:
+        yield halved()
     yield queued(busier, rotation)
     yield queued(idler, rotation)
+
+
+def _along_chains(sources: list[int], destinations: list[int]) -> list[int]:
+    """Transfers in chains, each followed by one that its receiver sends.
+
+    First fit then puts a chain's transfers in two turns, alternately. A ring of odd length needs a third
+    turn. Its first three transfers go in reverse, so that their latencies overlap instead of adding up.
+    """
+    unbooked: dict[int, list[int]] = defaultdict(list)
+    for transfer, tile in enumerate(sources):
+        unbooked[tile].append(transfer)
+    order: list[int] = []
+    received = Counter(destinations)
+    for first in sorted(unbooked, key=lambda tile: received[tile] - len(unbooked[tile])):  # open chains first
+        while unbooked[first]:
+            chain = [unbooked[first].pop()]
+            while (tile := destinations[chain[-1]]) != first and unbooked.get(tile):
+                chain.append(unbooked[tile].pop())
+            if tile == first and len(chain) % 2:
+                chain[:3] = reversed(chain[:3])
+            order += chain
+    return order
 
 
 def latest_first(order: Order, ends: Array) -> Order:

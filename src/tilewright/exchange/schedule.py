@@ -25,8 +25,12 @@ Scheduler = Callable[[Mapping[str, Array]], ArrayLike]
 
 GOOD_ENOUGH = 1.015, 20
 """No other order is tried once one is within this factor, or these cycles, of what none can beat."""
-BOOKINGS = 250_000
-"""Orders are tried while they all come to no more bookings than this; a second one, four times this."""
+BOOKINGS = 60_000, 400_000
+"""The least and the most bookings that the search for one phase may make, if it is not good enough."""
+BOOKINGS_FOR_EXCESS = 1_500_000
+"""Between those, it may make this many times the share by which its schedule exceeds what none can beat."""
+QUEUED_COST = 3
+"""A booking from a queue counts as this many, since several transfers are tried for it."""
 
 
 def schedule(phase: Phase, target: Target, counts: Counts = (), scheduler: Scheduler | None = None) -> Phase:
@@ -43,11 +47,19 @@ def schedule(phase: Phase, target: Target, counts: Counts = (), scheduler: Sched
     search.attempt(next(multicasts), next(singles))
     size = phase.words[phase.transfer]
     mostly_single = size[np.diff(phase.first_receiver)[phase.transfer] == 1].sum() > 0.75 * size.sum()
+    tried = [search.multicasts]
     while not mostly_single and search.goes_on() and (wide := next(multicasts, None)) is not None:
-        search.attempt(wide, search.singles)
-    while search.goes_on() and (order := next(singles, None)):
-        if search.attempt(search.multicasts, order) and search.goes_on():
-            search.attempt(search.multicasts, latest_first(order, search.starts + search.cycles))
+        if not any(np.array_equal(wide, earlier) for earlier in tried):
+            tried.append(wide)
+            search.attempt(wide, search.singles)
+    search.settle_multicasts()
+    improved = True
+    while search.goes_on():
+        if improved:
+            search.attempt(search.multicasts, latest_first(search.singles, search.starts + search.cycles))
+        if not (search.goes_on() and (order := next(singles, None))):
+            break
+        improved = search.goes_on(order) and search.attempt(search.multicasts, order)
     return phase.starting(search.starts)
 
 
@@ -60,15 +72,28 @@ class _Search:
         self.waiters, self.awaited = forwards(phase, target)
         self.rounds = _rounds(len(phase.words), self.waiters, phase.transfer[self.awaited])
         self.shortest = _shortest(phase, self.needs, target.tiles)
-        self.starts, self.end, self.attempts = phase.start, 0, 0
+        self.starts, self.end, self.bookings = phase.start, 0, 0
 
-    def goes_on(self) -> bool:
-        affordable = (self.attempts + 1) * len(self.starts) <= BOOKINGS * (4 if self.attempts == 1 else 1)
-        return affordable and self.end > max(GOOD_ENOUGH[0] * self.shortest, GOOD_ENOUGH[1] + self.shortest)
+    def goes_on(self, singles: Order | None = None) -> bool:
+        """Whether another attempt, perhaps with this order, is likely to be worth its time."""
+        allowed = np.clip(BOOKINGS_FOR_EXCESS * (self.end / self.shortest - 1), *BOOKINGS)
+        good_enough = max(GOOD_ENOUGH[0] * self.shortest, GOOD_ENOUGH[1] + self.shortest)
+        return bool(self.end > good_enough and self.bookings + self._cost(singles) <= allowed)
+
+    def _cost(self, singles: Order | None) -> int:
+        return len(self.cycles) * (QUEUED_COST if singles and singles.queues else 1)
+
+    def settle_multicasts(self) -> None:
+        """Their order is now fixed, so no order of the other transfers can end before they do."""
+        receivers = np.flatnonzero(np.diff(self.phase.first_receiver)[self.phase.transfer] > 1)
+        if len(receivers) and not len(self.waiters):
+            ends = (self.starts + self.cycles)[self.phase.transfer[receivers]]
+            last = int((ends + self.needs.receivers[receivers, calendar.LAND]).max()) + self.needs.guard
+            self.shortest = max(self.shortest, last)
 
     def attempt(self, multicasts: Ints, singles: Order) -> bool:
         """Whether these orders are the best so far."""
-        self.attempts += 1
+        self.bookings += self._cost(singles)
         horizon = self.end or 2 * self.shortest
         while (booked := self._book(multicasts, singles, horizon)) is None and not self.end:
             horizon *= 2
@@ -88,7 +113,9 @@ class _Search:
             end = max(end, book_in_order(booked, transfers.take(wide, axis=0), self.needs.receivers, times))
             starts[wide] = times
             if end < horizon:
-                starts[single], last = self._book_singles(booked, transfers.take(single, axis=0), singles.queues)
+                starts[single], last = self._book_singles(
+                    booked, transfers.take(single, axis=0), singles.queues
+                )
                 end = max(end, last)
             if end >= horizon:
                 return None
@@ -100,7 +127,9 @@ class _Search:
             return self.needs.transfers
         chosen = self.rounds[self.waiters] == number
         waiter, receive = self.waiters[chosen], self.awaited[chosen]
-        landed = (starts + self.cycles)[self.phase.transfer[receive]] + self.needs.receivers[receive, calendar.LAND]
+        landed = (starts + self.cycles)[self.phase.transfer[receive]] + self.needs.receivers[
+            receive, calendar.LAND
+        ]
         transfers = self.needs.transfers.copy()
         np.maximum.at(transfers[:, calendar.EARLIEST], waiter, landed + self.needs.guard)
         return transfers
@@ -113,7 +142,9 @@ class _Search:
         if not queues:
             return starts, book_in_order(booked, transfers, receivers, starts)
         by_receiver = queues == "receiver"
-        heads = np.flatnonzero(np.diff((receivers if by_receiver else transfers)[:, calendar.TILE], prepend=-1))
+        heads = np.flatnonzero(
+            np.diff((receivers if by_receiver else transfers)[:, calendar.TILE], prepend=-1)
+        )
         return starts, book_by_queues(booked, transfers, receivers, starts, by_receiver, heads, order)
 
 
