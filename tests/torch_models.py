@@ -1,9 +1,14 @@
 """Small PyTorch modules that several tests use."""
 
+import pytest
 import torch
 from torch import nn
 
 from tilewright.frontends import import_model
+
+SCALAR_POSITIONS = pytest.mark.skipif(
+    torch.__version__ < "2.13", reason="older versions may not export an index that is a scalar tensor"
+)
 
 
 class Function(nn.Module):

@@ -5,7 +5,7 @@ import copy
 import pytest
 import torch
 from torch import nn
-from torch_models import Counter, seeded
+from torch_models import SCALAR_POSITIONS, Counter, seeded
 
 import tilewright as tw
 from tilewright.frontends.pytorch import Function, import_module
@@ -13,7 +13,7 @@ from tilewright.graph import ops
 
 
 class Log(nn.Module):
-    """Appends a row to a buffer, and gives the row before it."""
+    """Appends a row to a buffer, and gives the sum of the last two."""
 
     def __init__(self, append, rows=8, width=4):
         super().__init__()
@@ -24,7 +24,7 @@ class Log(nn.Module):
     def forward(self, row):
         self.append(self.rows, self.count, row)
         self.count += 1
-        return self.rows[self.count - 2] + self.rows[self.count - 1]
+        return self.rows[self.count - torch.tensor([2, 1])].sum(0)
 
 
 APPENDS = {
@@ -49,7 +49,9 @@ def follows_eager_mode(module, inputs, **options):
     return program
 
 
-@pytest.mark.parametrize("name", APPENDS)
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=[SCALAR_POSITIONS] if "scalar" in name else []) for name in APPENDS]
+)
 def test_appending_a_row_is_one_write_at_a_position(name):
     graph = import_module(Log(APPENDS[name]), (seeded(4),)).graph
     whole = [node.op for node in graph.nodes if node.results[0].size >= 8 * 4]
@@ -115,6 +117,18 @@ def test_an_entry_point_that_only_reads_a_buffer_shares_its_state():
     torch.testing.assert_close([read(x), step(x), step(x), read(x)], [x, x, 2 * x, x + 2])
     assert clear() is None
     torch.testing.assert_close(read(x), x - 1)
+
+
+def test_a_module_that_cannot_be_traced_keeps_its_buffers():
+    class Branching(Counter):
+        def forward(self, x):
+            self.count = self.count + 1
+            return x if x.sum() > 0 else -x
+
+    module = Branching()
+    with pytest.raises(tw.UnsupportedError, match="cannot trace"):
+        tw.compile(module, (seeded(4),))
+    assert (type(module.count), module.count.item()) == (torch.Tensor, 0)
 
 
 def test_state_that_cannot_be_kept_is_refused():

@@ -23,6 +23,8 @@ TRACING = compile_lock
 It is Dynamo's own lock, so that they also take turns with `torch.compile`.
 """
 
+_BUFFER_HOOKS = torch.nn.modules.module._global_buffer_registration_hooks
+
 
 def export(module: torch.nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> ExportedProgram:
     """The module in evaluation mode, traced on copies of the example inputs."""
@@ -129,8 +131,7 @@ def _assignments_as_writes(model: torch.nn.Module) -> Iterator[None]:
             module._buffers[name] = old
 
     def begin(*_: object) -> None:
-        hooks = torch.nn.modules.module._global_buffer_registration_hooks
-        during_the_call.enter_context(patch.dict(hooks, {-1: note}, clear=True))
+        during_the_call.enter_context(patch.dict(_BUFFER_HOOKS, {-1: note}, clear=True))
         during_the_call.callback(put_back)
 
     def end(_module: object, _arguments: object, results: Any) -> Any:
@@ -152,8 +153,22 @@ def _assignments_as_writes(model: torch.nn.Module) -> Iterator[None]:
         return results
 
     with (
+        _as_before_export(model),
         model.register_forward_pre_hook(begin, prepend=True),
         model.register_forward_hook(end),
         during_the_call,
     ):
         yield
+
+
+@contextmanager
+def _as_before_export(model: torch.nn.Module) -> Iterator[None]:
+    """If the call fails, what it puts back is export's own hook and fake buffers. This removes those."""
+    buffers = {part: dict(part._buffers) for part in model.modules()}
+    try:
+        with patch.dict(_BUFFER_HOOKS):
+            yield
+    finally:
+        for part, own in buffers.items():
+            part._buffers.clear()
+            part._buffers.update(own)
