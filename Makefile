@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo fuzz test test-models bench
+.PHONY: demo fuzz test test-models test-oldest bench
 
 demo: .venv/core
 	$(BIN)/tilewright run siglip-so400m
@@ -21,6 +21,10 @@ SEEDS ?= 0:5000
 fuzz: .venv/dev
 	OMP_NUM_THREADS=1 PYTHONPATH=tests $(BIN)/python -m differential $(SEEDS)
 
+# A few tests of each front end, with every dependency at the lowest version that pyproject.toml allows.
+test-oldest: .venv-oldest/installed
+	.venv-oldest/bin/pytest $(shell $(PYTHON) tests/oldest.py tests)
+
 bench: .venv/dev
 	PYTHONPATH=tests $(BIN)/python -m benchmarks $(PARTS)
 
@@ -36,3 +40,10 @@ $(BIN)/pip:
 	$(BIN)/pip install --quiet $(shell grep -o 'torch==[0-9.]*' pyproject.toml)
 	$(BIN)/pip install --quiet --editable '.[torch,onnx,jax,dask,dev]'
 	touch $@ .venv/core
+
+.venv-oldest/installed: pyproject.toml
+	$(PYTHON) -m venv .venv-oldest
+	$(PYTHON) tests/oldest.py pins > .venv-oldest/pins.txt
+	.venv-oldest/bin/pip install --quiet --requirement .venv-oldest/pins.txt \
+		--editable '.[torch,onnx,jax,dask]' hypothesis pytest scikit-image
+	touch $@

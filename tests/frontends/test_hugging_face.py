@@ -76,7 +76,9 @@ def test_a_picture_as_people_save_it_reads_like_a_plain_one(folder, tmp_path, fo
         "32 bits": grey.convert("I"),
         "transparent": grey.convert("RGBA"),
     }
-    forms.get(form[:-4], grey.rotate(90)).save(tmp_path / form, exif=exif)
+    picture = forms.get(form[:-4], grey.rotate(90))
+    picture = picture.convert("I") if form.endswith(".pgm") else picture  # which any Pillow writes in 16 bits
+    picture.save(tmp_path / form, exif=exif)
     (pixels,) = import_model(f"hf:{folder}", images=[tmp_path / "plain.png", tmp_path / form]).inputs
     np.testing.assert_array_equal(*pixels)
 

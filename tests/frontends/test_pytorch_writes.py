@@ -4,7 +4,7 @@ import pytest
 import torch
 from torch import nn
 from torch.nn import functional as f
-from torch_models import Function, evaluated, seeded
+from torch_models import SCALAR_POSITIONS, Function, evaluated, seeded
 
 import tilewright as tw
 
@@ -39,7 +39,7 @@ VIEWS = {
     "one of overlapping windows": lambda y: y.unfold(1, 3, 1)[:, 2],
     "strides": lambda y: y.as_strided((2, 3), (1, 7), 2),
     "strides that leave a view": lambda y: y[1].as_strided((2, 2), (6, 1)),
-    "a position that is data": lambda y: y[(y[0, 0] > 9).long() - 2],
+    "a scalar position": lambda y: y[(y[0, 0] > 9).long() - 2],
 }
 
 
@@ -49,7 +49,9 @@ def check(function, *inputs):
     torch.testing.assert_close(ours, theirs)
 
 
-@pytest.mark.parametrize("name", VIEWS)
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=[SCALAR_POSITIONS] if "scalar" in name else []) for name in VIEWS]
+)
 def test_a_write_reaches_exactly_the_tensors_that_share_its_memory(name):
     def function(x):
         y = 2 * x
@@ -149,7 +151,7 @@ def without_a_rule(x):
         of_the_input,
         of_a_constant,
         into_empty_memory,
-        at_scalar_positions,
+        pytest.param(at_scalar_positions, marks=SCALAR_POSITIONS),
         without_a_rule,
     ],
 )
@@ -166,7 +168,9 @@ def test_a_relu_in_place_after_dropout_changes_what_the_dropout_was_given():
     assert tw.compile(function, (x,), tiles=1)(x).tolist() == [0, 4]
 
 
-@pytest.mark.parametrize("function", [diagonal, into_out, at_scalar_positions])
+@pytest.mark.parametrize(
+    "function", [diagonal, into_out, pytest.param(at_scalar_positions, marks=SCALAR_POSITIONS)]
+)
 def test_writes_on_the_chip(function):
     x = seeded(4, 6)
     torch.testing.assert_close(tw.compile(function, (x,), tiles=3, effort=0)(x), function(x))
