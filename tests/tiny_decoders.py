@@ -1,8 +1,11 @@
 """Tiny `transformers` models with seeded weights, large enough that a token depends on many before it."""
 
+import numpy as np
 import tokenizers
 import torch
 import transformers
+
+import tilewright as tw
 
 VOCABULARY = 96
 LLAMA_LIKE = {
@@ -75,3 +78,31 @@ def word_tokenizer():
     words.pre_tokenizer = tokenizers.pre_tokenizers.Whitespace()
     template = "w90 {{ messages[0]['content'] }} w91"
     return transformers.PreTrainedTokenizerFast(tokenizer_object=words, chat_template=template)
+
+
+POPLAR_ATTENTION = {
+    (1, 1024): 38_512,
+    (1, 2048): 55_107,
+    (1, 4096): 87_996,
+    (1, 8192): 133_334,
+    (1, 16384): 247_398,
+    (4, 1024): 82_728,
+    (4, 2048): 152_512,
+    (4, 4096): 280_179,
+    (16, 1024): 250_262,
+}
+"""Cycles by batch and length, measured on a Bow. From graphcore-research/llm-inference-research."""
+
+
+def attention_step(batch, length, heads=32, width=128):
+    """One token's attention in F16. It also writes the token's key and value into the cache."""
+    g = tw.Graph()
+    query, key, value = (g.input(name, (batch, heads, 1, width), "f16") for name in ("q", "k", "v"))
+    position, caches = g.input("position", (), "i32"), []
+    for name, row in (("keys", key), ("values", value)):
+        cache = g.state(name, np.broadcast_to(np.float16(0), (batch, heads, length, width)))
+        caches.append(g.update(cache, position, row, axis=2))
+        g.update_state(cache, caches[-1])
+    scores = g.matmul(query, g.transpose(caches[0], (0, 1, 3, 2)))
+    g.output(g.matmul(g.softmax(scores, scale=width**-0.5), caches[1]))
+    return g

@@ -2,7 +2,8 @@
 
 import numpy as np
 import pytest
-from support import kernels_of, normal, prepared, run_and_compare
+from support import assert_close, kernels_of, normal, prepared, run_and_compare
+from tiny_decoders import POPLAR_ATTENTION, attention_step
 
 import tilewright as tw
 from tilewright.graph import ops
@@ -86,3 +87,26 @@ def test_a_small_operand_that_no_iteration_changes_is_moved_before_the_loop():
     plan = run_and_compare(g, [normal(64), normal(8, 64)], "f16")._compiled.plan
     spreading = [runs for step, runs in plan.runs() if getattr(step, "view", None) and step.view.repeats]
     assert set(spreading) == {1}
+
+
+@pytest.mark.parametrize(("batch", "length", "heads", "width"), [(1, 256, 2, 32), (2, 112, 3, 16)])
+def test_attention_multiplies_a_cache_where_it_lies(batch, length, heads, width, tmp_path):
+    g = attention_step(batch, length, heads, width)
+    program = tw.compile(g, tiles=24)
+    moved = [step.source.storage for step in program._compiled.plan.walk() if hasattr(step, "source")]
+    assert not any(tensor.mutable for tensor in moved)
+
+    keys, values = np.zeros((2, batch, heads, length, width))
+    for seed, position in enumerate([0, 17, length - 1]):
+        q, k, v = (normal(batch, heads, 1, width, seed=3 * seed + i).astype(np.float16) for i in range(3))
+        keys[:, :, position], values[:, :, position] = k[:, :, 0], 40 * v[:, :, 0]
+        shares = np.exp(q @ keys.swapaxes(2, 3) / width**0.5)
+        wanted = shares / shares.sum(-1, keepdims=True) @ values
+        assert_close(program(q, k, 40 * v, np.int32(position)), wanted, "f16")
+
+    program.save_plan(tmp_path / "plan.toml")
+    assert tw.compile(g, tiles=24, plan=tmp_path / "plan.toml").cycles == program.cycles
+
+
+def test_a_step_of_attention_takes_under_six_tenths_of_poplars_cycles():
+    assert tw.compile(attention_step(1, 1024), target="bow").cycles <= 0.6 * POPLAR_ATTENTION[1, 1024]

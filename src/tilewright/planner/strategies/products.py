@@ -26,6 +26,7 @@ from tilewright.planner.limits import OVERDRAFT
 from tilewright.planner.plan import UNSCALED, Tensor, factors
 from tilewright.planner.resharding import fetch
 from tilewright.planner.residents import replica_allowance
+from tilewright.planner.strategies.cache_products import multiply_where_it_lies
 
 GRIDS = (2, 4, 8, 16)
 """By effort, how many grids are priced in full in each orientation and precision."""
@@ -64,6 +65,10 @@ class _Way(NamedTuple):
 
 
 def product(op: ops.MatMul, request: Request) -> Iterator[Builder]:
+    if DType.F16 in _precisions(op, request):
+        for builder, partials in multiply_where_it_lies(request):
+            builder.define(request.node.results[0], add_partials(builder, partials))
+            yield builder
     refusals: list[str] = []
     ways = []
     for dtype in _precisions(op, request):
