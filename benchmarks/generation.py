@@ -1,0 +1,34 @@
+"""Compile SmolLM2-135M as a generator, and simulate its steps beside PyTorch's own."""
+
+import statistics
+
+import torch
+import transformers
+from pretrained import SMOLLM
+
+import tilewright as tw
+from benchmarks.measure import line, timed
+
+STEPS, CONTEXT = 8, 128
+
+
+def run():
+    try:
+        model = transformers.AutoModelForCausalLM.from_pretrained(SMOLLM, dtype=torch.float32)
+    except OSError:
+        return line("SmolLM2-135M", "not at hand")
+    tw.compile("siglip-mlp").report("summary")  # warms Numba
+    generator, compiling = timed(lambda: tw.compile_generator(model, CONTEXT))
+    line("compile and check, tracing included", f"{compiling:.1f} s")
+
+    prompt = list(range(1000, 1000 + CONTEXT // 2))
+    token = torch.tensor(generator.generate([prompt], 1).tokens)
+    decode, ours, theirs = generator.program.entry("decode"), [], []
+    with torch.inference_mode():
+        cache = model(torch.tensor([prompt]), use_cache=True).past_key_values
+        for _ in range(STEPS):
+            theirs.append(timed(lambda: model(token, past_key_values=cache, use_cache=True))[1])
+            ours.append(timed(decode.run)[1])
+    simulating, baseline = statistics.median(ours), statistics.median(theirs)
+    beside = f"{simulating / baseline:.1f} × PyTorch eager F32 ({baseline:.3f} s)"
+    return line("simulate a token", f"{simulating:.3f} s", beside)
