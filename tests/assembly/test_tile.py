@@ -94,6 +94,19 @@ def test_only_a_workers_m_registers_survive_to_its_next_start():
     assert np.isnan(tile.read(0x80000, np.float32, 12)[1::2]).all()
 
 
+def test_each_worker_takes_its_base_from_a_csr_of_the_supervisor():
+    bases = [0x80000 + 64 * worker for worker in range(6)]
+    setting = "".join(f"setzi $m0, {base}; put {33 + worker}, $m0\n" for worker, base in enumerate(bases))
+    tile = Tile(
+        assemble(f"""
+    entry:  {setting} setzi $m0, worker; runall $m0, $mzero, 0; sync 2; br $m10
+    worker: get $m0, $WSR; and $m0, $m0, 7; st32 $m0, $mworker_base, 0; exitz $mzero
+    """)
+    )
+    tile.call("entry")
+    assert [tile.read(base, np.uint32, 1)[0] for base in bases] == list(range(6))
+
+
 def paced(instruction, p0, p1, p2):
     return f"setzi $m0, {p0}; setzi $m1, {p1}; setzi $m2, {p2}; tapack $m4:5, $m0, $m1, $m2; {instruction}"
 
@@ -123,7 +136,9 @@ LOADS_AND_STORE = "ld2xst64pace $a0:3, $a0:1, $m4:5+=, $mzero, 0"
         (".word 0x7fffffff", "not a known instruction"),
         (".word 0x09010000", "not a known instruction"),  # a load into the pair $a1:2
         ("zero $a8", "usable registers"),
-        ("mov $m0, $m12", "usable registers"),
+        ("mov $m0, $m14", "usable registers"),
+        ("zero $m12", "usable registers"),
+        ("ld32 $m0, $mworker_base, 0", "outside"),  # the supervisor has not set it
         ("zero $m13", "usable registers"),
         ("sync 2", "this context cannot run it"),
         (".word 0x9ad00000, 0x99e00000", "main instruction and then an aux"),
@@ -165,6 +180,7 @@ RUN = "setzi $m0, 1f; runall $m0, $mzero, 0"
         ("{ nop; fnop }", "this context cannot run it"),
         ("fnop", "this context cannot run it"),
         ("mov $m0, $mvertex_base", "this context cannot run it"),
+        ("mov $m0, $mworker_base", "this context cannot run it"),
         (RUN, "still running"),
         (f"{RUN}; runall $m0, $mzero, 0; sync 2", "still running"),
         (f"{RUN}; ld64putcs 0; sync 2", "still running"),

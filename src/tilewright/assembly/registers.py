@@ -9,6 +9,8 @@ from tilewright.errors import InputError
 WSR = 1
 FP_CLR, FP_CTL, TAS, FP_NFMT, FP_SCL = 1, 2, 8, 9, 10
 FP_ICTL, FP_INFMT, FP_ISCL, CCCSLOAD = 32, 49, 51, 80
+FIRST_WORKER_BASE = 33
+"""The first of six CSRs of the supervisor, each of which gives a worker its `$mworker_base`."""
 
 CSRS = {
     "WSR": WSR,  # a worker's `get`

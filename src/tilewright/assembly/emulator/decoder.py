@@ -13,8 +13,8 @@ from tilewright.assembly.forms import BROADCASTS, REGISTER_KINDS, Field, Kind, O
 from tilewright.assembly.table import FORMS
 from tilewright.jit import leaf
 
-READABLE = 0b1100_0000_1111_1111_1010_1111_1111_1111
-"""m0 to m11, m13 and m15; a0 to a7, a14 and a15."""
+READABLE = 0b1100_0000_1111_1111_1011_1111_1111_1111
+"""m0 to m13 and m15; a0 to a7, a14 and a15."""
 WRITABLE = 0b1111_0000_1111_1111_1100_1111_1111_1111
 """m0 to m11 and a0 to a7. Writes to m14, m15 and a12 to a15 are dropped, which `nop` and `fnop` rely on."""
 

@@ -18,9 +18,9 @@ _RULES = {
     Stop.TIME: "the call has not returned after {clock:,} cycles, and may never end (see max_cycles)",
     Stop.NOT_EXECUTABLE: "execution goes on at {0:#x}, but code runs only from aligned words of region 0",
     Stop.UNKNOWN_WORD: "the word {0:#010x} is not a known instruction",
-    Stop.NO_SUCH_REGISTER: "the usable registers are m0 to m11, a0 to a7, the zeros, and m13 to read",
-    Stop.WRONG_CONTEXT: "this context cannot run it. Only workers have bundles, rpt, a registers and m13, "
-    "and only the supervisor starts workers and loads weights",
+    Stop.NO_SUCH_REGISTER: "the usable registers are m0 to m11, a0 to a7, the zeros, and m12 and m13 to read",
+    Stop.WRONG_CONTEXT: "this context cannot run it. Only workers have bundles, rpt, a registers, m12 and "
+    "m13, and only the supervisor starts workers and loads weights",
     Stop.BAD_BUNDLE: "a bundle holds a main instruction and then an aux one, both with bit 31 set",
     Stop.DOUBLE_WRITE: "the two halves of a bundle may not write the same register",
     Stop.REPEAT_ALIGNMENT: "the body of an rpt must start on an 8-byte boundary, and this one is at {0:#x}",

@@ -11,6 +11,7 @@ from tilewright.assembly.emulator.state import (
     GARBAGE,
     SUPERVISOR,
     VERTEX_BASE,
+    WORKER_BASE,
     WORKERS,
     Record,
     Stop,
@@ -21,6 +22,7 @@ from tilewright.assembly.emulator.state import (
 from tilewright.assembly.forms import Op
 from tilewright.assembly.registers import (
     CCCSLOAD,
+    FIRST_WORKER_BASE,
     FP_CTL,
     FP_ICTL,
     FP_INFMT,
@@ -158,6 +160,8 @@ def _run_all(tile: Record, entry: int, base: int, offset: int) -> None:
         context.stall = 0
         context.use = Use.GARBAGE.value
         context.registers[VERTEX_BASE] = base
+        scratch = wide(tile.csrs[FIRST_WORKER_BASE + worker])
+        context.registers[WORKER_BASE] = scratch if scratch else GARBAGE
         for register in range(A0, A0 + 8):
             context.registers[register] = GARBAGE
         context.csrs[TAS] = GARBAGE

@@ -17,6 +17,7 @@ from tilewright.assembly.emulator.state import (
     MZERO,
     SUPERVISOR,
     VERTEX_BASE,
+    WORKER_BASE,
     WORKERS,
     Record,
     Stop,
@@ -38,6 +39,8 @@ EXIT_CYCLES = 13
 
 _SUPERVISOR, _WORKER = int(Issue.SUPERVISOR), int(Issue.WORKER)
 _AUX, _ALONE, _CONTROL = int(Issue.AUX), int(Issue.ALONE), int(Issue.CONTROL)
+_BASES = 1 << WORKER_BASE | 1 << VERTEX_BASE
+"""The registers that only workers have."""
 
 
 @leaf
@@ -187,7 +190,7 @@ def _time_supervisor(tile: Record, instruction: Record, jumped: bool) -> None:
 @inline
 def _may_issue(who: int, main: Record, aux: Record, is_bundle: bool, in_body: bool) -> bool:
     if who == SUPERVISOR:
-        return bool(main.issue & _SUPERVISOR and not is_bundle and not main.reads >> VERTEX_BASE & 1)
+        return bool(main.issue & _SUPERVISOR and not is_bundle and not main.reads & _BASES)
     if not is_bundle:
         return bool(main.issue & _WORKER and not in_body)
     forbidden = _ALONE | _CONTROL if in_body else _ALONE

@@ -19,7 +19,7 @@ SUPERVISOR = WORKERS
 
 A0 = 16
 """A context's registers are m0 to m15 and then a0 to a15."""
-VERTEX_BASE, MZERO = 13, 15
+WORKER_BASE, VERTEX_BASE, MZERO = 12, 13, 15
 
 WORD_MASK = 0xFFFFFFFF
 GARBAGE = 0x7FC17E01
