@@ -63,6 +63,26 @@ def test_the_supervisor_issues_only_in_free_cycles():
     assert cycles(700) == CALL_AND_RETURN + 8 + 100 + 5 * 3 + 700 + 7
 
 
+def cycles_beside_workers(text, busy, nops):
+    """The supervisor runs `text` while the first `busy` workers run `nops` more slots than the others."""
+    workers = f"get $m0, $WSR; cmpult $m0, $m0, {busy}; brz $m0, 1f; .rept {nops}; nop; .endr; 1: exitz $m15"
+    return Tile(assemble(START.replace("sync 2", f"{text}; sync 2") + workers)).call("entry")
+
+
+def test_the_wait_for_a_register_starts_in_a_free_cycle():
+    """Cycles 46, 47, 52, 53 and those from 55 are free. The mov finds m0 too new at 52, and issues at 58."""
+    text = "nop; zero $m0; mov $m1, $m0; .rept 20; nop; .endr"
+    assert cycles_beside_workers(text, busy=4, nops=2) == 59 + 20 + 7 + 11
+
+
+def test_five_busy_workers_hide_the_wait_for_a_register():
+    def cycles(instruction):
+        text = f".rept 20; {instruction}; .endr; .rept 100; nop; .endr"
+        return cycles_beside_workers(text, busy=5, nops=50)
+
+    assert cycles("add $m0, $m0, 1") == cycles("nop")
+
+
 @pytest.mark.parametrize(
     ("body", "slots"),
     [

@@ -33,7 +33,8 @@ JUMP_CYCLES = 11
 CONTROL_CYCLES = 7
 """From its get, put, runall or sync to its next instruction."""
 HAZARD_CYCLES = 6
-"""It waits this long if it would read a register that was written less than this long ago."""
+"""It waits this long if, in the free cycle in which it would issue, it would read a register that was
+written less than this long ago."""
 EXIT_CYCLES = 13
 """From the last worker's exit to the instruction after a sync."""
 
@@ -110,16 +111,18 @@ def _supervisor_delay(tile: Record, words: Array, cache: Array) -> int:
             return 1
         tile.waiting = False
         tile.ready = max(tile.ready, tile.last_exit + EXIT_CYCLES)
-    earliest: int = tile.ready
+    if tile.clock < tile.ready:
+        return int(tile.ready - tile.clock)
     address = tile.contexts[SUPERVISOR].pc
     if _is_executable(tile, address) and not _leaves(tile):
         instruction = fetch(words, cache, address - tile.memory_start >> 2)
         for position in range(4):
             register = instruction.registers[position]
             is_read = register < MZERO and instruction.reads >> register & 1
-            if is_read and tile.ready - tile.written_at[register] < HAZARD_CYCLES:
-                earliest = tile.ready + HAZARD_CYCLES
-    return max(earliest - int(tile.clock), 0)
+            if is_read and tile.clock - tile.written_at[register] < HAZARD_CYCLES:
+                tile.ready = tile.clock + HAZARD_CYCLES
+                return HAZARD_CYCLES
+    return 0
 
 
 @inline
