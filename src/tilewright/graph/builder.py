@@ -2,7 +2,6 @@
 
 import inspect
 import math
-import operator
 import os
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Sequence
@@ -14,15 +13,16 @@ from numpy.typing import ArrayLike
 
 from tilewright.arrays import Array
 from tilewright.bounds import check_depth, check_iterations, check_length, check_runs, check_shape
-from tilewright.errors import InputError, UnsupportedError
+from tilewright.errors import UnsupportedError
 from tilewright.graph import ops
+from tilewright.graph.arguments import checked_axis, checked_dtype, checked_shape, common_shape
 from tilewright.graph.constants import fold, make_constant, neutral
 from tilewright.graph.ir import Block, Node, Op, Origin, State, Value
 from tilewright.graph.ops import require
 from tilewright.graph.user_kernel import Kernel, use_of
 from tilewright.layout import View
 from tilewright.layout.view import Shape, strides_of
-from tilewright.numerics import VALUE_TYPES, DType
+from tilewright.numerics import DType
 
 Operand = Value | float
 
@@ -58,7 +58,7 @@ class Graph:
         require(
             all(name != value.name for value in self._inputs), f"there is already an input named {name!r}"
         )
-        value = Value(_shape(shape), _dtype(dtype), name)
+        value = Value(checked_shape(shape), checked_dtype(dtype), name)
         check_shape(value.shape, f"the input {name}")
         self._inputs.append(value)
         self._visible.add(value)
@@ -69,7 +69,7 @@ class Graph:
 
         An integer that 32 bits cannot hold is refused.
         """
-        return make_constant(data, name, _dtype(dtype) if dtype else None)
+        return make_constant(data, name, checked_dtype(dtype) if dtype else None)
 
     def output(self, value: Value, name: str | None = None) -> None:
         name = name or f"output{len(self._outputs)}"
@@ -122,12 +122,12 @@ class Graph:
     def reshape(self, x: Value, shape: Sequence[int]) -> Value:
         """One size may be -1."""
         known = math.prod(size for size in shape if size != -1)
-        full = _shape([x.size // (known or 1) if size == -1 else size for size in shape])
+        full = checked_shape([x.size // (known or 1) if size == -1 else size for size in shape])
         require(math.prod(full) == x.size, f"cannot view {x.type} as {list(shape)}")
         return self._view(x, View.identity(x.size), full)
 
     def transpose(self, x: Value, order: Sequence[int]) -> Value:
-        axes = [_axis(x, axis) for axis in order]
+        axes = [checked_axis(x, axis) for axis in order]
         require(
             sorted(axes) == list(range(len(x.shape))),
             f"{list(order)} is not an order of the axes of {x.type}",
@@ -139,14 +139,14 @@ class Graph:
     ) -> Value:
         """As Python slices; a negative step reverses."""
         require(step != 0, "a slice's step cannot be 0")
-        axis, strides = _axis(x, axis), strides_of(x.shape)
+        axis, strides = checked_axis(x, axis), strides_of(x.shape)
         taken = range(x.shape[axis])[start:stop:step]
-        shape = _shape([*x.shape[:axis], len(taken), *x.shape[axis + 1 :]])
+        shape = checked_shape([*x.shape[:axis], len(taken), *x.shape[axis + 1 :]])
         offset, strides[axis] = taken.start * strides[axis], step * strides[axis]
         return self._view(x, View.strided(shape, strides, offset, x.size), shape)
 
     def broadcast(self, x: Value, shape: Sequence[int]) -> Value:
-        full = _shape(shape)
+        full = checked_shape(shape)
         own = (1,) * (len(full) - len(x.shape)) + x.shape
         require(
             len(own) == len(full) and all(have in (1, want) for have, want in zip(own, full, strict=True)),
@@ -170,7 +170,7 @@ class Graph:
 
     def windows(self, x: Value, axis: int, size: int, step: int = 1, dilation: int = 1) -> Value:
         """Sliding windows: `axis` comes to count the windows, and a new last axis runs within each."""
-        axis, strides = _axis(x, axis), strides_of(x.shape)
+        axis, strides = checked_axis(x, axis), strides_of(x.shape)
         room = x.shape[axis] - dilation * (size - 1)
         require(min(size, step, dilation, room) >= 1, f"no window of {size} fits axis {axis} of {x.type}")
         shape = (*x.shape[:axis], (room - 1) // step + 1, *x.shape[axis + 1 :], size)
@@ -179,7 +179,7 @@ class Graph:
 
     def concat(self, values: Sequence[Value], axis: int) -> Value:
         require(values, "there is nothing to concatenate")
-        op = ops.Concat(_axis(values[0], axis))
+        op = ops.Concat(checked_axis(values[0], axis))
         op.infer(*(value.type for value in values))
         values = [value for value in values if value.size] or values
         return values[0] if len(values) == 1 else self._emit(op, *values)
@@ -192,7 +192,7 @@ class Graph:
         A position outside [0, size), even a negative one, gives zeros and a `SaturationWarning`.
         """
         self._check_visible(x, positions)
-        axis, rank = _axis(x, axis), len(positions.shape)
+        axis, rank = checked_axis(x, axis), len(positions.shape)
         before, after = x.shape[:axis], x.shape[axis + 1 :]
         if not x.size:
             return self._full(before + positions.shape + after, 0, x.dtype)
@@ -208,7 +208,7 @@ class Graph:
         `SaturationWarning`.
         """
         self._check_visible(x, positions, values)
-        axis = _axis(x, axis)
+        axis = checked_axis(x, axis)
         others, length = x.shape[:axis] + x.shape[axis + 1 :], values.shape[axis : axis + 1]
         require(
             values.shape == x.shape[:axis] + length + x.shape[axis + 1 :] and positions.shape in ((), length),
@@ -243,12 +243,12 @@ class Graph:
         typed = [x for x in operands[function == "select" :] if isinstance(x, Value)]
         require(typed, f"{function} needs at least one operand that is a value of the graph, for its type")
         values = [x if isinstance(x, Value) else make_constant(x, "", typed[0].dtype) for x in operands]
-        shape = _broadcast([value.shape for value in values])
+        shape = common_shape([value.shape for value in values])
         return self._emit(ops.Map(function), *(self.broadcast(value, shape) for value in values))
 
     def cast(self, x: Value, dtype: str) -> Value:
         """To "i32": towards zero and saturating, with 0 for NaN. To "bool": whether it is not zero."""
-        return x if x.dtype is _dtype(dtype) else self._emit(ops.Cast(_dtype(dtype)), x)
+        return x if x.dtype is checked_dtype(dtype) else self._emit(ops.Cast(checked_dtype(dtype)), x)
 
     def reduce(
         self, function: str, x: Value, axes: int | Sequence[int] = -1, keepdims: bool = False
@@ -257,7 +257,7 @@ class Graph:
 
         The last two count in row-major order, and give the first of equals, or the first NaN.
         """
-        gone = sorted({_axis(x, axis) for axis in (axes if isinstance(axes, Sequence) else [axes])})
+        gone = sorted({checked_axis(x, axis) for axis in (axes if isinstance(axes, Sequence) else [axes])})
         kept = [axis for axis in range(len(x.shape)) if axis not in gone]
         shape, length = tuple(x.shape[axis] for axis in kept), math.prod(x.shape[axis] for axis in gone)
         result = self._reduce_rows(function, self.reshape(self.transpose(x, kept + gone), (*shape, length)))
@@ -296,7 +296,7 @@ class Graph:
         if len(left.shape) == 1:
             product = self.matmul(self.reshape(left, (1, *left.shape)), right, fp8=fp8)
             return self.reshape(product, right.shape[:-2] + right.shape[-1:])
-        batch = _broadcast([left.shape[:-2], right.shape[:-2]])
+        batch = common_shape([left.shape[:-2], right.shape[:-2]])
         if not (left.dtype.is_float and left.shape[-1]):
             require(left.shape[-1] == right.shape[-2], f"cannot multiply {left.type} by {right.type}")
             columns = self.reshape(right, (*right.shape[:-2], 1, *right.shape[-2:]))
@@ -325,7 +325,7 @@ class Graph:
     def softmax(self, x: Value, axis: int = -1, scale: float = 1.0) -> Value:
         """The softmax of `scale` times `x`."""
         order = list(range(len(x.shape)))
-        order[-1], order[axis] = _axis(x, axis), len(order) - 1
+        order[-1], order[axis] = checked_axis(x, axis), len(order) - 1
         return self.transpose(self._emit(ops.Softmax(float(scale)), self.transpose(x, order)), order)
 
     def call(self, kernel: Kernel, *operands: Value) -> Value:
@@ -472,32 +472,6 @@ def inline(graph: Graph, block: Block, arguments: Sequence[Value]) -> list[Value
             results = graph._node(node.op, [known.get(x, x) for x in node.operands]).results
         known.update(zip(node.results, results, strict=True))
     return [known.get(x, x) for x in block.outputs]
-
-
-def _shape(sizes: Sequence[int]) -> Shape:
-    try:
-        shape = tuple(map(operator.index, sizes))
-    except TypeError:
-        raise InputError(f"a shape is a sequence of whole numbers, not {sizes!r}") from None
-    require(all(size >= 0 for size in shape), f"the shape {list(shape)} has a negative size")
-    return shape
-
-
-def _dtype(name: str) -> DType:
-    require(name in map(str, VALUE_TYPES), f"a value's type is 'f32', 'f16', 'i32' or 'bool', not {name!r}")
-    return DType[name.upper()]
-
-
-def _axis(x: Value, axis: int) -> int:
-    require(-len(x.shape) <= axis < len(x.shape), f"{x.type} has no axis {axis}")
-    return axis % len(x.shape)
-
-
-def _broadcast(shapes: Sequence[Shape]) -> Shape:
-    try:
-        return np.broadcast_shapes(*shapes)
-    except ValueError:
-        raise InputError(f"cannot broadcast {' with '.join(str(list(shape)) for shape in shapes)}") from None
 
 
 def _calling_line() -> str:
