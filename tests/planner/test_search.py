@@ -56,6 +56,15 @@ def test_attention_in_rounds_of_heads_or_of_padded_rows(tmp_path, rounds):
     assert rounds in loop_counts(program)
 
 
+def test_many_rounds_within_a_loop_are_a_loop_in_a_loop(tmp_path):
+    (tmp_path / "plan.toml").write_text('[matmul."layers.*.qk"]\nrounds = 10')
+    graph = WORKLOADS["siglip-so400m"].graph(
+        {"layers": 3, "tokens": 30, "width": 32, "heads": 2, "hidden": 8}
+    )
+    program = run_and_compare(graph, [normal(1, 30, 588)], "f16", plan=tmp_path / "plan.toml", effort=0)
+    assert (3, 10) in [site.counts for site, _ in program._executable.supersteps()]
+
+
 def test_scores_that_cannot_exist_whole_are_made_in_rounds():
     graph = WORKLOADS["siglip-so400m"].graph(
         {"layers": 1, "tokens": 800, "width": 64, "heads": 4, "hidden": 64}

@@ -1,7 +1,8 @@
 """Planning until a plan can be placed.
 
 The search only estimates a tile's memory. The placer knows it, so when it cannot place a plan, what it
-found missing is taken off the limit and the search runs again.
+found missing, with a margin for packing, is taken off the memory that the plan used. That is the limit for
+the next search.
 """
 
 from collections.abc import Callable
@@ -10,12 +11,17 @@ from typing import NamedTuple, TypeVar, cast
 
 from tilewright.errors import DoesNotFitError
 from tilewright.graph.module import Module
+from tilewright.planner.capacity import USUAL_WASTE
 from tilewright.planner.limits import Limits
 from tilewright.planner.plan import Plan
 
 ATTEMPTS = 5
 HOPELESS = 1.5
 """If a second or later plan still needs this many times the memory that there is, no more are tried."""
+LEAST_CUT = 1 / 16
+"""The share of its memory that a plan gives up for each failure so far, if its bytes should have fitted."""
+CODE_PRICE_STEP = 8
+"""How many times dearer code becomes when it did not fit."""
 
 Placed = TypeVar("Placed")
 
@@ -46,15 +52,25 @@ def until_placed(
 
 
 def _tightened(planned: Planned, shortage: DoesNotFitError) -> Limits:
+    """The limits for another try."""
     limits = planned.limits
     failures = limits.failures + 1
-    if shortage.report["cause"] == "code":
-        return replace(limits, failures=failures, byte_price=8 * limits.byte_price)
-    room = int(limits.room * (1 - 0.12 * failures))
-    return replace(limits, failures=failures, room=room, byte_price=failures * limits.byte_price)
+    if shortage.report["cause"] == "code":  # less room would mean more rounds, and so more code
+        return replace(limits, failures=failures, byte_price=CODE_PRICE_STEP * limits.byte_price)
+    # The placer's figures include the real code, and whatever the search's estimate missed.
+    needed, available = _bytes_of(shortage)
+    used = min(planned.plan.outcome.memory, limits.room)
+    shortfall = needed + min(USUAL_WASTE, used // 4) - available
+    cut = min(max(shortfall, int(LEAST_CUT * failures * used)), used // 2)
+    return replace(limits, failures=failures, room=used - cut, byte_price=failures * limits.byte_price)
+
+
+def _bytes_of(shortage: DoesNotFitError) -> tuple[int, int]:
+    """What the fullest tile needed, and what it had."""
+    return cast(int, shortage.report["needed"]), cast(int, shortage.report["available"])
 
 
 def _excess(shortage: DoesNotFitError) -> float:
     """How many times what there is a plan needed."""
-    needed, available = (cast(int, shortage.report[key]) for key in ("needed", "available"))
+    needed, available = _bytes_of(shortage)
     return needed / max(available, 1)

@@ -16,6 +16,7 @@ from tilewright.graph.products import Site, products
 from tilewright.kernels import PUBLISHED, Library
 from tilewright.numerics import DType
 from tilewright.planner.choices import Choices
+from tilewright.planner.costs import RECEIVE_BYTES, SEND_BYTES
 from tilewright.planner.grids import Product, forecast
 from tilewright.planner.limits import Limits
 from tilewright.target import Target
@@ -26,6 +27,8 @@ USUAL_WASTE = 49152
 """Bytes that packing usually loses, since some buffers must not share an element."""
 MOST_SET_ASIDE = 0.4
 """The largest share of a tile's free memory that is set aside for those two."""
+ROWS_PER_BYTE = 1 / 3
+"""Bytes of row for each byte of a tile's share of the tensors: a fit to SigLIP's batches of 1 to 4."""
 BYTE_PRICE = 0.25
 """In cycles, of a byte of code or of resident data."""
 SHARES = 8
@@ -42,8 +45,20 @@ def first_limits(
     capacity, resident = target.memory.data_bytes * target.tiles, resident_bytes(module)
     refuse_weights(resident, target, "weights and state" if module.state else "weights")
     free = (capacity - resident) // target.tiles
-    room = free - min(USUAL_CODE + USUAL_WASTE, int(MOST_SET_ASIDE * free))
+    set_aside = min(USUAL_CODE + USUAL_WASTE, int(MOST_SET_ASIDE * free))
+    unusual_code = max(_expected_rows(module, target) - USUAL_CODE, 0)
+    room = free - set_aside - min(unusual_code, int(MOST_SET_ASIDE * (free - set_aside)))
     return Limits(target, room, BYTE_PRICE, effort, fixed=fixed, library=library)
+
+
+def _expected_rows(module: Module, target: Target) -> int:
+    """The bytes of exchange rows on a tile. Every tensor is resharded about once, in short transfers."""
+    sizes = [bytes_of(x) / target.tiles for block in module.blocks for _, x in _new_tensors(block)]
+    one_with_each_tile = (SEND_BYTES + RECEIVE_BYTES) * target.tiles  # staging would bring it down to that
+    rows = sum(min(ROWS_PER_BYTE * size, one_with_each_tile) for size in sizes)
+    memory = target.memory
+    least = int(memory.code_end(np.array([0]), np.array([0]))[0])
+    return int(min(rows, memory.region1 - least))
 
 
 # What is refused without a search

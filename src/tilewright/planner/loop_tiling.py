@@ -27,8 +27,10 @@ ROUND_CYCLES = 3000
 """Roughly what slicing and stacking add to each round."""
 PADDING_CYCLES = 1
 """Roughly what padding the rows and cropping them again adds for each byte of a tile's results."""
+FEW_ROUNDS = 8
+"""Within a loop, this many rounds are unrolled, which saves stacking their operands. More become a loop."""
 MOST_UNROLLED = 32
-"""No tile has room for the code of more unrolled rounds in a loop."""
+"""Within a loop, no tile has room for the code of more unrolled rounds."""
 
 
 def tile_loops(module: Module, limits: Limits) -> tuple[Module, Choices]:
@@ -39,6 +41,12 @@ def tile_loops(module: Module, limits: Limits) -> tuple[Module, Choices]:
         tiled = tiler.rewrite(block, in_loop=False)
         blocks.append(block if tiled is block else simplify(unroll(tiled, tiler.to_unroll)))
     return module.with_blocks(blocks), Choices(tiler.chosen)
+
+
+def _has_scales_by_iteration(chain: Chain) -> bool:
+    """Whether a product's FP8 scales follow the loop around it, which must then stay the innermost."""
+    scales = [scale for x in chain.nodes if isinstance(x.op, ops.MatMul) for scale in x.op.scales or ()]
+    return any(len(scale) > 1 for scale in scales)
 
 
 class _Tiler:
@@ -58,13 +66,15 @@ class _Tiler:
             if not chain or done.intersection(chain.nodes):
                 continue
             fixed = self.limits.fixed[self.keys[node]].rounds
-            count = fixed or self._best_count(block, chain, self._room(node), in_loop)
+            cannot_loop = slices_a_broadcast(block, chain) or _has_scales_by_iteration(chain)
+            most = MOST_UNROLLED if in_loop and cannot_loop else math.inf
+            count = fixed or self._best_count(block, chain, self._room(node), most)
             if count > 1 or fixed:
                 done.update(chain.nodes)
             if count > 1:
                 self.chosen[self.keys[node]] = Choice(rounds=count)
                 nodes, body = rolled(replace(block, nodes=tuple(nodes)), chain, count)
-                if in_loop or slices_a_broadcast(block, chain):
+                if cannot_loop or (in_loop and count <= FEW_ROUNDS):
                     self.to_unroll.add(body)
         return block if nodes == list(block.nodes) else replace(block, nodes=tuple(nodes))
 
@@ -99,11 +109,11 @@ class _Tiler:
             raise self.limits.fixed.refusal(key, f"{why}, which do not make {fixed.rounds} rounds")
         return chain
 
-    def _best_count(self, block: Block, chain: Chain, room: int, in_loop: bool) -> int:
+    def _best_count(self, block: Block, chain: Chain, room: int, most: float) -> int:
         """The fewest rounds that leave room for a chain's values, or more if its products then do better."""
         best, least_overdraft, least_cycles = 1, math.inf, math.inf
         for count in chain.counts():
-            if in_loop and count > MOST_UNROLLED:
+            if count > most:
                 break
             overdraft, cycles = self._forecast(block, chain, count, room)
             if (overdraft, cycles) < (least_overdraft, least_cycles):
