@@ -35,6 +35,7 @@ from tilewright.planner.capacity import first_limits, refuse_huge_tensors, refus
 from tilewright.planner.choices import Choices
 from tilewright.planner.keys import for_model
 from tilewright.planner.loop_tiling import tile_loops
+from tilewright.planner.padding import pad_queries
 from tilewright.planner.strategies.rows import has_long_rows
 from tilewright.program import Executable
 from tilewright.program.checker import check
@@ -122,6 +123,7 @@ def compile_prepared(prepared: Prepared) -> list[Compiled]:
     model, options, fixed, module, findings, _ = prepared
     passes = Passes(prepared.passes)
     limits = first_limits(module, options.target, options.effort, fixed, options.library)
+    limits = replace(limits, forwarding=not options.scheduler)  # a user's scheduler need not know rule R7
     planned, built = until_placed(
         limits, partial(search, module, passes), partial(build, module, options, passes)
     )
@@ -156,6 +158,7 @@ def search(module: Module, passes: Passes, limits: Limits) -> Planned:
     """Find a Plan within some limits of memory."""
     refuse_long_code(module, limits.target)
     module = passes.run_on_each(update_in_place, module)  # so that tiling knows what is live
+    module, paddings = passes.run(pad_queries, module, limits)
     module, tilings = passes.run(tile_loops, module, limits)
     module = passes.run_on_each(split_softmax, module)
     module = passes.run_on_each(spread_long_softmax, module, partial(has_long_rows, limits=limits))
@@ -163,7 +166,7 @@ def search(module: Module, passes: Passes, limits: Limits) -> Planned:
     module = passes.run_on_each(update_in_place, module)
     refuse_huge_tensors(module, limits.target)
     limits = with_spare_memory(module, limits) if limits.failures < 2 else replace(limits, spare=0)
-    plan = passes.run(make_plan, module, limits, tilings)
+    plan = passes.run(make_plan, module, limits, paddings | tilings)
     plan.verify(limits.target.tiles)
     return Planned(module, limits, plan)
 

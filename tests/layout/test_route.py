@@ -40,7 +40,7 @@ def test_any_move_leaves_what_the_layouts_define(seed, size, dtype, staging):
     rng, values = np.random.default_rng(seed), np.arange(1, size + 1)
     view, viewed = random_view(rng, values)
     source, target = random_layout(rng, size, dtype), random_layout(rng, view.size, dtype)
-    found = route(trace(source, view, target), target, staging, target.replicas)
+    found = route(trace(source, view, target), target, staging, target.replicas, echo_bytes=seed % 2 * 256)
     wanted = lay_out(target, viewed)
     assert dict(zip(target.pieces[:, s.TILE], target.piece_bytes, strict=True)) == {
         t: x.size * dtype.bytes for t, x in wanted.items()

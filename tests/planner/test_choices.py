@@ -74,6 +74,8 @@ def test_a_choice_reaches_the_kernels(tmp_path, text, kernel):
         (UP + "block = [1, 32, 16]", "tiles, and there are 24"),
         (UP + "block = [40, 20, 192]\ntransposed = false", "inner must be a multiple of 32 in fp8, not 20"),
         (UP + 'precision = "f32"', "only in fp8 or f16"),
+        (UP + "padded_rows = 48", "only a product that goes straight to attention's softmax"),
+        ('[matmul."layers.*.qk"]\npadded_rows = 39', "40 rows, which cannot be padded to 39"),
         (UP + "parts = 2", "no choice of parts"),
         (UP + "rounds = 41", "40 rows, which do not make 41 rounds"),
         (UP + "blok = [1, 2, 3]", "unknown field `blok`. The choices are"),

@@ -61,6 +61,8 @@ class AssembledRearrange(Assembled, Rearrange):
         return np.asarray(calling + starting + storing + TYPICAL_ROW_SLOTS * sizes["table_rows"])
 
     def accesses(self, calls: Calls, image: Reader) -> list[Access]:
+        if not len(calls):  # every tile received its echoes instead
+            return []
         x = self._checked_jobs(calls, image)
         moves = [x.source, x.step, x.target, LOADS[x.kind], x.stores, x.source_stride, x.target_stride]
         return self.accesses_of(calls, x.call, np.column_stack(moves), LOAD_BYTES[x.kind])

@@ -7,6 +7,10 @@ does the repeating for a broadcast and the halo for a window. On request the sen
 each receiver needs into an outbox, which makes many short transfers into one.
 
     source --(gather)--> outbox --(exchange)--> inbox --(scatter)--> target
+
+A tile may receive its own multicast, which is called an *echo*. That saves a copy, whose call takes far
+longer to start than a few words take to send. So a few words that would stay on their tile are multicast
+too: to the tile itself, and to a *sink* on its neighbour, which ignores them.
 """
 
 from dataclasses import dataclass
@@ -22,6 +26,11 @@ from tilewright.layout import segments as s
 from tilewright.layout.layout import PLANE_ALIGNMENT, Layout
 from tilewright.layout.trace import join
 from tilewright.target import WORD
+
+LONGEST_ECHO = 512 * WORD
+"""Bytes. Senders have received their own multicasts of up to this size on a card."""
+MOST_ECHOES = 32
+"""More segments on a tile than this take too much row space to be worth echoing."""
 
 _UNSOURCED, _LOCAL, _ECHOED, _SENT, _STAGED, _KINDS = range(6)
 """How a segment gets to its target."""
@@ -44,6 +53,7 @@ class Endpoint(Enum):
     OUTBOX = auto()
     INBOX = auto()
     TARGET = auto()
+    SINK = auto()
 
 
 class Transport(Enum):
@@ -67,8 +77,11 @@ class Route:
     steps: list[RouteStep]  # in the order in which they must run
 
 
-def route(segments: Ints, target: Layout, staging: Staging, replicas: int) -> Route:
-    """The route to the first `replicas` of `target`, from the segments that `trace` found for one."""
+def route(segments: Ints, target: Layout, staging: Staging, replicas: int, echo_bytes: int = 0) -> Route:
+    """The route to the first `replicas` of `target`, from the segments that `trace` found for one.
+
+    If the move has an exchange anyway, a tile echoes what stays on it, up to about `echo_bytes`.
+    """
     per_word = WORD // target.dtype.bytes
     aligned = PLANE_ALIGNMENT // target.dtype.bytes
     steps, sender = [], Endpoint.SOURCE
@@ -89,6 +102,15 @@ def route(segments: Ints, target: Layout, staging: Staging, replicas: int) -> Ro
     grouped, ends = np.empty_like(segments), np.zeros(_KINDS, np.int64)
     _group(segments, per_word, aligned, target.replicas > 1, Staging.DESTINATION in staging, grouped, ends)
     unsourced, local, echoed, sent, staged = (grouped[a:b] for a, b in pairwise([0, *ends.tolist()]))
+    if len(local) and len(sent) + len(staged):
+        # If few tiles echo, they receive no more than the others do, and only their neighbours lose time.
+        rare = 4 * _count_targets(local) < _count_targets(segments)
+        most = min(2 * echo_bytes if rare else echo_bytes, LONGEST_ECHO)
+        few = _worth_echoing(local, per_word, most // target.dtype.bytes)
+        if few.any():
+            steps.append(RouteStep(sender, Endpoint.TARGET, Transport.ECHO, local[few]))
+            steps.append(RouteStep(sender, Endpoint.SINK, Transport.REMOTE, _to_sinks(local[few])))
+            local = local[~few]
     steps += [
         RouteStep(sender, Endpoint.TARGET, Transport.LOCAL, local),
         RouteStep(sender, Endpoint.TARGET, Transport.ECHO, echoed),
@@ -102,6 +124,28 @@ def route(segments: Ints, target: Layout, staging: Staging, replicas: int) -> Ro
             RouteStep(Endpoint.INBOX, Endpoint.TARGET, Transport.LOCAL, scatters),
         ]
     return Route(unsourced, [step for step in steps if len(step.segments)])
+
+
+def _count_targets(segments: Ints) -> int:
+    return int(np.count_nonzero(np.bincount(segments[:, s.TARGET])))
+
+
+def _worth_echoing(local: Ints, per_word: int, most: int) -> Bools:
+    """Which local segments are on a tile that has only a few, all whole words, of `most` elements in all."""
+    tile, count = local[:, s.TARGET], local[:, s.COUNT]
+    whole = ((local[:, s.START] | local[:, s.AT] | count) % per_word == 0) & (local[:, s.STEP] == 1)
+    sizes = np.bincount(tile, np.where(whole, count, np.inf))
+    return ((sizes <= most) & (np.bincount(tile) <= MOST_ECHOES))[tile]
+
+
+def _to_sinks(local: Ints) -> Ints:
+    """The same words, sent to each tile's neighbour and laid end to end there."""
+    sent = local.copy()
+    sent[:, s.TARGET] = np.abs(local[:, s.SOURCE] - 1)
+    sent = _sorted(sent, sent[:, s.TARGET])
+    starts = sent[:, s.COUNT].cumsum() - sent[:, s.COUNT]
+    sent[:, s.AT] = starts - starts[np.searchsorted(sent[:, s.TARGET], sent[:, s.TARGET])]
+    return sent
 
 
 def _sorted(segments: Ints, keys: Ints) -> Ints:

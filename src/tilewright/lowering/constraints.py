@@ -63,6 +63,12 @@ def _add_exchange_rules(constraints: Constraints, sends: Sequence[SendTask], til
     """A tile sends and receives at once only in different elements (R4)."""
     sent = [np.bincount(send.segments[:, s.SOURCE], send.segments[:, s.COUNT], tiles) for send in sends]
     received = [np.bincount(send.segments[:, s.TARGET], send.segments[:, s.COUNT], tiles) for send in sends]
+    for send in sends:  # an echo that its sender cannot receive costs a copy
+        if send.echoes is not None and send.echo_target and send.echo_target is not send.target:
+            echoing = np.bincount(send.echoes[:, s.TARGET], minlength=tiles) > 0
+            constraints.separations.append(
+                Separation(send.source.buffer, send.echo_target, Priority.NICE, echoing)
+            )
     busiest = sum(received, np.zeros(tiles)).max()
     for sender, outwards in zip(sends, sent, strict=True):
         for receiver, inwards in zip(sends, received, strict=True):

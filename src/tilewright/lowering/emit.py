@@ -34,7 +34,9 @@ class Emitter:
         heard = {send: self._heard_echoes(send, site.counts) for send in group.sends}
         batches = []
         for task in group.calls:
-            calls = task.calls[~heard[task.echo_of]] if task.echo_of else task.calls
+            calls = task.calls
+            if task.echo_of:
+                calls = calls[~self._heard_echoes(task.echo_of, site.counts)[calls["tile"]]]
             batches.append(self._batch(task, calls, len(site.counts)))
         if not group.sends:
             return Superstep(tuple(batches))
@@ -46,19 +48,20 @@ class Emitter:
         return Superstep(tuple(batches), phase, rows.encode(phase, self.target))
 
     def _heard_echoes(self, send: SendTask, counts: Counts) -> Bools:
-        """For each echo, whether its source and target share no element, so that it may be received."""
-        if send.echoes is None:
+        """For each tile, whether its echoes' sources and targets share no element, so it may receive them."""
+        if send.echoes is None or not send.echo_target:
             return np.zeros(0, bool)
         tile, size, element = send.echoes[:, s.TARGET], send.echoes[:, s.COUNT], self.target.memory.element
         source = self.addresses[send.source.buffer][tile] + send.echoes[:, s.START]
         source_end = (
             source + size + _strides(send.source, tile, len(counts)) @ (np.array(counts, np.int64) - 1)
         )
-        target = self.addresses[send.target][tile] + send.echoes[:, s.AT]
+        target = self.addresses[send.echo_target][tile] + send.echoes[:, s.AT]
         apart: Bools = (element(source_end - 1) < element(target)) | (
             element(target + size - 1) < element(source)
         )
-        return apart
+        hearing: Bools = np.bincount(tile, ~apart, self.target.tiles) == 0
+        return hearing
 
     def _batch(self, task: CallTask, calls: Array, levels: int) -> Batch:
         calls = calls[np.argsort(calls["tile"], kind="stable")]
@@ -83,10 +86,13 @@ class Emitter:
     def _phase(self, heard: dict[SendTask, Bools], levels: int) -> Phase:
         """The sends, with the echoes that they deliver. Segments with one source become a multicast."""
         parts, transfers = [], 0
-        for send, echoed in heard.items():
-            segments = (
-                send.segments if send.echoes is None else np.concatenate([send.segments, send.echoes[echoed]])
-            )
+        for send, hearing in heard.items():
+            segments = send.segments
+            targets = self.addresses[send.target][segments[:, s.TARGET]]
+            if send.echoes is not None and send.echo_target:
+                echoes = send.echoes[hearing[send.echoes[:, s.TARGET]]]
+                segments = np.concatenate([segments, echoes])
+                targets = np.concatenate([targets, self.addresses[send.echo_target][echoes[:, s.TARGET]]])
             first, transfer = _multicasts(segments)
             order = np.argsort(transfer, kind="stable")
             sender, receiver = segments[first, s.SOURCE], segments[order, s.TARGET]
@@ -100,7 +106,7 @@ class Emitter:
                     "label": np.full_like(sender, self.labels[send.origin]),
                     "transfer": transfers + transfer[order],
                     "dst_tile": receiver,
-                    "dst_addr": self.addresses[send.target][receiver] + segments[order, s.AT],
+                    "dst_addr": targets[order] + segments[order, s.AT],
                 }
             )
             transfers += len(first)

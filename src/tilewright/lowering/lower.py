@@ -10,9 +10,9 @@ from dataclasses import replace
 import numpy as np
 
 from tilewright.arrays import Ints, round_up
-from tilewright.graph import Origin, Value
+from tilewright.graph import Value
 from tilewright.kernels import Library
-from tilewright.kernels.copies import COPY, FILL, TABLE_ROW_BYTES
+from tilewright.kernels.copies import FILL, TABLE_ROW_BYTES
 from tilewright.kernels.elementwise import NO_MASKS
 from tilewright.kernels.scaled import scaled_from_memory
 from tilewright.layout import Layout, View
@@ -35,8 +35,9 @@ from tilewright.lowering.tasks import (
 from tilewright.numerics import DType
 from tilewright.parallel import in_parallel
 from tilewright.planner import plan as planned
-from tilewright.planner.calls import compute_calls, copy_calls, fill_calls, plain_copies
+from tilewright.planner.calls import compute_calls, copy_calls, echo_bytes, fill_calls
 from tilewright.planner.plan import Compute, Move, Place, Plan, Tensor, nested
+from tilewright.planner.supersteps import Join
 from tilewright.program import Loop, Role
 from tilewright.program.regions import Region
 from tilewright.progress import busy
@@ -94,7 +95,12 @@ class _Lowering:
 
     def tasks(self, located: tuple[Move | Compute, tuple[int, ...]]) -> Step:
         step, counts = located
-        return list(self._move(step)) if isinstance(step, Move) else [self._compute(step, len(counts))]
+        if isinstance(step, Compute):
+            return [self._compute(step, len(counts))]
+        tasks = list(self._move(step))
+        if step.join is Join.FORWARDING:  # its copies must wait until the source has landed, so they go last
+            tasks.sort(key=lambda task: isinstance(task, CallTask) and bool(task.reads))
+        return tasks
 
     def _use(self, tensor: Tensor) -> Use:
         """A layer of a stack advances by its own size in each iteration of the loop that slices the stack."""
@@ -131,11 +137,11 @@ class _Lowering:
             segments = trace_partials(move.source.layout, layout)
         else:
             segments = trace(move.source.layout, move.view, layout)
-        found = route(segments, layout, move.staging, layout.replicas)
+        found = route(segments, layout, move.staging, layout.replicas, echo_bytes(self.library))
         ends = {Endpoint.SOURCE: self._use(move.source), Endpoint.TARGET: self._use(move.target)}
         if len(found.unsourced) and not move.partial:
             fills = fill_calls(found.unsourced, layout.dtype, move.view.fill)
-            yield CallTask(self.library.select(FILL), fills, (ends[Endpoint.TARGET],), origin)
+            yield CallTask(self.library.select(FILL), fills, (ends[Endpoint.TARGET],), origin, join=move.join)
 
         echoes = None  # a route gives these just before the transfers that they belong to
         for step in found.steps:
@@ -143,15 +149,23 @@ class _Lowering:
                 ends[step.end] = Use(Buffer(origin, self._reach(step.segments, layout.dtype)))
             start, end = ends[step.start], ends[step.end]
             if step.transport is Transport.LOCAL:
-                yield from self._copies(step.segments, layout.dtype, start, end, origin)
+                yield from self._copies(step.segments, layout.dtype, start, end, move)
             elif step.transport is Transport.ECHO:
                 echoes = step.segments
             else:
-                send = SendTask(start, end.buffer, _in_bytes(step.segments, layout.dtype), origin, move.cost)
+                send = SendTask(
+                    start,
+                    end.buffer,
+                    _in_bytes(step.segments, layout.dtype),
+                    origin,
+                    move.cost,
+                    join=move.join,
+                )
                 if echoes is not None:
-                    send = replace(send, echoes=_in_bytes(echoes, layout.dtype))
-                    copies = plain_copies(echoes, layout.dtype)
-                    yield CallTask(self.library.select(COPY), copies, (start, end), origin, echo_of=send)
+                    home = ends[Endpoint.TARGET]
+                    send = replace(send, echoes=_in_bytes(echoes, layout.dtype), echo_target=home.buffer)
+                    copies = self._copies(echoes, layout.dtype, start, home, move)
+                    yield from (replace(task, echo_of=send) for task in copies)
                 echoes = None
                 yield send
 
@@ -162,16 +176,16 @@ class _Lowering:
         return round_up(sizes, PLANE_ALIGNMENT)
 
     def _copies(
-        self, segments: Ints, dtype: DType, source: Use, target: Use, origin: Origin
+        self, segments: Ints, dtype: DType, source: Use, target: Use, move: Move
     ) -> Iterator[CallTask]:
         for kernel, calls, table in copy_calls(segments, dtype, self.library):
             if table is None:
-                yield CallTask(kernel, calls, (source, target), origin)
+                yield CallTask(kernel, calls, (source, target), move.origin, join=move.join)
                 continue
             table_bytes = kernel.sizes(calls)["table_rows"] * TABLE_ROW_BYTES
             sizes = np.bincount(calls["tile"], table_bytes, self.tiles).astype(np.int64)
-            rows = Use(Buffer(origin, sizes, Role.CONSTANT, table=table))
-            yield CallTask(kernel, calls, (source, rows, target), origin)
+            rows = Use(Buffer(move.origin, sizes, Role.CONSTANT, table=table))
+            yield CallTask(kernel, calls, (source, rows, target), move.origin, join=move.join)
 
 
 def _role(tensor: Tensor, is_port: bool) -> Role:

@@ -146,11 +146,12 @@ def _groups(steps: Sequence[Step]) -> list[TaskGroup]:
     builder = SuperstepBuilder[Buffer]()
     groups: list[TaskGroup] = []
     for step in steps:
-        number = 0  # the tasks of one step keep their order
-        is_small = all(_is_small(use.buffer) for task in step for use in task.writes)
+        written = [use.buffer for task in step for use in task.writes]
+        is_small = all(map(_is_small, written))
+        number = builder.after_writes_to(written)  # and the tasks of one step keep their order
         for task in step:
             reads, writes = ([use.buffer for use in uses] for uses in (task.reads, task.writes))
-            number = builder.add(_work_of(task), reads, writes, number, is_small)
+            number = builder.add(_work_of(task), reads, writes, number, task.join, is_small)
             groups += [TaskGroup() for _ in range(number + 1 - len(groups))]
             if isinstance(task, SendTask):
                 groups[number].sends.append(task)

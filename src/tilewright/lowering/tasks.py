@@ -14,6 +14,7 @@ from tilewright.errors import CheckError
 from tilewright.graph import Origin, Value
 from tilewright.kernels import Calls, Kernel, Library
 from tilewright.planner.plan import Cost, Tensor
+from tilewright.planner.supersteps import Join
 from tilewright.program import Loop, Role
 from tilewright.program.regions import Region, leaves
 
@@ -57,6 +58,7 @@ class CallTask:
     uses: tuple[Use, ...]
     origin: Origin
     echo_of: "SendTask | None" = None  # the multicasts that can deliver these copies instead
+    join: Join = Join.USUAL  # that of its move
 
     @property
     def reads(self) -> list[Use]:
@@ -78,7 +80,7 @@ class SendTask:
 
     A tile that needs words which it also multicasts can receive its own multicast, but only if the source and
     the target share no SRAM element, which is not known before placement. Such a segment is an *echo*. Each
-    has a call in a `CallTask` that copies it instead, and the linker keeps one of the two.
+    tile has calls in a `CallTask` that copy its echoes instead, and the linker keeps one of the two.
     """
 
     source: Use
@@ -87,6 +89,8 @@ class SendTask:
     origin: Origin
     estimate: Cost
     echoes: Ints | None = None
+    echo_target: Buffer | None = None  # where those land
+    join: Join = Join.USUAL  # that of its move
 
     @property
     def reads(self) -> list[Use]:
@@ -94,7 +98,7 @@ class SendTask:
 
     @property
     def writes(self) -> list[Use]:
-        return [Use(self.target)]
+        return [Use(buffer) for buffer in dict.fromkeys([self.target, self.echo_target]) if buffer]
 
     def __str__(self) -> str:
         return f"{self.target} = send({self.source}) in {len(self.segments):,} segments"

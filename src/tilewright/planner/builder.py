@@ -18,10 +18,13 @@ from tilewright.planner.costs import LATENCY
 from tilewright.planner.limits import OVERDRAFT
 from tilewright.planner.partial import Copy, CopyKey, Held, PartialPlan
 from tilewright.planner.plan import Compute, Cost, Move, Place, Tensor
-from tilewright.planner.supersteps import Work
+from tilewright.planner.supersteps import Join, Work
 
-DOUBT = 0.1
-"""A price that is only derived may be off by this share, so a near tie goes to a kernel that was timed."""
+DOUBT = 0.02
+"""A price that is only derived counts as this much dearer, so a near tie goes to a kernel that was timed."""
+
+EARLY_BYTES = 8192
+"""The most that an early move may bring a tile. The memory that it takes while it waits is not counted."""
 
 
 class Request(NamedTuple):
@@ -126,8 +129,9 @@ class Builder:
     def move(self, source: Tensor, view: View, target: Tensor, partial: bool = False) -> Tensor:
         """Fill `target` with a view of `source`, by the cheapest staging, and return it."""
         staging, cost = self.cheapest_move(source.layout, view, target.layout, partial, source.advances)
-        cost = self._with_barrier(source, target, cost)
-        self._add(Move(source, view, target, staging, self.origin, cost, partial))
+        join = self._join(source, view, target, staging, cost)
+        cost = self._with_barrier(source, target, cost, join)
+        self._add(Move(source, view, target, staging, self.origin, cost, partial, join=join))
         return target
 
     def gather_partials(self, source: Tensor, layout: Layout) -> Tensor:
@@ -157,16 +161,31 @@ class Builder:
         if kernel.evidence is Evidence.DERIVED:
             self.charge(DOUBT * self.start.scope.runs * cost.compute)
 
-    def _with_barrier(self, source: Tensor, target: Tensor, cost: Cost) -> Cost:
-        """A move pays for a barrier if it opens an exchange. One that joins another's saves the latency."""
-        barriers = self._supersteps.barriers
-        self._supersteps.add(
-            Work.EXCHANGE if cost.exchange else Work.COPY, [source.storage], [target.storage]
-        )
-        if not cost.exchange:
-            return cost
-        opens = self._supersteps.barriers > barriers
-        return cost._replace(exchange=cost.exchange + (self.limits.target.barrier if opens else -LATENCY))
+    def _join(self, source: Tensor, view: View, target: Tensor, staging: Staging, cost: Cost) -> Join:
+        """How a move that would open an exchange can join an earlier one instead, if it can."""
+        ends, barriers = ([source.storage], [target.storage]), self._supersteps.barriers
+        if not cost.exchange or self._supersteps.number(Work.EXCHANGE, *ends, Join.USUAL) < barriers:
+            return Join.USUAL
+        # A relay multicasts whole slices that have just arrived, with no copy out of an inbox between.
+        before = self._steps[-1] if self._steps else None
+        arrives = isinstance(before, Move) and before.target is source and not before.cost.scratch
+        relays = arrives and view.is_identity and target.layout.replicas > 1 and staging is Staging.NONE
+        if relays and self.limits.forwarding:
+            return Join.FORWARDING
+        small = target.layout.largest_piece + cost.scratch <= EARLY_BYTES
+        if small and self._supersteps.number(Work.EXCHANGE, *ends, Join.EARLY) < barriers:
+            return Join.EARLY
+        return Join.USUAL
+
+    def _with_barrier(self, source: Tensor, target: Tensor, cost: Cost, join: Join = Join.USUAL) -> Cost:
+        """A move pays for a barrier if it opens an exchange. One that runs beside another's saves latency."""
+        barriers, work = self._supersteps.barriers, Work.EXCHANGE if cost.exchange else Work.COPY
+        self._supersteps.add(work, [source.storage], [target.storage], join=join)
+        if self._supersteps.barriers > barriers:
+            return cost._replace(exchange=cost.exchange + self.limits.target.barrier)
+        if cost.exchange and join is not Join.FORWARDING:
+            return cost._replace(exchange=cost.exchange - LATENCY)
+        return cost
 
     def _add(self, step: Move | Compute) -> None:
         runs = self.start.scope.runs

@@ -17,8 +17,9 @@ from tilewright.kernels.copies import COPY, FILL, LONG_WORD, REARRANGE, STRIDED_
 from tilewright.kernels.declaration import ALIGNMENT
 from tilewright.layout import Layout
 from tilewright.layout import segments as s
-from tilewright.layout.route import loops
+from tilewright.layout.route import LONGEST_ECHO, loops
 from tilewright.numerics import DType
+from tilewright.target import WORD
 
 
 def compute_calls(kernel: Kernel, layouts: Sequence[Layout], scalar: float) -> Calls:
@@ -81,9 +82,16 @@ class Copies(NamedTuple):
     table: Array | None = None
 
 
-def plain_copies(segments: Ints, dtype: DType) -> Calls:
+def _plain_copies(segments: Ints, dtype: DType) -> Calls:
     start, at, count = (segments[:, column] * dtype.bytes for column in (s.START, s.AT, s.COUNT))
     return COPY.table(segments[:, s.TARGET], [start, at], size=count)
+
+
+@lru_cache(maxsize=64)
+def echo_bytes(library: Library) -> int:
+    """The most bytes that a tile does better to echo than to copy. An echo also takes a neighbour's time."""
+    sizes = np.arange(0, LONGEST_ECHO + 1, LONG_WORD)
+    return int(sizes[2 * sizes // WORD <= library.select(COPY).price(sizes)].max())
 
 
 def choose_copies(segments: Ints, dtype: DType, library: Library) -> tuple[Ints, Bools, Ints]:
@@ -147,7 +155,7 @@ def copy_calls(segments: Ints, dtype: DType, library: Library = PUBLISHED) -> It
     source_step, target_step = in_bytes[:, s.START_STRIDE], in_bytes[:, s.AT_STRIDE]
 
     if (chosen := own_call & (repeats == 1)).any():
-        yield Copies(copy, plain_copies(found[chosen], dtype))
+        yield Copies(copy, _plain_copies(found[chosen], dtype))
     if (chosen := own_call & (repeats > 1)).any():
         steps = {"source_step": source_step, "target_step": target_step}
         calls = strided.table(tile, [start, at], runs=repeats, words=run // LONG_WORD, **steps)

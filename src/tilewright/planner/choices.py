@@ -22,11 +22,15 @@ from tilewright.files import lowered, parse_toml, read_text
 VERSION = 1
 Count = Annotated[int, msgspec.Meta(ge=1, lt=2**31)]
 
+GRAPH_CHOICES = ("rounds", "padded_rows")
+"""Choices that change the Graph before the search."""
+
 
 class Choice(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
     """How one operation is done. None is a choice that is left open, or that the operation does not have."""
 
     rounds: Count | None = None  # for the chain of operations that starts here
+    padded_rows: Count | None = None  # of the queries of the attention that starts here
     precision: Literal["fp8", "f16", "f32"] | None = None
     transposed: bool | None = None  # whether a product's right operand is the kernel's left one
     block: tuple[Count, Count, Count] | None = None  # the kernel's most rows, inner and columns on a tile
@@ -46,13 +50,13 @@ class Choice(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fie
         if (self.block or self.items) and not made.block:
             return False
         # Strategies meet these themselves, and may round them.
-        exact = {name: x for name, x in self.made.items() if name not in ("block", "items", "rounds")}
+        exact = {name: x for name, x in self.made.items() if name not in ("block", "items", *GRAPH_CHOICES)}
         return exact.items() <= made.made.items()
 
     def why_not(self, offered: Sequence["Choice"]) -> str:
         """Say why this allows none of the ways that an operation offers."""
         names = {name for choice in offered for name in choice.made}
-        if unknown := [name for name in self.made if name not in names and name != "rounds"]:
+        if unknown := [name for name in self.made if name not in names and name not in GRAPH_CHOICES]:
             instead = f"; it has {', '.join(sorted(names))}" if names else ""
             return f"it has no choice of {unknown[0]}{instead}"
         ways = dict.fromkeys(str(Choice(**{name: x.made.get(name) for name in self.made})) for x in offered)
@@ -90,6 +94,9 @@ class Choices:
 
     def __getitem__(self, key: Key) -> Choice:
         return self.by_key.get(key, OPEN)
+
+    def __or__(self, other: "Choices") -> "Choices":
+        return Choices({key: self[key] | other[key] for key in (*self.by_key, *other.by_key)})
 
     def refusal(self, key: Key, why: str) -> InputError:
         return InputError(f"{self.source}: {key} cannot apply: {why}")

@@ -25,7 +25,7 @@ from tilewright.layout import segments as s
 from tilewright.layout.partials import trace_partials
 from tilewright.layout.route import Endpoint, Staging, Transport, route
 from tilewright.layout.trace import first_replica, trace
-from tilewright.planner.calls import choose_copies, compute_calls, fill_ranges
+from tilewright.planner.calls import choose_copies, compute_calls, echo_bytes, fill_ranges
 from tilewright.planner.plan import Cost
 from tilewright.target import WORD, Target
 
@@ -245,7 +245,7 @@ class _SampledMove:
         return price
 
     def cost(self, staging: Staging) -> Cost:
-        found = route(self.segments, self.destination, staging, replicas=1)
+        found = route(self.segments, self.destination, staging, 1, echo_bytes(self.model.library))
         parts = [self._fills(found.unsourced)] if len(found.unsourced) and not self.partial else []
         for step in found.steps:
             # The sample says nothing of how much a sender packs, so `_exchange` prices that.
@@ -254,7 +254,8 @@ class _SampledMove:
             if step.end is Endpoint.INBOX:
                 inbox = int((step.segments[:, s.AT] + step.segments[:, s.COUNT]).max())
                 parts.append(Cost(scratch=inbox * self.source.dtype.bytes))
-        if remote := [step.segments for step in found.steps if step.transport is not Transport.LOCAL]:
+        received = [step for step in found.steps if step.end is not Endpoint.SINK]
+        if remote := [step.segments for step in received if step.transport is not Transport.LOCAL]:
             parts += self._exchange(self._received(np.concatenate(remote)), Staging.SOURCE in staging)
         return Cost(*map(sum, zip(*parts, strict=True)))
 

@@ -12,7 +12,7 @@ from tilewright.graph.chains import bytes_of
 from tilewright.graph.module import Entry, Module
 from tilewright.layout import View
 from tilewright.planner.builder import Builder
-from tilewright.planner.choices import OPEN, Choices
+from tilewright.planner.choices import Choices
 from tilewright.planner.constants import whole_weights
 from tilewright.planner.hoisting import hoist_invariant_moves
 from tilewright.planner.homes import default_form, in_place_form, return_home, sliced_form
@@ -25,8 +25,8 @@ from tilewright.planner.search import Search
 from tilewright.planner.summing import add_while_summing
 
 
-def make_plan(module: Module, limits: Limits, tilings: Choices) -> Plan:
-    """Search for a model's best Plan. `tilings` are the choices of loop tiling that made this Graph."""
+def make_plan(module: Module, limits: Limits, earlier: Choices) -> Plan:
+    """Search for a model's best Plan. `earlier` are the choices that made this Graph."""
     search, tiles = Search([entry.block for entry in module.entries], limits), limits.target.tiles
     homes = [_state_home(module, number, tiles) for number in range(len(module.state))]
     layouts = [home.tensor.layout for home in homes]
@@ -37,8 +37,7 @@ def make_plan(module: Module, limits: Limits, tilings: Choices) -> Plan:
         plan, planned = _plan_entry(search, plan, entry, [homes[number] for number in entry.state])
         entries.append(planned)
 
-    decisions = dict(plan.decisions)
-    choices = Choices(decisions | {key: decisions.get(key, OPEN) | x for key, x in tilings.by_key.items()})
+    choices = Choices(dict(plan.decisions)) | earlier
     places = _lasting_places(dict(plan.definitions))
     found = Plan(tuple(entries), choices, places, search.outcome(plan), tuple(search.notes), tuple(homes))
     return add_while_summing(found, limits.costs)

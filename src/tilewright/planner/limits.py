@@ -22,6 +22,7 @@ class Limits:
     failures: int = 0  # how many earlier plans could not be placed
     fixed: Choices = field(default_factory=Choices)  # what the user chose
     library: Library = PUBLISHED
+    forwarding: bool = True  # whether an exchange may send on what it delivers
 
     @cached_property
     def costs(self) -> CostModel:

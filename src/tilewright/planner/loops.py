@@ -5,21 +5,22 @@ returns its next value. A *sliced* one is a stack, of which the body sees the la
 reached. An *invariant* one stays where it is. A stack whose layers the body writes in place is also
 the loop's result.
 
-The best home for a carried value is often the layout in which the body leaves it, which is known only
-once the body is planned. So the body is planned with default homes, and then again with those layouts.
+The best home for a carried value is usually the layout that its first user wants, or else the one in which
+the body leaves it. Those are known only once the body is planned. So the body is planned with default homes,
+and then again with those layouts.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from tilewright.graph import Block, Node, Value, ops
-from tilewright.layout import Cut, View
+from tilewright.layout import ROW_MAJOR, Cut, View
 from tilewright.planner.builder import Builder, Request
 from tilewright.planner.constants import Constant
 from tilewright.planner.homes import Form, default_form, has_form, in_place_form, return_home, stack_form
 from tilewright.planner.layouts import is_dense
 from tilewright.planner.partial import Held, PartialPlan, Scope
-from tilewright.planner.plan import Place, Tensor
+from tilewright.planner.plan import Move, Place, Step, Tensor, nested
 from tilewright.planner.resharding import fetch, place
 
 SearchBlock = Callable[[Block, PartialPlan], list[PartialPlan]]
@@ -39,18 +40,18 @@ class LoopStrategy:
         forms = self._settled.get(node) or [
             form or default_form(value, tiles) for form, value in zip(required, carried, strict=True)
         ]
-        first, left_in = self._plan(op, request, forms, required)
+        first, suggested = self._plan(op, request, forms, required)
         ways = [(first, forms)]
-        natural = [form or left for form, left in zip(required, left_in, strict=True)]
-        if natural != forms and node not in self._settled:
-            ways.append((self._plan(op, request, natural, required)[0], natural))
+        better = [form or other for form, other in zip(required, suggested, strict=True)]
+        if better != forms and node not in self._settled:
+            ways.append((self._plan(op, request, better, required)[0], better))
         self._settled[node] = min(ways, key=lambda way: way[0].least_score)[1]
         return (builder for builder, _ in ways)
 
     def _plan(
         self, op: ops.Repeat, request: Request, forms: Sequence[Form], required: Sequence[Form | None]
     ) -> tuple[Builder, list[Form]]:
-        """The loop with its carried values in `forms`, and the forms in which its body would leave them."""
+        """The loop with its carried values in `forms`, and the forms that its body suggests instead."""
         node, builder = request.node, request.builder()
         homes = [
             _home(builder, request, i, form, keep_place=required[i] is not None)
@@ -85,14 +86,19 @@ class LoopStrategy:
         values.update(zip(op.body.inputs, [*(Held(*home) for home in homes), *others], strict=True))
         ends = self._search(op.body, outside.enter_block(scope, values))
         closed = [_end_iteration(Builder(end, node.origin), op.body, homes, stacks) for end in ends]
-        best, stacked = min(closed, key=lambda ending: ending[0].score)
+        home_tensors = [home.tensor for home in homes]
+        finished = [(body.leave_loop(outside, op.count, home_tensors), body, x) for body, x in closed]
+        best, best_body, stacked = min(finished, key=lambda ending: ending[0].score)
 
-        after = Builder(best.leave_loop(outside, op.count), node.origin)
+        after = Builder(best, node.origin)
         places = [*homes, *stacked]
         for result, found in zip(node.results, places, strict=True):
             after.define(result, *found)
-        left_in = [_as_home(ends[0].find(x)) or form for x, form in zip(op.body.outputs, forms, strict=False)]
-        return after, left_in
+        better = [
+            _first_wanted(home, best_body.steps) or _as_home(ends[0].find(output)) or form
+            for home, output, form in zip(homes, op.body.outputs, forms, strict=False)
+        ]
+        return after, better
 
 
 def _home(builder: Builder, request: Request, position: int, form: Form, keep_place: bool) -> Place:
@@ -120,6 +126,17 @@ def _stack_of(layer: Held) -> Tensor:
     assert isinstance(layer.source, Tensor)
     assert layer.source.stack
     return layer.source.stack
+
+
+def _first_wanted(home: Place, steps: Iterable[Step]) -> Form | None:
+    """The rows that a body first moves a carried value into, if that is what it first does with it."""
+    first = next((step for step, _ in nested(list(steps)) if home.tensor in step.operands), None)
+    if not (isinstance(first, Move) and first.view.permutes):
+        return None
+    layout = first.target.layout
+    if layout.order != ROW_MAJOR or layout.owners > 1:
+        return None
+    return _as_home(Held(first.target, first.view.inverse.then(home.view)))
 
 
 def _as_home(held: Held) -> Form | None:

@@ -15,6 +15,7 @@ from tilewright.graph.chains import bytes_of
 from tilewright.graph.ops import Scale
 from tilewright.layout import Layout, View
 from tilewright.planner.choices import Choice, Key
+from tilewright.planner.coalescing import coalesce
 from tilewright.planner.constants import Constant, Constants
 from tilewright.planner.limits import OVERDRAFT, Limits
 from tilewright.planner.paths import Conversion
@@ -171,13 +172,15 @@ class PartialPlan:
             self, scope=scope, values=values, steps=History(), copies={}, supersteps=SuperstepBuilder()
         )
 
-    def leave_loop(self, outside: "PartialPlan", count: int) -> "PartialPlan":
+    def leave_loop(self, outside: "PartialPlan", count: int, homes: Collection[Tensor]) -> "PartialPlan":
         """The plan after a loop, whose body this is. `outside` is the plan that entered it."""
+        steps, saved = coalesce(list(self.steps), homes)
         return replace(
             self,
             scope=outside.scope,
             values=outside.values,
-            steps=outside.steps.then(Loop(tuple(self.steps), count)),
+            steps=outside.steps.then(Loop(tuple(steps), count)),
+            cycles=self.cycles - self.scope.runs * saved,
             copies={},
             supersteps=SuperstepBuilder(),
         )

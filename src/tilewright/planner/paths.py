@@ -90,7 +90,7 @@ def _transposed(start: _Prefix, target: Layout, tiles: int) -> Iterator[_Prefix]
         return
     planes, down, across = view.size // (rows * columns), ceil_div(rows, SIDE), ceil_div(columns, SIDE)
     widths = [(0, 0), (0, -rows % SIDE), (0, -columns % SIDE)]
-    padded = view.then(View.pad((planes, rows, columns), widths))
+    padded = _uncropped(view, rows, columns) or view.then(View.pad((planes, rows, columns), widths))
     squares, shape = planes * down * across, (planes * down, SIDE, across, SIDE)
     parts = ceil_div(squares, ceil_div(squares, tiles))
     layout = Layout(DType.F16, rows=Cut(squares, parts, 1, 1), columns=Cut(SIDE * SIDE))
@@ -99,6 +99,21 @@ def _transposed(start: _Prefix, target: Layout, tiles: int) -> Iterator[_Prefix]
     whole = View.transpose((planes * down, across, SIDE, SIDE), (0, 2, 1, 3))
     cropped = whole.then(View.strided((planes, rows, columns), strides, 0, layout.size))
     yield fetched.through(TRANSPOSE, layout)._replace(view=cropped)
+
+
+def _uncropped(view: View, rows: int, columns: int) -> View | None:
+    """The whole source, if a view is one matrix that is cropped from a source of whole squares.
+
+    What was cropped serves as well as zeros to fill the last squares, and keeps their runs whole.
+    """
+    corner, next_column, next_row = view.locate([0, 1, columns])
+    shape, strides = (
+        (round_up(rows, SIDE), round_up(columns, SIDE)),
+        (next_row - corner, next_column - corner),
+    )
+    whole = View.strided(shape, strides, 0, view.source_size)
+    is_cropped = view == View.strided((rows, columns), strides, 0, view.source_size)
+    return whole if is_cropped and whole.permutes and max(strides) == shape[0] else None
 
 
 def _widened(start: _Prefix, tiles: int) -> Iterator[_Prefix]:

@@ -23,6 +23,7 @@ from tilewright.layout import segments as s
 from tilewright.layout.route import Staging
 from tilewright.layout.view import Shape
 from tilewright.planner.choices import Choices
+from tilewright.planner.supersteps import Join
 
 UNSCALED: Scale = (0,)
 
@@ -127,6 +128,7 @@ class Move:
     cost: Cost
     partial: bool = False
     gathers_partials: bool = False
+    join: Join = Join.USUAL
     assumption: Assumption | None = None
 
     @property
@@ -139,6 +141,8 @@ class Move:
 
     def __str__(self) -> str:
         text = "move" if self.view.is_identity else f"move{self.view}"
+        if self.join is not Join.USUAL:
+            text = f"{self.join.name.lower()} {text}"
         return f"{text} staged at {(self.staging.name or '').lower()}" if self.staging else text
 
 

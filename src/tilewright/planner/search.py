@@ -22,7 +22,7 @@ from tilewright.graph import Block, Node, Value, ops
 from tilewright.graph.products import rounded_values
 from tilewright.planner.beam import Beam, Screen
 from tilewright.planner.builder import Builder, Request
-from tilewright.planner.choices import OPEN, Choice, Impossible, Key
+from tilewright.planner.choices import GRAPH_CHOICES, OPEN, Choice, Impossible, Key
 from tilewright.planner.fusions import Fusion, find_fusions
 from tilewright.planner.keys import applicable, name_operations
 from tilewright.planner.limits import Limits
@@ -35,6 +35,8 @@ from tilewright.progress import track
 
 BEAM_WIDTHS = (1, 6, 16, 48)
 """How many partial plans are kept, by effort."""
+LAST_BEAM = 3
+"""How many times as many are kept after a block's last operation."""
 
 Strategy = Callable[[Request], Iterator[Builder]]
 
@@ -74,8 +76,10 @@ class Search:
             if arriving := {x: waiting.pop(x) for node in nodes for x in node.operands if x in waiting}:
                 plans = [plan.with_inputs(arriving) for plan in plans]
             dying = {node: {x for x in last_uses[node] if x not in outputs} for node in nodes}
-            plans = self._next_beam(nodes, plans, dying).plans()
-            if len(plans) == self._width:
+            # What it costs to end the block is not known yet, so more plans are kept after its last step.
+            width = self._width * LAST_BEAM if nodes is groups[-1] else self._width
+            plans = self._next_beam(nodes, plans, dying, width).plans()
+            if len(plans) == width:
                 self._full_beams += 1
             if done := [x for node in nodes for x in last_uses[node] if x in parkable]:
                 plans = [plan.without_outputs(done) for plan in plans]
@@ -98,16 +102,20 @@ class Search:
         ]
 
     def _next_beam(
-        self, nodes: Sequence[Node], plans: list[PartialPlan], last_uses: Mapping[Node, set[Value]]
+        self,
+        nodes: Sequence[Node],
+        plans: list[PartialPlan],
+        last_uses: Mapping[Node, set[Value]],
+        width: int,
     ) -> Beam:
         """The beam after one node, or after the nodes of a fusion."""
         fusion = self._fusions.get(nodes[-1])
         fused = self._is_fused(fusion) if fusion else False
-        beam = Beam(self._width)
+        beam = Beam(width)
         if fused is not True:
             starts = plans
             for node in nodes:
-                beam = Beam(self._width)
+                beam = Beam(width)
                 self._extend_by_node(beam, starts, node, last_uses[node])
                 starts = beam.plans()
         if fusion and fused is not False:
@@ -159,7 +167,7 @@ class Search:
         key = self._key_of(fusion)
         own = self._fixed[key]
         keys = [self._keys[node] for node in fusion.nodes]
-        chosen_parts = [part for part in keys if self._fixed[part].made.keys() - {"rounds"}]
+        chosen_parts = [part for part in keys if self._fixed[part].made.keys() - GRAPH_CHOICES]
         if own == OPEN:
             return False if chosen_parts else None
         if own.fused is False:

@@ -3,7 +3,8 @@
 A superstep is some kernel calls and then, after a barrier, one exchange. Work is added in program order,
 and joins the earliest superstep that its buffers allow, so independent moves share a barrier. But nothing
 goes back before the latest computation: weights would otherwise all be fetched at the start, and wait in
-memory. Small work is the exception, since it holds little memory and a barrier is most of its time.
+memory. There are two exceptions, which save barriers. Small work may go further back, since it holds little
+memory. And the planner may let a move join an earlier exchange: see `Join`.
 """
 
 from collections.abc import Hashable, Sequence
@@ -22,6 +23,14 @@ class Work(Enum):
     EXCHANGE = auto()
 
 
+class Join(Enum):
+    """Which exchange a move may join."""
+
+    USUAL = auto()
+    EARLY = auto()  # also the one just before the latest computation
+    FORWARDING = auto()  # also the one that delivers its source, whose words it then sends on as they land
+
+
 class SuperstepBuilder(Generic[Buffer]):
     """Numbers the supersteps of a section of a program that has no loop in it, from 0."""
 
@@ -30,6 +39,29 @@ class SuperstepBuilder(Generic[Buffer]):
         self._earliest = 0  # the superstep of the latest computation
         self._readable: dict[Buffer, int] = {}  # the first superstep that may read each buffer
         self._writable: dict[Buffer, int] = {}  # the first that may overwrite it
+        self._last_written: dict[Buffer, int] = {}
+
+    def after_writes_to(self, buffers: Sequence[Buffer]) -> int:
+        """The first superstep for a step that writes these, so that going back overtakes no earlier write."""
+        return min(max((self._readable.get(buffer, 0) for buffer in buffers), default=0), self._earliest)
+
+    def number(
+        self,
+        work: Work,
+        reads: Sequence[Buffer],
+        writes: Sequence[Buffer],
+        join: Join,
+        is_small: bool = False,
+    ) -> int:
+        """The first superstep that some work could join."""
+        look_back = LOOK_BACK if is_small else int(join is Join.EARLY)
+        number = max(self._earliest - look_back, 0)
+        ready = self._last_written if join is Join.FORWARDING and work is Work.EXCHANGE else self._readable
+        for buffer in reads:
+            number = max(number, ready.get(buffer, 0))
+        for buffer in writes:
+            number = max(number, self._writable.get(buffer, 0))
+        return number
 
     def add(
         self,
@@ -37,20 +69,17 @@ class SuperstepBuilder(Generic[Buffer]):
         reads: Sequence[Buffer],
         writes: Sequence[Buffer],
         not_before: int = 0,
+        join: Join = Join.USUAL,
         is_small: bool = False,
     ) -> int:
         """Add some work, and return the number of its superstep."""
-        number = max(self._earliest - LOOK_BACK * is_small, not_before)
-        for buffer in reads:
-            number = max(number, self._readable.get(buffer, 0))
-        for buffer in writes:
-            last_write = min(self._readable.get(buffer, 0), self._earliest)
-            number = max(number, self._writable.get(buffer, 0), last_write)
+        number = max(self.number(work, reads, writes, join, is_small), not_before)
         done = number + 1 if work is Work.EXCHANGE else number
         for buffer in reads:
             self._writable[buffer] = max(self._writable.get(buffer, 0), done)
         for buffer in writes:
             self._readable[buffer] = max(self._readable.get(buffer, 0), done)
+            self._last_written[buffer] = max(self._last_written.get(buffer, 0), number)
         self.barriers = max(self.barriers, done)
         if work is Work.COMPUTE:
             self._earliest = max(self._earliest, number)
@@ -61,6 +90,10 @@ class SuperstepBuilder(Generic[Buffer]):
         other: SuperstepBuilder[Buffer] = SuperstepBuilder()
         other.barriers = self.barriers
         other._earliest = self._earliest
-        other._readable = {x: number for x, number in self._readable.items() if number > self._earliest}
-        other._writable = {x: number for x, number in self._writable.items() if number > self._earliest}
+        other._readable = self._recent(self._readable)
+        other._writable = self._recent(self._writable)
+        other._last_written = self._recent(self._last_written)
         return other
+
+    def _recent(self, numbers: dict[Buffer, int]) -> dict[Buffer, int]:
+        return {buffer: number for buffer, number in numbers.items() if number >= self._earliest}

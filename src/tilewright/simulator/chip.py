@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tilewright.arrays import Array, Bytes, Ints
+from tilewright.arrays import Array, Bools, Bytes, Ints
 from tilewright.jit import jit, leaf
 from tilewright.numerics import encode
 from tilewright.numerics.memory import move_bytes
@@ -64,7 +64,7 @@ class _Work(NamedTuple):
     """A superstep in shares that threads can do side by side."""
 
     calls: list[list[Batch]]
-    deliveries: list[_Deliveries]
+    deliveries: list[list[_Deliveries]]
 
 
 class Chip:
@@ -102,7 +102,8 @@ class Chip:
                 calls, deliveries = work[site.number]
                 for counted in pool.map(partial(self._compute, iteration), calls):
                     clipped.update(counted)
-                list(pool.map(partial(self._deliver, iteration), deliveries))
+                for wave in deliveries:
+                    list(pool.map(partial(self._deliver, iteration), wave))
         return [self.read(port) for port in self.program.outputs], +clipped
 
     def write_inputs(self, inputs: Sequence[Array]) -> list[int]:
@@ -129,7 +130,8 @@ class Chip:
                 counts = in_parallel(partial(self._compute, iteration), self._shares_of([batch]))
                 yield Event(point, iteration, sum(counts, Counter[Clipping]()))
             if superstep.exchange:
-                in_parallel(partial(self._deliver, iteration), work[site.number].deliveries)
+                for wave in work[site.number].deliveries:
+                    in_parallel(partial(self._deliver, iteration), wave)
                 yield Event(site.points[-1], iteration, Counter())
 
     def _compute(self, iteration: Iteration, share: Sequence[Batch]) -> Counter[Clipping]:
@@ -143,7 +145,8 @@ class Chip:
 
     def deliver(self, phase: Phase) -> None:
         """Perform an exchange that is in no loop."""
-        in_parallel(partial(self._deliver, ()), self._deliveries_of(phase))
+        for wave in self._deliveries_of(phase):
+            in_parallel(partial(self._deliver, ()), wave)
 
     def _deliver(self, iteration: Iteration, share: _Deliveries) -> None:
         sources = (
@@ -175,7 +178,8 @@ class Chip:
                     share.append(replace(batch, calls=calls[start:stop], strides=batch.strides[start:stop]))
         return [share for share in shares if share]
 
-    def _deliveries_of(self, phase: Phase) -> list[_Deliveries]:
+    def _deliveries_of(self, phase: Phase) -> list[list[_Deliveries]]:
+        """Waves of deliveries that follow one another, each in shares for the threads."""
         pitch, transfer = self.memory.shape[1], phase.transfer
         sources = phase.src_tile.astype(np.int64) * pitch + phase.src_addr - self._base
         targets = phase.dst_tile.astype(np.int64) * pitch + phase.dst_addr - self._base
@@ -184,11 +188,18 @@ class Chip:
             sources[transfer], phase.src_stride[transfer].astype(np.int64), targets, sizes[transfer]
         )
         by_target = np.argsort(targets)
-        starts, ends = targets[by_target], (targets + every.sizes)[by_target]
-        if (np.searchsorted(starts, sources + sizes) > np.searchsorted(ends, sources, "right")).any():
-            # Something is forwarded, so the order of time matters.
-            return [every.where(np.argsort(phase.start[transfer], kind="stable"))]
-        return [every.where(share) for share in np.array_split(by_target, threads())]
+
+        def reads_from(receives: Ints) -> Bools:
+            """Whether each transfer forwards any of some receives, which are sorted by their targets."""
+            starts, ends = targets[receives], (targets + every.sizes)[receives]
+            return np.searchsorted(starts, sources + sizes) > np.searchsorted(ends, sources, "right")
+
+        forwarded = reads_from(by_target)[transfer[by_target]]
+        first, second = by_target[~forwarded], by_target[forwarded]
+        if reads_from(second).any():  # words are forwarded more than once, so only the order of time will do
+            return [[every.where(np.argsort(phase.start[transfer], kind="stable"))]]
+        waves = [wave for wave in (first, second) if len(wave)]
+        return [[every.where(share) for share in np.array_split(wave, threads())] for wave in waves]
 
     def _exchange_with_host(self, port: Port, array: Array, inward: bool) -> None:
         bits = f"u{port.dtype.bytes}"
