@@ -85,3 +85,14 @@ def test_a_sort_costs_its_stages_in_one_call():
     """Three rows of four have one pair for each worker, at distances 1, 2 and 1."""
     price = SORT[DType.F32, Ordering(0), False].price(np.array([3]), np.array([4]))
     assert price.tolist() == [3 * (611 + 150 + 144) - 2 * 250]
+
+
+@pytest.mark.parametrize(
+    ("dtype", "precision"), [(np.float32, "model"), (np.float32, "f16"), (np.float16, "model")]
+)
+def test_padding_stays_behind_a_nan_of_any_payload(dtype, precision):
+    """With every bit set, a NaN is the least number in the total order that top-k uses."""
+    x = np.full((1, 33 * dtype().itemsize), 0xFF, np.uint8).view(dtype)
+    x[0, 5] = 1
+    _, positions = tw.compile(lambda x: jax.lax.top_k(x, 3), (x,), precision, tiles=4)(x)
+    assert positions.tolist() == [[5, 0, 1]]

@@ -7,6 +7,8 @@ a position beyond the row, so it stays behind every real element.
 import math
 from collections.abc import Callable
 
+import numpy as np
+
 from tilewright.arrays import round_up
 from tilewright.graph import ops
 from tilewright.graph.builder import Graph, apply
@@ -18,6 +20,10 @@ from tilewright.numerics import DType
 
 LONGEST_ROW, BLOCK = 512, 128
 """A longer row is sorted in blocks, which then merge in pairs."""
+
+GREATEST_NAN = float(np.uint32(0x7FFFFFFF).view(np.float32))
+LEAST_NAN = -GREATEST_NAN
+"""The two ends of IEEE's total order, in which NaNs go by their sign and then by their payload."""
 
 Pairs = tuple[Value, Value]
 """Keys, and the position that each had in its row."""
@@ -105,10 +111,11 @@ class _RowSorter:
         return padded(pairs[0], self._last_key(pairs[0].dtype)), padded(pairs[1], self.length)
 
     def _last_key(self, dtype: DType) -> float:
+        """A key that no other key comes after."""
         if Ordering.DESCENDING not in self.ordering:
-            return math.nan if dtype.is_float else 2**31 - 1
+            return GREATEST_NAN if dtype.is_float else 2**31 - 1
         if Ordering.TOTAL in self.ordering:
-            return -math.nan
+            return LEAST_NAN
         return -math.inf if dtype.is_float else -(2**31)
 
     def _sorted(self, pairs: Pairs, merges: bool = False) -> Pairs:
