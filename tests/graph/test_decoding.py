@@ -1,11 +1,15 @@
 """The rewrites that shorten a step of decoding, and the near misses that they must leave alone."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from support import assert_close, kernels_of, normal, prepared, run_and_compare
 from tiny_decoders import POPLAR_ATTENTION, attention_step
 
 import tilewright as tw
+from tilewright.api import compile_models, options_of
+from tilewright.frontends import import_model
 from tilewright.graph import ops
 from tilewright.graph.builder import finish
 
@@ -110,3 +114,14 @@ def test_attention_multiplies_a_cache_where_it_lies(batch, length, heads, width,
 
 def test_a_step_of_attention_takes_under_six_tenths_of_poplars_cycles():
     assert tw.compile(attention_step(1, 1024), target="bow").cycles <= 0.6 * POPLAR_ATTENTION[1, 1024]
+
+
+@pytest.mark.parametrize("fill", [0, 0.3, -1000, -np.inf])
+def test_padding_around_state_in_fp8_is_not_rounded(fill):
+    g = tw.Graph()
+    cache = g.state("cache", np.ones(8, np.float32))
+    g.update_state(cache, g.input("x", (8,)))
+    g.output(g.pad(cache, [(0, 2)], fill))
+    options = replace(options_of("model", "c600", 4, 0, None, (), "published"), fp8_state=("cache",))
+    program = compile_models({"main": import_model(g)}, options)
+    np.testing.assert_array_equal(program(normal(8)), np.float32([1] * 8 + [fill] * 2))

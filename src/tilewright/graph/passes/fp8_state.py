@@ -17,7 +17,7 @@ from tilewright.numerics import DType
 
 
 def keep_state_in_fp8(module: Module, prefixes: tuple[str, ...]) -> Module:
-    """For each floating-point state whose name starts with one of `prefixes`."""
+    """Change to FP8 each floating-point state whose name starts with one of `prefixes`."""
 
     def stored(state: State) -> State:
         is_chosen = state.name.startswith(prefixes) and state.type.dtype.is_float
@@ -53,10 +53,14 @@ def _retyped(block: Block, inputs: Sequence[DType], outputs: Sequence[DType]) ->
 
 
 def _copy(graph: Rewriter, node: Node, cast: Callable[[Value, DType, Origin], Value]) -> None:
+    """Copy a node, and convert its operands back to their own types unless it can work on FP8."""
     op, operands = node.op, graph.operands(node)
     own, present = [x.dtype for x in node.operands], [x.dtype for x in operands]
     wanted = own
-    if isinstance(op, ops.Reindex | ops.Concat) and len(set(present)) == 1:
+    if isinstance(op, ops.Reindex):
+        if not op.view.fills or op.view.fill == 0:  # FP8 would round most other fill values
+            wanted = present
+    elif isinstance(op, ops.Concat) and len(set(present)) == 1:
         wanted = present
     elif isinstance(op, ops.Update):
         wanted = [present[0], DType.I32, present[0]]
