@@ -1,4 +1,4 @@
-"""The best partial plans after an operation, and a screen for ways that are unlikely to join them."""
+"""The best partial plans after an operation, and a filter that prunes ways unlikely to join them."""
 
 import math
 
@@ -15,6 +15,7 @@ class Beam:
         self._plans: dict[object, PartialPlan] = {}
 
     def add(self, plan: PartialPlan) -> None:
+        """Keep a plan if it beats the one with the same layouts or, where there is none, the cutoff."""
         placements = plan.placements()
         rival = self._plans.get(placements)
         if plan.score >= (rival.score if rival else self.cutoff):
@@ -27,31 +28,39 @@ class Beam:
             self.cutoff = ranked[-1][1].score
 
     def plans(self) -> list[PartialPlan]:
-        """Best first."""
+        """The plans that are kept, best first."""
         return sorted(self._plans.values(), key=lambda plan: plan.score)
 
 
 class Screen:
-    """Guesses whether a way of doing an operation is worth pricing, from a formula and the ways so far.
+    """Prunes the ways of doing one operation, since pricing a way in full is slow.
 
-    It is hopeful, since a formula assumes that operands arrive with no trouble. It expects a new way to beat
-    its formula by as much as any has. A way that has been priced from another start is expected to be half
-    as far above that as it was then.
+    A strategy gives a quick `estimate` of what a way adds to the score in one run. The screen turns that into
+    an optimistic prediction, and admits the way if the prediction would get it into the beam:
+
+    - The estimate is lowered by the most that any estimate so far has proved too high.
+    - If the same way has been priced from another start, the prediction is halfway between that lowered
+      estimate and its lowest price.
+
+    This is a heuristic and not a bound, so it may prune the best way.
     """
 
     def __init__(self) -> None:
-        self.beam = Beam(1)  # the one that is being filled
+        self.beam = Beam(1)  # the search replaces this with the beam that it is filling
         self._cheapest: dict[Choice, float] = {}  # the least that each way has added to a score, for one run
-        self._best_error = 0.0  # the least by which any has exceeded its formula: 0 or less
+        self._best_error = 0.0  # the lowest price minus estimate so far, and never above 0
 
-    def admits(self, start: PartialPlan, choice: Choice, formula: float) -> bool:
-        hoped = formula + self._best_error
+    def admits(self, start: PartialPlan, choice: Choice, estimate: float) -> bool:
+        """Whether a way is worth pricing from `start`. The first way always is."""
+        if not self._cheapest:
+            return True
+        predicted = estimate + self._best_error
         if choice in self._cheapest:
-            hoped = (hoped + self._cheapest[choice]) / 2
-        return not self._cheapest or start.score + start.scope.runs * hoped < self.beam.cutoff
+            predicted = (predicted + self._cheapest[choice]) / 2
+        return start.score + start.scope.runs * predicted < self.beam.cutoff
 
-    def record(self, start: PartialPlan, choice: Choice, formula: float, score: float) -> None:
-        """Learn from a way that was priced, and took the score from that of `start` to `score`."""
+    def record(self, start: PartialPlan, choice: Choice, estimate: float, score: float) -> None:
+        """Learn from a way that was priced in full, and raised the score of `start` to `score`."""
         added = (score - start.score) / start.scope.runs
         self._cheapest[choice] = min(added, self._cheapest.get(choice, math.inf))
-        self._best_error = min(self._best_error, added - formula)
+        self._best_error = min(self._best_error, added - estimate)

@@ -1,15 +1,19 @@
 """The search: a beam search over a block's operations, in order.
 
-The *beam* is the few best partial plans for the operations so far. For the next operation, each of them is
-extended in each way that the operation's strategy offers, and the best few results are the next beam. Of
-plans that leave the live values in the same layouts only the cheapest is kept, since whatever can follow
-one can follow the other.
+An operation's *strategy* (`strategies/`) lists the *ways* to do it: which tiles hold what, and which kernels
+run. A partial plan (`partial.py`) has one way for each operation so far, and a *score*, which is its
+estimated cycles plus penalties for code and for memory beyond the limit.
 
-A strategy with many ways ranks them by a formula, and prices only those that pass a `Screen`.
+The *beam* is the few partial plans with the lowest scores. For the next operation, each of them is extended
+in each way that the strategy offers, and the best few results are the next beam. Of plans that leave the live
+values in the same layouts only the cheapest is kept, since whatever can follow one can follow the other.
+
+A strategy with many ways ranks them by a quick estimate, and prices in full only those that pass a `Screen`.
+A user's plan file may fix some choices, and then ways that disagree with it are dropped.
 
 Operations that one kernel can do together (`fusions.py`) are tried both together and apart. A loop is one
-operation, whose strategy (`loops.py`) searches its body. The beam's width is the only budget, so the same
-Graph always gives the same Plan.
+operation, whose strategy (`loops.py`) searches its body. The beam's width is the only budget. There is no
+time limit, so the same Graph always gives the same Plan.
 """
 
 import math
@@ -34,7 +38,8 @@ from tilewright.planner.strategies.elementwise import ownership
 from tilewright.progress import track
 
 BEAM_WIDTHS = (1, 6, 16, 48)
-"""How many partial plans are kept, by effort."""
+"""How many partial plans are kept at each level of `effort`, from 0 to 3."""
+
 LAST_BEAM = 3
 """How many times as many are kept after a block's last operation."""
 
@@ -46,12 +51,13 @@ class Search:
 
     def __init__(self, blocks: Sequence[Block], limits: Limits) -> None:
         self._width = BEAM_WIDTHS[limits.effort]
-        self._keys = name_operations(*blocks)
-        self._fusions: dict[Node, Fusion] = {}
+        self._keys = name_operations(*blocks)  # what a plan file calls each operation
+        self._fusions: dict[Node, Fusion] = {}  # under the last node of each
         bodies = [body for block in blocks for node in block.walk() for body in node.op.blocks]
         for block in (*blocks, *bodies):
             self._fusions |= find_fusions(block)
         known = [*self._keys.values(), *map(self._key_of, self._fusions.values())]
+        # The user's choices for each key, and a note on each choice that had to be skipped.
         self._fixed, self.notes = applicable(limits.fixed, known)
         self._loops = LoopStrategy(self.through)
         self._screens: dict[Node, Screen] = defaultdict(Screen)
@@ -61,44 +67,54 @@ class Search:
     def through(
         self, block: Block, start: PartialPlan, arguments: Sequence[Value] = (), results: Sequence[Value] = ()
     ) -> list[PartialPlan]:
-        """The best plans that go on from `start` to the end of a block, best first.
+        """Extend `start` to the end of a block, and return the final beam, best first.
 
-        An entry point's `arguments` are parked until their first use, and its `results` after their last.
+        An entry point passes its `arguments` and `results`. So that thousands of them do not slow the search,
+        an argument joins a plan's live values only at its first use, and a result is *parked* (set aside,
+        with its memory still counted) after its last.
         """
         in_f16 = {node for node in block.nodes if self._fixed[self._keys[node]].precision == "f16"}
         scope = replace(start.scope, fp8_scales=dict(rounded_values(block, in_f16)))
-        groups = self._groups(block)
+        is_loop_body = scope.depth > 0
+        groups = self._planning_order(block)
         last_uses = _last_uses(groups)
-        outputs, waiting = set(block.outputs), dict.fromkeys(arguments)
-        parkable = {x for x in results if x.data is None} - set(block.outputs[len(results) :])
+        outputs = set(block.outputs)
+        next_state = set(block.outputs[len(results) :])
+        parkable = {x for x in results if x.data is None} - next_state
+        unused_arguments = dict.fromkeys(arguments)  # an ordered set
+
         plans = [replace(start, scope=scope)]
-        for nodes in track("Planning the loop" if scope.depth else "Planning", groups):
-            if arriving := {x: waiting.pop(x) for node in nodes for x in node.operands if x in waiting}:
-                plans = [plan.with_inputs(arriving) for plan in plans]
-            dying = {node: {x for x in last_uses[node] if x not in outputs} for node in nodes}
+        for nodes in track("Planning the loop" if is_loop_body else "Planning", groups):
+            operands = (x for node in nodes for x in node.operands)
+            if first_used := {x: unused_arguments.pop(x) for x in operands if x in unused_arguments}:
+                plans = [plan.with_inputs(first_used) for plan in plans]
+            dead_after = {node: {x for x in last_uses[node] if x not in outputs} for node in nodes}
             # What it costs to end the block is not known yet, so more plans are kept after its last step.
             width = self._width * LAST_BEAM if nodes is groups[-1] else self._width
-            plans = self._next_beam(nodes, plans, dying, width).plans()
+            plans = self._next_beam(nodes, plans, dead_after, width).plans()
             if len(plans) == width:
                 self._full_beams += 1
-            if done := [x for node in nodes for x in last_uses[node] if x in parkable]:
-                plans = [plan.without_outputs(done) for plan in plans]
-        return plans if scope.depth else [plan.with_inputs(waiting).with_outputs() for plan in plans]
+            if finished_results := [x for node in nodes for x in last_uses[node] if x in parkable]:
+                plans = [plan.without_outputs(finished_results) for plan in plans]
+        if is_loop_body:
+            return plans
+        return [plan.with_inputs(unused_arguments).with_outputs() for plan in plans]
 
     def outcome(self, best: PartialPlan) -> Outcome:
+        """How much was searched, and how much memory the best plan is estimated to need."""
         memory = best.peak_bytes + best.residents.excess
         return Outcome(
             self._tried, self._width, self._full_beams, math.ceil(memory), math.ceil(best.overdraft)
         )
 
-    def _groups(self, block: Block) -> list[tuple[Node, ...]]:
-        """The block's nodes in the order in which they are planned. A fusion's wait for its last one."""
+    def _planning_order(self, block: Block) -> list[tuple[Node, ...]]:
+        """The block's nodes in order, each by itself, except that a fusion is one group at its last node."""
         fusions = [self._fusions[node] for node in block.nodes if node in self._fusions]
-        waiting = {node for fusion in fusions for node in fusion.nodes[:-1]}
+        deferred = {node for fusion in fusions for node in fusion.nodes[:-1]}
         return [
             self._fusions[node].nodes if node in self._fusions else (node,)
             for node in block.nodes
-            if node not in waiting
+            if node not in deferred
         ]
 
     def _next_beam(
@@ -108,17 +124,19 @@ class Search:
         last_uses: Mapping[Node, set[Value]],
         width: int,
     ) -> Beam:
-        """The beam after one node, or after the nodes of a fusion."""
+        """The beam after one node, or after a fusion, whose fused and unfused plans compete in one beam."""
         fusion = self._fusions.get(nodes[-1])
-        fused = self._is_fused(fusion) if fusion else False
+        fused = self._user_fuses(fusion) if fusion else False
+        try_apart = fused is not True
+        try_together = fused is not False
         beam = Beam(width)
-        if fused is not True:
+        if try_apart:
             starts = plans
             for node in nodes:
                 beam = Beam(width)
                 self._extend_by_node(beam, starts, node, last_uses[node])
                 starts = beam.plans()
-        if fusion and fused is not False:
+        if fusion and try_together:
             dead = set().union(*(last_uses[node] for node in nodes))
             key = self._key_of(fusion)
             requests = [Request(nodes[-1], plan, self._fixed[key], dead, Screen()) for plan in plans]
@@ -128,17 +146,22 @@ class Search:
     def _extend_by_node(
         self, beam: Beam, starts: list[PartialPlan], node: Node, last_uses: Collection[Value]
     ) -> None:
+        """Offer the beam each way of doing one node, after each of the plans in `starts`."""
         key = self._keys[node]
         screen = self._screens[node]
         screen.beam = beam
         requests = [Request(node, plan, self._fixed[key], last_uses, screen) for plan in starts]
-        if isinstance(node.op, ops.Repeat):  # its body is searched, which is too dear to do for every start
+        if isinstance(node.op, ops.Repeat):
+            # Searching a loop's body takes long, so it is done only from the best start.
             self._extend(beam, key, partial(self._loops.ways, node.op), requests[:1])
         else:
             self._extend(beam, key, partial(STRATEGIES[type(node.op)], node.op), requests)
 
     def _extend(self, beam: Beam, key: Key, strategy: Strategy, requests: Sequence[Request]) -> None:
-        """Offer the beam each way of doing an operation that agrees with what the user chose."""
+        """Offer the beam each way of doing an operation that agrees with what the user chose.
+
+        If the beam is still empty afterwards, raise an error that says why no way would do.
+        """
         fixed = self._fixed[key]
         rejected: list[Choice] = []
         reason = ""
@@ -148,6 +171,7 @@ class Search:
                     self._tried += 1
                     if builder.least_score >= beam.cutoff:
                         continue
+                    # A way that names no choice of its own is described by which tiles own its result.
                     if builder.choice == OPEN and not isinstance(request.node.op, ops.Reindex | ops.Repeat):
                         builder.choice = ownership(request, request.node.operands, builder)
                     if fixed.allows(builder.choice):
@@ -160,13 +184,15 @@ class Search:
             raise self._fixed.refusal(key, reason or fixed.why_not(rejected))
 
     def _key_of(self, fusion: Fusion) -> Key:
+        """What a plan file calls a fusion."""
         return Key(fusion.kind, self._keys[fusion.nodes[-1]].name)
 
-    def _is_fused(self, fusion: Fusion) -> bool | None:
+    def _user_fuses(self, fusion: Fusion) -> bool | None:
         """Whether the user chose to run a fusion's nodes together, or None if that is left to the search."""
         key = self._key_of(fusion)
         own = self._fixed[key]
         keys = [self._keys[node] for node in fusion.nodes]
+        # A choice for one of the nodes, other than the GRAPH_CHOICES, means that it must run by itself.
         chosen_parts = [part for part in keys if self._fixed[part].made.keys() - GRAPH_CHOICES]
         if own == OPEN:
             return False if chosen_parts else None
