@@ -1,4 +1,11 @@
-"""Reductions along the last axis."""
+"""The strategy for reductions along the last axis.
+
+A tile can reduce whole rows. Where there are too few rows to keep the tiles busy, each row may also be cut
+into parts. Here one row is summed in two parts:
+
+    tile 0:  a b c d   ->   a+b+c+d   ->   both partial results   ->   their sum
+    tile 1:  e f g h   ->   e+f+g+h   ->   (sent to tile 0)
+"""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -11,25 +18,31 @@ from tilewright.planner.layouts import ROW_GRAIN, whole_rows
 from tilewright.planner.resharding import fetch
 
 SHORTEST_PART = 128
-"""Elements. Reducing a shorter part of a row saves less than gathering its result costs."""
+"""The fewest elements in a part of a row. A shorter part saves less than gathering its result costs."""
 
 
 def reduce(op: ops.Reduce, request: Request) -> Iterator[Builder]:
     """Reduce whole rows at once or, if that leaves tiles idle, parts of rows and then their results."""
-    (x,), (result,), tiles = request.node.operands, request.node.results, request.start.tiles
+    (x,) = request.node.operands
+    (result,) = request.node.results
+    tiles = request.start.tiles
     kernel = REDUCE[op.function, x.dtype]
     whole = whole_rows(x, tiles)
-    busy_tiles, columns = whole.rows.parts, whole.columns.size
-    most_parts = max(min(tiles // busy_tiles, columns // SHORTEST_PART), 1)
-    for parts in dict.fromkeys([1, most_parts]):
+    busy_tiles = whole.rows.parts
+    columns = whole.columns.size
+    most_parts = min(tiles // busy_tiles, columns // SHORTEST_PART)
+    for parts in [1, most_parts] if most_parts > 1 else [1]:
         builder = request.builder()
-        in_parts = replace(whole, columns=Cut(columns, parts, ROW_GRAIN, busy_tiles))
-        one_from_each = replace(whole, columns=Cut(parts, parts, 1, busy_tiles))
-        (reduced,) = builder.compute(kernel, [fetch(builder, x, in_parts)], [one_from_each], op.scale)
+        # The parts of a row are `busy_tiles` apart, so the first is on the tile that `whole` gives the row.
+        in_parts = replace(whole, columns=Cut(columns, parts, unit=ROW_GRAIN, tile_stride=busy_tiles))
+        partial_results = replace(whole, columns=Cut(parts, parts, tile_stride=busy_tiles))
+        source = fetch(builder, x, in_parts)
+        (reduced,) = builder.compute(kernel, [source], [partial_results], scalar=op.scale)
         if parts > 1:
             gathered = builder.tensor(replace(whole, columns=Cut(parts)))
-            builder.move(reduced, View.identity(one_from_each.size), gathered)
-            (reduced,) = builder.compute(kernel, [gathered], [replace(whole, columns=Cut(1))], 1)
+            builder.move(reduced, View.identity(partial_results.size), gathered)
+            # The first stage has already applied the scale.
+            (reduced,) = builder.compute(kernel, [gathered], [replace(whole, columns=Cut(1))], scalar=1)
         builder.define(result, reduced)
         yield builder
 

@@ -1,10 +1,16 @@
-"""Norms and softmax, whose kernels take rows."""
+"""The strategies for norms and softmax, which work on each row of a tensor by itself.
+
+A *row* is the last axis. Each way deals the rows out to tiles, fetches the operand into that layout, and runs
+a kernel there. A norm may also cut each row across several tiles. The softmax kernel needs whole rows, so a
+few long ones are rewritten before planning (`graph/passes/long_softmax.py`).
+"""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from tilewright.arrays import ceil_div
 from tilewright.graph import Value, ops
+from tilewright.kernels import Kernel
 from tilewright.kernels.elementwise import elementwise
 from tilewright.kernels.norm import MOMENTS, NORM, NORM_APPLY, NORM_MOMENTS
 from tilewright.kernels.softmax import SOFTMAX, TERMS_SCALE
@@ -17,16 +23,23 @@ from tilewright.planner.plan import Tensor
 from tilewright.planner.resharding import fetch
 
 FEW_PARTS = 8
-"""A norm tries each way to cut a row into up to this many parts, and then only the finest."""
+"""A norm tries each way to cut a row into up to this many parts, and beyond that only the most parts."""
 
-LEAST_TILES_A_ROW, WRITTEN_OUT_CYCLES = 8, 9000
-"""With this many tiles for each row, a softmax that is written out takes about this long."""
+LEAST_TILES_PER_ROW = 8
+"""A softmax is rewritten as reductions and elementwise steps only if each row can have this many tiles."""
+
+REWRITTEN_SOFTMAX_CYCLES = 9000
+"""About how long the rewritten softmax then takes."""
 
 
 def beside_rows(
     builder: Builder, parameters: Sequence[Value], layout: Layout, through: View | None = None
 ) -> list[Tensor]:
-    """Fetch vectors to all tiles of `layout`, each cut as its rows are."""
+    """Fetch vectors with an element for each column, such as a norm's scale, to the tiles of `layout`.
+
+    Each tile gets a copy of the elements for the columns that it holds. `through` is a view to take of each
+    vector first.
+    """
     rows = layout.rows
     beside = Layout(layout.dtype, columns=layout.columns, owners=rows.parts, owner_stride=rows.tile_stride)
     beside = replace(beside, first_tile=layout.first_tile)
@@ -34,32 +47,56 @@ def beside_rows(
 
 
 def norm(op: ops.Norm, request: Request) -> Iterator[Builder]:
-    """Normalise whole rows, or parts of rows, which keep more tiles busy and need less of the scales.
+    """Normalise whole rows, or rows that are cut into parts.
 
-    With parts, each tile finds the moments of its own, and the tiles of a row exchange them.
+    Parts keep more tiles busy, and each tile then needs only its part of the scale and the bias. Each tile
+    finds the moments (mean and variance) of its own part, and the tiles of a row exchange them.
     """
-    (x, *parameters), tiles = request.node.operands, request.start.tiles
-    possible = equal_parts(x, tiles) if x.dtype is DType.F16 else [1]
-    counts = [n for n in possible if n <= FEW_PARTS or n in (possible[-1], request.fixed.parts)]
-    for layout in [layout for n in counts for layout in placements(row_parts(x, tiles, n), tiles)]:
+    x, *parameters = request.node.operands
+    for layout in _norm_layouts(x, request):
         parts = layout.columns.parts
         builder = request.builder(parts=parts)
         source = fetch(builder, x, layout)
-        others = beside_rows(builder, parameters, layout)
+        vectors = beside_rows(builder, parameters, layout)
+        kernel: Kernel
         if parts > 1:
-            own = replace(layout, dtype=DType.F32, batch=Cut(parts, parts, 1, 1), columns=Cut(MOMENTS))
-            (moments,) = builder.compute(NORM_MOMENTS[op.centred], [source], [own])
-            gathered = builder.tensor(replace(own, batch=Cut(parts), owners=parts))
-            others.insert(0, builder.move(moments, View.identity(own.size), gathered))
-        kernel = NORM_APPLY[op.centred] if parts > 1 else NORM[op.centred, x.dtype]
-        (normalised,) = builder.compute(kernel, [source, *others], [layout], op.epsilon)
+            kernel = NORM_APPLY[op.centred]
+            operands = [source, _all_gather_moments(builder, op, source, layout), *vectors]
+        else:
+            kernel = NORM[op.centred, x.dtype]
+            operands = [source, *vectors]
+        (normalised,) = builder.compute(kernel, operands, [layout], scalar=op.epsilon)
         builder.define(request.node.results[0], normalised)
         yield builder
 
 
+def _norm_layouts(x: Value, request: Request) -> Iterator[Layout]:
+    """The layouts to try for a norm. Only F16 has kernels for parts of rows."""
+    tiles = request.start.tiles
+    possible = equal_parts(x, tiles) if x.dtype is DType.F16 else [1]
+    for parts in possible:
+        if parts <= FEW_PARTS or parts in (possible[-1], request.fixed.parts):
+            yield from placements(row_parts(x, tiles, parts), tiles)
+
+
+def _all_gather_moments(builder: Builder, op: ops.Norm, source: Tensor, layout: Layout) -> Tensor:
+    """Find the moments of each part of a row, and give all of them to every tile that has a part of it."""
+    parts = layout.columns.parts
+    # The moments have the shape [part, row, moment], so the batch axis counts the parts.
+    local = replace(layout, dtype=DType.F32, batch=Cut(parts, parts, tile_stride=1), columns=Cut(MOMENTS))
+    (moments,) = builder.compute(NORM_MOMENTS[op.centred], [source], [local])
+    replicated = builder.tensor(replace(local, batch=Cut(parts), owners=parts))
+    return builder.move(moments, View.identity(local.size), replicated)
+
+
 def softmax(op: ops.Softmax, request: Request) -> Iterator[Builder]:
-    """Take whole rows. The terms may come out in FP8 if only an FP8 product uses them."""
-    (x,), (terms, sums) = request.node.operands, request.node.results
+    """Compute, on whole rows, the *terms* exp(x - max x) and each row's sum of them.
+
+    Dividing by the sums is a separate operation. The terms may come out in FP8 if only an FP8 product uses
+    them.
+    """
+    (x,) = request.node.operands
+    terms, sums = request.node.results
     dtypes = [x.dtype]
     if request.start.scope.fp8_scales.get(terms) == (TERMS_SCALE,):
         dtypes.append(DType.FP8)
@@ -67,36 +104,47 @@ def softmax(op: ops.Softmax, request: Request) -> Iterator[Builder]:
         kernel = SOFTMAX[dtype]
         for layout in _softmax_layouts(x, request.start.tiles):
             builder = request.builder(precision=str(dtype), tiles=len(layout.pieces))
-            results = [
-                replace(layout, dtype=dtype, order=Order(kernel.panel)),
-                Layout(DType.F32, batch=layout.batch, rows=layout.rows, first_tile=layout.first_tile),
-            ]
+            terms_layout = replace(layout, dtype=dtype, order=Order(kernel.panel))
+            sums_layout = Layout(
+                DType.F32, batch=layout.batch, rows=layout.rows, first_tile=layout.first_tile
+            )
             source = fetch(builder, x, layout)
+            # Some kernels cannot take every scale, and then a multiplication comes first.
             factor, scale = builder.limits.library.select(kernel).split_scale(op.scale)
             if factor != 1:
                 (source,) = builder.compute(elementwise("mul", x.dtype, 1), [source], [layout], factor)
-            tensors = builder.compute(kernel, [source], results, scale)
+            tensors = builder.compute(kernel, [source], [terms_layout, sums_layout], scalar=scale)
             builder.define(terms, tensors[0])
             builder.define(sums, tensors[1])
             yield builder
 
 
 def has_long_rows(x: Value, limits: Limits) -> bool:
-    """Whether a softmax is faster written out, with each row shared by several tiles, than in its kernel."""
+    """Whether the softmax of `x` is faster as reductions, which share a row among tiles, than as a kernel."""
     columns = x.shape[-1]
-    if x.size // columns * LEAST_TILES_A_ROW > limits.target.tiles:
+    if x.size // columns * LEAST_TILES_PER_ROW > limits.target.tiles:
         return False
-    return limits.costs.one_call(SOFTMAX[x.dtype], rows=1, columns=columns) > WRITTEN_OUT_CYCLES
+    return limits.costs.one_call(SOFTMAX[x.dtype], rows=1, columns=columns) > REWRITTEN_SOFTMAX_CYCLES
 
 
 def _softmax_layouts(x: Value, tiles: int) -> Iterator[Layout]:
-    """The rows spread evenly; and, if there are tiles enough, so that no tile has rows of two matrices."""
+    """The layouts to try for a softmax.
+
+    The rows are spread evenly. If that gives some tile rows of two matrices (two attention heads, say), and
+    there are enough tiles, a further layout gives each matrix tiles of its own.
+    """
     even = whole_rows(x, tiles, Order(SOFTMAX[x.dtype].panel))
     yield from placements(even, tiles)
-    rows, height = x.shape[-2] if len(x.shape) > 2 else 1, even.rows.largest
-    matrices, parts = even.rows.size // rows, ceil_div(rows, height)
-    if rows % height and matrices * parts <= tiles:
-        yield replace(even, batch=Cut(matrices, matrices, 1, parts), rows=Cut(rows, parts, height, 1))
+    rows_per_matrix = x.shape[-2] if len(x.shape) > 2 else 1
+    rows_per_tile = even.rows.largest
+    matrices = even.rows.size // rows_per_matrix
+    tiles_per_matrix = ceil_div(rows_per_matrix, rows_per_tile)
+    if rows_per_matrix % rows_per_tile and matrices * tiles_per_matrix <= tiles:
+        yield replace(
+            even,
+            batch=Cut(matrices, matrices, tile_stride=tiles_per_matrix),
+            rows=Cut(rows_per_matrix, tiles_per_matrix, unit=rows_per_tile, tile_stride=1),
+        )
 
 
 STRATEGIES = {ops.Norm: norm, ops.Softmax: softmax}
