@@ -1,6 +1,8 @@
 """What the tasks require of their buffers' addresses, and what would only make them faster.
 
-Kernels declare their own rules. The only other one is that of exchanges.
+A tile's memory is made of *elements*, which are banks of SRAM. Two accesses to one element at the same time
+conflict, so most rules keep two buffers in different elements. Kernels declare their own rules. The only
+other rule is that a tile can send and receive at once only in different elements.
 """
 
 from collections import defaultdict
@@ -32,6 +34,12 @@ class Separation(NamedTuple):
 
 @dataclass
 class Constraints:
+    """The rules for every buffer of a Schedule.
+
+    `overread` is how many bytes a kernel may read beyond a buffer's end, and `region1` is how much it matters
+    that the buffer lies in the upper region of memory.
+    """
+
     alignment: dict[Buffer, int] = field(default_factory=lambda: defaultdict(lambda: ALIGNMENT))
     overread: dict[Buffer, int] = field(default_factory=lambda: defaultdict(int))
     region1: dict[Buffer, Priority] = field(default_factory=lambda: defaultdict(lambda: Priority.NONE))
@@ -39,6 +47,7 @@ class Constraints:
 
 
 def find_constraints(schedule: Schedule, tiles: int) -> Constraints:
+    """Collect the rules of every call and exchange. A buffer gets the strictest that any use asks for."""
     constraints = Constraints()
     for _, group in schedule.groups():
         for task in group.calls:
@@ -60,7 +69,7 @@ def _add_kernel_rules(constraints: Constraints, task: CallTask, tiles: int) -> N
 
 
 def _add_exchange_rules(constraints: Constraints, sends: Sequence[SendTask], tiles: int) -> None:
-    """A tile sends and receives at once only in different elements (R4)."""
+    """Keep what a tile sends apart from what it receives, so that it can do both at once (rule R4)."""
     sent = [np.bincount(send.segments[:, s.SOURCE], send.segments[:, s.COUNT], tiles) for send in sends]
     received = [np.bincount(send.segments[:, s.TARGET], send.segments[:, s.COUNT], tiles) for send in sends]
     for send in sends:  # an echo that its sender cannot receive costs a copy

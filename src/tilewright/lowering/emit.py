@@ -1,4 +1,12 @@
-"""Turn one superstep's tasks into calls and an exchange, once every buffer has its address."""
+"""Turn one superstep's tasks into calls and an exchange, once every buffer has its address.
+
+Two things can be decided only now:
+
+- An *echo* is data that a tile sends to itself (see `SendTask`). If its source and target
+  lie in different memory elements, the tile receives it in the exchange. If not, a kernel call copies it.
+- In a loop, the address that a tile sends from may advance in each iteration. That address is part of an
+  instruction in the tile's exchange row, so a call of the `patch` kernel rewrites it.
+"""
 
 from dataclasses import dataclass
 
@@ -20,10 +28,13 @@ from tilewright.program.program import RUN
 from tilewright.target import WORD, Target
 
 Labels = dict[Origin, int]
+"""The number by which a Program's tables refer to each operation of the model."""
 
 
 @dataclass(frozen=True)
 class Emitter:
+    """Emits supersteps for one placement of the buffers."""
+
     target: Target
     addresses: Addresses
     labels: Labels
@@ -31,39 +42,42 @@ class Emitter:
     scheduler: Scheduler | None  # a user's, in place of ours
 
     def superstep(self, group: TaskGroup, site: Site) -> Superstep:
-        heard = {send: self._heard_echoes(send, site.counts) for send in group.sends}
+        """A group's calls and its scheduled exchange. `site.counts` has the counts of the loops around it."""
+        receiving = {send: self._receives_echoes(send, site.counts) for send in group.sends}
         batches = []
         for task in group.calls:
             calls = task.calls
             if task.echo_of:
-                calls = calls[~self._heard_echoes(task.echo_of, site.counts)[calls["tile"]]]
+                calls = calls[~self._receives_echoes(task.echo_of, site.counts)[calls["tile"]]]
             batches.append(self._batch(task, calls, len(site.counts)))
         if not group.sends:
             return Superstep(tuple(batches))
-        phase = schedule(self._phase(heard, len(site.counts)), self.target, site.counts, self.scheduler)
+        phase = schedule(self._phase(receiving, len(site.counts)), self.target, site.counts, self.scheduler)
         if group.needs_patch:
             batches.append(self._patches(phase, self.labels[group.sends[0].origin]))
         if self.scheduler:  # an illegal schedule has no rows, so let the checker say which rule it breaks
             check_phase(phase, self.target, site.counts)
         return Superstep(tuple(batches), phase, rows.encode(phase, self.target))
 
-    def _heard_echoes(self, send: SendTask, counts: Counts) -> Bools:
+    def _receives_echoes(self, send: SendTask, counts: Counts) -> Bools:
         """For each tile, whether its echoes' sources and targets share no element, so it may receive them."""
         if send.echoes is None or not send.echo_target:
             return np.zeros(0, bool)
-        tile, size, element = send.echoes[:, s.TARGET], send.echoes[:, s.COUNT], self.target.memory.element
+        element = self.target.memory.element
+        tile = send.echoes[:, s.TARGET]
+        size = send.echoes[:, s.COUNT]
         source = self.addresses[send.source.buffer][tile] + send.echoes[:, s.START]
-        source_end = (
-            source + size + _strides(send.source, tile, len(counts)) @ (np.array(counts, np.int64) - 1)
-        )
+        last_iteration = np.array(counts, np.int64) - 1
+        source_end = source + size + _strides(send.source, tile, len(counts)) @ last_iteration
         target = self.addresses[send.echo_target][tile] + send.echoes[:, s.AT]
         apart: Bools = (element(source_end - 1) < element(target)) | (
             element(target + size - 1) < element(source)
         )
-        hearing: Bools = np.bincount(tile, ~apart, self.target.tiles) == 0
-        return hearing
+        receives: Bools = np.bincount(tile, ~apart, self.target.tiles) == 0
+        return receives
 
     def _batch(self, task: CallTask, calls: Array, levels: int) -> Batch:
+        """Some calls of a task, with their final addresses and cycles. `levels` loops are around them."""
         calls = calls[np.argsort(calls["tile"], kind="stable")]
         tile, kernel = calls["tile"], task.kernel
         strides = np.zeros((len(calls), len(task.uses), levels), np.int32)
@@ -83,14 +97,14 @@ class Emitter:
         strides = np.zeros((len(calls), 0, phase.src_stride.shape[1]), np.int32)
         return Batch(kernel, calls, strides, int(next(iter(phase.label[phase.advancing]), fallback_label)))
 
-    def _phase(self, heard: dict[SendTask, Bools], levels: int) -> Phase:
-        """The sends, with the echoes that they deliver. Segments with one source become a multicast."""
+    def _phase(self, receiving: dict[SendTask, Bools], levels: int) -> Phase:
+        """The exchange's transfers, with no start times yet. Segments with one source become a multicast."""
         parts, transfers = [], 0
-        for send, hearing in heard.items():
+        for send, receives in receiving.items():
             segments = send.segments
             targets = self.addresses[send.target][segments[:, s.TARGET]]
             if send.echoes is not None and send.echo_target:
-                echoes = send.echoes[hearing[send.echoes[:, s.TARGET]]]
+                echoes = send.echoes[receives[send.echoes[:, s.TARGET]]]
                 segments = np.concatenate([segments, echoes])
                 targets = np.concatenate([targets, self.addresses[send.echo_target][echoes[:, s.TARGET]]])
             first, transfer = _multicasts(segments)
@@ -122,25 +136,31 @@ def _strides(use: Use, tiles: Array, levels: int) -> Ints:
 
 
 def _multicasts(segments: Ints) -> tuple[Ints, Ints]:
-    """The first segment of each transfer, in their order, and each segment's transfer."""
-    words = (segments[:, s.SOURCE] << 48) + (segments[:, s.START] << 24) + segments[:, s.COUNT]
-    leaders = _leaders(words, segments[:, s.TARGET].copy(), np.argsort(words, kind="stable"))
+    """Group segments that send the same bytes of the same tile into one transfer.
+
+    Return the index of each transfer's first segment, and the number of each segment's transfer.
+    """
+    sources = (segments[:, s.SOURCE] << 48) + (segments[:, s.START] << 24) + segments[:, s.COUNT]
+    leaders = _leaders(sources, segments[:, s.TARGET].copy(), np.argsort(sources, kind="stable"))
     leading = leaders == np.arange(len(leaders))
     return np.flatnonzero(leading), (np.cumsum(leading) - 1)[leaders]
 
 
 @jit
-def _leaders(words: Ints, receivers: Ints, order: Ints) -> Ints:
-    """The first segment with the same words; but a tile that wants them twice needs a second transfer."""
+def _leaders(sources: Ints, receivers: Ints, order: Ints) -> Ints:
+    """For each segment, the first segment of its transfer. `order` sorts the segments by `sources`.
+
+    A transfer reaches a tile only once, so a tile's n-th request for a source joins its n-th transfer.
+    """
     leaders, firsts = np.empty_like(order), np.empty_like(order)
     wanted, times = np.full(receivers.max() + 1, -1), np.zeros(receivers.max() + 1, np.int64)
     transfers = 0
     for rank, i in enumerate(order):
-        if rank == 0 or words[i] != words[order[rank - 1]]:
+        if rank == 0 or sources[i] != sources[order[rank - 1]]:
             transfers = 0
         tile = receivers[i]
-        times[tile] = times[tile] + 1 if wanted[tile] == words[i] else 0
-        wanted[tile] = words[i]
+        times[tile] = times[tile] + 1 if wanted[tile] == sources[i] else 0
+        wanted[tile] = sources[i]
         if times[tile] == transfers:
             firsts[transfers] = i
             transfers += 1

@@ -24,8 +24,9 @@ from tilewright.parallel import in_parallel
 from tilewright.planner.plan import Tensor
 from tilewright.progress import track
 
-SHARE = 2**23
-"""Elements to trace at once: the segments of a table cut by columns take more room than the table."""
+ELEMENTS_AT_ONCE = 2**23
+"""How many elements are traced to their tiles at once. The limit saves host memory, since the segments of a
+table that is cut by columns take more room than the table."""
 
 
 class Recipe(NamedTuple):
@@ -37,7 +38,11 @@ class Recipe(NamedTuple):
 
 
 def lay_out_image(residents: Sequence[Buffer]) -> tuple[Bytes, dict[Buffer, Ints], list[Recipe]]:
-    """An image with only its tables, where each tile's part of each buffer starts, and the recipes."""
+    """Give each resident buffer its place in the image.
+
+    Return the image, in which only buffers that have a `table` are filled so far; where each tile's part of
+    each buffer starts in it; and the recipes from which `pack_weights` fills the rest.
+    """
     originals = {buffer: _originals(buffer) for buffer in residents}
     stored = {x: np.where(tiles == np.arange(len(tiles)), x.sizes, 0) for x, tiles in originals.items()}
     image = np.zeros(sum(int(sizes.sum()) for sizes in stored.values()), np.uint8)
@@ -59,7 +64,7 @@ def pack_weights(recipes: Sequence[Recipe], image: Bytes) -> None:
 
 
 def _originals(buffer: Buffer) -> Ints:
-    """For each tile, the first that has the same bytes."""
+    """For each tile, the first tile whose part of a buffer has the same bytes. Only that one is stored."""
     tiles = np.arange(len(buffer.sizes))
     if buffer.tensor:
         layout = buffer.tensor.layout
@@ -69,13 +74,14 @@ def _originals(buffer: Buffer) -> Ints:
 
 
 def _pack(tensor: Tensor, sizes: Ints, image: Bytes) -> None:
+    """Round one tensor's values and write them into its part of the image, one tile after another."""
     assert tensor.contents
     weights, view, scale = tensor.contents
     dtype, layers = tensor.layout.dtype, len(weights.layers)
     layout = first_replica(replace(tensor.layout, layers=Cut(1)) if weights.sliced else tensor.layout)
     elements = image.view(f"u{dtype.bytes}")
     firsts, pitches = (np.cumsum(sizes) - sizes) // dtype.bytes, sizes // dtype.bytes // layers
-    shares = np.array_split(layout.pieces, min(ceil_div(layout.size, SHARE), len(layout.pieces)))
+    shares = np.array_split(layout.pieces, min(ceil_div(layout.size, ELEMENTS_AT_ONCE), len(layout.pieces)))
     traced = lru_cache(maxsize=1)(lambda i: trace(on_host(view.source_size, dtype), view, layout, shares[i]))
 
     def pack_layer(layer: int) -> int:

@@ -1,16 +1,20 @@
 """The linker: it gives buffers their addresses, and turns a Schedule into a Program.
 
 Code and data compete for a tile's memory, and each depends on the other. Buffers lie above the code, so
-placing them needs the code's size. But much of the code is exchange rows, whose size is known only once the
-transfers have start times, and those depend on the buffers' addresses. So the linker guesses, and checks:
+placing them needs the code's size. But much of the code is *exchange rows*: a row is the instructions with
+which one tile sends and receives in one exchange. Their size is known only once the transfers have start
+times, and those depend on the buffers' addresses. So the linker guesses, and checks:
 
     1. Guess where each tile's code will end.
-    2. Place the buffers above that (`placement.py`).
+    2. Place the buffers above that (`placement.py`), as their kernels require (`constraints.py`).
     3. Emit the supersteps, with their addresses, start times and rows (`emit.py`).
     4. If some tile's code is longer than the guess, raise the guess and go back to 2.
 
 A generous guess nearly always holds at the first try. If it leaves the buffers too little room, the linker
-starts again from a low one.
+starts again from a low one. If that fails too, the model does not fit, and `shortage.py` says why.
+
+Last, it lays out the *image* (`image.py`): the first contents of the *resident* buffers, which are the
+constants and the state that stay on the chip from run to run.
 """
 
 from collections.abc import Sequence
@@ -40,11 +44,12 @@ from tilewright.target import Target
 class Guess(NamedTuple):
     """How to guess the size of a tile's code."""
 
-    row_bytes: int  # for each end of a transfer
-    optional_calls: bool  # whether to count the calls that linking may find that a tile does not need
+    row_bytes: int  # the bytes of exchange rows for each send and each receive
+    optional_calls: bool  # whether to count calls that may prove needless: copies of echoes, and patches
 
 
-GENEROUS, LOW = Guess(10, True), Guess(4, False)
+GENEROUS = Guess(row_bytes=10, optional_calls=True)
+LOW = Guess(row_bytes=4, optional_calls=False)
 
 
 class Linked(NamedTuple):
@@ -57,15 +62,20 @@ class Linked(NamedTuple):
 def link(
     schedule: Schedule, target: Target, output_names: Sequence[Sequence[str]], scheduler: Scheduler | None
 ) -> Linked:
-    """`output_names` has those of each entry point. Raises DoesNotFitError."""
-    labels, constraints = _labels(schedule), find_constraints(schedule, target.tiles)
+    """Place a Schedule's buffers and emit its code, or raise DoesNotFitError.
+
+    `output_names` has a list of names for each entry point. `scheduler` is a user's own, to choose the
+    transfers' start times in place of the built-in one.
+    """
+    labels = _labels(schedule)
+    constraints = find_constraints(schedule, target.tiles)
     try:
-        addresses, supersteps = _settle(schedule, constraints, target, labels, scheduler, GENEROUS)
+        addresses, supersteps = _place_and_emit(schedule, constraints, target, labels, scheduler, GENEROUS)
     except DoesNotFitError:
-        addresses, supersteps = _settle(schedule, constraints, target, labels, scheduler, LOW)
+        addresses, supersteps = _place_and_emit(schedule, constraints, target, labels, scheduler, LOW)
 
     def entry_point(entry: EntrySchedule, names: Sequence[str]) -> EntryPoint:
-        buffers = [_rows(x, addresses[x], labels, live) for x, live in entry.live_ranges.items()]
+        buffers = [_buffer_records(x, addresses[x], labels, live) for x, live in entry.live_ranges.items()]
         return EntryPoint(
             entry.name,
             map_leaves(entry.body, supersteps.__getitem__),
@@ -75,7 +85,9 @@ def link(
         )
 
     image, starts, recipes = lay_out_image(schedule.residents)
-    residents = [_rows(x, addresses[x], labels, LiveRange(0, 0), starts[x]) for x in schedule.residents]
+    residents = [
+        _buffer_records(x, addresses[x], labels, LiveRange(0, 0), starts[x]) for x in schedule.residents
+    ]
     executable = Executable(
         target,
         tuple(map(entry_point, schedule.entries, output_names)),
@@ -94,7 +106,7 @@ def _labels(schedule: Schedule) -> Labels:
     return {origin: number for number, origin in enumerate(dict.fromkeys(origins))}
 
 
-def _settle(
+def _place_and_emit(
     schedule: Schedule,
     constraints: Constraints,
     target: Target,
@@ -102,7 +114,7 @@ def _settle(
     scheduler: Scheduler | None,
     guess: Guess,
 ) -> tuple[Addresses, dict[TaskGroup, Superstep]]:
-    """Place and emit, until the code fits below the buffers. The guess only grows, so this ends."""
+    """Repeat steps 2 to 4 until the code fits below the buffers. `code_end` only grows, so this ends."""
     code_end = _guess_code_end(schedule, target, guess)
     while True:
         with busy("Placing"):
@@ -115,8 +127,11 @@ def _settle(
 
 
 def _guess_code_end(schedule: Schedule, target: Target, guess: Guess) -> Ints:
+    """For each tile, the address at which its code is expected to end."""
     tiles = target.tiles
-    steps, transfer_ends, kernels = np.zeros(tiles, np.int64), np.zeros(tiles, np.int64), set()
+    steps = np.zeros(tiles, np.int64)  # the calls and exchanges that each tile takes part in
+    transfer_ends = np.zeros(tiles, np.int64)  # its sends and receives
+    kernels = set()
     for _, group in schedule.groups():
         for task in group.calls:
             kernels.add(task.kernel)
@@ -130,34 +145,38 @@ def _guess_code_end(schedule: Schedule, target: Target, guess: Guess) -> Ints:
         for send in group.sends:
             received = np.bincount(send.segments[:, s.TARGET], minlength=tiles)
             sent = np.bincount(send.segments[:, s.SOURCE], minlength=tiles)
-            transfer_ends += received + np.minimum(sent, received)  # a multicast has many segments
+            # A multicast is one send but has a segment for each receiver, so `sent` overcounts. Cap it.
+            transfer_ends += received + np.minimum(sent, received)
     return with_kernels(steps, guess.row_bytes * transfer_ends, kernels).end(target.memory)
 
 
 def _emit_all(schedule: Schedule, emitter: Emitter) -> dict[TaskGroup, Superstep]:
-    """On all cores, a few supersteps at a time so that progress shows."""
+    """Emit every superstep, on all cores. They go in small batches so that the progress bar advances."""
     located = list(schedule.groups())
     supersteps: dict[TaskGroup, Superstep] = {}
-    share = 4 * threads()
-    for first in track("Scheduling", range(0, len(located), share)):
-        sites, groups = zip(*located[first : first + share], strict=True)
+    batch_size = 4 * threads()
+    for first in track("Scheduling", range(0, len(located), batch_size)):
+        sites, groups = zip(*located[first : first + batch_size], strict=True)
         emitted = in_parallel(lambda pair: emitter.superstep(*pair), zip(groups, sites, strict=True))
         supersteps.update(zip(groups, emitted, strict=True))
     return supersteps
 
 
-def _rows(
+def _buffer_records(
     buffer: Buffer, addresses: Ints, labels: Labels, live: LiveRange, image: Ints | None = None
 ) -> Array:
-    """A buffer's rows in the Program's table: one for each tile that it has bytes on."""
+    """A buffer's records in the Program's table of buffers: one for each tile that it has bytes on.
+
+    For a resident buffer, `image` says where in the image each tile's bytes start.
+    """
     tiles = np.flatnonzero(buffer.sizes)
-    rows = np.zeros(len(tiles), BUFFER)
-    rows["tile"] = tiles
-    rows["address"] = addresses[tiles]
-    rows["size"] = buffer.sizes[tiles]
-    rows["first"], rows["last"] = live
-    rows["role"] = buffer.role
-    rows["label"] = labels[buffer.origin]
+    records = np.zeros(len(tiles), BUFFER)
+    records["tile"] = tiles
+    records["address"] = addresses[tiles]
+    records["size"] = buffer.sizes[tiles]
+    records["first"], records["last"] = live
+    records["role"] = buffer.role
+    records["label"] = labels[buffer.origin]
     if image is not None:
-        rows["image"] = image[tiles]
-    return rows
+        records["image"] = image[tiles]
+    return records

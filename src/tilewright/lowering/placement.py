@@ -1,7 +1,11 @@
 """Give every buffer an address on every tile that it has bytes on.
 
-Resident buffers are stacked above the code. An entry point's other buffers share what is left, and the host
-window, as their live ranges allow. Each tile has addresses of its own, since one address for all wastes 15%.
+A tile's memory has two regions. Code must lie in region 0, and some operands must lie, or are faster, in
+region 1 above it. Resident buffers (constants and state) are stacked above the code. An entry point's other
+buffers are packed into what is left (`packing.py`), and two may overlap if their live ranges do not.
+Temporaries may also borrow the *host window*, the range that is set aside for transfers with the host.
+
+Each tile has addresses of its own, since giving a buffer one address on all tiles wastes 15%.
 """
 
 import numpy as np
@@ -20,34 +24,39 @@ from tilewright.target import Memory, Target
 Addresses = dict[Buffer, Ints]
 """Each buffer's address on each tile."""
 
-SHARES = 8
-"""Runs of tiles that are packed side by side. It is fixed, since a packer learns from tile to tile."""
+TILE_GROUPS = 8
+"""How many groups of tiles are packed in parallel. A packer carries what it learns from one tile to the
+next, so the addresses would differ between computers if this followed the number of cores."""
 
 
 def place(schedule: Schedule, constraints: Constraints, target: Target, code_end: Ints) -> Addresses:
-    """`code_end` is the first free address on each tile. Raises DoesNotFitError."""
+    """Place every buffer above `code_end`, each tile's first free address, or raise DoesNotFitError."""
     memory = target.memory
-    addresses, occupied = _stack(schedule.residents, constraints, memory, code_end)
+    addresses, occupied = _stack_residents(schedule.residents, constraints, memory, code_end)
+    # The code must end within region 0, and the residents within the memory that can be loaded.
     for end, limit in ((code_end, memory.region1), (occupied[:, -1], memory.loader_end)):
         if end.max() > limit:
             raise explain_shortage(schedule, schedule.entries[0], target, code_end, int(end.argmax()))
     residents = dict(addresses)
     for entry in schedule.entries:
-        packed = _pack(entry, residents, occupied, constraints, target)
+        packed = _pack_entry(entry, residents, occupied, constraints, target)
         if isinstance(packed, int):
             raise explain_shortage(schedule, entry, target, code_end, packed)
         addresses |= packed
     return addresses
 
 
-def _stack(
+def _stack_residents(
     residents: list[Buffer], constraints: Constraints, memory: Memory, code_end: Ints
 ) -> tuple[Addresses, Ints]:
-    """The residents' addresses, and the starts and ends of the two ranges that they and code take.
+    """Put the resident buffers one after another above the code.
 
-    Those that are faster in region 1 come last, and move up to it if they would leave most of it free.
+    Those that want region 1 come last, and move up to it if they would leave most of it free. So two ranges
+    are occupied. Return the addresses, and for each tile [start, end, start, end] of those ranges.
     """
-    addresses, top, ranges = {}, code_end, [np.full_like(code_end, memory.code_start)]
+    addresses = {}
+    top = code_end
+    ranges = [np.full_like(code_end, memory.code_start)]
     for wants_region1 in (False, True):
         group = [buffer for buffer in residents if bool(constraints.region1[buffer]) == wants_region1]
         if wants_region1:
@@ -62,18 +71,19 @@ def _stack(
     return addresses, np.column_stack(ranges)
 
 
-def _pack(
+def _pack_entry(
     entry: EntrySchedule, residents: Addresses, occupied: Ints, constraints: Constraints, target: Target
 ) -> Addresses | int:
     """The addresses of an entry point's own buffers, or else a tile on which they found no room."""
     memory = target.memory
 
     def hardest_first(buffer: Buffer) -> tuple[bool, int]:
+        """Buffers that must be in region 1 come first, and then the largest."""
         return constraints.region1[buffer] < Priority.MUST, -int(buffer.sizes.max())
 
     own = sorted(entry.live_ranges, key=hardest_first)
     buffers = [*own, *residents]
-    problem = _problem(entry, constraints, buffers, len(own), memory)
+    problem = _packing_problem(entry, constraints, buffers, len(own), memory)
     addresses = np.zeros((target.tiles, len(buffers)), np.int64)
     sizes = np.zeros_like(addresses)
     for column, buffer in enumerate(buffers):
@@ -82,6 +92,7 @@ def _pack(
     reserved = np.array([(0, memory.start), *memory.runtime]).reshape(-1)
 
     def first_failure(tiles: Ints) -> int | None:
+        """Fill in `addresses` for these tiles. Stop at the first that does not fit, and return it."""
         packer = packing.Packer(problem)
         for tile in tiles.tolist():
             taken = np.concatenate([reserved, occupied[tile]]).reshape(-1, 2)
@@ -89,17 +100,18 @@ def _pack(
                 return int(tile)
         return None
 
-    for tile in in_parallel(first_failure, np.array_split(np.arange(target.tiles), SHARES)):
+    for tile in in_parallel(first_failure, np.array_split(np.arange(target.tiles), TILE_GROUPS)):
         if tile is not None:
             return tile
     return dict(zip(own, np.ascontiguousarray(addresses.T), strict=False))
 
 
-def _problem(
+def _packing_problem(
     entry: EntrySchedule, constraints: Constraints, buffers: list[Buffer], movable: int, memory: Memory
 ) -> packing.Problem:
     """The constraints as arrays. The first `movable` buffers are to be placed; the rest have addresses."""
-    number, own = {buffer: i for i, buffer in enumerate(buffers)}, buffers[:movable]
+    number = {buffer: i for i, buffer in enumerate(buffers)}
+    own = buffers[:movable]
     pairs = [
         (number[one], number[other], rule.priority, rule.block, i)
         for i, rule in enumerate(constraints.separations)
