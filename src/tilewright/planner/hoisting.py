@@ -11,7 +11,7 @@ from tilewright.planner.plan import Loop, Move, Step, Tensor, nested
 from tilewright.planner.supersteps import SMALL_BYTES
 
 MOST_HOISTED_BYTES = 2048
-"""On a tile, for all the moves that are taken out of one loop."""
+"""The most bytes on a tile that the targets of all the moves hoisted out of one loop may take."""
 
 
 def hoist_invariant_moves(steps: Sequence[Step]) -> tuple[Step, ...]:

@@ -18,8 +18,11 @@ from tilewright.graph.ops import require
 from tilewright.kernels.sorting import Ordering
 from tilewright.numerics import DType
 
-LONGEST_ROW, BLOCK = 512, 128
-"""A longer row is sorted in blocks, which then merge in pairs."""
+LONGEST_ROW = 512
+"""The most elements that one tile sorts as one row."""
+
+BLOCK = 128
+"""A longer row is sorted in blocks of this many elements, which then merge in pairs."""
 
 GREATEST_NAN = float(np.uint32(0x7FFFFFFF).view(np.float32))
 LEAST_NAN = -GREATEST_NAN
@@ -67,7 +70,11 @@ class _RowSorter:
         self.g, self.ordering, self.length = g, ordering, length
 
     def first(self, pairs: Pairs, k: int) -> Pairs:
-        """Sorted rows that begin with the first `k`. In each round, a part keeps only its own first `k`."""
+        """Sorted rows that begin with the first `k` pairs of each row, and may lack later ones.
+
+        For a small `k` it is a tournament: each round cuts the rows into parts, sorts each part, and keeps
+        only its first `k`.
+        """
         g, part = self.g, max(4 * _power_of_two(k), 32)
         while part <= LONGEST_ROW and pairs[0].shape[1] > part:
             parts = self._sorted(self._in_blocks(pairs, part, round_up(pairs[0].shape[1], part)))

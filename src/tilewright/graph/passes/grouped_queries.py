@@ -35,7 +35,11 @@ def share_repeated_operands(block: Block) -> Block:
 
 
 def _group_size(block: Block, node: Node) -> int:
-    """How many products in a row have the same right operand, if a node is a batch of products."""
+    """How many consecutive products of a batched MatMul share their right operand. For other nodes, 1.
+
+    The view that makes the operand is read from its innermost digit outwards. The digit just outside one
+    matrix repeats that matrix if its stride is 0.
+    """
     maker = block.producers.get(node.operands[1]) if isinstance(node.op, ops.MatMul) else None
     if not (maker and isinstance(maker.op, ops.Reindex)):
         return 1

@@ -1,4 +1,4 @@
-"""Write out the softmax of a few long rows, so that many tiles can share each row.
+"""Rewrite the softmax of a few long rows as reductions, so that many tiles can share each row.
 
 The softmax kernel takes whole rows. One token's attention has a row for each head, so with a long cache a
 few tiles would do all the work. Reductions and elementwise functions can be cut anywhere.
@@ -33,7 +33,7 @@ def spread_long_softmax(block: Block, is_long: Callable[[Value], bool]) -> Block
 
 
 def _terms_and_sums(graph: Rewriter, node: Node, scale: float) -> tuple[Value, Value]:
-    """As in the kernel, the arithmetic is in F32, and only the terms are rounded."""
+    """The terms exp(x - max x) and each row's sum. As in the kernel, only the terms are rounded from F32."""
 
     def apply(op: Op, *operands: Value) -> Value:
         return graph.emit(op, operands, node.origin)[0]

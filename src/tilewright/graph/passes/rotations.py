@@ -2,6 +2,7 @@
 
     concat(-x2, x1) * sin      ->      view(x) * (sin * signs)
 
+The *half turn* is what models call `rotate_half`: it swaps the halves x1 and x2 of x, and negates one.
 Changing a sign is exact. Every layer has the same table, so it is signed once, and the layers have no
 negation or concatenation left to do.
 """

@@ -32,7 +32,10 @@ def join_windows(block: Block) -> Block:
 
 
 class _Offsets:
-    """What each element of an integer value adds to a number that all of them share, where that is known."""
+    """Finds the integer values that are one run-time number plus constant offsets, like start + [0, 1, 2].
+
+    A single number is itself plus 0. Views and sums of such values are again such values.
+    """
 
     def __init__(self, block: Block) -> None:
         self._known: dict[Value, Array] = {}
@@ -44,6 +47,7 @@ class _Offsets:
                     self._known[node.results[0]] = node.op.evaluate(*operands)[0]
 
     def of(self, x: Value) -> Array | None:
+        """The constant offsets of `x`, or None if it is not known to have that form."""
         if x.data is not None:
             return x.data
         return np.zeros(x.shape, np.int32) if x.size == 1 else self._known.get(x)
