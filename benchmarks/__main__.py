@@ -9,7 +9,7 @@ from importlib import import_module
 
 from tilewright.parallel import threads
 
-USUAL = ("siglip", "weights", "planner", "exchanges", "packing", "emulator", "hardware", "first_run")
+USUAL = ("siglip", "weights", "cache", "planner", "exchanges", "packing", "emulator", "hardware", "first_run")
 
 os.environ["TILEWRIGHT_CACHE"] = "off"
 print(f"On {threads()} cores. Chip cycles are simulated.")

@@ -1,11 +1,11 @@
 """Whole programs, simulated, beside the nearest that other people have timed on a card."""
 
 import tempfile
+import tomllib
 from pathlib import Path
 
 import tilewright as tw
 from benchmarks.measure import line
-from tilewright.reports.barriers import simulated_barriers
 
 MLP_PLAN = Path(__file__).parents[1] / "docs/plans/mlp.toml"
 MLP_MEASURED = 172_158
@@ -16,7 +16,8 @@ POPLAR = {(64, 1024, 1024): 45.5, (1024, 1024, 1024): 120, (2048, 2048, 2048): 2
 
 def run():
     program = tw.compile("siglip-mlp", plan=MLP_PLAN)
-    broadcast = simulated_barriers(program._executable)[0].total.cycles
+    rows, inner, _ = tomllib.loads(MLP_PLAN.read_text())["matmul"]["up"]["block"]
+    broadcast = rows * inner // 2  # a tile's block of the input, at two F16 values a cycle
     cycles = program.cycles - broadcast
     beside = (
         f"a C600 takes {MLP_MEASURED:,}: {cycles / MLP_MEASURED - 1:+.1%}; the broadcast is {broadcast:,}"

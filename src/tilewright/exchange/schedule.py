@@ -69,7 +69,9 @@ class _Search:
     def __init__(self, phase: Phase, target: Target, counts: Counts) -> None:
         self.phase, self.needs = phase, demands(phase, target, counts)
         self.cycles = phase.durations(target)
-        self.waiters, self.awaited = forwards(phase, target)
+        self.waiters = self.awaited = np.zeros(0, np.int64)
+        if self.needs.sets > calendar.SETS_A_TILE * target.tiles:  # some element is both read and written
+            self.waiters, self.awaited = forwards(phase, target)
         self.rounds = _rounds(len(phase.words), self.waiters, phase.transfer[self.awaited])
         self.shortest = _shortest(phase, self.needs, target.tiles)
         self.starts, self.end, self.bookings = phase.start, 0, 0
@@ -149,7 +151,7 @@ class _Search:
 
 
 def _shortest(phase: Phase, needs: Demands, tiles: int) -> int:
-    """No schedule is shorter than a tile's traffic, after the least latency that any of it has."""
+    """A lower bound on the phase's length: a tile's traffic, after the least latency that any of it has."""
     earliest, land = needs.transfers[phase.transfer, calendar.EARLIEST], needs.receivers[:, calendar.LAND]
     shortest, cycles = needs.bound, needs.transfers[:, calendar.CYCLES]
     for tile, load, latency in (
@@ -157,7 +159,7 @@ def _shortest(phase: Phase, needs: Demands, tiles: int) -> int:
         (phase.src_tile[phase.transfer], np.bincount(phase.src_tile, cycles, tiles), land),
     ):
         least = np.full(tiles, latency.max())
-        np.minimum.at(least, tile, latency.astype(np.int64))
+        np.minimum.at(least, tile, latency)
         shortest = max(shortest, int((load + least)[load > 0].max()) + needs.guard)
     return shortest
 

@@ -28,14 +28,12 @@ def encode(phase: Phase, target: Target) -> Rows:
     earliest = np.maximum(np.maximum.reduceat(1 - delays, phase.first_receiver[:-1]), 0)
     np.maximum.at(ends, phase.src_tile, phase.start - earliest + target.exchange.guard + 1)
 
-    sends = np.column_stack([phase.start, phase.words, phase.src_addr // WORD, directions(phase)])
+    sends = [phase.start, phase.words, phase.src_addr // WORD, directions(phase)]
     source = fabric.PHYSICAL_ID[phase.src_tile]
-    switch = phase.start[phase.transfer] + delays
-    receives = np.column_stack(
-        [switch, phase.words[phase.transfer], phase.dst_addr // WORD, source[phase.transfer]]
-    )
+    switch = phase.start.take(phase.transfer) + delays
+    receives = [switch, phase.words.take(phase.transfer), phase.dst_addr // WORD, source.take(phase.transfer)]
     tiles = np.arange(target.tiles)
-    capacity = 8 * len(receives) + 4 * len(sends) + int((2 + ends // i.DELAY_MOST).sum())
+    capacity = 8 * len(phase.transfer) + 4 * len(phase.words) + int((2 + ends // i.DELAY_MOST).sum())
     words = np.empty(capacity, np.uint32)
     lengths = _rows(
         *_by_tile(sends, phase.src_tile, target.tiles),
@@ -49,10 +47,11 @@ def encode(phase: Phase, target: Target) -> Rows:
     return Rows(tile, offset, length, words[: lengths.sum()].copy())
 
 
-def _by_tile(events: Ints, tile: Array, tiles: int) -> tuple[Ints, Ints]:
-    """Events sorted by tile and then by their first column, and where each tile's begin."""
-    order = np.argsort((tile.astype(np.int64) << 32) + events[:, 0])
-    return events[order], np.concatenate([[0], np.cumsum(np.bincount(tile, minlength=tiles))])
+def _by_tile(columns: list[Array], tile: Array, tiles: int) -> tuple[Ints, Ints]:
+    """A table of events, sorted by tile and then by their first column, and where each tile's begin."""
+    order = np.argsort((tile.astype(np.int64) << 32) + columns[0])
+    events = np.stack(columns, axis=1, dtype=np.int64).take(order, axis=0)
+    return events, np.concatenate([[0], np.cumsum(np.bincount(tile, minlength=tiles))])
 
 
 @jit
