@@ -82,3 +82,13 @@ def test_validate_says_what_was_fitted_and_keeps_compute_and_exchange_apart(tmp_
 @pytest.mark.parametrize("name", ["barriers.json", "costs.json", "staging.json", "opportunities.dot"])
 def test_each_of_ipu_stacks_reports_can_be_printed(name):
     assert tilewright("report", name.partition(".")[0], shared(f"data/samples/{name}")).stdout.strip()
+
+
+def test_the_page_shows_the_entry_point_that_is_asked_for(tmp_path):
+    graphs = {name: tw.Graph() for name in ("neg", "tanh")}
+    for name, g in graphs.items():
+        g.output(g.map(name, g.input("x", (8,))))
+    tw.compile(graphs, tiles=1).save(tmp_path / "a.twp")
+    tilewright("view", tmp_path / "a.twp", "--entry=tanh", "--quick", "-o", tmp_path / "a.html")
+    assert "tanh1" in (tmp_path / "a.html").read_text()
+    assert "neg1" not in (tmp_path / "a.html").read_text()

@@ -75,7 +75,7 @@ class Job:
         return dict(self.program.report("summary"), cached=self.program.cached, **self.seconds)
 
     def inputs(self, trial: Trial, samples: Samples | None = None) -> tuple[Sequence[Array], bool]:
-        """The user's, or the first of their samples, or random ones; and whether they are random."""
+        """The user's inputs, or their first sample, or random inputs; and whether they are random."""
         given = self._given_inputs(trial.inputs or []) or (samples.runs[0] if samples else [])
         return given or random_inputs(self._ports, trial.seed), not given
 
@@ -210,7 +210,7 @@ def _whole_number(name: str, text: str) -> int:
 
 
 def _save_outputs(path: Path, names: Sequence[str], arrays: Sequence[Array]) -> None:
-    """As `numpy.savez` would, but that cannot take every name."""
+    """Write an .npz file. `numpy.savez` cannot take every name."""
     with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
         for name, array in zip(names, arrays, strict=True):
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:

@@ -16,7 +16,7 @@ from tilewright.viewer import Profile, file_profile, program_profile, write_page
 
 
 def report_of(kind: str, request: Request) -> Any:
-    """Of a model; or of a phase file, or as a report file has it."""
+    """The report of a model or a phase file, or the content of a report file."""
     if not (is_report_file(request.model) or phases.is_phase_file(request.model)):
         special = {"costs": explain.costs_of, "memory": explain.memory_of}.get(kind)
         return special(request) if special else Job(request).program.report(kind)
@@ -33,7 +33,7 @@ def report_of(kind: str, request: Request) -> Any:
 
 
 def view(request: Request, others: Sequence[str], output: Path, quick: bool) -> None:
-    """The request's options apply to each model that has still to be compiled."""
+    """Write the page. The request's options apply to each model that has still to be compiled."""
     names = [request.model, *others]
     if all(map(_is_finished, names)):
         _refuse_options(request)
@@ -62,7 +62,7 @@ def _profile(name: str, request: Request, quick: bool) -> Profile:
         return file_profile(Path(name))
     if phases.is_phase_file(name):
         return {"name": Path(name).name, "staging": phases.staging_of_file(Path(name), request.target)}
-    job = Job(Request(name) if api.is_saved(name) else replace(request, model=name))
+    job = Job(Request(name, entry=request.entry) if api.is_saved(name) else replace(request, model=name))
     return _job_profile(job, Path(name).name if Path(name).is_file() else name, quick)
 
 
@@ -79,7 +79,7 @@ def _is_finished(name: str) -> bool:
 
 
 def _refuse_options(request: Request) -> None:
-    if request != Request(
-        request.model, target=request.target if phases.is_phase_file(request.model) else "c600"
-    ):
+    target = request.target if phases.is_phase_file(request.model) else "c600"
+    entry = request.entry if api.is_saved(request.model) else None
+    if request != Request(request.model, target=target, entry=entry):
         raise InputError(f"{request.model} is not compiled here, so sizes, precision and chip cannot be set")

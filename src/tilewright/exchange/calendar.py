@@ -42,7 +42,7 @@ CHOICES = 24
 """How far into its queue a tile looks."""
 
 
-class Demands(NamedTuple):
+class Constraints(NamedTuple):
     """A phase as compiled code takes it."""
 
     transfers: Array
@@ -53,7 +53,7 @@ class Demands(NamedTuple):
     bound: int  # no schedule is shorter than its busiest sender, receiver or element
 
 
-def demands(phase: Phase, target: Target, counts: Counts) -> Demands:
+def constraints_of(phase: Phase, target: Target, counts: Counts) -> Constraints:
     memory, cycles = target.memory, phase.durations(target)
     size = cycles[phase.transfer]
     elements = int(memory.element(np.array(memory.end))) + 1
@@ -78,7 +78,7 @@ def demands(phase: Phase, target: Target, counts: Counts) -> Demands:
     transfers = [phase.src_tile, *map(first_set.take, spans[0]), cycles, earliest, first[:-1], first[1:]]
     receivers = [phase.dst_tile, *map(first_set.take, spans[1]), switch, land]
     bound = max(phase.traffic(cycles), int((read + written).max()))
-    return Demands(
+    return Constraints(
         np.stack(transfers, axis=1, dtype=np.int32, casting="same_kind"),
         np.stack(receivers, axis=1, dtype=np.int32, casting="same_kind"),
         int(first_set[-1]),
@@ -98,10 +98,14 @@ class Calendar(NamedTuple):
     controls: bool
 
     @staticmethod
-    def empty(needs: Demands, horizon: int) -> "Calendar":
-        pitch = round_up(horizon + needs.guard + SLACK, 64)
+    def empty(constraints: Constraints, horizon: int) -> "Calendar":
+        pitch = round_up(horizon + constraints.guard + SLACK, 64)
         return Calendar(
-            np.zeros(needs.sets * pitch // 8, np.uint8), pitch, horizon, needs.guard, needs.controls
+            np.zeros(constraints.sets * pitch // 8, np.uint8),
+            pitch,
+            horizon,
+            constraints.guard,
+            constraints.controls,
         )
 
 

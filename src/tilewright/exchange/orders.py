@@ -33,7 +33,8 @@ def _sorted(transfers: Ints, *keys: Array) -> Ints:
     """The transfers sorted by the first key, and then by the next."""
     if len(keys) == 1:  # sorting numbers is several times as fast as a stable `argsort`
         packed = keys[0].astype(np.int64) << 32 | np.arange(len(transfers))
-        return transfers[np.sort(packed) & 0xFFFFFFFF]
+        order: Ints = np.sort(packed) & 0xFFFFFFFF
+        return transfers[order]
     return transfers[np.lexsort(keys[::-1])]
 
 

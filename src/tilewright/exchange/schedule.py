@@ -1,7 +1,7 @@
 """The scheduler: first fit, in the best of a few orders.
 
 Multicasts are booked first, and transfers to one receiver fill in around them. A transfer that forwards
-what another delivers (R7) waits for a later round. The search is counted in bookings, not in seconds,
+what another delivers (R7) is booked after it. The search is counted in bookings, not in seconds,
 so the same phase always gets the same schedule.
 """
 
@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike
 from tilewright.arrays import Array, Ints, ranks
 from tilewright.errors import InputError
 from tilewright.exchange import calendar
-from tilewright.exchange.calendar import Calendar, Demands, book_by_queues, book_in_order, demands
+from tilewright.exchange.calendar import Calendar, Constraints, book_by_queues, book_in_order, constraints_of
 from tilewright.exchange.orders import Order, latest_first, multicast_orders, single_orders
 from tilewright.exchange.split import split_illegal
 from tilewright.program import Counts, Phase
@@ -42,7 +42,7 @@ def schedule(phase: Phase, target: Target, counts: Counts = (), scheduler: Sched
         return phase.starting(_ask(scheduler, phase, counts))
     search = _Search(phase, target, counts)
     multicasts = multicast_orders(phase)
-    half_duplex = search.needs.bound > 1.2 * phase.traffic(search.cycles)
+    half_duplex = search.constraints.bound > 1.2 * phase.traffic(search.cycles)
     singles = single_orders(phase, target.tiles, half_duplex)
     search.attempt(next(multicasts), next(singles))
     size = phase.words[phase.transfer]
@@ -67,13 +67,15 @@ class _Search:
     """The best schedule so far, and the orders that gave it."""
 
     def __init__(self, phase: Phase, target: Target, counts: Counts) -> None:
-        self.phase, self.needs = phase, demands(phase, target, counts)
+        self.phase = phase
+        self.constraints = constraints_of(phase, target, counts)
         self.cycles = phase.durations(target)
         self.waiters = self.awaited = np.zeros(0, np.int64)
-        if self.needs.sets > calendar.SETS_A_TILE * target.tiles:  # some element is both read and written
+        # Nothing is forwarded unless some element is both read and written, which gives it sets for R4.
+        if self.constraints.sets > calendar.SETS_A_TILE * target.tiles:
             self.waiters, self.awaited = forwards(phase, target)
-        self.rounds = _rounds(len(phase.words), self.waiters, phase.transfer[self.awaited])
-        self.shortest = _shortest(phase, self.needs, target.tiles)
+        self.depths = _depths(len(phase.words), self.waiters, phase.transfer[self.awaited])
+        self.shortest = _shortest(phase, self.constraints, target.tiles)
         self.starts, self.end, self.bookings = phase.start, 0, 0
 
     def goes_on(self, singles: Order | None = None) -> bool:
@@ -86,15 +88,15 @@ class _Search:
         return len(self.cycles) * (QUEUED_COST if singles and singles.queues else 1)
 
     def settle_multicasts(self) -> None:
-        """Their order is now fixed, so no order of the other transfers can end before they do."""
+        """Raise the bound to the multicasts' end, since their order is now fixed."""
         receivers = np.flatnonzero(np.diff(self.phase.first_receiver)[self.phase.transfer] > 1)
         if len(receivers) and not len(self.waiters):
-            ends = (self.starts + self.cycles)[self.phase.transfer[receivers]]
-            last = int((ends + self.needs.receivers[receivers, calendar.LAND]).max()) + self.needs.guard
-            self.shortest = max(self.shortest, last)
+            sent = (self.starts + self.cycles)[self.phase.transfer[receivers]]
+            landed = sent + self.constraints.receivers[receivers, calendar.LAND]
+            self.shortest = max(self.shortest, int(landed.max()) + self.constraints.guard)
 
     def attempt(self, multicasts: Ints, singles: Order) -> bool:
-        """Whether these orders are the best so far."""
+        """Book in these orders, and return whether that is the best schedule so far."""
         self.bookings += self._cost(singles)
         horizon = self.end or 2 * self.shortest
         while (booked := self._book(multicasts, singles, horizon)) is None and not self.end:
@@ -106,13 +108,15 @@ class _Search:
 
     def _book(self, multicasts: Ints, singles: Order, horizon: int) -> tuple[Ints, int] | None:
         """Each transfer's start and the phase's length, or None if that is not under `horizon`."""
-        booked = Calendar.empty(self.needs, horizon)
+        booked = Calendar.empty(self.constraints, horizon)
         starts, end = np.zeros(len(self.cycles), np.int64), 0
-        for number in range(self.rounds.max() + 1):
-            now, transfers = self.rounds == number, self._released(number, starts)
+        for depth in range(self.depths.max() + 1):
+            now, transfers = self.depths == depth, self._released(depth, starts)
             wide, single = (order[now[order]] for order in (multicasts, singles.transfers))
             times = np.zeros(len(wide), np.int64)
-            end = max(end, book_in_order(booked, transfers.take(wide, axis=0), self.needs.receivers, times))
+            end = max(
+                end, book_in_order(booked, transfers.take(wide, axis=0), self.constraints.receivers, times)
+            )
             starts[wide] = times
             if end < horizon:
                 starts[single], last = self._book_singles(
@@ -123,22 +127,21 @@ class _Search:
                 return None
         return starts, end
 
-    def _released(self, number: int, starts: Ints) -> Array:
-        """The transfers, with those of this round held back until what they forward has landed."""
-        if not number:
-            return self.needs.transfers
-        chosen = self.rounds[self.waiters] == number
+    def _released(self, depth: int, starts: Ints) -> Array:
+        """The transfers, with those of this depth held back until what they forward has landed."""
+        if not depth:
+            return self.constraints.transfers
+        chosen = self.depths[self.waiters] == depth
         waiter, receive = self.waiters[chosen], self.awaited[chosen]
-        landed = (starts + self.cycles)[self.phase.transfer[receive]] + self.needs.receivers[
-            receive, calendar.LAND
-        ]
-        transfers = self.needs.transfers.copy()
-        np.maximum.at(transfers[:, calendar.EARLIEST], waiter, landed + self.needs.guard)
+        sent = (starts + self.cycles)[self.phase.transfer[receive]]
+        landed = sent + self.constraints.receivers[receive, calendar.LAND]
+        transfers = self.constraints.transfers.copy()
+        np.maximum.at(transfers[:, calendar.EARLIEST], waiter, landed + self.constraints.guard)
         return transfers
 
     def _book_singles(self, booked: Calendar, transfers: Array, queues: str) -> tuple[Ints, int]:
         """The starts and the last end. Receivers are gathered first, so that they are read in order."""
-        receivers = self.needs.receivers.take(transfers[:, calendar.FIRST], axis=0)
+        receivers = self.constraints.receivers.take(transfers[:, calendar.FIRST], axis=0)
         order, starts = np.arange(len(transfers)), np.zeros(len(transfers), np.int64)
         transfers[:, calendar.FIRST], transfers[:, calendar.STOP] = order, order + 1
         if not queues:
@@ -150,23 +153,26 @@ class _Search:
         return starts, book_by_queues(booked, transfers, receivers, starts, by_receiver, heads, order)
 
 
-def _shortest(phase: Phase, needs: Demands, tiles: int) -> int:
+def _shortest(phase: Phase, constraints: Constraints, tiles: int) -> int:
     """A lower bound on the phase's length: a tile's traffic, after the least latency that any of it has."""
-    earliest, land = needs.transfers[phase.transfer, calendar.EARLIEST], needs.receivers[:, calendar.LAND]
-    shortest, cycles = needs.bound, needs.transfers[:, calendar.CYCLES]
+    earliest, land = (
+        constraints.transfers[phase.transfer, calendar.EARLIEST],
+        constraints.receivers[:, calendar.LAND],
+    )
+    shortest, cycles = constraints.bound, constraints.transfers[:, calendar.CYCLES]
     for tile, load, latency in (
         (phase.dst_tile, np.bincount(phase.dst_tile, cycles[phase.transfer], tiles), earliest + land),
         (phase.src_tile[phase.transfer], np.bincount(phase.src_tile, cycles, tiles), land),
     ):
         least = np.full(tiles, latency.max())
         np.minimum.at(least, tile, latency)
-        shortest = max(shortest, int((load + least)[load > 0].max()) + needs.guard)
+        shortest = max(shortest, int((load + least)[load > 0].max()) + constraints.guard)
     return shortest
 
 
 def lower_bound(phase: Phase, target: Target) -> int:
     """The cycles of the busiest sender, receiver or memory element, in any loop's first iteration."""
-    return demands(phase, target, (1,) * phase.src_stride.shape[1]).bound if len(phase.words) else 0
+    return constraints_of(phase, target, (1,) * phase.src_stride.shape[1]).bound if len(phase.words) else 0
 
 
 def _ask(scheduler: Scheduler, phase: Phase, counts: Counts) -> Array:
@@ -200,14 +206,14 @@ def forwards(phase: Phase, target: Target) -> tuple[Ints, Ints]:
     return np.repeat(np.arange(len(read)), counts), order[np.repeat(first, counts) + ranks(counts)]
 
 
-def _rounds(count: int, later: Ints, earlier: Array) -> Ints:
+def _depths(count: int, later: Ints, earlier: Array) -> Ints:
     """For each transfer, the length of the longest chain of forwarding that leads to it."""
-    rounds, reached = np.zeros(count, np.int64), np.ones(count, bool)
+    depths, reached = np.zeros(count, np.int64), np.ones(count, bool)
     while len(later):
         waiting = np.zeros(count, bool)
         waiting[later] = True
         if (waiting == reached).all():
             raise InputError("transfers forward each other's data in a circle, so none of them can start")
-        rounds, reached = rounds + waiting, waiting
+        depths, reached = depths + waiting, waiting
         later, earlier = later[waiting[earlier]], earlier[waiting[earlier]]
-    return rounds
+    return depths

@@ -52,7 +52,7 @@ def decisions_of(compiled: Compiled) -> Decisions:
 def provenance_of(
     model: Model, prepared: Prepared, entry: Entry, decisions: Decisions, calibrated: bool
 ) -> Provenance:
-    """`entry` is the model's entry point among the prepared ones."""
+    """The provenance of one of the prepared entry points, which came from `model`."""
     findings = [
         row | {"in_fp8": False, "kept": "by the plan"}
         if row["in_fp8"] and (row["name"], row["source"]) in decisions.kept_in_f16

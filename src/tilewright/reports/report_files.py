@@ -128,5 +128,5 @@ def _numbers(data: Any) -> list[float]:
 
 
 def barrier_records(report: Any) -> list[Barrier]:
-    """In time order, with the derived fields worked out afresh."""
+    """The records in time order, with the derived fields worked out afresh."""
     return rederive(msgspec.convert(report, list[Barrier], strict=False))

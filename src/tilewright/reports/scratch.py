@@ -47,7 +47,7 @@ def elements_of(spans: Ranges, target: Target) -> Ranges:
 
 
 def find_room(sizes: Ints, taken: Ranges, avoided: Ranges, target: Target) -> Ints | None:
-    """For each tile, an address clear of `taken`, and of `avoided` if possible. None if a tile has none."""
+    """An address on each tile, clear of `taken` and if possible of `avoided`. None if a tile has none."""
     found = np.full(target.tiles, target.memory.end)
     for blocked in (np.concatenate([taken, avoided]), taken):
         wanting = found + sizes > target.memory.loader_end

@@ -56,7 +56,7 @@ def staging_report(program: Executable) -> list[Record]:
 
 
 def phase_staging_report(phase: Phase, label: str, target: Target) -> list[Record]:
-    """For a phase by itself. What it touches is all that is known to be live."""
+    """The report for a phase by itself. What it touches is all that is known to be live."""
     nothing = np.zeros(target.tiles, np.int64)
     fixed, live = (
         reserved(target, target.memory.code_end(nothing, nothing)),
@@ -167,7 +167,7 @@ def _with_scratch(setting: _Setting, staged: Staged, sizes: list[Ints], live: Ra
 
 
 def _copy_cycles(copies: Ints, source: int, destination: int, target: Target) -> int:
-    """On the slowest tile, with the calls that the compiler would make."""
+    """The cycles of the slowest tile, with the calls that the compiler would make."""
     words, tile = copies // WORD, copies[:, TILE]
     segments = np.column_stack(
         [tile, words[:, source], np.ones_like(tile), tile, words[:, destination], words[:, BYTES]]

@@ -27,7 +27,7 @@ Row = dict[str, Any]
 
 
 def validate(measurements: Path | None = None) -> dict[str, Any]:
-    """`measurements` takes the place of the published kernel calls."""
+    """Compare prices with timings. `measurements` takes the place of the published kernel calls."""
     target, figures = load_target(), published()
     prices, fitted_to = tariffs(target.memory), listed(figures.calls)
 

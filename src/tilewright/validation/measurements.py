@@ -31,7 +31,7 @@ class Measurement(msgspec.Struct, frozen=True):
 
 
 Table = dict[str, dict[str, list[Measurement]]]
-"""By kernel and then by source."""
+"""Timings by kernel and then by source."""
 
 
 class _Exchanges(msgspec.Struct):
@@ -66,7 +66,7 @@ def listed(table: Table) -> list[Measurement]:
 
 
 def read_measurements(path: Path) -> dict[str, Measurement]:
-    """By the place of each in the file, for messages."""
+    """A user's timings, keyed by the file and line of each, for messages."""
     found = dict(_measurements(path))
     if not found:
         raise InputError(f"{path} has no measurements under its header")
@@ -98,7 +98,7 @@ def _measurements(path: Path) -> Iterator[tuple[str, Measurement]]:
 
 
 def _number(text: str, column: str, delimiter: str, place: str) -> int | float | None:
-    """None for an empty cell. Where a comma is the delimiter it is no decimal mark, so it groups."""
+    """A cell's number, or None. Where a comma is the delimiter it is no decimal mark, so it groups."""
     if text.lower() in ("", "-", "na", "n/a", "nan", "null", "none"):
         return None
     bare = re.sub(r"[\s'_](?=\d{3})", "", text)

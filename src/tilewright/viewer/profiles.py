@@ -23,7 +23,7 @@ Profile = dict[str, Any]
 def program_profile(
     name: str, program: Executable, provenance: Provenance, reports: Mapping[str, Any]
 ) -> Profile:
-    """`reports` are further ones by name, and may have a fuller `summary`, such as that of a run."""
+    """A Program's profile. `reports` adds further parts by name, or a fuller `summary`."""
     return {
         "name": name,
         "summary": summarise(program, provenance),

@@ -33,7 +33,7 @@ class Contents:
     appended_count: int = 0
 
     def arguments(self) -> list[Array]:
-        """With tuples flattened."""
+        """The stored arguments, with tuples flattened."""
         arrays = [array for literal in self.stored_arguments for array in read_literal(literal)]
         stream = io.BytesIO(self.appended)
 

@@ -68,7 +68,7 @@ def physical_order(shape: Message) -> list[int]:
 
 
 def array_shape(sizes: Sequence[int], name: str) -> Message:
-    """In row-major order."""
+    """The shape of an array in row-major order."""
     return message(
         "ShapeProto",
         element_type=_NUMBERS[name],

@@ -147,7 +147,7 @@ def message(kind: str, /, **fields: Any) -> Message:
 
 
 def parsed(kind: str, data: bytes) -> Message:
-    """Raises protobuf's DecodeError."""
+    """A message of some kind from its bytes. Raises protobuf's DecodeError."""
     result = message(kind)
     result.ParseFromString(data)
     return result

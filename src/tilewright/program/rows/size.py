@@ -1,7 +1,7 @@
 """How long rows would be on a chip that the IPU21's instructions cannot describe.
 
 It counts what the encoder would emit, as if every field were wide enough and no two events collided:
-a word for each control, send and wait, and one more for each stretch of a message that is too long for one.
+a word for each control, send and wait, and one more for each part of a message that is too long for one.
 """
 
 import numpy as np

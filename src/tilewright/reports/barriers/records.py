@@ -105,7 +105,7 @@ class Barrier(Struct, rename="camel"):
 
     @property
     def once(self) -> Parts:
-        """Of the iteration that the record shows. Work after the last barrier counts towards the next."""
+        """The cycles of the one run that it shows. Work after the last barrier counts towards the next."""
         if not self.exchange:
             return Parts()
         scheduled = self.exchange.scheduled_event_cycles
@@ -140,7 +140,10 @@ def derive(record: Barrier, previous_exit: int | None) -> Barrier:
 
 
 def rederive(records: Iterable[Barrier]) -> list[Barrier]:
-    """In time order. The exit before a section's first barrier is in no record, so that figure is kept."""
+    """The records in time order, with their derived fields worked out afresh.
+
+    The exit before a section's first barrier is in no record, so that figure is kept.
+    """
     derived: list[Barrier] = []
     for number, record in enumerate(in_time_order(records)):
         before = derived[-1].exchange if derived else None

@@ -22,7 +22,7 @@ class Share(NamedTuple):
 
 
 def shares(record: Barrier) -> Iterator[Share]:
-    """They add up to the record's total."""
+    """Each operation's share of a record's cycles. They add up to its total."""
     total, late = record.total, record.late_tile_kernels
     groups = late or record.kernels
     weights = [calls.work_cycles if late else calls.maximum_cycles for calls in groups]

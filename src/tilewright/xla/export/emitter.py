@@ -68,7 +68,7 @@ class Emitter:
         return Instruction(proto, self.proto.name, () if kind == "tuple" else tuple(shape), kind)
 
     def map(self, opcode: str, *operands: Instruction | float) -> Instruction:
-        """Of operands of one shape. A number takes the type of the last that is none."""
+        """An elementwise instruction. A plain number takes the type of the last other operand."""
         like = next(x for x in reversed(operands) if isinstance(x, Instruction))
         given = [x if isinstance(x, Instruction) else self.full(like.shape, x, like.type) for x in operands]
         if opcode in ("EQ", "NE", "LT", "LE", "GT", "GE"):
@@ -92,7 +92,7 @@ class Emitter:
         return x if x.shape == tuple(shape) else self.add("reshape", shape, x.type, x)
 
     def broadcast(self, x: Instruction, shape: Sequence[int], axes: Sequence[int]) -> Instruction:
-        """`axes` are where those of `x` go."""
+        """Broadcast `x`, whose own axes become these `axes`."""
         return x if x.shape == tuple(shape) else self.add("broadcast", shape, x.type, x, dimensions=axes)
 
     def concatenate(self, parts: Sequence[Instruction], axis: int) -> Instruction:
@@ -148,7 +148,7 @@ class Emitter:
         state: Sequence[Instruction],
         iterate: Callable[["Emitter", Instruction, list[Instruction]], list[Instruction]],
     ) -> list[Instruction]:
-        """`iterate` takes the body's emitter, the iteration and the state, and gives the next state."""
+        """A counted loop. `iterate` maps the body's emitter, the index and the state to the next state."""
         state = [self.full((), 0, "int32"), *state]
         start, body, test = self.gathered(state), self.nested("body"), self.nested("condition")
         index, *inner = body.parts(body.add("parameter", start.proto.shape, "tuple"), state)

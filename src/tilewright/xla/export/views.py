@@ -21,7 +21,7 @@ def viewed(e: Emitter, x: Instruction, view: View, shape: Shape) -> Instruction:
 
 
 def _strided(e: Emitter, flat: Instruction, axes: list[Axis], first: int) -> Instruction:
-    """As NumPy's `as_strided`."""
+    """A strided view of a vector, as NumPy's `as_strided` makes."""
     sizes = [size for size, _ in axes]
     if 0 in sizes:
         return e.full(sizes, 0, flat.type)
