@@ -3,7 +3,7 @@
 A first run spends much of its time here, so this does less work than `numba.njit`. Only a function that
 Python calls gets wrappers, LLVM's optimisation, machine code and an entry in the cache. One that compiled
 code calls stays as LLVM's IR, and is optimised with its caller. It is compiled once for each list of types,
-where Numba would compile it again for each constant argument.
+where Numba would compile it again for each constant argument, and for an int32 in place of an int64.
 """
 
 import gc
@@ -55,8 +55,7 @@ class _CalledFromCompiledCode(CPUDispatcher):
         super().__init__(function, targetoptions=options, pipeline_class=_IntermediateCompiler)
 
     def get_call_template(self, args: Any, kws: Any) -> Any:
-        general = [x.literal_type if isinstance(x, _NUMBER_LITERALS) else x for x in args]
-        return super().get_call_template(tuple(general), kws)
+        return super().get_call_template(tuple(map(_general, args)), kws)
 
     def add_overload(self, result: Any) -> None:
         result = result._replace(entry_point=object())  # there is none, but Numba uses it as a key
@@ -64,7 +63,13 @@ class _CalledFromCompiledCode(CPUDispatcher):
         self.overloads[tuple(result.signature.args)] = result
 
 
-_NUMBER_LITERALS = types.IntegerLiteral, types.BooleanLiteral
+def _general(kind: Any) -> Any:
+    """The type of a parameter, for an argument of this type. Numba does its arithmetic in 64 bits anyway."""
+    if isinstance(kind, types.IntegerLiteral | types.BooleanLiteral):
+        kind = kind.literal_type
+    return types.int64 if kind == types.int32 else kind
+
+
 _WRAPPER_PREFIX = "_ZN7cpython"
 
 

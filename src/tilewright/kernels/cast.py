@@ -117,7 +117,9 @@ def _repack(result: Floats, values: Floats, rows: int, columns: int, panel: int)
 @jit
 def in_fp8_panels(values: Floats, rows: int, columns: int, panel: int, factor: float) -> Floats:
     """Values in panels of `panel` columns, scaled and put in the left order of FP8."""
-    result = np.zeros(-(-columns // PANEL) * rows * PANEL, np.float32)
+    result = np.empty(-(-columns // PANEL) * rows * PANEL, np.float32)
+    for i in range(len(result)):
+        result[i] = 0
     _repack(result, values, rows, columns, panel)
     for i in range(len(result)):
         result[i] *= np.float32(factor)

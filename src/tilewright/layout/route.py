@@ -236,7 +236,9 @@ _LONGEST_PERIOD = 8
 
 def loops(segments: Ints) -> Ints:
     """Local segments as few loops, sorted by tile. Up to eight patterns may be interleaved."""
-    return _loops(_sorted(segments, segments[:, s.TARGET]))
+    found = np.zeros((len(segments), s.AT_STRIDE + 1), np.int64)
+    count = _loops(_sorted(segments, segments[:, s.TARGET]), found, np.zeros(len(segments), bool))
+    return found[:count]
 
 
 @leaf
@@ -255,10 +257,10 @@ def _repeats(segments: Ints, taken: Bools, first: int, period: int) -> int:
     return count
 
 
-@jit
-def _loops(segments: Ints) -> Ints:
-    found, n = np.zeros((len(segments), s.AT_STRIDE + 1), np.int64), 0
-    taken = np.zeros(len(segments), np.bool_)
+@leaf
+def _loops(segments: Ints, found: Ints, taken: Bools) -> int:
+    """Fill in the first rows of `found`, and return how many. It and `taken` begin as zeros."""
+    n = 0
     for first in range(len(segments)):
         if taken[first]:
             continue
@@ -276,4 +278,4 @@ def _loops(segments: Ints) -> Ints:
             found[n, s.START_STRIDE] = segments[first + best_period, s.START] - segments[first, s.START]
             found[n, s.AT_STRIDE] = segments[first + best_period, s.AT] - segments[first, s.AT]
         n += 1
-    return found[:n]
+    return n

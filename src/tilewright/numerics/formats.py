@@ -139,9 +139,10 @@ def encode(values: Array, dtype: DType, scale: int = 0) -> tuple[Array, int]:
         return _encode_whole(np.asarray(values), dtype)
     singles = np.ascontiguousarray(values, np.float32).reshape(-1)
     codes = np.empty(singles.shape, dtype.numpy)
-    clipped = store(
-        singles * np.float32(2.0**-scale) if scale else singles, codes.view(np.uint8), 0, int(dtype)
-    )
+    if scale:
+        singles = singles * np.float32(2.0**-scale)
+    singles.flags.writeable = False  # as some weights are, so that `store` is compiled only once
+    clipped = store(singles, codes.view(np.uint8), 0, int(dtype))
     return codes.reshape(np.shape(values)), clipped
 
 

@@ -115,9 +115,10 @@ def _rows(
     ends: Ints,
     words: Array,
 ) -> Ints:
-    lengths, n, field_bits = np.zeros(len(ends), np.int64), 0, (1 << 20) - 1
+    lengths, n, field_bits = np.empty(len(ends), np.int64), 0, (1 << 20) - 1
     for tile in range(len(ends)):
         if not ends[tile]:
+            lengths[tile] = 0
             continue
         controls = _controls(receives[first_receive[tile] : first_receive[tile + 1]], landing_delay[tile])
         begun, now, c = n, 0, 0
