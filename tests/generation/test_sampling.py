@@ -34,7 +34,7 @@ def draws(program, runs, temperature, top_k=None, top_p=None, seed=0):
 
 @pytest.mark.parametrize(
     ("temperature", "top_k", "top_p"),
-    [(1.0, None, None), (2.5, 12, None), (0.7, None, 0.9), (3.0, 30, 0.5), (9.0, 1, None)],
+    [(1.0, None, None), (2.5, 12, None), (0.7, None, 0.9), (3.0, 30, 0.5), (9.0, 1, None), (1e6, 3, 0.5)],
 )
 def test_tokens_follow_the_distribution(program, temperature, top_k, top_p):
     scores = TemperatureLogitsWarper(temperature)(None, torch.tensor(LOGITS[None]))

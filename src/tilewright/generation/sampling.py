@@ -19,9 +19,8 @@ from tilewright.arrays import Ints, ceil_div
 from tilewright.graph import Graph, Value
 
 BITS_A_ROUND = 3
-KEY_BITS, KEY_STEP = 21, 2.0**-16
-"""A logit's key counts its distance from the largest, over the temperature, in such steps. That reaches to a
-distance of 32, beyond which a token is too unlikely ever to be drawn."""
+KEY_BITS, KEY_STEP = 27, 2.0**-16
+"""A logit's key counts its distance from the largest in such steps, up to a distance of 2,048."""
 
 RANDOM_WORDS, RANDOM_BITS = 4, 23
 """The state of Marsaglia's xorshift128 generator, and how many of its bits make a uniform number."""
@@ -66,7 +65,7 @@ def keep_top_k(batch: int, vocabulary: int) -> Graph:
     sampler = Sampler(batch, vocabulary)
     g, logits = sampler.graph, sampler.state("logits")
     with g.named("top_k"):
-        keys = _keys(g, _scaled(g, logits, sampler.state("temperature")))
+        keys = _keys(g, _below_largest(g, logits))
         goal = g.broadcast(sampler.state("top_k"), (batch,))
         _keep_from(g, logits, keys, _threshold(g, keys, KEY_BITS, g.constant(np.float32(1)), goal))
     return g
@@ -76,8 +75,8 @@ def keep_top_p(batch: int, vocabulary: int) -> Graph:
     sampler = Sampler(batch, vocabulary)
     g, logits = sampler.graph, sampler.state("logits")
     with g.named("top_p"):
-        scaled = _scaled(g, logits, sampler.state("temperature"))
-        keys, weights = _keys(g, scaled), g.map("exp", scaled)
+        below = _below_largest(g, logits)
+        keys, weights = _keys(g, below), _weights(g, below, sampler.state("temperature"))
         goal = g.map("mul", g.reduce("sum", weights), sampler.state("top_p"))
         _keep_from(g, logits, keys, _threshold(g, keys, KEY_BITS, weights, goal))
     return g
@@ -88,7 +87,7 @@ def sample(batch: int, vocabulary: int) -> Graph:
     sampler = Sampler(batch, vocabulary)
     g, token = sampler.graph, sampler.state("token")
     with g.named("sample"):
-        weights = g.map("exp", _scaled(g, sampler.state("logits"), sampler.state("temperature")))
+        weights = _weights(g, _below_largest(g, sampler.state("logits")), sampler.state("temperature"))
         goal = g.map("mul", g.reduce("sum", weights), _uniform(g, sampler.state("random")))
         numbers = g.broadcast(g.constant(np.arange(vocabulary)), weights.shape)
         drawn = _threshold(g, numbers, (vocabulary - 1).bit_length(), weights, goal)
@@ -102,16 +101,20 @@ def sample(batch: int, vocabulary: int) -> Graph:
     return g
 
 
-def _scaled(g: Graph, logits: Value, temperature: Value) -> Value:
-    """The logits less their largest, over the temperature."""
-    return g.map("div", g.map("sub", logits, g.reduce("max", logits, keepdims=True)), temperature)
+def _below_largest(g: Graph, logits: Value) -> Value:
+    return g.map("sub", logits, g.reduce("max", logits, keepdims=True))
 
 
-def _keys(g: Graph, scaled: Value) -> Value:
+def _weights(g: Graph, below_largest: Value, temperature: Value) -> Value:
+    """Numbers in proportion to the tokens' probabilities."""
+    return g.map("exp", g.map("div", below_largest, temperature))
+
+
+def _keys(g: Graph, below_largest: Value) -> Value:
     """Whole numbers in the order of the logits. Only the largest logit has the largest key."""
-    top = 2**KEY_BITS - 1
-    below_top = g.map("mul", g.map("max", scaled, -top * KEY_STEP), 1 / KEY_STEP)
-    return g.map("add", g.cast(g.map("floor", below_top), "i32"), top)
+    reach = 2**KEY_BITS
+    steps = g.map("mul", g.map("max", below_largest, -reach * KEY_STEP), 1 / KEY_STEP)
+    return g.map("add", g.cast(g.map("floor", steps), "i32"), reach - 1)
 
 
 def _threshold(g: Graph, keys: Value, bits: int, weights: Value, goal: Value) -> Value:
