@@ -141,19 +141,22 @@ def _multicasts(segments: Ints) -> tuple[Ints, Ints]:
     Return the index of each transfer's first segment, and the number of each segment's transfer.
     """
     sources = (segments[:, s.SOURCE] << 48) + (segments[:, s.START] << 24) + segments[:, s.COUNT]
-    leaders = _leaders(sources, segments[:, s.TARGET].copy(), np.argsort(sources, kind="stable"))
+    receivers, order = segments[:, s.TARGET].copy(), np.argsort(sources, kind="stable")
+    leaders = _leaders(sources, receivers, order, int(receivers.max(initial=0)) + 1)
     leading = leaders == np.arange(len(leaders))
     return np.flatnonzero(leading), (np.cumsum(leading) - 1)[leaders]
 
 
 @jit
-def _leaders(sources: Ints, receivers: Ints, order: Ints) -> Ints:
+def _leaders(sources: Ints, receivers: Ints, order: Ints, tiles: int) -> Ints:
     """For each segment, the first segment of its transfer. `order` sorts the segments by `sources`.
 
     A transfer reaches a tile only once, so a tile's n-th request for a source joins its n-th transfer.
     """
-    leaders, firsts = np.empty_like(order), np.empty_like(order)
-    wanted, times = np.full(receivers.max() + 1, -1), np.zeros(receivers.max() + 1, np.int64)
+    leaders, firsts = np.empty(len(order), np.int64), np.empty(len(order), np.int64)
+    wanted, times = np.empty(tiles, np.int64), np.empty(tiles, np.int64)
+    for tile in range(tiles):
+        wanted[tile] = -1
     transfers = 0
     for rank, i in enumerate(order):
         if rank == 0 or sources[i] != sources[order[rank - 1]]:
