@@ -4,7 +4,7 @@ import pretrained
 from manual import replace_table
 
 HEADING = """\
-| Model | Precision | Simulated cycles | Fullest tile, KiB | FP8 share | Cosine | Compile, s |
+| Model | Precision | Simulated cycles | Fullest tile, KiB | FP8 share | Cosine | Compile, CPU-s |
 |---|---|---:|---:|---:|---:|---:|"""
 
 

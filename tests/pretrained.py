@@ -82,18 +82,18 @@ CASES = [
 
 
 def measure(case):
-    """The program's summary, with the seconds to compile it and the worst cosine with its own framework."""
+    """The program's summary, with the CPU-seconds to compile it and the worst cosine with its own framework."""
     try:
         model, calibration, evaluation = _imported(case)
     except (OSError, tw.InputError) as error:
         if isinstance(error, OSError) or "cannot load" in str(error):
             raise Unavailable(str(error)) from error
         raise
-    start = time.perf_counter()
+    start = time.process_time()
     program = tw.compile(
         model, None, case.precision, calibration=calibration if case.precision == "fp8" else None
     )
-    seconds, cosines = time.perf_counter() - start, []
+    seconds, cosines = time.process_time() - start, []
     for inputs in evaluation:
         results = zip(model.output_names, program._run(inputs).outputs, model.reference(*inputs), strict=True)
         cosines += [
