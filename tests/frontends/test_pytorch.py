@@ -128,6 +128,16 @@ def test_a_bf16_weight_beyond_f16_imports_and_is_named_when_it_is_clipped():
         tw.compile(module, (x,), precision="f16", tiles=2)
 
 
+def test_a_mask_that_one_softmax_needs_in_f32_does_not_clip_for_another():
+    def attend(x, keep):
+        added = torch.zeros(5, 5).masked_fill(~keep, -1e9)
+        return (x[..., :5] + added).softmax(-1), (x @ x.mT + added).softmax(-1)
+
+    x, keep = seeded(2, 5, 6), torch.ones(5, 5).tril().bool()
+    got = tw.compile(Function(attend), (x, keep), precision="f16", tiles=3)(x, keep)
+    assert_close(torch.stack(got), torch.stack(attend(x, keep)), "f16")
+
+
 @pytest.mark.parametrize("precision", ["f16", "fp8"])
 @pytest.mark.parametrize("fill", [-1e9, torch.finfo(torch.float32).min, -65504.0, -torch.inf])
 def test_masked_attention_is_finite_and_right(fill, precision):

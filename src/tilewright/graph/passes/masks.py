@@ -70,27 +70,28 @@ def _tests_for_never(node: Node) -> bool:
 
 
 class Masks(NamedTuple):
-    """The values between constants beyond F16 and the softmaxes that those reach."""
+    """The values between constants beyond F16 and the softmaxes that those reach, with their results."""
 
     plain: set[Value]  # those for which the least F16 will do
-    wide: set[Value]  # those that need F32, with the results of their softmaxes
+    wide: set[Value]  # those that need F32
 
 
 def find_masks(flow: Dataflow) -> Masks:
-    fills, masks = _Fills(flow), Masks(set(), set())
+    """A softmax that shares a mask with one that needs F32 is given that mask in F32, so it needs F32 too."""
+    fills, wide = _Fills(flow), set[Value]()
+    plain: list[set[Value]] = []
     for node in flow.nodes:
         if not isinstance(node.op, ops.Softmax) or (fill := fills.of(node.operands[0])) is None:
             continue
-        plain = fill <= NEVER and node.op.scale >= LEAST_MASKED_SCALE and node.operands[0] in fills.scores
-        found, waiting = masks.plain if plain else masks.wide, [node.operands[0]]
-        if not plain:
-            found.update(node.results)
-        while waiting:
-            x = waiting.pop()
-            if x not in found and fills.of(x) is not None:
-                found.add(x)
-                waiting += flow.producers[x].operands if x in flow.producers else [flow.outer.get(x, x)]
-    return Masks(masks.plain - masks.wide, masks.wide)
+        reached = fills.reaching(node.operands[0]) | set(node.results)
+        if fill <= NEVER and node.op.scale >= LEAST_MASKED_SCALE and node.operands[0] in fills.scores:
+            plain.append(reached)
+        else:
+            wide |= reached
+    while sharing := [values for values in plain if not wide.isdisjoint(values)]:
+        plain = [values for values in plain if wide.isdisjoint(values)]
+        wide = wide.union(*sharing)
+    return Masks(set().union(*plain), wide)
 
 
 class _Fills:
@@ -105,6 +106,9 @@ class _Fills:
             result, floats = node.results[0], [x for x in node.operands if x.dtype.is_float]
             if isinstance(node.op, ops.MatMul):
                 self.scores.add(result)
+            elif node.op == ops.Map("div") and floats and floats[0] in self.scores:
+                if self.of(floats[0]) is None and floats[1].data is not None:
+                    self.scores.add(result)
             elif _is_simple(node) and result.dtype.is_float:
                 self._fills[result] = self._fill_of_result(node)
                 if not self.scores.isdisjoint(floats):
@@ -120,6 +124,16 @@ class _Fills:
             large = too_large_for_f16(distinct(x.data)) if x.dtype.is_float else np.zeros(0)
             self._fills[x] = _the_only([float(large.min()), float(large.max())] if large.size else [])
         return self._fills.get(x)
+
+    def reaching(self, x: Value) -> set[Value]:
+        """The values through which fills come to `x`, from the constants on."""
+        flow, found, waiting = self.flow, set(), [x]
+        while waiting:
+            x = waiting.pop()
+            if x not in found and self.of(x) is not None:
+                found.add(x)
+                waiting += flow.producers[x].operands if x in flow.producers else [flow.outer.get(x, x)]
+        return found
 
     def _is_whole(self, x: Value) -> bool:
         return self.flow.outer.get(x, x) in self._whole or uniform(x) in (-1, 0, 1)
