@@ -82,7 +82,7 @@ CASES = [
 
 
 def measure(case):
-    """The program's summary, with the CPU-seconds to compile it and the worst cosine with its own framework."""
+    """The summary, with the CPU-seconds to compile and the worst cosine with the model's own framework."""
     try:
         model, calibration, evaluation = _imported(case)
     except (OSError, tw.InputError) as error:

@@ -33,8 +33,8 @@ class Huge(torch.nn.Module):
     ("attempt", "cause"),
     [
         (lambda: nested(1, 10**9), "runs more than 65,536 times"),
-        (lambda: nested(41, 2), "nested more than 40 deep"),
-        (lambda: nested(4, 1000), "over 200,000 operations"),
+        (lambda: nested(41, 1), "nested more than 40 deep"),
+        (lambda: nested(4, 1000), "more than 16,777,216 times in all"),
         (lambda: tw.Graph().input("x", [2] * 25), "25 axes"),
         (lambda: tw.Graph().input("x", [2**16, 2**16]), "at most 2,147,483,647 elements"),
         (outer_product_of_constants, "at most 536,870,912 elements"),
@@ -56,3 +56,11 @@ def test_a_bound_is_named(attempt, cause):
 def test_pytorch_is_not_asked_to_compute_a_huge_constant():
     with pytest.raises(tw.DoesNotFitError, match=r"the constant at test_bounds\.py"):
         tw.compile(Huge(), (torch.ones(1),))
+
+
+def test_a_graph_of_too_many_operations_is_refused_as_it_grows(monkeypatch):
+    monkeypatch.setattr("tilewright.bounds.MOST_OPERATIONS", 2)
+    g = tw.Graph()
+    x = g.map("tanh", g.map("tanh", g.input("x", [4])))
+    with pytest.raises(tw.UnsupportedError, match="over 2 operations"):
+        g.map("tanh", x)

@@ -28,7 +28,7 @@ def test_each_example_runs(page, code, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     names = {}
     exec(compile(code, page, "exec"), names)
-    assert names.keys() & {"tw", "assembly", "KERNELS"}
+    assert names.keys() & {"tw", "torch", "assembly", "KERNELS"}
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

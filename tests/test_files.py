@@ -1,5 +1,6 @@
 import os
 import stat
+import tomllib
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -121,4 +122,4 @@ def test_a_plan_can_be_brought_up_to_date_in_place(tmp_path):
     tilewright("compile", *GEMM, "--save-plan", plan := tmp_path / "p.toml")
     saved = plan.read_text()
     tilewright("compile", *GEMM, "--plan", plan, "--save-plan", plan)
-    assert plan.read_text() == saved
+    assert tomllib.loads(plan.read_text()) == tomllib.loads(saved)

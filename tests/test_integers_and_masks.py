@@ -24,7 +24,7 @@ def test_ids_are_looked_up_exactly_and_never_wrapped(tiles):
         program(np.array([5, 2**31, 1, 42]))
     with pytest.raises(tw.InputError, match="must be an array of integers"):
         program(np.zeros(4))
-    with pytest.warns(tw.SaturationWarning, match="gather1.* 48 values"):
+    with pytest.warns(tw.SaturationWarning, match="gather1.* position 100 of an axis of size 100"):
         assert not program(np.array([5, 100, -1, 42]))[1:3].any()
 
 
