@@ -14,10 +14,12 @@ The resulting graph does not depend on strides: its `as_strided` is only ever ap
 counts that vector's elements.
 """
 
+import logging
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
 from typing import Any, NamedTuple
+from unittest.mock import patch
 
 import torch
 from torch.fx import Node
@@ -42,7 +44,8 @@ def functionalise(module: torch.fx.GraphModule) -> Pure:
     if not any(writes(node.target) or "as_strided" in name_of(node.target) for node in graph.nodes):
         return _finished(graph, results, {})
     placeholders = graph.find_nodes(op="placeholder")
-    with Replay.begin(graph.nodes) as replay:
+    logger = logging.getLogger("torch._subclasses.fake_tensor")  # it would print a failure's traceback
+    with Replay.begin(graph.nodes) as replay, patch.object(logger, "disabled", True):
         known = {node: replay.placeholder(node) for node in placeholders}
         for node in graph.nodes:
             if node.op == "call_function":
