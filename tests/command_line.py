@@ -15,3 +15,7 @@ def tilewright(*arguments, status=0):
 
 def figures(*arguments):
     return json.loads(tilewright(*arguments, "--json").stdout)
+
+
+def profiles_of(page):
+    return json.loads(page.read_text().split('id="data">')[1].split("</script>")[0])["profiles"]

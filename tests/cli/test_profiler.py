@@ -1,17 +1,13 @@
 import json
 
 import pytest
-from command_line import figures, tilewright
+from command_line import figures, profiles_of, tilewright
 from profiled import MARKUP, marked_up_network, measured_barriers
 from support import shared
 
 import tilewright as tw
 
 GEMM = ["gemm", "--dim", "m=33", "--dim", "k=70", "--dim", "n=50", "--tiles", "7"]
-
-
-def profiles_of(page):
-    return json.loads(page.read_text().split('id="data">')[1].split("</script>")[0])["profiles"]
 
 
 @pytest.fixture

@@ -5,9 +5,10 @@ from functools import cache
 
 import numpy as np
 import pytest
+import tokenizers
 import torch
 import transformers
-from command_line import tilewright
+from command_line import profiles_of, tilewright
 from support import kernels_of, loop_counts
 from tiny_decoders import CONFIGS, VOCABULARY, tiny_model, word_tokenizer
 
@@ -133,6 +134,11 @@ def test_a_saved_generator_generates_the_same_and_the_command_exports_each_entry
     assert all(
         (tmp_path / "tables" / name / "calls.csv").exists() for name in ("encode", "prefill", "decode")
     )
+    tilewright("export", tmp_path / "t5.twp", "--tables", tmp_path / "one", "--entry", "encode")
+    assert (tmp_path / "one/calls.csv").read_text() == (tmp_path / "tables/encode/calls.csv").read_text()
+    tilewright("view", tmp_path / "t5.twp", "--entry", "encode", "--quick", "-o", tmp_path / "page.html")
+    (profile,) = profiles_of(tmp_path / "page.html")
+    assert profile["summary"]["cycles"] == generator.program.entry("encode").cycles
 
 
 def test_the_command_prints_text_and_figures_and_a_sweep_varies_the_context(tmp_path):

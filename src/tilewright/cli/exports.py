@@ -50,7 +50,8 @@ def write_images(job: Job, folder: Path | None) -> None:
 def write_timeline(job: Job, tables: Path | None, perfetto: Path | None) -> None:
     if tables:
         executable = job.program._executable
-        for name in job.program.entries:
-            export_tables(executable.select(name), tables / name if len(executable.entries) > 1 else tables)
+        names = [job.request.entry] if job.request.entry else job.program.entries
+        for name in names:
+            export_tables(executable.select(name), tables / name if len(names) > 1 else tables)
     if perfetto:
         export_perfetto(job.program._executable, job.program._provenance.model, perfetto)
