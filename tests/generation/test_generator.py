@@ -75,6 +75,16 @@ def test_text_streams_in_pieces_and_a_chat_template_is_used():
     assert generator.generate("w5 w9", 5, chat=False).tokens == [expected(model, [5, 9], 5)]
 
 
+def test_a_tokenizer_keeps_its_remarks_out_of_the_text(monkeypatch, caplog):
+    pieces = tokenizers.Tokenizer(tokenizers.models.BPE({f"w{i}": i for i in range(VOCABULARY)}, []))
+    tokenizer = transformers.PreTrainedTokenizerFast(
+        tokenizer_object=pieces, clean_up_tokenization_spaces=True
+    )
+    monkeypatch.setattr(transformers.utils.logging.get_logger(), "propagate", True)
+    assert tw.Generator(generator_of("llama")[1].program, tokenizer=tokenizer).generate([[5]], 2).text
+    assert not caplog.text
+
+
 @pytest.mark.parametrize(
     ("prompts", "settings", "cause"),
     [

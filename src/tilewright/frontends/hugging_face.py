@@ -129,7 +129,7 @@ def _load(name: str, wanted: Sequence[str]) -> tuple[Any, Sequence[str], str]:
 def loading(name: str) -> Iterator[None]:
     """Call `transformers` without its progress bars and remarks, and with its many failures as one error."""
     try:
-        with TRACING, _quietly():  # loading patches PyTorch for the whole process, as tracing does
+        with TRACING, quietly():  # loading patches PyTorch for the whole process, as tracing does
             yield
     except Error:
         raise
@@ -138,7 +138,8 @@ def loading(name: str) -> Iterator[None]:
 
 
 @contextmanager
-def _quietly() -> Iterator[None]:
+def quietly() -> Iterator[None]:
+    """Call `transformers` without its progress bars and remarks."""
     logging = transformers.utils.logging
     bars, verbosity = logging.is_progress_bar_enabled(), logging.get_verbosity()
     logging.disable_progress_bar()

@@ -42,7 +42,10 @@ class Prompts:
         return tokenizer_of(self._model)
 
     def decode(self, tokens: Sequence[int]) -> str:
-        return str(self.tokenizer.decode(tokens, skip_special_tokens=True))
+        from tilewright.frontends.hugging_face import quietly
+
+        with quietly():
+            return str(self.tokenizer.decode(tokens, skip_special_tokens=True))
 
     def encode(self, prompts: Any, chat: bool) -> list[Prompt]:
         listed = [prompts] if isinstance(prompts, str | os.PathLike) else list(prompts)
