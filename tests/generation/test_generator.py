@@ -2,6 +2,7 @@
 
 import json
 from functools import cache
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -93,6 +94,7 @@ def test_a_tokenizer_keeps_its_remarks_out_of_the_text(monkeypatch, caplog):
         ("", {}, "the prompt is empty"),
         ([[3] * 23], {}, "has 23 tokens, and the generator's context is 22"),
         ([[VOCABULARY]], {}, "the vocabulary has 96"),
+        (Path("speech.wav"), {}, "the prompt is the file speech.wav, and this model takes text"),
         ([3, 4], {}, "give a list of prompts"),
         ([[3]], {"top_k": 3}, "give a temperature"),
         ([[3]], {"temperature": -1}, "temperature must be"),

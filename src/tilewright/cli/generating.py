@@ -42,6 +42,8 @@ class Work:
             self.generator.program.save_plan(request.save_plan)
         if output:
             self.generator.save(output)
+        if request.texts and self.generator._prompts.are_sounds:
+            raise InputError(f"{request.model} is a speech model: give --audio, not --text")
 
     def generate(self, most: int, chat: bool, show_text: bool) -> dict[str, Any]:
         """The figures. With `show_text`, the first text is printed as it is made, and then the others."""

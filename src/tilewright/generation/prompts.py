@@ -30,6 +30,10 @@ class Prompts:
             {x.name: x.shape[1:] for x in program.entry("encode")._executable.inputs} if has_encoder else {}
         )
 
+    @property
+    def are_sounds(self) -> bool:
+        return "input_features" in self._source
+
     @cached_property
     def tokenizer(self) -> Any:
         """The one that was given, or else the checkpoint's, or None."""
@@ -51,7 +55,7 @@ class Prompts:
         listed = [prompts] if isinstance(prompts, str | os.PathLike) else list(prompts)
         if not listed:
             raise InputError("there is no prompt")
-        if "input_features" in self._source:
+        if self.are_sounds:
             return [self._of_sound(prompt) for prompt in listed]
         names = ["the prompt"] if len(listed) == 1 else [f"prompt {i}" for i in range(len(listed))]
         return [self._of_text(prompt, chat, name) for prompt, name in zip(listed, names, strict=True)]
@@ -74,6 +78,8 @@ class Prompts:
         return self._with_source({key: array.astype(np.int32) for key, array in source.items()})
 
     def _token_ids(self, prompt: Any, chat: bool, name: str) -> list[int]:
+        if isinstance(prompt, os.PathLike):
+            raise InputError(f"{name} is the file {prompt}, and this model takes text, not sound")
         if not hasattr(prompt, "__len__"):
             raise InputError(
                 f"{name} is {prompt!r}: give a list of prompts, each a text or a list of token ids"
