@@ -91,9 +91,10 @@ def _rows(f: Figures) -> Iterator[list[str]]:
         "Tokens a second",
         f"{f['tokens_per_second']:,.0f}{over}, at {f['cycles_per_token']:,} simulated cycles a step",
     ]
+    unit, size = ("MiB", 2**20) if f["cache_bytes"] >= 2**20 else ("KiB", 2**10)
     yield [
         "Cache",
-        f"{f['cache_bytes'] / 2**20:,.1f} MiB for a context of {f['context']:,}",
+        f"{f['cache_bytes'] / size:,.1f} {unit} for a context of {f['context']:,}",
         f"the longest context that would fit is estimated at {f['longest_context']:,}",
     ]
     yield memory_row(f)
