@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tilewright.arrays import Bools, Ints
+from tilewright.errors import InputError
 
 UNFOLLOWED = {
     "num_beams": 1,
@@ -87,7 +88,9 @@ def _decoder_prompt(settings: Any) -> list[list[int]]:
     A speech model names its language and its task there. Where the language is left open, the model chooses.
     """
     languages = list((getattr(settings, "lang_to_id", None) and settings.lang_to_id.values()) or ())
-    forced = [token for _, token in sorted(getattr(settings, "forced_decoder_ids", None) or ())]
+    forced = _language_and_task(settings)
+    if not forced:
+        forced = [token for _, token in sorted(getattr(settings, "forced_decoder_ids", None) or ())]
     if languages and not forced:
         forced = [None]
     prompt = [languages if token is None else [token] for token in forced]
@@ -95,3 +98,24 @@ def _decoder_prompt(settings: Any) -> list[list[int]]:
     if plain_text is not None and prompt[-1:] != [[plain_text]]:
         prompt.append([plain_text])
     return prompt
+
+
+def _language_and_task(settings: Any) -> list[int | None]:
+    """The tokens for the settings' language and task, if they name either. An open language is None."""
+    language, task = getattr(settings, "language", None), getattr(settings, "task", None)
+    languages = getattr(settings, "lang_to_id", None) or {}
+    tasks = getattr(settings, "task_to_id", None) or {}
+    if language is None and task is None:
+        return []
+    tokens: list[int | None] = [None] if languages else []
+    if language is not None:
+        from transformers.models.whisper.tokenization_whisper import TO_LANGUAGE_CODE
+
+        name = str(language).lower()
+        spelling = name if name in languages else f"<|{TO_LANGUAGE_CODE.get(name, name)}|>"
+        if spelling not in languages:
+            raise InputError(f"the generation settings name the language {language!r}, and no token for it")
+        tokens = [languages[spelling]]
+    if task is not None and task not in tasks:
+        raise InputError(f"the generation settings name the task {task!r}, and no token for it")
+    return [*tokens, tasks[task or "transcribe"]] if tasks else tokens
