@@ -27,6 +27,11 @@ CONFIGS = {
         layer_types=["sliding_attention", "full_attention"],
         tie_word_embeddings=False,
     ),
+    "llama with dynamic rope": lambda: transformers.LlamaConfig(
+        **LLAMA_LIKE,
+        max_position_embeddings=24,
+        rope_parameters={"rope_type": "dynamic", "factor": 4.0, "rope_theta": 100.0},
+    ),
     "gpt2": lambda: transformers.GPT2Config(
         vocab_size=VOCABULARY,
         n_embd=32,

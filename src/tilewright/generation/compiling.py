@@ -91,16 +91,16 @@ def generator_of(
 
     with busy("Importing"):
         module, name = checkpoints.load(model)
-        limit, batch = position_limit(module.config), sizes.get("batch", max(prompts, 1))
+        limit, batch = position_limit(module), sizes.get("batch", max(prompts, 1))
         context = sizes.get("context", min(DEFAULT_CONTEXT, limit or DEFAULT_CONTEXT))
         source = checkpoints.example_source(module, name, batch, sizes.get("source", context))
         usual_chunk = min(max(CHUNK_TOKENS // batch, CHUNK_RANGE[0]), CHUNK_RANGE[1])
         chunk = 1 if source else min(sizes.get("chunk", usual_chunk), context)
 
-        entries = EntryPoints(module, batch, context, source)
+        entries = EntryPoints(module, batch, context, chunk, source)
         graphs = {
             "decode": entries.decode(),
-            "prefill": entries.prefill(chunk),
+            "prefill": entries.prefill(),
         }  # the first places the weights
         if source:
             graphs["encode"] = entries.encode()

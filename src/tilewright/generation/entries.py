@@ -17,7 +17,10 @@ import torch
 
 from tilewright.frontends import Model
 from tilewright.frontends.pytorch import import_module
+from tilewright.frontends.pytorch.exporting import TRACING
 from tilewright.frontends.pytorch.tensors import as_numpy
+from tilewright.generation.checking import check_step
+from tilewright.generation.rotary import fixed_frequencies
 from tilewright.generation.sampling import Sampler
 from tilewright.generation.settings import Rules, rules_of
 from tilewright.generation.tracing import Encode, Source, Tensors, prepare_step
@@ -28,10 +31,11 @@ from tilewright.graph.builder import inline
 class EntryPoints:
     """Builds a model's entry points as Graphs."""
 
-    def __init__(self, model: Any, batch: int, context: int, source: Source | None) -> None:
-        self.model, self.batch, self.source = model, batch, source
+    def __init__(self, model: Any, batch: int, context: int, chunk: int, source: Source | None) -> None:
+        self.model, self.batch, self.chunk, self.source = model, batch, chunk, source
         self.step, self.caches = prepare_step(model, batch, context, source)
         self.has_padding = batch > 1 and source is None
+        check_step(self.step, context, chunk, self.has_padding, source)
         self.has_source_mask = source is not None and "attention_mask" in source
         self.notices: dict[str, None] = {}  # what the front end has to say, without repeats
         self._decoding = self._import_step(1)
@@ -51,8 +55,9 @@ class EntryPoints:
             g.update_state(self._source_mask(g), inputs["attention_mask"])
         return g
 
-    def prefill(self, chunk: int) -> Graph:
-        """Takes `chunk` tokens for the positions from `start`, and chooses the token after the `last`."""
+    def prefill(self) -> Graph:
+        """Takes a chunk of tokens for the positions from `start`, and chooses the token after the `last`."""
+        chunk = self.chunk
         sampler = Sampler(self.batch, self.vocabulary)
         g = sampler.graph
         tokens, start = g.input("tokens", (self.batch, chunk), "i32"), g.input("start", (), "i32")
@@ -86,7 +91,8 @@ class EntryPoints:
         if self.source and self.has_source_mask:
             optional["source_mask"] = self.source["attention_mask"]
         tokens = torch.zeros(self.batch, count, dtype=torch.int64)
-        imported = import_module(self.step, (tokens, torch.tensor(0), *self.caches, optional))
+        with TRACING, fixed_frequencies(self.model):
+            imported = import_module(self.step, (tokens, torch.tensor(0), *self.caches, optional))
         self.notices.update(dict.fromkeys(imported.notices))
         return imported
 

@@ -12,12 +12,12 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import torch
-import transformers
 from transformers.cache_utils import Cache, DynamicCache, DynamicLayer, EncoderDecoderCache, StaticLayer
 from transformers.modeling_outputs import BaseModelOutput
 
 from tilewright.errors import InputError, UnsupportedError
 from tilewright.frontends.pytorch.exporting import TRACING, first_line, inferring
+from tilewright.generation.rotary import rescaling_length
 
 Tensors = Sequence[torch.Tensor]
 Source = Mapping[str, torch.Tensor]
@@ -41,7 +41,7 @@ def call_with_cache(model: Any, cache: Any, **arguments: Any) -> Any:
     return model(**arguments, **{keyword: cache}, use_cache=True, return_dict=True)
 
 
-def _tensors_of(cache: Any) -> list[torch.Tensor]:
+def tensors_of(cache: Any) -> list[torch.Tensor]:
     return [tensor for layer in cache.layers for tensor in (layer.keys, layer.values)]
 
 
@@ -66,7 +66,7 @@ class Encode(torch.nn.Module):
         self.model = model
 
     def forward(self, source: Source) -> list[torch.Tensor]:
-        return _tensors_of(self.first_step(source).cross_attention_cache)
+        return tensors_of(self.first_step(source).cross_attention_cache)
 
     def first_step(self, source: Source) -> Any:
         """The cache after one token. The compiler drops the part of the decoder that no result needs."""
@@ -123,7 +123,7 @@ class Step(torch.nn.Module):
         logits = call_with_cache(self.model, whole, **arguments).logits
         if logits.shape[1] > 1:
             logits = logits.index_select(1, optional["last"])
-        return [logits[:, 0], *_tensors_of(cache)]
+        return [logits[:, 0], *tensors_of(cache)]
 
 
 def prepare_step(model: Any, batch: int, context: int, source: Source | None) -> tuple[Step, Caches]:
@@ -135,11 +135,11 @@ def prepare_step(model: Any, batch: int, context: int, source: Source | None) ->
         try:
             if source is None:
                 call_with_cache(model, cache := DynamicCache(), input_ids=token)
-                encoded, own, cross = None, _tensors_of(cache), []
+                encoded, own, cross = None, tensors_of(cache), []
             else:
                 first = {key: tensor[:1] for key, tensor in source.items()}
                 cache = Encode(model).first_step(first)
-                own, cross = _tensors_of(cache.self_attention_cache), _tensors_of(cache.cross_attention_cache)
+                own, cross = tensors_of(cache.self_attention_cache), tensors_of(cache.cross_attention_cache)
                 hidden = model.get_encoder()(**first)[0]
                 encoded = hidden.new_zeros(()).expand(batch, *hidden.shape[1:])
         except Exception as error:
@@ -168,9 +168,14 @@ def _require_attention_only(model: Any) -> None:
 
 def _require_positions(step: Step, caches: Caches, batch: int, context: int) -> None:
     """Rotary and relative positions have no end, but a learned table does."""
-    limit = position_limit(step.model.config)
+    limit = position_limit(step.model)
     if limit is None or context <= limit:
         return
+    if (length := rescaling_length(step.model)) and context > length:
+        raise UnsupportedError(
+            f"{type(step.model).__name__} changes its rotary frequencies after {length:,} tokens, which a "
+            f"generator does not follow. Compile it with a context of at most {length:,}"
+        )
     try:
         step(torch.zeros(batch, 1, dtype=torch.int64), torch.tensor(context - 1), *caches, {})
     except (IndexError, RuntimeError) as error:
@@ -179,8 +184,10 @@ def _require_positions(step: Step, caches: Caches, batch: int, context: int) -> 
         ) from error
 
 
-def position_limit(config: transformers.PretrainedConfig) -> int | None:
+def position_limit(model: Any) -> int | None:
     """The longest context that the decoder was made for, if its configuration says."""
+    config = model.config
     text = config if config.is_encoder_decoder else config.get_text_config(decoder=True)
-    limits = (getattr(text, name, None) for name in ("max_target_positions", "max_position_embeddings"))
+    names = ("max_target_positions", "max_position_embeddings", "max_seq_len")
+    limits = (rescaling_length(model), *(getattr(text, name, None) for name in names))
     return next((limit for limit in limits if limit and limit > 0), None)
