@@ -27,7 +27,7 @@ USUAL_WASTE = 49152
 """Bytes that packing usually loses, since some buffers must not share an element."""
 MOST_SET_ASIDE = 0.4
 """The largest share of a tile's free memory that is set aside for those two."""
-ROWS_PER_BYTE = 1 / 3
+ROWS_PER_BYTE = 1 / 4
 """Bytes of row for each byte of a tile's share of the tensors: a fit to SigLIP's batches of 1 to 4."""
 BYTE_PRICE = 0.25
 """In cycles, of a byte of code or of resident data."""
@@ -46,9 +46,11 @@ def first_limits(
     refuse_weights(resident, target, "weights and state" if module.state else "weights")
     free = (capacity - resident) // target.tiles
     set_aside = min(USUAL_CODE + USUAL_WASTE, int(MOST_SET_ASIDE * free))
-    unusual_code = max(_expected_rows(module, target) - USUAL_CODE, 0)
-    room = free - set_aside - min(unusual_code, int(MOST_SET_ASIDE * (free - set_aside)))
-    return Limits(target, room, BYTE_PRICE, effort, fixed=fixed, library=library)
+    rows = max(_expected_rows(module, target), USUAL_CODE)
+    room = free - set_aside - min(rows - USUAL_CODE, int(MOST_SET_ASIDE * (free - set_aside)))
+    # Rows that take room from the tensors cause more loop tiling, and so yet more rows. That makes them dear.
+    byte_price = BYTE_PRICE * (rows / USUAL_CODE) ** 3
+    return Limits(target, room, byte_price, effort, fixed=fixed, library=library)
 
 
 def _expected_rows(module: Module, target: Target) -> int:
