@@ -162,7 +162,7 @@ class Builder:
             self.charge(DOUBT * self.start.scope.runs * cost.compute)
 
     def _join(self, source: Tensor, view: View, target: Tensor, staging: Staging, cost: Cost) -> Join:
-        """How a move that would open an exchange can join an earlier one instead, if it can."""
+        """How a move that would open an exchange may join an earlier one instead."""
         ends, barriers = ([source.storage], [target.storage]), self._supersteps.barriers
         if not cost.exchange or self._supersteps.number(Work.EXCHANGE, *ends, Join.USUAL) < barriers:
             return Join.USUAL
@@ -172,10 +172,7 @@ class Builder:
         relays = arrives and view.is_identity and target.layout.replicas > 1 and staging is Staging.NONE
         if relays and self.limits.forwarding:
             return Join.FORWARDING
-        small = target.layout.largest_piece + cost.scratch <= EARLY_BYTES
-        if small and self._supersteps.number(Work.EXCHANGE, *ends, Join.EARLY) < barriers:
-            return Join.EARLY
-        return Join.USUAL
+        return Join.EARLY if target.layout.largest_piece + cost.scratch <= EARLY_BYTES else Join.USUAL
 
     def _with_barrier(self, source: Tensor, target: Tensor, cost: Cost, join: Join = Join.USUAL) -> Cost:
         """A move pays for a barrier if it opens an exchange. One that runs beside another's saves latency."""

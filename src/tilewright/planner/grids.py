@@ -93,6 +93,7 @@ class Candidate(NamedTuple):
     overdraft: float  # bytes
     grid: Grid
     replicated: bool  # whether its weights rest where it runs
+    cycles: float = 0  # the part of its score that the product's own steps take
 
 
 @lru_cache(maxsize=64)
@@ -112,6 +113,7 @@ class _Forecasts(NamedTuple):
 
     grids: Ints
     cycles: Array
+    onward: Array  # cycles that the size of its result adds to later steps
     code: Array
     working: Array  # bytes at the product's peak
     replicas: Array  # bytes of each layer of weights beyond one even copy
@@ -134,7 +136,7 @@ def _forecasts(product: Product, costs: CostModel) -> _Forecasts:
     )
     multiplying = items * costs.call(kernel, rows=rows, inner=inner, columns=columns)
     both_rows = np.zeros((2, grids.shape[1]))
-    cycles = both_rows + multiplying + np.where(partials > 1, summing, 0) + ONWARD_CYCLES * result
+    cycles = both_rows + multiplying + np.where(partials > 1, summing, 0)
     code = both_rows + items * (target.memory.code_per_step + 2 * RECEIVE_BYTES * partials)
     working = both_rows + output
     replicas = both_rows.copy()
@@ -156,23 +158,23 @@ def _forecasts(product: Product, costs: CostModel) -> _Forecasts:
             packed = size / copies * (3 if kernel.dtype is DType.FP8 else 1)
             cycles += np.where(multicast, target.barrier + costs.exchange(packed), costs.transfer(packed))
     working = np.where(partials > 1, np.maximum(working, 2 * output), working)
-    return _Forecasts(grids, cycles, code, working, replicas)
+    return _Forecasts(grids, cycles, ONWARD_CYCLES * result, code, working, replicas)
 
 
 @lru_cache(maxsize=4096)
 def rank_grids(product: Product, room: int, allowance: int, costs: CostModel, count: int) -> list[Candidate]:
     """The best few, best first. A tile has `room`, of which replicas may take an `allowance` a layer."""
-    grids, cycles, code, working, replicas = _forecasts(product, costs)
+    grids, cycles, onward, code, working, replicas = _forecasts(product, costs)
     byte_price = costs.byte_price
     overdraft = np.maximum(working + max(product.layers) * replicas - room, 0)
-    score = cycles + byte_price * code + OVERDRAFT * overdraft
+    score = cycles + onward + byte_price * code + OVERDRAFT * overdraft
     score[0] += byte_price * replicas[0]
     score[1, (replicas[1] > allowance) | (replicas[1] == replicas[0])] = np.inf
     flat, count = score.reshape(-1), min(count, score.size)
     best = np.flatnonzero(flat <= np.partition(flat, count - 1)[count - 1])
     rows, columns = np.divmod(best[np.argsort(flat[best], kind="stable")][:count], score.shape[1])
     return [
-        Candidate(score[row, i], overdraft[row, i], Grid(*grids[:, i].tolist()), bool(row))
+        Candidate(score[row, i], overdraft[row, i], Grid(*grids[:, i].tolist()), bool(row), cycles[row, i])
         for row, i in zip(rows, columns, strict=True)
         if score[row, i] < np.inf
     ]

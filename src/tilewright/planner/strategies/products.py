@@ -22,7 +22,6 @@ from tilewright.planner.builder import Builder, Request
 from tilewright.planner.choices import Choice, Impossible
 from tilewright.planner.constants import Constant
 from tilewright.planner.grids import Candidate, Grid, Product, rank_grids
-from tilewright.planner.limits import OVERDRAFT
 from tilewright.planner.plan import UNSCALED, Tensor, factors
 from tilewright.planner.resharding import fetch
 from tilewright.planner.residents import replica_allowance
@@ -76,7 +75,7 @@ def product(op: ops.MatMul, request: Request) -> Iterator[Builder]:
         best = min((way.candidate.score for way in found), default=0)
         ways += [way for way in found if way.candidate.score <= HOPELESS * best + SLACK]
     for way in sorted(ways, key=lambda way: way.candidate.score):
-        formula = way.candidate.score - OVERDRAFT * way.candidate.overdraft
+        formula = way.candidate.cycles
         if request.screen.admits(request.start, way.choice, formula):
             builder = _multiply(op, request, way)
             request.screen.record(request.start, way.choice, formula, builder.least_score)
@@ -157,7 +156,7 @@ def _grid_of(oriented: Product, block: tuple[int, int, int], items: int | None, 
 
 def _multiply(op: ops.MatMul, request: Request, way: _Way) -> Builder:
     """Fetch the operands, multiply their blocks, and add the partial sums."""
-    oriented, transposed, (_, _, grid, replicated) = way
+    oriented, transposed, (_, _, grid, replicated, _) = way
     builder = Builder(request.start, request.node.origin, way.choice)
     left, right = request.node.operands
     batch, rows, inner, columns = oriented.sizes
