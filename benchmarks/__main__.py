@@ -1,6 +1,6 @@
 """`make bench`: speed and memory, each beside its baseline from the same run. Use an idle machine.
 
-`make bench PARTS="records models"` runs only those parts. These two take long, and run only when named.
+`make bench PARTS="records models decoding"` runs only those parts. These take long, and run only when named.
 """
 
 import os
@@ -9,7 +9,19 @@ from importlib import import_module
 
 from tilewright.parallel import threads
 
-USUAL = ("siglip", "weights", "cache", "planner", "exchanges", "packing", "emulator", "hardware", "first_run")
+USUAL = (
+    "siglip",
+    "compiling",
+    "generation",
+    "weights",
+    "cache",
+    "planner",
+    "exchanges",
+    "packing",
+    "emulator",
+    "hardware",
+    "first_run",
+)
 
 os.environ["TILEWRIGHT_CACHE"] = "off"
 print(f"On {threads()} cores. Chip cycles are simulated.")

@@ -8,6 +8,7 @@ from pretrained import SMOLLM
 
 import tilewright as tw
 from benchmarks.measure import line, timed
+from benchmarks.siglip import warm_up
 
 STEPS, CONTEXT = 8, 128
 
@@ -17,7 +18,7 @@ def run():
         model = transformers.AutoModelForCausalLM.from_pretrained(SMOLLM, dtype=torch.float32)
     except OSError:
         return line("SmolLM2-135M", "not at hand")
-    tw.compile("siglip-mlp").report("summary")  # warms Numba
+    warm_up()
     generator, compiling = timed(lambda: tw.compile_generator(model, CONTEXT))
     line("compile and check, tracing included", f"{compiling:.1f} s")
 

@@ -35,24 +35,30 @@ def pytorch_layers(x, stacks, heads=16):
     return x
 
 
-def run():
-    rng = np.random.default_rng(0)
-    small = {"layers": 3, "tokens": 99, "width": 72, "heads": 3, "hidden": 200}
-    tw.compile("siglip-so400m", dims=small, tiles=64).run(rng.standard_normal((1, 99, 588)))  # warms Numba
-
-    graph = WORKLOADS["siglip-so400m"].graph({})
-    program, compiling = timed(lambda: tw.compile(graph, precision="fp8"))
-    line("cycles on the chip", f"{program.cycles:,}", f"the record, measured on hardware, is {RECORD:,}")
-    line("compile and check", f"{compiling:.1f} s")
-
+def pytorch_baseline(graph):
+    """A function that gives the seconds in which PyTorch runs the graph's layers."""
     (loop,) = (node for node in finish(graph)[0].nodes if isinstance(node.op, ops.Repeat))
     stacks = [torch.from_numpy(value.data) for value in loop.operands[2:]]
-    tokens = torch.from_numpy(rng.standard_normal(loop.results[0].shape[1:], np.float32))
+    tokens = torch.from_numpy(np.random.default_rng(1).standard_normal(loop.results[0].shape[1:], np.float32))
+    return lambda: timed(lambda: pytorch_layers(tokens, stacks))[1]
+
+
+def warm_up():
+    """Have Numba build or load its code."""
+    small = {"layers": 3, "tokens": 99, "width": 72, "heads": 3, "hidden": 200}
+    tw.compile("siglip-so400m", dims=small, tiles=64).run(np.zeros((1, 99, 588)))
+
+
+def run():
+    warm_up()
+    rng, graph = np.random.default_rng(0), WORKLOADS["siglip-so400m"].graph({})
+    program, pytorch_seconds = tw.compile(graph, precision="fp8"), pytorch_baseline(graph)
+    line("cycles on the chip", f"{program.cycles:,}", f"the record, measured on hardware, is {RECORD:,}")
     for number in range(1, INPUTS + 1):
         patches = rng.standard_normal((1, 729, 588), np.float32)
-        before = timed(lambda: pytorch_layers(tokens, stacks))[1]
+        before = pytorch_seconds()
         pooled, simulating = timed(lambda x=patches: program(x))
-        baseline = (before + timed(lambda: pytorch_layers(tokens, stacks))[1]) / 2
+        baseline = (before + pytorch_seconds()) / 2
         cosine = agreement(pooled, graph.evaluate(patches)[0]).cosine
         line(
             f"simulate input {number}" + (", loading the chip too" if number == 1 else " on the same chip"),
