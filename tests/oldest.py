@@ -35,6 +35,8 @@ TESTS = {
     "frontends/test_pytorch_state.py": [],
     "frontends/test_pytorch_writes.py": [],
     "frontends/test_torch_backend.py": [],
+    "generation/test_generator.py": ["test_prompts_end_at_different_times_and_may_outnumber_the_batch"],
+    "generation/test_speech.py": [],
     "test_diagram.py": [],
     "test_sweep.py": ["test_a_cluster_gives_the_same_rows_though_a_worker_is_killed"],
 }
