@@ -33,6 +33,7 @@ def run():
             f"{program.cycles:,}",
             f"{beside}; {measured:.0%} measured prices; {seconds:.0f} s",
         )
+    line("siglip-so400m, kernels in assembly", f"{tw.compile('siglip-so400m', kernels='assembly').cycles:,}")
     account(tw.compile("siglip-so400m", plan=BLOCKS))
 
 
