@@ -166,3 +166,14 @@ def test_samples_from_files_calibrate_evaluate_and_set_the_exit_status(tmp_path)
     assert found["samples"] == 2
     assert found["cosine"] > 0.998
     assert found["top1_agreement"] > 0.7
+
+
+@pytest.mark.parametrize("kernels", ["published", "assembly"])
+def test_a_slice_is_rounded_at_its_own_scale_and_the_rest_of_its_source_does_not_clip(kernels):
+    g = tw.Graph()
+    both = g.map("relu", g.input("x", (48, 144)))
+    g.output(g.matmul(g.slice(both, 1, 0, 128), g.constant(normal(128, 256))))
+    x = normal(48, 144) * np.float32([1] * 128 + [500] * 16)
+    program = tw.compile(g, precision="fp8", calibration=[x], tiles=6, kernels=kernels)
+    assert program.report("summary")["fp8_share"] == 1
+    assert program.run(x).saturated == 0

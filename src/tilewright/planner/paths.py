@@ -55,24 +55,31 @@ class _Prefix(NamedTuple):
 
 
 @lru_cache(maxsize=16384)
-def paths(source: Layout, view: View, target: Layout, compact: Layout, tiles: int) -> tuple[Path, ...]:
-    """The paths to a view of `source` in the layout `target`, of which `compact` is one copy."""
+def paths(
+    source: Layout, view: View, target: Layout, compact: Layout, tiles: int, is_scaled: bool
+) -> tuple[Path, ...]:
+    """The paths to a view of `source` in the layout `target`, of which `compact` is one copy.
+
+    `is_scaled` says that an FP8 target has a scale which was chosen for the view's own elements.
+    """
     start, found = _Prefix((), source, view), []
     if view.fill and target.padded:  # one move cannot leave both a fill value and zeros
         start = start.moved(Layout.spread(view.size, source.dtype, tiles))
     for reshaped in (start, *_transposed(start, target, tiles), *_widened(start, tiles)):
-        for cast in [reshaped] if source.dtype is target.dtype else _casts(reshaped, compact):
+        for cast in [reshaped] if source.dtype is target.dtype else _casts(reshaped, compact, is_scaled):
             found.append(cast.moved(target).path)
             if compact != target:
                 found.append(cast.moved(compact).moved(target).path)
     return tuple(dict.fromkeys(found))
 
 
-def _casts(start: _Prefix, compact: Layout) -> Iterator[_Prefix]:
+def _casts(start: _Prefix, compact: Layout, is_scaled: bool) -> Iterator[_Prefix]:
     """The ways to cast to FP8. All come before replicating, which halves the traffic and the casts."""
     yield start.moved(compact.with_dtype(DType.F16)).through(CAST_FP8, compact)
     source = start.layout
-    if is_dense(source) and not start.view.fill:
+    # At a scale that suits one slice, such as the queries, the rest of the source would clip and warn.
+    clips_the_rest = is_scaled and start.view.size < start.view.source_size
+    if is_dense(source) and not start.view.fill and not clips_the_rest:
         cast = source.with_dtype(DType.FP8)
         yield start.through(CAST_FP8, cast)
         plain = source.order in (ROW_MAJOR, Order(SIDE)) and source.owners == source.batch.largest == 1

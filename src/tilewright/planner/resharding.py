@@ -58,7 +58,7 @@ def fetch(
     else:
         compact = compact_layout(layout, "")
         start = Place(source, view)
-    options = paths(start.tensor.layout, start.view, layout, compact, builder.start.tiles)
+    options = paths(start.tensor.layout, start.view, layout, compact, builder.start.tiles, scale != UNSCALED)
     return _follow(builder, start.tensor, _cheapest(builder, start.tensor, options, scale), scale)
 
 
