@@ -10,7 +10,7 @@ from dataclasses import replace
 
 from tilewright.arrays import ceil_div
 from tilewright.graph import Value, ops
-from tilewright.kernels import Kernel
+from tilewright.kernels import Evidence, Kernel
 from tilewright.kernels.elementwise import elementwise
 from tilewright.kernels.norm import MOMENTS, NORM, NORM_APPLY, NORM_MOMENTS
 from tilewright.kernels.softmax import SOFTMAX, TERMS_SCALE
@@ -30,6 +30,9 @@ LEAST_TILES_PER_ROW = 8
 
 REWRITTEN_SOFTMAX_CYCLES = 9000
 """About how long the rewritten softmax then takes."""
+
+UNTIMED_MARGIN = 0.08
+"""The published softmax was timed only with an F16 result, so the FP8 form must also be this much faster."""
 
 
 def beside_rows(
@@ -113,7 +116,10 @@ def softmax(op: ops.Softmax, request: Request) -> Iterator[Builder]:
             factor, scale = builder.limits.library.select(kernel).split_scale(op.scale)
             if factor != 1:
                 (source,) = builder.compute(elementwise("mul", x.dtype, 1), [source], [layout], factor)
+            before = builder.least_score
             tensors = builder.compute(kernel, [source], [terms_layout, sums_layout], scalar=scale)
+            if dtype is DType.FP8 and builder.limits.library.select(kernel).evidence is Evidence.DERIVED:
+                builder.charge(UNTIMED_MARGIN * (builder.least_score - before))
             builder.define(terms, tensors[0])
             builder.define(sums, tensors[1])
             yield builder
