@@ -9,7 +9,7 @@ CYCLES = {
     "facebook/dinov2-small in f16": 686_271,
     "facebook/dinov2-small in fp8": 665_533,
     "microsoft/resnet-50 in f16": 480_166,
-    "google/siglip-so400m-patch14-384 in fp8": 7_345_784,
+    "google/siglip-so400m-patch14-384 in fp8": 7_382_342,
     "sentence-transformers/all-MiniLM-L6-v2, batch 4, sequence 32 in f16": 271_144,
     "sentence-transformers/all-MiniLM-L6-v2, batch 4, sequence 32 in fp8": 267_100,
     "Xenova/all-MiniLM-L6-v2, batch 4, sequence 32, onnx in f16": 268_577,
