@@ -9,6 +9,7 @@ from pretrained import SMOLLM
 import tilewright as tw
 from benchmarks.measure import line, timed
 from benchmarks.siglip import warm_up
+from tilewright.generation.tracing import call_with_cache
 
 STEPS, CONTEXT = 8, 128
 
@@ -28,7 +29,7 @@ def run():
     with torch.inference_mode():
         cache = model(torch.tensor([prompt]), use_cache=True).past_key_values
         for _ in range(STEPS):
-            theirs.append(timed(lambda: model(token, past_key_values=cache, use_cache=True))[1])
+            theirs.append(timed(lambda: call_with_cache(model, cache, input_ids=token))[1])
             ours.append(timed(decode.run)[1])
     simulating, baseline = statistics.median(ours), statistics.median(theirs)
     beside = f"{simulating / baseline:.1f} × PyTorch eager F32 ({baseline:.3f} s)"
