@@ -1,0 +1,200 @@
+"""`tw.Program`: a compiled model, as a user runs it, saves it and asks about it."""
+
+import copy
+import os
+import sys
+import warnings
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from tilewright.arrays import Array
+from tilewright.cache import Compilation
+from tilewright.errors import InputError, SaturationWarning
+from tilewright.files import replacing
+from tilewright.frontends import Convention
+from tilewright.frontends.inputs import checked_input, random_inputs
+from tilewright.machine_code import EmulatedChip, Emulation, build_images
+from tilewright.pipeline import Compiled
+from tilewright.program import Executable, file
+from tilewright.program.provenance import Provenance
+from tilewright.program.timeline import timing
+from tilewright.progress import busy
+from tilewright.reports.accuracy import accuracy_report
+from tilewright.reports.agreement import agreement
+from tilewright.reports.catalogue import REPORTS
+from tilewright.reports.opportunities import opportunities_report
+from tilewright.reports.summary import summarise
+from tilewright.simulator import Device
+from tilewright.viewer import notebook_summary
+
+
+@dataclass(frozen=True)
+class Result:
+    """One run on the simulated chip."""
+
+    outputs: list[Array]
+    saturated: int  # how many values were clipped to the range of F16 or FP8
+    # If the machine code was emulated too: its cycles, and how far its outputs lie from the simulator's.
+    emulated_cycles: int | None = None
+    emulated_max_abs_difference: float | None = None
+
+
+class LoadedEntry(NamedTuple):
+    """What a Program knows of one entry point. A saved one has no Graph and no examples."""
+
+    executable: Executable
+    provenance: Provenance
+    convention: Convention
+    compilation: Compilation | None = None
+    examples: Sequence[Array] | None = None
+
+
+class Program:
+    """A compiled and checked model. Get one from `tw.compile` or `tw.load`.
+
+    If it has several entry points, it runs and reports on the first, and `entry` gives the others.
+    """
+
+    def __init__(
+        self, entries: Mapping[str, LoadedEntry], name: str | None = None, device: Device | None = None
+    ) -> None:
+        self._entries = entries
+        self._device = device or Device()
+        own = entries[name or next(iter(entries))]
+        self._executable, self._provenance, self._convention, self._compilation, self._examples = own
+
+    def __copy__(self) -> "Program":
+        """A copy has a chip of its own, which starts with this one's state."""
+        return Program(self._entries, self._executable.entry.name, copy.copy(self._device))
+
+    @property
+    def entries(self) -> tuple[str, ...]:
+        """The names of its entry points."""
+        return tuple(self._entries)
+
+    @property
+    def cached(self) -> bool:
+        """Whether it came from the cache of compiled programs."""
+        return bool(self._compilation and self._compilation.cached)
+
+    def entry(self, name: str) -> "Program":
+        """An entry point, as a Program that shares this one's chip, weights and state."""
+        return Program(self._entries, self._executable.select(name).entry.name, self._device)
+
+    def reset(self) -> None:
+        """Give the state the values that it had before the first run."""
+        self._device.reset()
+
+    @cached_property
+    def _summary(self) -> dict[str, Any]:
+        return summarise(self._executable, self._provenance)
+
+    @cached_property
+    def cycles(self) -> int:
+        """Simulated cycles for one run, without host I/O. They do not depend on the inputs."""
+        return timing(self._executable).cycles
+
+    def __call__(self, *inputs: Any, **named: Any) -> Any:
+        """Run, and give the outputs in the types and structure of the model's own framework."""
+        return self._convention.rebuild(self._run(self._convention.flatten(inputs, named)).outputs)
+
+    def run(self, *inputs: Any, emulate: bool = False, **named: Any) -> Result:
+        """Run on the simulated chip. It is loaded once, and keeps its weights and state from run to run.
+
+        `emulate` also runs the tiles' machine code, from the same state, and compares the two.
+        """
+        flat = self._convention.flatten(inputs, named)
+        return self._run(flat, self._emulate(flat) if emulate else None)
+
+    def _checked(self, inputs: Sequence[Any]) -> list[Array]:
+        return [checked_input(x, port) for x, port in zip(inputs, self._executable.inputs, strict=True)]
+
+    def _emulate(self, inputs: Sequence[Any]) -> Emulation:
+        """On a chip of its own, which nothing that the simulator has computed can reach but the state."""
+        arrays = self._checked(inputs)
+        emulated = EmulatedChip(self._executable, build_images(self._executable))
+        if self._executable.has_state:
+            with self._device.running(self._executable) as chip:
+                for span, present in zip(emulated.state(), chip.state(), strict=True):
+                    span[:] = present
+        return emulated.emulate(arrays)
+
+    def _run(self, inputs: Sequence[Any], emulation: Emulation | None = None) -> Result:
+        arrays = self._checked(inputs)
+        with self._device.running(self._executable) as chip:
+            outputs, clipped = chip.run(arrays)
+        for clipping, count in clipped.items():
+            _warn_every_time(clipping.message(count))
+        typed = [x.astype(dtype) for x, dtype in zip(outputs, self._provenance.output_types, strict=True)]
+        if emulation is None:
+            return Result(typed, clipped.total())
+        difference = max(
+            (agreement(*pair)[1] for pair in zip(emulation.outputs, outputs, strict=True)), default=0.0
+        )
+        return Result(typed, clipped.total(), emulation.cycles, difference)
+
+    def report(self, name: str, *inputs: Any, **named: Any) -> Any:
+        """A report as plain data: "summary", or one of those of `tilewright report`.
+
+        That of "accuracy" runs on `inputs`, or else on the example inputs, or else on random ones.
+        """
+        if name == "accuracy":
+            return self._accuracy(self._convention.flatten(inputs, named) if inputs or named else None)
+        if inputs or named:
+            raise InputError("only the accuracy report takes inputs")
+        if name == "summary":
+            return copy.deepcopy(self._summary)
+        if name in REPORTS:
+            return REPORTS[name](self._executable, self._provenance)
+        if name == "opportunities":
+            return opportunities_report(self._with_graph("the opportunity report"))
+        names = ", ".join(sorted(["summary", "accuracy", "opportunities", *REPORTS]))
+        raise InputError(f"there is no report named {name!r}; there are: {names}")
+
+    def _accuracy(self, inputs: Sequence[Any] | None) -> dict[str, Any]:
+        ports, compiled = self._executable.inputs, self._with_graph("the accuracy report")
+        inputs = inputs or self._examples or random_inputs(ports, 0)
+        arrays = self._checked(inputs)
+        # It compares a first run, and must not disturb the state of this Program's own chip.
+        device = Device() if self._executable.has_state or self.cached else self._device
+        with device.running(compiled.executable) as chip:
+            return accuracy_report(compiled, self._provenance, chip, arrays)
+
+    def _with_graph(self, purpose: str) -> Compiled:
+        if not self._compilation:
+            raise InputError(f"{purpose} needs the model's Graph, which a saved program does not hold")
+        return self._compilation.forms[self._executable.selected]
+
+    @property
+    def _compiled(self) -> Compiled:
+        return self._with_graph("this")
+
+    def save_plan(self, path: str | os.PathLike[str]) -> None:
+        """Write the plan's choices as TOML, to be edited and given as `plan`."""
+        with replacing(Path(path)) as written:
+            written.write(f"{self._provenance.plan}\n".encode())
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write a `.twp` file, with every entry point and the state's first values.
+
+        An earlier file stays whole until the new one is.
+        """
+        with busy("Saving"):
+            file.save(self._executable, [entry.provenance for entry in self._entries.values()], Path(path))
+
+    def _repr_html_(self) -> str:
+        return notebook_summary(self._executable, self._provenance)
+
+    def __repr__(self) -> str:
+        chip = f"{self._executable.target.tiles} {self._executable.target.name} tiles"
+        return f"<Program {self._provenance.model}: {self.cycles:,} simulated cycles on {chip}>"
+
+
+def _warn_every_time(message: str) -> None:
+    """Python would show it once for each line that calls, but each run that clips has its own answer."""
+    caller = sys._getframe(3)
+    module = caller.f_globals.get("__name__", "")
+    warnings.warn_explicit(message, SaturationWarning, caller.f_code.co_filename, caller.f_lineno, module)
