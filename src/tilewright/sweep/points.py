@@ -25,7 +25,8 @@ from tilewright.kernels import LIBRARIES, check_prices
 from tilewright.options import Options
 from tilewright.planner.choices import Choices, read_choices
 from tilewright.target import Target, load_target
-from tilewright.target.changes import FIELDS, changed
+from tilewright.target.changes import FIELDS, TABLE_FIELDS, changed
+from tilewright.target.system import TABLES
 from tilewright.workloads import WORKLOADS
 
 Row = dict[str, str]
@@ -74,10 +75,8 @@ class Point:
         own = sorted(s.dims.items()), s.precision, s.effort, s.keep_f16, s.texts, s.plan, str(self.choices)
         if s.kernels != "published":  # so that the rows of sweeps that had no such setting still hold
             own += (s.kernels,)
-        return (
-            "p"
-            + hashlib.sha256(repr((version, self.model, own, self.target, files)).encode()).hexdigest()[:16]
-        )
+        text = f"({version!r}, {self.model!r}, {own!r}, {_described(self.target)}, {files!r})"
+        return "p" + hashlib.sha256(text.encode()).hexdigest()[:16]
 
     def options(self) -> Options:
         s = self.settings
@@ -117,6 +116,15 @@ class Point:
             "version": tilewright.__version__,
             "point": self.key,
         }
+
+
+def _described(target: Target) -> str:
+    """A target as text. Unchanged links and host are left out, so that older sweeps still resume."""
+    text = repr(target)
+    if set(target.changes).isdisjoint(TABLE_FIELDS):
+        for table in TABLES:
+            text = text.replace(f", {table}={getattr(target, table)!r}", "")
+    return text
 
 
 def _stamp(name: str | Path) -> object:
@@ -177,9 +185,7 @@ def _point(model: str, base: Settings, varied: Mapping[str, str]) -> Point:
     prices = {
         name.removeprefix("prices."): text for name, text in varied.items() if name.startswith("prices.")
     }
-    fields: dict[str, Any] = {
-        name: text for name, text in varied.items() if name in FIELDS and name != "tiles"
-    }
+    fields: dict[str, Any] = {name: text for name, text in varied.items() if _is_target_field(name)}
     sizes = [
         name for name in varied if name not in own and name not in fields and not name.startswith("prices.")
     ]
@@ -199,6 +205,11 @@ def _point(model: str, base: Settings, varied: Mapping[str, str]) -> Point:
         target = replace_fields(target, tiles=_parsed("tiles", str(s.tiles)))
     choices = Choices() if s.plan == SEARCHED else read_choices(Path(s.plan).expanduser())
     return Point(model, _located(model, s.dims), varied, s, target, choices)
+
+
+def _is_target_field(name: str) -> bool:
+    """Whether `--vary` hands a name to the target, which also refuses a misspelt field of its tables."""
+    return (name in FIELDS and name != "tiles") or name.startswith(tuple(f"{table}." for table in TABLES))
 
 
 def _parsed(name: str, text: str) -> Any:

@@ -6,15 +6,18 @@ tiles = 2944
 
 [prices]
 "matmul_*" = 0.5
+
+[links]
+gb_per_second = 64
 """
 
 import difflib
 import os
 from collections.abc import Mapping
 from functools import cache
-from importlib import resources
+from operator import attrgetter
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 
 import msgspec
 import numpy as np
@@ -23,12 +26,10 @@ from msgspec.structs import replace
 
 from tilewright.errors import InputError
 from tilewright.files import parse_toml, read_text
+from tilewright.target.built_in import BUILT_IN, VERSION, read_built_in
 from tilewright.target.chip import MOST_BYTES, MOST_CYCLES, MOST_WIDTH, PRICE_RANGE, Memory, Target
 from tilewright.target.fabric import MOST_TILES
-
-VERSION = 1
-FOLDER = resources.files(__package__)
-BUILT_IN = sorted(file.name.removesuffix(".toml") for file in FOLDER.iterdir() if file.name.endswith(".toml"))
+from tilewright.target.system import TABLES
 
 LEAST_REGION0, LEAST_REGION1 = 144 * 1024, 64 * 1024
 """Bytes: the runtime with a small program, and the two elements that a product needs."""
@@ -48,7 +49,11 @@ class Changes(msgspec.Struct, forbid_unknown_fields=True):
     prices: dict[str, Annotated[float, Meta(ge=PRICE_RANGE[0], le=PRICE_RANGE[1])]] = {}
 
 
+T = TypeVar("T")
+
 FIELDS = Changes.__struct_fields__
+TABLE_FIELDS = tuple(f"{table}.{name}" for table, kind in TABLES.items() for name in kind.__struct_fields__)
+"""The fields of the tables for contexts, links and the host, such as `links.gb_per_second`."""
 
 
 def load_target(name: str | os.PathLike[str] = "c600", tiles: int | None = None) -> Target:
@@ -73,7 +78,7 @@ def load_target(name: str | os.PathLike[str] = "c600", tiles: int | None = None)
 
 @cache
 def _built_in(name: str) -> Target:
-    fields = parse_toml((FOLDER / f"{name}.toml").read_text("utf-8"), name, VERSION)
+    fields = read_built_in(name)
     if fields["base"] == name:
         return msgspec.convert(fields, Target)
     return replace(changed(_built_in(fields.pop("base")), fields, name), name=name, base=name, changes=())
@@ -92,15 +97,18 @@ def _read(path: Path) -> Target:
 
 
 def changed(target: Target, fields: Mapping[str, Any], source: str) -> Target:
-    """`fields` are those of Changes, and may be text. `source` is where they were written, for errors."""
-    for name in fields.keys() - FIELDS:
-        close = difflib.get_close_matches(name, FIELDS, 1, 0.5)
-        hint = f"Did you mean {close[0]}?" if close else f"The fields are: base, name, {', '.join(FIELDS)}"
-        raise InputError(f"{source}: a target has no field named {name!r}. {hint}")
-    try:
-        changes = msgspec.convert(fields, Changes, strict=False)
-    except msgspec.ValidationError as error:
-        raise InputError(f"{source}: {error}".replace("`$.", "`").replace(" | null", "")) from None
+    """A target with other values in some fields.
+
+    `fields` are those of Changes, and tables of TABLES or their single fields by dotted names. Values may be
+    text. `source` is where they were written, for errors.
+    """
+    fields = _dotted(fields, source)
+    for name in fields:
+        if name not in (*FIELDS, *TABLE_FIELDS):
+            raise InputError(f"{source}: {_unknown_field(name)}")
+    changes = _converted({name: x for name, x in fields.items() if name in FIELDS}, Changes, source)
+    tables = {table: _changed_table(target, table, fields, source) for table in TABLES}
+    target = replace(target, **tables)
     if misplaced := changes.prices.keys() & FIELDS:
         raise InputError(f"{source}: {min(misplaced)} must stand above [prices]")
     wanted = {name: x for name, x in msgspec.structs.asdict(changes).items() if x is not None}
@@ -117,8 +125,53 @@ def changed(target: Target, fields: Mapping[str, Any], source: str) -> Target:
         memory=_resized(target.memory, now["memory_kib"] * 1024),
         exchange=replace(target.exchange, tiles=now["tiles"], width=now["exchange_width"]),
         prices=tuple(sorted(now["prices"].items())),
-        changes=tuple(name for name in FIELDS if now[name] != before[name]),
+        changes=tuple(name for name in (*FIELDS, *TABLE_FIELDS) if now[name] != before[name]),
     )
+
+
+def _dotted(fields: Mapping[str, Any], source: str) -> dict[str, Any]:
+    """The fields, with those in the tables of TABLES under their dotted names."""
+    dotted = {}
+    for name, value in fields.items():
+        if name not in TABLES:
+            dotted[name] = value
+        elif isinstance(value, Mapping):
+            dotted |= {f"{name}.{inner}": x for inner, x in value.items()}
+        else:
+            raise InputError(f"{source}: {name} must be a table, headed [{name}], not {value!r}")
+    return dotted
+
+
+def _unknown_field(name: str) -> str:
+    """Say what is wrong with a name that is no field's."""
+    table, _, inner = name.rpartition(".")
+    if table in TABLES and inner in (*FIELDS, "base", "name", "version"):
+        return f"{inner} must stand above [{table}]"
+    if homes := [f"[{home}]" for home in TABLES if f"{home}.{inner}" in TABLE_FIELDS]:
+        return f"{inner} must stand under {' or '.join(homes)}"
+    known = [x for x in TABLE_FIELDS if x.startswith(f"{table}.")] or [*FIELDS, *TABLES]
+    if close := difflib.get_close_matches(name, known, 1, 0.7 if table else 0.5):
+        return f"a target has no field named {name!r}. Did you mean {close[0]}?"
+    listed = known if table in TABLES else ["base", "name", *known]
+    return f"a target has no field named {name!r}. The fields are: {', '.join(listed)}"
+
+
+def _changed_table(target: Target, table: str, fields: Mapping[str, Any], source: str) -> Any:
+    values = msgspec.structs.asdict(getattr(target, table))
+    for name in values:
+        value = fields.get(f"{table}.{name}", values[name])
+        values[name] = value.strip().lower() if isinstance(value, str) else value
+    return _converted(values, TABLES[table], source, f"{table}.")
+
+
+def _converted(fields: Mapping[str, Any], kind: type[T], source: str, prefix: str = "") -> T:
+    try:
+        return msgspec.convert(fields, kind, strict=False)
+    except msgspec.ValidationError as error:
+        message = str(error).replace("`$.", f"`{prefix}").replace(" | null", "")
+        if "topology" in message:
+            message = f"links.topology must be chain, ladder or ring, not {fields['topology']!r}"
+        raise InputError(f"{source}: {message}") from None
 
 
 def fields_of(target: Target) -> dict[str, Any]:
@@ -131,6 +184,7 @@ def fields_of(target: Target) -> dict[str, Any]:
         "exchange_width": target.exchange.width,
         "fp8": target.fp8,
         "prices": dict(target.prices),
+        **{name: attrgetter(name)(target) for name in TABLE_FIELDS},
     }
 
 

@@ -7,12 +7,15 @@ from how controls are encoded, and rows have a size but no words.
 
 from fnmatch import fnmatchcase
 from functools import lru_cache
+from typing import Any
 
 import msgspec
 import numpy as np
 
 from tilewright.arrays import Array, Ints, ceil_div, round_up
 from tilewright.target import fabric
+from tilewright.target.built_in import built_in_table
+from tilewright.target.system import TABLES, Contexts, Host, Links
 
 WORD = 4
 """Bytes. Transfers and rows are whole words."""
@@ -78,6 +81,10 @@ class Exchange(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         return ceil_div(WORD * words.astype(np.int64), self.width)
 
 
+_AS_BASE: Any = None
+"""The default of a table that older programs were saved without. It stands for the built-in target's."""
+
+
 class Target(msgspec.Struct, frozen=True, forbid_unknown_fields=True, cache_hash=True):
     name: str
     base: str  # the built-in target that it is, or that it started from
@@ -89,9 +96,16 @@ class Target(msgspec.Struct, frozen=True, forbid_unknown_fields=True, cache_hash
     exchange: Exchange
     prices: tuple[tuple[str, float], ...] = ()  # patterns of kernels' names, and factors on their cycles
     changes: tuple[str, ...] = ()  # the fields in which it differs from its base
+    contexts: Contexts = _AS_BASE
+    links: Links = _AS_BASE
+    host: Host = _AS_BASE
 
     def __post_init__(self) -> None:
         """A target also arrives in saved programs, and sizes the simulator's memory."""
+        for name, kind in TABLES.items():
+            if getattr(self, name) is _AS_BASE:
+                table = msgspec.convert(built_in_table(self.base, name), kind)
+                msgspec.structs.force_setattr(self, name, table)
         m, exchange = self.memory, self.exchange
         edges = [0, m.start, *m.host_window, m.code_start, m.region1, m.loader_end, m.end]
         sizes = [m.region0_element // 1024, m.region1_element // 1024, exchange.longest_message]
