@@ -79,6 +79,24 @@ def test_a_changed_chip_is_extrapolated(compiled, tmp_path):
     assert int(rows[1]["compute_cycles"]) < 0.6 * int(rows[0]["compute_cycles"])
 
 
+def test_the_host_can_be_varied(compiled, tmp_path):
+    varied = "--vary=host.latency_us=10,110"
+    slow, slower = figures("sweep", *GEMM, "--dim=m=64", varied, "-o", tmp_path / "a.csv")["rows"]
+    assert int(slower["host_cycles"]) - int(slow["host_cycles"]) == 150_000
+    assert (slow["cycles"], slower["extrapolated"]) == (slower["cycles"], "true")
+
+
+def test_a_sweep_from_before_links_and_the_host_still_resumes(compiled, tmp_path, monkeypatch):
+    monkeypatch.setattr(tw, "__version__", "0.1.0")
+    path = tmp_path / "old.csv"
+    path.write_text(
+        "status,cycles,compute_cycles,exchange_cycles,sync_cycles,peak_tile_bytes,row_bytes,milliseconds,"
+        "fp8_share,point\nfits,6,3,2,1,9,9,0.1,0,pe02b6be40bc25680\n"
+    )
+    (row,) = figures("sweep", "gemm", "--target=bow", "--tiles=16", "--vary=barrier=10", "-o", path)["rows"]
+    assert (row["cycles"], compiled) == ("6", [])
+
+
 @pytest.mark.parametrize("saved_by_a_spreadsheet", [False, True])
 def test_a_rerun_compiles_only_what_is_missing(swept, compiled, tmp_path, saved_by_a_spreadsheet):
     path, rows = tmp_path / "results.csv", list(csv.reader(swept.read_text().splitlines()))[:-3]

@@ -37,11 +37,33 @@ def test_the_shipped_figures_are_the_published_ones():
 def test_independent_checks_and_exchange_stand_apart():
     result = validate()
     kinds = [(check["part"], check["fitted"]) for check in result["checks"]]
-    assert kinds == [("compute", True), *[("compute", False)] * 3, *[("exchange", True)] * 2]
+    assert kinds[:6] == [("compute", True), *[("compute", False)] * 3, *[("exchange", True)] * 2]
+    assert kinds[6:] == [("host", True), ("link", False)]
     assert abs(result["product_row"]["error"]) < 0.001
     assert min(row["error"] for row in result["rearrangements"]) > 0
     assert sorted(row["measured"] for row in result["barriers"])[13] == result["barriers"][0]["predicted"]
     assert result["exchange"]["count"] == 27
+
+
+def test_the_rules_of_the_host_and_of_links_follow_the_published_timings():
+    result = validate()
+    assert len(result["host_reads"]) == 24
+    assert all(abs(row["error"]) < 0.02 for row in result["host_reads"])
+    assert result["all_reduce"]["predicted"] == pytest.approx(443_000, rel=0.001)
+    assert result["all_reduce"]["measured"] == 498_363
+
+
+def test_the_shipped_host_reads_are_the_published_ones():
+    assert validate(shared("data/host_reads.csv")) == validate()
+
+
+def test_a_users_reads_from_the_host_are_judged_as_independent(tmp_path):
+    (tmp_path / "reads.csv").write_text("Transfers;Bytes_each;Microseconds\n10;7000000;5050,0\n")
+    (row,) = validate(tmp_path / "reads.csv")["host_reads"]
+    assert (row["predicted"], row["error"], row["fitted"]) == (10_100, 1, False)
+    (tmp_path / "reads.csv").write_text("transfers,bytes_each,microseconds\n10,,5\n")
+    with pytest.raises(tw.InputError, match="line 2 has no bytes_each"):
+        validate(tmp_path / "reads.csv")
 
 
 def test_a_users_rows_are_priced_and_only_the_published_ones_count_as_fitted(tmp_path):

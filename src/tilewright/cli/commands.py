@@ -389,7 +389,8 @@ def validate(
         Path | None,
         Option(
             metavar="FILE.csv",
-            help="Your own timings: kernel, rows, inner, columns, size, partials and cycles.",
+            help="Your own timings: kernel, rows, inner, columns, size, partials and cycles. "
+            "Or reads from the host: transfers, bytes_each and microseconds.",
         ),
     ] = None,
     json: options.Json = False,

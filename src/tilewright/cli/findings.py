@@ -82,7 +82,9 @@ def print_validation(result: Row) -> None:
         "A negative error means that the simulator is too fast.\n"
         "A fitted price was chosen from these same figures, so it shows only that a formula follows them.\n"
         "No Tilewright program has run on a card.\n"
-        "The published figures are from osmarks/ipu-stack (C600) and graphcore-research/tessellate-ipu (Bow)."
+        "Times of links and of the host are extrapolated from other machines: none is known for a C600.\n"
+        "The published figures are from osmarks/ipu-stack (C600), graphcore-research/tessellate-ipu and\n"
+        "graphcore-research/llm-inference-research (Bow), and a commit message in PopLibs (the all-reduce)."
     )
 
 

@@ -34,7 +34,7 @@ def print_rows(figures: Figures, rows: Iterable[list[str]]) -> None:
     print_rendered(table)
 
 
-_DETAILED = ("Time on the chip", "Fullest tile", "Agreement")
+_DETAILED = ("Time on the chip", "Host", "Fullest tile", "Agreement")
 
 
 def _kib(size: int) -> str:
@@ -87,6 +87,14 @@ def _time_row(f: Figures) -> list[str]:
     ]
 
 
+def _host_row(f: Figures) -> list[str]:
+    return [
+        "Host",
+        f"{duration(f['host_milliseconds'])}, {f['host_cycles']:,} more cycles, for inputs and outputs",
+        "extrapolated from other Graphcore machines",
+    ]
+
+
 def _evidence_row(f: Figures) -> list[str]:
     lines = [f"{f['within_timed_sizes']:.0%} of the compute is in calls of sizes that were timed on a card"]
     if f["machine_code_share"]:
@@ -99,6 +107,7 @@ def _evidence_row(f: Figures) -> list[str]:
 
 def _rows(f: Figures) -> Iterator[list[str]]:
     yield _time_row(f)
+    yield _host_row(f)
     yield _evidence_row(f)
     yield memory_row(f)
     if f["fp8_share"]:

@@ -7,15 +7,7 @@ import numpy as np
 from tilewright.api import Program
 from tilewright.program import Executable, Role
 from tilewright.program.provenance import GeneratorShape
-from tilewright.target import WORD
-
-HOST_SECONDS, HOST_BYTES_A_SECOND = 10e-6, 5.5e9
-"""What reading from the chip costs the host. The first is fitted to runs on a Bow that Graphcore Research
-published, and the second is Graphcore's figure. Neither has been measured on a C600."""
-
-HOST_NOTE = (
-    "Tokens a second include 10 µs a step for the host's read, which is extrapolated from other machines."
-)
+from tilewright.target.transfers import HOST_NOTE
 
 
 def summarise(
@@ -27,9 +19,9 @@ def summarise(
     }
     decode, executable = summaries["decode"], program.entry("decode")._executable
     (batch,), target = executable.outputs[0].shape, executable.target
-    seconds = cycles_per_token / target.clock_hz + HOST_SECONDS + batch * WORD / HOST_BYTES_A_SECOND
+    seconds = (cycles_per_token + decode["host_cycles"]) / target.clock_hz
     fullest = max(summaries.values(), key=lambda summary: summary["peak_tile_bytes"])
-    notes = dict.fromkeys(note for summary in summaries.values() for note in summary["notes"])
+    notes = [note for summary in summaries.values() for note in summary["notes"]]
     growing, fixed = _cache_bytes(executable, "cache"), _cache_bytes(executable, "cross")
     spare = (target.memory.size - fullest["peak_tile_bytes"]) * target.tiles
     longest = shape.context + int(spare * shape.context / growing)
@@ -45,7 +37,7 @@ def summarise(
         "longest_context": min(longest, max(shape.position_limit or longest, shape.context)),
         "peak_tile_bytes": fullest["peak_tile_bytes"],
         "fullest_tile": fullest["fullest_tile"],
-        "notes": [*notes, HOST_NOTE],
+        "notes": list(dict.fromkeys([*notes, HOST_NOTE])),
     }
 
 

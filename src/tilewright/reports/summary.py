@@ -5,9 +5,12 @@ from typing import Any
 
 from tilewright.program import Executable, Role
 from tilewright.program.occupancy import fullest_tile
+from tilewright.program.ports import port_cycles
 from tilewright.program.provenance import Provenance
 from tilewright.program.timeline import timing
 from tilewright.reports.evidence import compute_shares, untried_exchanges
+from tilewright.target import Target
+from tilewright.target.transfers import HOST_NOTE
 
 
 def summarise(program: Executable, provenance: Provenance) -> dict[str, Any]:
@@ -22,6 +25,7 @@ def summarise(program: Executable, provenance: Provenance) -> dict[str, Any]:
         "cycles": time.cycles,
         "milliseconds": 1000 * time.cycles / target.clock_hz,
         **asdict(time),
+        **host_figures(port_cycles(program), target),
         **compute_shares(program, time.compute_cycles),
         "untried_exchanges": untried_exchanges(program),
         "estimated_cycles": provenance.estimated_cycles,
@@ -35,6 +39,15 @@ def summarise(program: Executable, provenance: Provenance) -> dict[str, Any]:
             dict.fromkeys(x["name"] for x in provenance.fp8 if x["kept"] == "by measurement")
         ),
         "notes": [*target.notes, *provenance.notes, *_price_notes(program)],
+    }
+
+
+def host_figures(cycles: int, target: Target) -> dict[str, Any]:
+    """The host's time for inputs and outputs. Every program has it, so its note is not among the `notes`."""
+    return {
+        "host_cycles": cycles,
+        "host_milliseconds": 1000 * cycles / target.clock_hz,
+        "host_note": HOST_NOTE,
     }
 
 

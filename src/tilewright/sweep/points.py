@@ -34,7 +34,8 @@ Row = dict[str, str]
 FITS, DOES_NOT_FIT, UNSUPPORTED, FAILED = "fits", "does not fit", "unsupported", "failed"
 FIGURES = ("cycles", "compute_cycles", "exchange_cycles", "sync_cycles", "peak_tile_bytes", "row_bytes")
 FRACTIONS = ("milliseconds", "fp8_share")
-GENERATOR_FIGURES = ("first_token_cycles", "tokens_per_second", "cache_bytes")
+OPTIONAL_FIGURES = ("host_cycles", "first_token_cycles", "tokens_per_second", "cache_bytes")
+"""A row is whole without these: older sweeps lack the first, and only generators have the others."""
 SEARCHED = "searched"
 """The name that stands for the planner's own search, in place of a plan's file."""
 MOST_POINTS = 100_000
@@ -150,7 +151,7 @@ def evaluate(point: Point) -> Row:
     row = (
         point.row(FITS) | {x: str(summary[x]) for x in FIGURES} | {x: f"{summary[x]:.6g}" for x in FRACTIONS}
     )
-    return row | {x: str(round(summary[x])) for x in GENERATOR_FIGURES if x in summary}
+    return row | {x: str(round(summary[x])) for x in OPTIONAL_FIGURES if x in summary}
 
 
 def _summary(point: Point, options: Options) -> Any:

@@ -13,8 +13,12 @@ from typing import Any
 
 from tilewright.errors import InputError
 from tilewright.target import load_target
+from tilewright.target.changes import changed
+from tilewright.target.transfers import even_host_load, even_link_load, host_cycles, link_cycles
 from tilewright.validation.measurements import (
     SIZES,
+    AllReduce,
+    HostReads,
     Measurement,
     Published,
     listed,
@@ -27,14 +31,18 @@ Row = dict[str, Any]
 
 
 def validate(measurements: Path | None = None) -> dict[str, Any]:
-    """Compare prices with timings. `measurements` takes the place of the published kernel calls."""
+    """Compare prices with timings. `measurements` replaces the published kernel calls, or host reads."""
     target, figures = load_target(), published()
     prices, fitted_to = tariffs(target.memory), listed(figures.calls)
 
     def priced(timings: Iterable[Measurement]) -> list[Row]:
         return [_row(timing, prices.get(timing.kernel), fitted_to) for timing in timings]
 
-    kernels = priced(_usable(read_measurements(measurements), prices) if measurements else fitted_to)
+    own_calls, own_reads = read_measurements(measurements) if measurements else ({}, [])
+    kernels = priced(_usable(own_calls, prices) if own_calls else fitted_to)
+    fitted_reads = figures.host_reads.listed()
+    host_reads = [_host_row(x) | {"fitted": x in fitted_reads} for x in own_reads or fitted_reads]
+    all_reduce = _all_reduce_row(figures.all_reduce)
     products, rearrangements = (
         priced(listed(table)) for table in (figures.profile_products, figures.profile_rearrangements)
     )
@@ -52,12 +60,20 @@ def validate(measurements: Path | None = None) -> dict[str, Any]:
         ("The derived rearrangement, in that profile", False, rearrangements),
     ]
     exchange = [("The barrier alone", True, barriers), ("The barrier and its exchange", True, exchanges)]
+    host = [
+        ("A Bow's reads from its host", True, [row for row in host_reads if row["fitted"]]),
+        ("Your other reads, priced as a Bow's", False, [row for row in host_reads if not row["fitted"]]),
+    ]
+    link = [("An all-reduce on 16 older chips", False, [all_reduce])]
+    parts = {"compute": compute, "exchange": exchange, "host": host, "link": link}
     return {
         "compute": _spread(kernels),
         "exchange": _spread(exchanges),
+        "host": _spread(host_reads),
+        "link": _spread([all_reduce]),
         "checks": [
             {"part": part, "check": name, "fitted": fitted} | _spread(rows)
-            for part, checks in (("compute", compute), ("exchange", exchange))
+            for part, checks in parts.items()
             for name, fitted, rows in checks
             if rows
         ],
@@ -66,6 +82,8 @@ def validate(measurements: Path | None = None) -> dict[str, Any]:
         "profile_products": products,
         "rearrangements": rearrangements,
         "barriers": barriers,
+        "host_reads": host_reads,
+        "all_reduce": all_reduce,
     }
 
 
@@ -111,6 +129,23 @@ def _product_row(figures: Published, tariff: Tariff) -> Row:
     priced = [tariff.price({"rows": count, "inner": 16, "columns": 16}) for count in rows]
     measured, predicted = (linear_regression(rows, cycles).slope for cycles in (figures.bow.cycles, priced))
     return _compared(measured, predicted) | {"timings": len(rows)}
+
+
+def _host_row(reads: HostReads) -> Row:
+    """In microseconds, on a Bow whose tiles share each read evenly."""
+    bow = load_target("bow")
+    cycles = reads.transfers * host_cycles(bow, even_host_load(bow, reads.bytes_each))
+    sizes = {"transfers": reads.transfers, "bytes_each": reads.bytes_each}
+    return sizes | _compared(reads.microseconds, 1e6 * cycles / bow.clock_hz)
+
+
+def _all_reduce_row(timed: AllReduce) -> Row:
+    """In cycles. In each step, every chip sends one share of the tensor to the next in a ring."""
+    chips = timed.chips
+    ring = {"clock_ghz": timed.clock_ghz, "links": {"topology": "ring", "most_chips": chips}}
+    target = changed(load_target(), ring, "the all-reduce")
+    step = even_link_load(target, chips, [(i, (i + 1) % chips, timed.size // chips) for i in range(chips)])
+    return {"chips": chips, "bytes": timed.size} | _compared(timed.cycles, chips * link_cycles(target, step))
 
 
 def _spread(rows: Sequence[Row]) -> Row:

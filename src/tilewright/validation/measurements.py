@@ -1,18 +1,20 @@
-"""Timed kernel calls: the published ones that ship here, and a user's own from a CSV file."""
+"""Timed kernel calls and transfers: the published ones that ship here, and a user's own from a CSV file."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from importlib import resources
 from pathlib import Path
+from typing import NamedTuple
 
 import msgspec
 from msgspec.structs import replace
 
+from tilewright import files
 from tilewright.errors import InputError
-from tilewright.files import read_table
 
 SIZES = ("rows", "inner", "columns", "size", "partials")
 NEEDED = {"kernel", "cycles"}
+HOST_COLUMNS = ("transfers", "bytes_each", "microseconds")
 
 
 class Measurement(msgspec.Struct, frozen=True):
@@ -44,12 +46,41 @@ class _Bow(msgspec.Struct):
     cycles: list[float]
 
 
+class HostReads(NamedTuple):
+    """The time of some equal reads from the host, one after another."""
+
+    transfers: int
+    bytes_each: int
+    microseconds: float
+
+
+class _HostReads(msgspec.Struct):
+    least_transfers: int
+    microseconds: dict[int, list[float]]
+
+    def listed(self) -> list[HostReads]:
+        return [
+            HostReads(self.least_transfers * 2**doublings, size, time)
+            for size, times in self.microseconds.items()
+            for doublings, time in enumerate(times)
+        ]
+
+
+class AllReduce(msgspec.Struct):
+    chips: int
+    size: int  # bytes
+    clock_ghz: float
+    cycles: int
+
+
 class Published(msgspec.Struct):
     calls: Table
     profile_products: Table
     profile_rearrangements: Table
     exchanges: _Exchanges
     bow: _Bow
+    host_reads: _HostReads
+    all_reduce: AllReduce
 
 
 def published() -> Published:
@@ -65,36 +96,56 @@ def listed(table: Table) -> list[Measurement]:
     ]
 
 
-def read_measurements(path: Path) -> dict[str, Measurement]:
-    """A user's timings, keyed by the file and line of each, for messages."""
-    found = dict(_measurements(path))
-    if not found:
-        raise InputError(f"{path} has no measurements under its header")
-    return found
+def read_measurements(path: Path) -> tuple[dict[str, Measurement], list[HostReads]]:
+    """A user's kernel calls, or else their reads from the host.
+
+    The calls are keyed by the file and line of each, for messages.
+    """
+    if table := files.read_table(path, NEEDED):
+        rows = _rows(path, table, (*NEEDED, *SIZES))
+        return {place: _call(place, cells, table.delimiter) for place, cells in rows}, []
+    if table := files.read_table(path, set(HOST_COLUMNS)):
+        rows = _rows(path, table, HOST_COLUMNS)
+        return {}, [_host_reads(place, cells, table.delimiter) for place, cells in rows]
+    raise InputError(
+        f"{path} has no header with the columns `kernel` and `cycles`. It may also have "
+        f"{', '.join(SIZES)} and source, and be separated by commas, semicolons or tabs. "
+        f"Reads from the host have the columns {', '.join(HOST_COLUMNS)}"
+    )
 
 
-def _measurements(path: Path) -> Iterator[tuple[str, Measurement]]:
-    if not (table := read_table(path, NEEDED)):
-        raise InputError(
-            f"{path} has no header with the columns `kernel` and `cycles`. It may also have "
-            f"{', '.join(SIZES)} and source, and be separated by commas, semicolons or tabs"
-        )
-    delimiter, header = table.delimiter, [name.lower() for name in table.header]
-    if twice := [name for name in (*NEEDED, *SIZES) if header.count(name) > 1]:
+def _rows(path: Path, table: files.Table, columns: Sequence[str]) -> Iterator[tuple[str, dict[str, str]]]:
+    """Each row's place, and its cells by the names of their columns."""
+    header = [name.lower() for name in table.header]
+    if twice := [name for name in columns if header.count(name) > 1]:
         raise InputError(f"{path} has two columns named {twice[0]}")
-    for line, row in table.rows.items():
+    rows = {line: row for line, row in table.rows.items() if not row[0].startswith("#")}
+    if not rows:
+        raise InputError(f"{path} has no measurements under its header")
+    for line, row in rows.items():
         place = f"{path}, line {line}"
-        if row[0].startswith("#"):
-            continue
         if "".join(row[len(header) :]).strip():
             raise InputError(f"{place} has {len(row)} cells, and the header has {len(header)}")
-        cells = dict(zip(header, row, strict=False))
-        numbers = {name: _number(cells.get(name, ""), name, delimiter, place) for name in (*SIZES, "cycles")}
-        sizes = {name: None if (size := numbers[name]) is None else int(size) for name in SIZES}
-        kernel, cycles = cells.get("kernel", "").lower(), numbers["cycles"]
-        if not (kernel and cycles):
-            raise InputError(f"{place} has no {'cycles' if kernel else 'kernel'}: {delimiter.join(row)!r}")
-        yield place, replace(Measurement(cycles, kernel, source=cells.get("source", "")), **sizes)
+        yield place, dict(zip(header, row, strict=False))
+
+
+def _call(place: str, cells: dict[str, str], delimiter: str) -> Measurement:
+    numbers = {name: _number(cells.get(name, ""), name, delimiter, place) for name in (*SIZES, "cycles")}
+    sizes = {name: None if (size := numbers[name]) is None else int(size) for name in SIZES}
+    kernel, cycles = cells.get("kernel", "").lower(), numbers["cycles"]
+    if not (kernel and cycles):
+        lacking = "cycles" if kernel else "kernel"
+        raise InputError(f"{place} has no {lacking}: {delimiter.join(cells.values())!r}")
+    return replace(Measurement(cycles, kernel, source=cells.get("source", "")), **sizes)
+
+
+def _host_reads(place: str, cells: dict[str, str], delimiter: str) -> HostReads:
+    def needed(column: str) -> float:
+        if not (number := _number(cells.get(column, ""), column, delimiter, place)):
+            raise InputError(f"{place} has no {column}: {delimiter.join(cells.values())!r}")
+        return number
+
+    return HostReads(int(needed("transfers")), int(needed("bytes_each")), needed("microseconds"))
 
 
 def _number(text: str, column: str, delimiter: str, place: str) -> int | float | None:
@@ -112,6 +163,6 @@ def _number(text: str, column: str, delimiter: str, place: str) -> int | float |
     if not re.fullmatch(r"\+?\d+([.,]\d*)?([eE]\+?\d+)?", bare):
         raise InputError(f"{place}: {column} is {text!r}, which is not a positive number")
     number = float(bare.replace(",", "."))
-    if number >= 2**31 or not (number.is_integer() or column == "cycles"):
+    if number >= 2**31 or not (number.is_integer() or column in ("cycles", "microseconds")):
         raise InputError(f"{place}: {column} is {text!r}, which is not a whole number below 2^31")
     return int(number) if number.is_integer() else number
