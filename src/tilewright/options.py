@@ -27,6 +27,7 @@ class Options:
     kernels: str = "published"
     full_precision: frozenset[str] = frozenset()  # the entry points that keep their own types
     fp8_state: tuple[str, ...] = ()  # the state whose name starts with one of these is kept in FP8
+    no_weights: bool = False  # whether the Program is only to report on, and holds no weights
 
     def __post_init__(self) -> None:
         if isinstance(self.precision, str):

@@ -8,6 +8,7 @@ from typing import NamedTuple, ParamSpec, TypeVar
 
 from tilewright.arrays import Array
 from tilewright.calibration import Finding, use_fp8
+from tilewright.errors import InputError
 from tilewright.graph import Block, Value
 from tilewright.graph.module import MAIN, Module
 from tilewright.graph.passes import SIMPLIFICATIONS, set_precision, split_softmax
@@ -105,6 +106,10 @@ def compile_module(model: Module, options: Options) -> list[Compiled]:
 
 def prepare_module(model: Module, options: Options) -> Prepared:
     """The passes that read the weights' values."""
+    if model.has_blanks:
+        options = replace(options, no_weights=True)
+        if options.samples:
+            raise InputError("calibrating needs the weights' values, and this model has only their shapes")
     passes = Passes()
     findings: dict[str, list[Finding]] = {entry.name: [] for entry in model.entries}
 
@@ -176,7 +181,9 @@ def build(module: Module, options: Options, passes: Passes, plan: Plan) -> Built
     output_names = [entry.output_names for entry in module.entries]
     lowered = passes.run(lower, plan, options.target.tiles, options.library)
     schedule = passes.run(form_supersteps, lowered)
-    executable, recipes = passes.run(link, schedule, options.target, output_names, options.scheduler)
+    executable, recipes = passes.run(
+        link, schedule, options.target, output_names, options.scheduler, options.no_weights
+    )
     return Built(schedule, executable, recipes)
 
 

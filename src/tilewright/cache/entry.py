@@ -4,7 +4,7 @@ It is MessagePack, with no pickle. A recipe names its source by its place among 
 """
 
 import io
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import replace
 
 import msgspec
@@ -55,7 +55,7 @@ def encode(
     program: Executable, decisions: Sequence[Decisions], recipes: Sequence[Recipe], constants: Sequence[Array]
 ) -> bytes:
     """Raises NotCacheableError if a recipe needs an array that is not among the constants."""
-    by_address: dict[int, list[int]] = {}
+    by_address: dict[Hashable, list[int]] = {}
     for number, constant in enumerate(constants):
         by_address.setdefault(address_of(constant), []).append(number)
 

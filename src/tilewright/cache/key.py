@@ -7,7 +7,7 @@ its value only if it is one number, which may become a kernel's scalar.
 import dataclasses
 import hashlib
 import sys
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from enum import Enum
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -16,6 +16,7 @@ import msgspec
 import numpy as np
 
 from tilewright.arrays import Array
+from tilewright.blank import Blank, is_blank
 from tilewright.graph import Value
 from tilewright.graph.constants import distinct
 from tilewright.graph.ir import State
@@ -60,7 +61,9 @@ def key_of(prepared: Prepared) -> Key:
     return Key(hashlib.sha256(repr(description).encode()).hexdigest(), describer.constants)
 
 
-def address_of(array: Array) -> int:
+def address_of(array: Array) -> Hashable:
+    if isinstance(array, Blank):
+        return array.origin, array.offset
     return int(array.ctypes.data)
 
 
@@ -70,7 +73,7 @@ class _Describer:
     def __init__(self) -> None:
         self.constants: list[Array] = []
         self._seen: dict[int, tuple[int, object]] = {}  # by `id`; it keeps the object so that the id holds
-        self._addresses: dict[int, int] = {}
+        self._addresses: dict[Hashable, int] = {}
 
     def describe(self, item: Any) -> object:
         if item is None or isinstance(item, str | bytes | int | float | Enum | np.generic | np.dtype):
@@ -108,5 +111,5 @@ class _Describer:
             return reference
         self.constants.append(data)
         memory = self._addresses.setdefault(address_of(data), len(self._addresses))
-        number = distinct(data).tobytes() if distinct(data).size == 1 else None
+        number = distinct(data).tobytes() if distinct(data).size == 1 and not is_blank(data) else None
         return [data.dtype, data.shape, data.strides, memory, number]

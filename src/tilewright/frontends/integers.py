@@ -19,12 +19,13 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from tilewright.arrays import Array
+from tilewright.blank import as_array, is_blank
 from tilewright.errors import InputError, UnsupportedError
 from tilewright.frontends.model import Convention
 from tilewright.graph import Block, Graph, Op, Value, ops
 from tilewright.graph.builder import Operand
 from tilewright.graph.composites import dtype_for
-from tilewright.graph.constants import distinct
+from tilewright.graph.constants import distinct, values_of
 from tilewright.kernels.functions import FUNCTIONS, REDUCTIONS
 from tilewright.numerics import DType, beyond_i32
 
@@ -87,7 +88,7 @@ class IntegerGraph(Graph):
             x = self.map("and", x, greatest - least)
             if least:
                 x = self.map("add", self.map("xor", x, -least), least)
-        elif x.data is not None:
+        elif values_of(x) is not None:
             raise UnsupportedError(f"a constant of {type_name} that needs more than 31 bits")
         else:
             # The sum overflows, and so warns, exactly if x is negative. The xor takes it back.
@@ -100,8 +101,13 @@ class IntegerGraph(Graph):
             return self.wrap(self.cast(x, dtype_for(type_name)), type_name)
 
     def constant(self, data: ArrayLike, name: str = "", dtype: str | None = None) -> Value:
-        array = np.asarray(data)
-        if array.dtype.kind in "iu" and array.dtype.name in WIDE and dtype in (None, "i32"):
+        array = as_array(data)
+        if (
+            not is_blank(array)
+            and array.dtype.kind in "iu"
+            and array.dtype.name in WIDE
+            and dtype in (None, "i32")
+        ):
             _require_fit(distinct(array))
         return super().constant(array, name, dtype)
 
@@ -157,7 +163,7 @@ class IntegerGraph(Graph):
         """Divide by -1 by negating, which warns where the least I32 gives 2^31."""
         quotient = super().map("div", x, y)
         divisor = y if isinstance(y, Value) else self.constant(y)
-        if divisor.data is not None and (distinct(divisor.data) != -1).all():
+        if (known := values_of(divisor)) is not None and (distinct(known) != -1).all():
             return quotient
         is_negated = self.map("eq", divisor, -1)
         dividend = x if isinstance(x, Value) else self.constant(x)
@@ -168,7 +174,7 @@ class IntegerGraph(Graph):
         result = super()._emit(op, *operands)
         if result.dtype is not DType.I32 or not result.size:
             return result
-        if result.data is None:
+        if values_of(result) is None:
             if (sources := _sources(op, operands)) is not None:
                 self._picked_from[result] = sources
             if self._is_wide:
@@ -182,8 +188,8 @@ class IntegerGraph(Graph):
         """Whether every element is known to lie in a range that includes 0 and 1."""
         if x.dtype is DType.BOOL or (least, greatest) == (LEAST, GREATEST):
             return True
-        if x.data is not None:
-            elements = distinct(x.data)
+        if (known := values_of(x)) is not None:
+            elements = distinct(known)
             return bool(((elements >= least) & (elements <= greatest)).all())
         if x in self._types:
             ranges = [_RANGES[name] for name in self._types[x]]

@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from tilewright.arrays import Array
+from tilewright.blank import is_blank
 from tilewright.bounds import check_depth, check_iterations, check_length, check_runs, check_shape
 from tilewright.errors import UnsupportedError
 from tilewright.graph import ops
@@ -87,7 +88,7 @@ class Graph:
         """
         require(all(name != x.name for x in self._state), f"there is already a state named {name!r}")
         require(not self._counts, "state cannot be declared within a loop")
-        first = self.constant(np.array(initial), name, dtype)
+        first = self.constant(initial if is_blank(initial) else np.array(initial), name, dtype)
         require(first.size, f"the state {name} is empty")
         assert first.data is not None
         value = Value(first.shape, first.dtype, name)

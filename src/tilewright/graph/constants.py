@@ -1,4 +1,7 @@
-"""Constants: making them from the user's arrays, and computing with them while compiling."""
+"""Constants: making them from the user's arrays, and computing with them while compiling.
+
+A constant's data may be a blank, which has a shape but no values (see `blank.py`).
+"""
 
 import math
 from collections.abc import Sequence
@@ -7,10 +10,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from tilewright.arrays import Array
+from tilewright.blank import as_array, derived, elementwise, is_blank
 from tilewright.bounds import MOST_COMPUTED, MOST_ELEMENTS, check_shape
 from tilewright.errors import InputError
 from tilewright.graph import ops
-from tilewright.graph.ir import Op, Value
+from tilewright.graph.ir import Op, Type, Value
 from tilewright.layout import View
 from tilewright.numerics import DType, beyond_i32
 
@@ -20,9 +24,15 @@ def distinct(array: Array) -> Array:
     return array[(..., *(slice(None) if stride else slice(1) for stride in array.strides))]
 
 
+def values_of(value: Value) -> Array | None:
+    """A constant's data if it can be read. None for a blank, and for a value that is no constant."""
+    return None if is_blank(value.data) else value.data
+
+
 def uniform(value: Value) -> float | None:
     """The number that every element of a constant is, if it is a broadcast of one."""
-    return None if value.data is None or distinct(value.data).size != 1 else float(value.data.flat[0])
+    data = values_of(value)
+    return None if data is None or distinct(data).size != 1 else float(data.flat[0])
 
 
 def neutral(reduction: str, dtype: DType) -> float:
@@ -34,13 +44,13 @@ def neutral(reduction: str, dtype: DType) -> float:
 
 
 def make_constant(data: ArrayLike, name: str, dtype: DType | None) -> Value:
-    array = np.asarray(data)
+    array = as_array(data)
     kind = "f" if "float" in array.dtype.name else array.dtype.kind  # bf16 is of no kind that NumPy knows
     ops.require(kind in "fiub", f"a constant must be an array of real numbers, not of {array.dtype}")
     if dtype is None:
         floating = DType.F16 if array.dtype == np.float16 else DType.F32
         dtype = {"f": floating, "b": DType.BOOL}.get(kind, DType.I32)
-    if dtype is DType.I32 and (stray := beyond_i32(distinct(array))) is not None:
+    if dtype is DType.I32 and not is_blank(array) and (stray := beyond_i32(distinct(array))) is not None:
         constant = f"the constant {name}" if name else "the constant"
         raise InputError(f"{constant} holds {stray}, which is not a 32-bit integer")
     if array.dtype != dtype.wide and not (dtype.is_float and array.dtype == np.float16):
@@ -49,7 +59,7 @@ def make_constant(data: ArrayLike, name: str, dtype: DType | None) -> Value:
 
 
 def _narrowed(array: Array, dtype: DType) -> Array:
-    if dtype.is_float and array.dtype == np.float64:
+    if dtype.is_float and array.dtype == np.float64 and not is_blank(array):
         largest = np.finfo(np.float32).max
         array = np.where(np.isfinite(array), array.clip(-largest, largest), array)
     return array.astype(dtype.wide)
@@ -60,7 +70,9 @@ def fold(op: Op, operands: Sequence[Value]) -> tuple[Value, ...]:
     arrays: list[Array] = [operand.data for operand in operands if operand.data is not None]
     name = next((operand.name for operand in operands if operand.name), "")
     types, what = op.infer(*(operand.type for operand in operands)), f"the constant {name or op}"
-    if isinstance(op, ops.Reindex):
+    if any(map(is_blank, arrays)):
+        folded = _fold_blanks(op, arrays, types)
+    elif isinstance(op, ops.Reindex):
         source, view = View.of_array(arrays[0])
         view = view.then(op.view)
         check_shape(op.shape, what, MOST_COMPUTED if view.fills or len(view.stages) > 1 else MOST_ELEMENTS)
@@ -79,3 +91,18 @@ def fold(op: Op, operands: Sequence[Value]) -> tuple[Value, ...]:
         Value(*result, name, np.broadcast_to(array, result.shape))
         for result, array in zip(types, folded, strict=True)
     )
+
+
+def _fold_blanks(op: Op, arrays: Sequence[Array], types: Sequence[Type]) -> list[Array]:
+    """The results of an operation on constants of which some are blanks. No size is too large for this."""
+    wide = types[0].dtype.wide
+    if isinstance(op, ops.Reindex):
+        source, view = View.of_array(arrays[0])
+        return [view.then(op.view).apply(source, op.shape)]
+    if isinstance(op, ops.Concat):
+        return op.evaluate(*(as_array(array, wide) if is_blank(array) else array for array in arrays))
+    if isinstance(op, ops.Cast):
+        return [as_array(distinct(arrays[0]), wide)]
+    if isinstance(op, ops.Map):
+        return [elementwise(wide, op, *map(distinct, arrays))]
+    return [derived(x.shape, x.dtype.wide, op, i, *arrays) for i, x in enumerate(types)]

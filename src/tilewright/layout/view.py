@@ -18,9 +18,9 @@ from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 import numpy as np
-from numpy.lib.stride_tricks import as_strided
 
 from tilewright.arrays import Array, Ints
+from tilewright.blank import derived, flattened, is_blank, strided
 
 Shape = tuple[int, ...]
 
@@ -112,13 +112,15 @@ class Stage(NamedTuple):
         return Stage.of(reversed(merged), offset)
 
     def apply(self, source: Array, fill: float) -> Array:
-        source = np.ascontiguousarray(source).reshape(-1)
+        source = flattened(source)
         inside = [digit.high - digit.low for digit in self.digits]
         first = self.offset + sum(digit.low * digit.stride for digit in self.digits)
         strides = [digit.stride * source.itemsize for digit in self.digits]
-        taken = as_strided(source[first:], inside, strides, writeable=False)
+        taken = strided(source[first:], inside, strides)
         if not self.fills:
             return taken
+        if is_blank(source):
+            return derived([digit.size for digit in self.digits], source.dtype, self, fill, source)
         result = np.full([digit.size for digit in self.digits], fill, source.dtype)
         result[tuple(slice(digit.low, digit.high) for digit in self.digits)] = taken
         return result
@@ -168,7 +170,7 @@ class View:
         order = sorted(range(array.ndim), key=lambda axis: -abs(distinct.strides[axis]))
         places = dict(zip(order, strides_of([distinct.shape[axis] for axis in order]), strict=True))
         strides = [places[axis] if array.strides[axis] else 0 for axis in range(array.ndim)]
-        source = np.ascontiguousarray(distinct.transpose(order)).reshape(-1)
+        source = flattened(distinct.transpose(order))
         return source, View.strided(array.shape, strides, 0, source.size)
 
     @cached_property

@@ -22,6 +22,7 @@ from tilewright.lowering.tasks import Buffer
 from tilewright.numerics import encode
 from tilewright.parallel import in_parallel
 from tilewright.planner.plan import Tensor
+from tilewright.program.program import ABSENT
 from tilewright.progress import track
 
 ELEMENTS_AT_ONCE = 2**23
@@ -37,16 +38,20 @@ class Recipe(NamedTuple):
     start: int
 
 
-def lay_out_image(residents: Sequence[Buffer]) -> tuple[Bytes, dict[Buffer, Ints], list[Recipe]]:
+def lay_out_image(
+    residents: Sequence[Buffer], no_weights: bool = False
+) -> tuple[Bytes, dict[Buffer, Ints], list[Recipe]]:
     """Give each resident buffer its place in the image.
 
     Return the image, in which only buffers that have a `table` are filled so far; where each tile's part of
-    each buffer starts in it; and the recipes from which `pack_weights` fills the rest.
+    each buffer starts in it; and the recipes from which `pack_weights` fills the rest. With `no_weights`, the
+    image holds only the tables, and every other buffer starts at `ABSENT`.
     """
-    originals = {buffer: _originals(buffer) for buffer in residents}
+    originals = {x: _originals(x) for x in residents if x.table is not None or not no_weights}
     stored = {x: np.where(tiles == np.arange(len(tiles)), x.sizes, 0) for x, tiles in originals.items()}
     image = np.zeros(sum(int(sizes.sum()) for sizes in stored.values()), np.uint8)
-    starts, recipes, start = {}, [], 0
+    starts = {x: np.full(len(x.sizes), ABSENT) for x in residents if x not in originals}
+    recipes, start = [], 0
     for buffer, sizes in stored.items():
         starts[buffer] = (start + np.cumsum(sizes) - sizes)[originals[buffer]]
         if buffer.table is not None:

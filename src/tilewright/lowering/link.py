@@ -60,12 +60,16 @@ class Linked(NamedTuple):
 
 
 def link(
-    schedule: Schedule, target: Target, output_names: Sequence[Sequence[str]], scheduler: Scheduler | None
+    schedule: Schedule,
+    target: Target,
+    output_names: Sequence[Sequence[str]],
+    scheduler: Scheduler | None,
+    no_weights: bool = False,
 ) -> Linked:
     """Place a Schedule's buffers and emit its code, or raise DoesNotFitError.
 
     `output_names` has a list of names for each entry point. `scheduler` is a user's own, to choose the
-    transfers' start times in place of the built-in one.
+    transfers' start times in place of the built-in one. With `no_weights`, the image has no room for them.
     """
     labels = _labels(schedule)
     constraints = find_constraints(schedule, target.tiles)
@@ -84,7 +88,7 @@ def link(
             tuple(port_of(name, x, addresses) for name, x in zip(names, entry.outputs, strict=True)),
         )
 
-    image, starts, recipes = lay_out_image(schedule.residents)
+    image, starts, recipes = lay_out_image(schedule.residents, no_weights)
     residents = [
         _buffer_records(x, addresses[x], labels, LiveRange(0, 0), starts[x]) for x in schedule.residents
     ]

@@ -31,6 +31,7 @@ class Images:
 
 def build_images(program: Executable) -> Images:
     """Raises UnsupportedError if the Program has kernels without assembly, or is for a chip without rows."""
+    program.require_weights()
     target, memory = program.target, program.target.memory
     if target.uniform:
         raise UnsupportedError(

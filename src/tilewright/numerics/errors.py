@@ -3,13 +3,16 @@
 import numpy as np
 
 from tilewright.arrays import Array
+from tilewright.blank import is_blank
 
 ENOUGH = 2**16
 """How many elements are enough to take a median from."""
 
 
 def largest(values: Array) -> float:
-    """The greatest finite magnitude."""
+    """The greatest finite magnitude. That of a blank is taken to be 1."""
+    if is_blank(values):
+        return 1.0
     found = max(float(values.max(initial=0)), -float(values.min(initial=0)))
     return found if np.isfinite(found) else float(np.abs(values[np.isfinite(values)]).max(initial=0))
 
@@ -57,3 +60,8 @@ def _some(values: Array) -> Array:
 
 def _scattered(size: int) -> Array:
     return np.random.default_rng(0).integers(size, size=ENOUGH)
+
+
+def all_finite(values: Array) -> bool:
+    """Whether no element is infinite or NaN. Those of a blank are taken to be finite."""
+    return is_blank(values) or bool(np.isfinite(values).all())

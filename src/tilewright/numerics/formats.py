@@ -10,6 +10,7 @@ from enum import IntEnum
 import numpy as np
 
 from tilewright.arrays import Array, Bytes, Floats
+from tilewright.blank import is_blank
 from tilewright.jit import jit, leaf
 from tilewright.numerics.lanes import from_f16, from_fp8, to_f16, to_fp8, widest_vectors
 from tilewright.numerics.memory import view_as
@@ -172,7 +173,9 @@ def decode(codes: Array, dtype: DType) -> Array:
 
 
 def fp8_scale(values: Array) -> int:
-    """The smallest scale at which no finite value is clipped."""
+    """The smallest scale at which no finite value is clipped. A blank's is 0."""
+    if is_blank(values):
+        return 0
     largest = max(float(values.max()), -float(values.min()))
     if not math.isfinite(largest):
         largest = float(np.abs(values[np.isfinite(values)]).max(initial=0))

@@ -2,11 +2,14 @@
 
 F16 keeps 11 bits of a number between 2^-14 and 65504. Above that range it clips, and below it each
 halving costs a bit, until numbers under 2^-25 vanish. Zeros, infinities and NaN are always held.
+
+A blank has no values to judge, and is taken for ordinary weights, which F16 holds.
 """
 
 import numpy as np
 
 from tilewright.arrays import Array, Bools
+from tilewright.blank import as_array, is_blank
 from tilewright.numerics.formats import F16_OVERFLOW
 
 F16_LEAST_NORMAL = 2.0**-14
@@ -32,8 +35,8 @@ def fits_f16(values: Array | float, each: bool = True) -> bool:
     With `each`, every element matters by itself, as a factor does. Without it, an element may vanish
     beside much larger ones, as in a bias.
     """
-    values = np.asarray(values)
-    if values.dtype == np.float16:
+    values = as_array(values)
+    if values.dtype == np.float16 or is_blank(values):
         return True
     if too_large_for_f16(values).size or vanishes_in_f16(values.reshape(-1, 1)).any():
         return False
@@ -47,6 +50,8 @@ def fits_f16_as_well(scaled: Array, weights: Array) -> bool:
     They must fit as a whole, and no column may vanish that did not before. Some weights are always near
     zero, so it is enough that most of each column keeps a few bits.
     """
+    if is_blank(scaled):
+        return True
     largest = max(scaled.max(), -scaled.min())
     if not (largest < F16_OVERFLOW and (largest >= F16_LEAST_NORMAL or fits_f16(scaled, each=False))):
         return False
@@ -62,12 +67,16 @@ def fits_f16_as_well(scaled: Array, weights: Array) -> bool:
 
 def too_large_for_f16(values: Array) -> Array:
     """The elements that F16 would clip."""
+    if is_blank(values):
+        return np.zeros(0, values.dtype)
     sizes = np.abs(values)
     return values[(sizes >= F16_OVERFLOW) & (sizes < np.inf)]
 
 
 def vanishes_in_f16(matrices: Array, tolerance: float = F16_ROUNDING) -> Bools:
     """For each column of [..., rows, columns], whether F16 loses over `tolerance` of its largest item."""
+    if is_blank(matrices):
+        return np.zeros((*matrices.shape[:-2], matrices.shape[-1]), bool)
     lost = np.asarray(~(np.abs(matrices[..., :GLANCE, :]) >= F16_LEAST_NORMAL).any(axis=-2))
     if lost.any():
         columns = np.abs(np.moveaxis(matrices, -2, -1)[lost])

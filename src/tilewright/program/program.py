@@ -45,6 +45,9 @@ BUFFER = np.dtype(
 )
 """A buffer is live from the program point `first` to `last`. A resident one's bytes start at `image`."""
 
+ABSENT = -(2**62)
+"""The `image` of weights and state in a Program that was compiled without its weights."""
+
 RUN = np.dtype(
     [("tile", np.int32), ("address", np.int32), ("count", np.int32), ("start", np.int64), ("step", np.int64)]
 )
@@ -195,6 +198,18 @@ class Executable:
     def has_state(self) -> bool:
         return bool((self.residents["role"] == Role.STATE).any())
 
+    @property
+    def has_weights(self) -> bool:
+        """False if it was compiled from shapes alone. Then it can be checked and reported on, but not run."""
+        return not (self.residents["image"] == ABSENT).any()
+
+    def require_weights(self) -> None:
+        if not self.has_weights:
+            raise InputError(
+                "the program was compiled without its weights, so it has cycles and memory to report, but "
+                "cannot run. To run it, compile the model with its weights, and without --no-weights"
+            )
+
     @cached_property
     def code_size(self) -> CodeSize:
         return code_size((step for entry in self.entries for step in leaves(entry.body)), self.target.tiles)
@@ -225,6 +240,8 @@ class Executable:
         offsets = addresses - holders["address"]
         if (holders["tile"] != tiles).any() or (offsets + sizes > holders["size"]).any():
             raise CheckError("a call's table is not a constant")
+        if (holders["image"] == ABSENT).any():
+            raise CheckError("a call's table is not in the image")
         taken: Bytes = self.image[np.repeat(holders["image"] + offsets, sizes) + ranks(sizes)]
         return taken
 

@@ -71,6 +71,7 @@ class Chip:
     """It keeps its weights and state from run to run, and runs the entry point that `program` selects."""
 
     def __init__(self, program: Executable) -> None:
+        program.require_weights()
         self.program = program
         tiles, self._base = program.target.tiles, program.target.memory.start
         self.memory = np.empty((tiles, program.target.memory.size), np.uint8)

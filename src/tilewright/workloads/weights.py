@@ -2,31 +2,41 @@
 
 import math
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
 
 import numpy as np
 
+from tilewright.blank import blank
 from tilewright.bounds import MOST_COMPUTED, check_shape
 from tilewright.graph import Graph, Value
+from tilewright.graph.builder import finish
+from tilewright.graph.products import products
 from tilewright.parallel import in_parallel
 from tilewright.workloads.normals import fill_normal
 
 TINY = 1e-3
 """The deviation of biases."""
 
-_counted: ContextVar[list[int] | None] = ContextVar("counted", default=None)
+_are_blank: ContextVar[bool] = ContextVar("are_blank", default=False)
+
+
+@contextmanager
+def blank_weights() -> Iterator[None]:
+    """Build models from shapes alone, which takes no time or memory, since no weights are drawn."""
+    token = _are_blank.set(True)
+    try:
+        yield
+    finally:
+        _are_blank.reset(token)
 
 
 def count_weights(build: Callable[[], Graph]) -> int:
-    """The elements of a model's matrices. They are not drawn, so this takes no time or memory."""
-    sizes: list[int] = []
-    token = _counted.set(sizes)
-    try:
-        build()
-    finally:
-        _counted.reset(token)
-    return sum(sizes)
+    """The elements of a model's matrices."""
+    with blank_weights():
+        block = finish(build())[0]
+    return sum(x.data.size for site in products(block) for x in site.weights if x)
 
 
 class Weights:
@@ -38,11 +48,9 @@ class Weights:
 
     def normal(self, name: str, shape: tuple[int, ...], deviation: float) -> Value:
         name = self.prefix + name
+        if _are_blank.get():
+            return self.graph.constant(blank(self.stack + shape, np.float32), name)
         check_shape(self.stack + shape, name, MOST_COMPUTED)
-        if (sizes := _counted.get()) is not None:
-            if len(shape) > 1:
-                sizes.append(math.prod(self.stack + shape))
-            return self.graph.constant(np.broadcast_to(np.float32(0), self.stack + shape), name)
         layers = np.empty((math.prod(self.stack), *shape), np.float32)
 
         def draw(layer: int) -> None:

@@ -9,6 +9,7 @@ import numpy as np
 from tilewright.arrays import Array
 from tilewright.graph.builder import Graph
 from tilewright.graph.composites.arrays import even_runs, full, iota, strided
+from tilewright.graph.constants import values_of
 from tilewright.graph.ir import Value
 from tilewright.graph.ops import require
 from tilewright.layout.view import strides_of
@@ -32,10 +33,10 @@ def take(g: Graph, x: Value, positions: Value, axis: int = 0) -> Value:
 
 
 def _take(g: Graph, x: Value, positions: Value, axis: int) -> Value:
-    if positions.data is not None and positions.size:
-        inside = positions.data.min() >= 0 and positions.data.max() < x.shape[axis]
+    if (known := values_of(positions)) is not None and positions.size:
+        inside = known.min() >= 0 and known.max() < x.shape[axis]
         require(inside, f"a constant position is outside axis {axis} of {x.type}")
-        runs = even_runs(positions.data.reshape(-1).tolist())
+        runs = even_runs(known.reshape(-1).tolist())
         if len(runs) <= MOST_SLICES:
             items = g.concat([strided(g, x, axis, run) for run in runs], axis)
             return g.reshape(items, x.shape[:axis] + positions.shape + x.shape[axis + 1 :])
@@ -112,10 +113,10 @@ def dynamic_slice(g: Graph, x: Value, starts: Sequence[Value], sizes: Sequence[i
     for axis, (start, size) in enumerate(zip(starts, sizes, strict=True)):
         if size < x.shape[axis]:
             start = _clamped(g, g.reshape(start, ()), x.shape[axis] - size)
-            if start.data is None:
+            if (first := values_of(start)) is None:
                 x = g.gather(x, g.map("add", start, iota(g, (size,), 0)), axis)
             else:
-                x = g.slice(x, axis, int(start.data), int(start.data) + size)
+                x = g.slice(x, axis, int(first), int(first) + size)
     return x
 
 
@@ -129,11 +130,9 @@ def dynamic_update_slice(g: Graph, x: Value, window: Value, starts: Sequence[Val
         slab = dynamic_slice(g, x, starts, (*x.shape[:axis], size, *x.shape[axis + 1 :]))
         window = dynamic_update_slice(g, slab, window, starts)
     start = _clamped(g, g.reshape(starts[axis], ()), x.shape[axis] - size)
-    if start.data is None:
+    if (first := values_of(start)) is None:
         return g.update(x, start, window, axis)
-    return g.concat(
-        [g.slice(x, axis, 0, int(start.data)), window, g.slice(x, axis, int(start.data) + size)], axis
-    )
+    return g.concat([g.slice(x, axis, 0, int(first)), window, g.slice(x, axis, int(first) + size)], axis)
 
 
 def resample(g: Graph, x: Value, matrix: Array, axis: int, reads: Array | None = None) -> Value:

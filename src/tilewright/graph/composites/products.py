@@ -7,6 +7,7 @@ import numpy as np
 
 from tilewright.graph.builder import Graph
 from tilewright.graph.composites.arrays import full, move_axis
+from tilewright.graph.constants import values_of
 from tilewright.graph.ir import Value
 from tilewright.graph.ops import require
 from tilewright.numerics import F16_MAX, LEAST_MASKED_SCALE, DType
@@ -115,18 +116,18 @@ def attention(
         earlier = g.constant(np.tri(rows, keys, dtype=bool), "causal_mask")
         hidden = False if not mask or mask.dtype is DType.BOOL else -math.inf
         mask = g.map("select", earlier, mask, hidden) if mask else earlier
-    if not mask or (mask.data is not None and (mask.data == (mask.dtype is DType.BOOL)).all()):
+    if not mask or ((known := values_of(mask)) is not None and (known == (mask.dtype is DType.BOOL)).all()):
         return _by_groups(g, g.softmax(scores, scale=scale), value)
 
     if mask.dtype is not DType.BOOL or scale < LEAST_MASKED_SCALE:
         scores, scale = g.map("mul", scores, scale), 1
     if mask.dtype is DType.BOOL:
-        all_see = mask.data is not None and bool(np.atleast_1d(mask.data).any(axis=-1).all())
+        all_see = known is not None and bool(np.atleast_1d(known).any(axis=-1).all())
         added = g.map("select", mask, full(g, (), 0, dtype), -math.inf if all_see else _never(query.dtype))
         sees = g.reduce("any", mask, keepdims=True)
     else:
         sees = g.reduce("any", g.map("ne", mask, -math.inf), keepdims=True)
-        all_see = sees.data is not None and bool(sees.data.all())
+        all_see = (seen := values_of(sees)) is not None and bool(seen.all())
         added = g.map("select", sees, mask, 0)
     result = _by_groups(g, g.softmax(g.map("add", scores, added), scale=scale), value)
     return result if all_see else g.map("mul", result, g.cast(sees, dtype))

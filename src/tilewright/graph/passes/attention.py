@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tilewright.arrays import Array
+from tilewright.blank import as_array, derived, is_blank
 from tilewright.graph import ops
 from tilewright.graph.constants import distinct, fold, make_constant
 from tilewright.graph.ir import Block, Node, Value
@@ -19,6 +20,7 @@ from tilewright.graph.passes.rewrite import Peephole, Rewriter, in_loops_too
 from tilewright.graph.passes.simplify import simplify
 from tilewright.graph.passes.stacks import fold_stacks
 from tilewright.numerics import LEAST_MASKED_SCALE, fits_f16, fits_f16_as_well
+from tilewright.numerics.errors import all_finite
 
 _ADD, _MUL = ops.Map("add"), ops.Map("mul")
 
@@ -63,7 +65,7 @@ def _moved_biases(block: Block, x: Value, bias: Value) -> _Moved | None:
         if not (product and isinstance(product.op, ops.MatMul) and product.operands[0] is not operand):
             return None
         data = _data(fold(user.op, [bias])[0] if user and operand is not x else bias)
-        if not np.isfinite(distinct(data)).all():
+        if not all_finite(distinct(data)):
             return None
         if _reaches_only_a_softmax(block, product.results[0]) and _same_along(data, -1):
             continue
@@ -94,10 +96,16 @@ def _next_bias(block: Block, x: Value, offset: Array) -> tuple[Value, Value] | N
     if weights is None or weights.ndim != 2 or not biased or not _same_along(rows, 0):
         return None
     bias = biased[1]
-    total = distinct(_data(bias)) + rows[0].astype(np.float32) @ weights.astype(np.float32, copy=False)
-    if not (block.sole_user(bias) and np.isfinite(total).all() and fits_f16(total, each=False)):
+    total = distinct(_data(bias)) + _times(rows[0], weights)
+    if not (block.sole_user(bias) and all_finite(total) and fits_f16(total, each=False)):
         return None
     return bias, replace(bias, data=np.broadcast_to(total, bias.shape))
+
+
+def _times(row: Array, weights: Array) -> Array:
+    if is_blank(row) or is_blank(weights):
+        return derived(weights.shape[1:], np.float32, "product", row, weights)
+    return row.astype(np.float32) @ weights.astype(np.float32, copy=False)
 
 
 def _data(constant: Value) -> Array:
@@ -106,6 +114,8 @@ def _data(constant: Value) -> Array:
 
 
 def _same_along(data: Array, axis: int) -> bool:
+    if is_blank(data):
+        return bool(distinct(data).shape[axis] == 1)
     return bool((distinct(data) == distinct(data).take([0], axis)).all())
 
 
@@ -123,8 +133,8 @@ def _scale_queries(block: Block, flow: Dataflow) -> Block:
             continue
         if found := _query_columns(block, node.operands[0], flow):
             steps, columns = found
-            weights = np.asarray(flow.source(steps[0].operands[1]).data)[..., columns]
-            if fits_f16_as_well(weights * np.float32(node.op.scale), weights):
+            weights = as_array(flow.source(steps[0].operands[1]).data)
+            if is_blank(weights) or _fits_scaled(weights[..., columns], node.op.scale):
                 factors |= {x: np.where(columns, node.op.scale, factors.get(x, 1)) for x in steps}
                 unscaled.add(node)
     graph = Rewriter()
@@ -137,6 +147,10 @@ def _scale_queries(block: Block, flow: Dataflow) -> Block:
         (scaled,) = graph.emit(_MUL, [constant, factor], node.origin)
         graph.substitute(node.results, graph.emit(node.op, [x, scaled], node.origin))
     return graph.finish(block)
+
+
+def _fits_scaled(weights: Array, scale: float) -> bool:
+    return fits_f16_as_well(weights * np.float32(scale), weights)
 
 
 def _query_columns(block: Block, scores: Value, flow: Dataflow) -> tuple[list[Node], Array] | None:

@@ -10,6 +10,7 @@ from dataclasses import replace
 import numpy as np
 
 from tilewright.arrays import Array
+from tilewright.blank import as_array
 from tilewright.graph import ops
 from tilewright.graph.constants import distinct
 from tilewright.graph.ir import Block, Node, Origin, Value
@@ -52,7 +53,7 @@ class _Merger:
         """The products in groups whose weights are of like size, since merged weights share an FP8 scale."""
         if len(products) == 1:
             return [products]
-        sizes = {x: largest(distinct(np.asarray(self._data(x.operands[1])))) for x in products}
+        sizes = {x: largest(distinct(as_array(self._data(x.operands[1])))) for x in products}
         groups: dict[float, list[Node]] = defaultdict(list)
         for product, size in sizes.items():
             like = (first for first in groups if max(first, size) <= MOST_RATIO * min(first, size))
@@ -102,7 +103,7 @@ class _Merger:
     def _side_by_side(self, parts: list[Value]) -> Value:
         """Constants, joined along the last axis."""
         count = max((self.stacks[x].shape[:1] for x in parts if x in self.stacks), default=())
-        arrays = [np.broadcast_to(np.asarray(self._data(x)), count + x.shape) for x in parts]
+        arrays = [np.broadcast_to(as_array(self._data(x)), count + x.shape) for x in parts]
         data, name = concatenate(arrays, arrays[0].ndim - 1), _joined([x.name for x in parts if x.name])
         joined = Value(data.shape[len(count) :], parts[0].dtype, name, None if count else data)
         if count:

@@ -1,6 +1,7 @@
 """Give a norm the casts around it, and the scales and biases that follow it, if it has none."""
 
 from tilewright.graph import ops
+from tilewright.graph.constants import values_of
 from tilewright.graph.ir import Block, Node, Origin, Value
 from tilewright.graph.passes.rewrite import Peephole, in_loops_too
 from tilewright.layout import View
@@ -40,7 +41,7 @@ def _operands_absorbing(graph: Peephole, norm: Node, user: Node, position: int) 
 
 
 def _is_all(value: Value, number: float) -> bool:
-    return value.data is not None and bool((value.data == number).all())
+    return (data := values_of(value)) is not None and bool((data == number).all())
 
 
 def repeated_row(graph: Peephole, value: Value, origin: Origin) -> Value | None:

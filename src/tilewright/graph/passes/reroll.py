@@ -14,6 +14,7 @@ from dataclasses import replace
 import numpy as np
 
 from tilewright.arrays import Array
+from tilewright.blank import is_blank, stack_of_blanks
 from tilewright.graph import ops
 from tilewright.graph.constants import distinct
 from tilewright.graph.ir import Block, Node, Origin, Value
@@ -182,10 +183,13 @@ def _stack(arrays: list[Array]) -> Array:
     """`np.stack` that keeps the items' broadcasts, and the order in memory of the first."""
     shape = np.broadcast_shapes(*(distinct(array).shape for array in arrays))
     order = sorted(range(len(shape)), key=lambda axis: -abs(arrays[0].strides[axis]))
-    stack = np.empty([len(arrays), *(shape[axis] for axis in order)], np.result_type(*arrays))
-    stack = stack.transpose(0, *(1 + order.index(axis) for axis in range(len(shape))))
-    for i, array in enumerate(arrays):
-        stack[i] = distinct(array)
+    if any(map(is_blank, arrays)):
+        stack = stack_of_blanks([distinct(array) for array in arrays], shape, order)
+    else:
+        stack = np.empty([len(arrays), *(shape[axis] for axis in order)], np.result_type(*arrays))
+        stack = stack.transpose(0, *(1 + order.index(axis) for axis in range(len(shape))))
+        for i, array in enumerate(arrays):
+            stack[i] = distinct(array)
     return np.broadcast_to(stack, (len(arrays), *arrays[0].shape))
 
 

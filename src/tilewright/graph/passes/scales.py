@@ -19,6 +19,7 @@ from tilewright.graph.passes.narrowing import COMPARISONS, misfits
 from tilewright.graph.passes.rewrite import Peephole, in_loops_too
 from tilewright.layout import View
 from tilewright.numerics import LEAST_MASKED_SCALE, fits_f16, fits_f16_as_well
+from tilewright.numerics.errors import all_finite
 
 
 class Affine(NamedTuple):
@@ -139,7 +140,7 @@ def _followed_by(before: Affine, node: Node, constant: Value) -> Affine | None:
             weights, bias = _holding(weights, scaled), None if bias is None else bias * numbers
     if bias is None:
         return before._replace(weights=weights)
-    if not (np.isfinite(bias).all() and fits_f16(bias, each=False)):
+    if not (all_finite(bias) and fits_f16(bias, each=False)):
         return None
     return before._replace(weights=weights, bias=_holding(before.bias or unviewed, bias))
 

@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from tilewright.arrays import Array
+from tilewright.blank import digest, is_blank
 from tilewright.graph import ops
 from tilewright.graph.constants import distinct
 from tilewright.graph.ir import Block, Origin, State, Type, Value
@@ -39,6 +40,8 @@ def share_constants(module: Module) -> Module:
 
 def _fingerprint(data: Array) -> tuple[object, ...]:
     stored = distinct(data)
+    if is_blank(stored):
+        return (digest(stored),)
     return stored.shape, stored.dtype, hashlib.sha256(np.ascontiguousarray(stored).data).digest()
 
 

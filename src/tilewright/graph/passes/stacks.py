@@ -16,6 +16,7 @@ from dataclasses import replace
 import numpy as np
 
 from tilewright.arrays import Array
+from tilewright.blank import is_blank
 from tilewright.graph import ops
 from tilewright.graph.constants import distinct, fold
 from tilewright.graph.ir import Block, Node, Op, Value
@@ -156,6 +157,8 @@ def _only_broadcasts(view: View) -> bool:
 
 def _even_rows(positions: Array, table: Value) -> View | None:
     """The table's rows at `positions[iteration, k]` as a view, if each index moves them by a fixed step."""
+    if is_blank(positions):
+        return None
     (count, length), (rows, width), first = positions.shape, table.shape, int(positions[0, 0])
     down, along = int(positions[min(1, count - 1), 0]) - first, int(positions[0, min(1, length - 1)]) - first
     even = first + down * np.arange(count)[:, None] + along * np.arange(length)

@@ -9,6 +9,7 @@ import numpy as np
 
 from tilewright.arrays import Array
 from tilewright.graph import ops
+from tilewright.graph.constants import values_of
 from tilewright.graph.ir import Block, Value
 from tilewright.graph.passes.rewrite import Rewriter, in_loops_too
 from tilewright.numerics import DType
@@ -49,7 +50,7 @@ class _Offsets:
     def of(self, x: Value) -> Array | None:
         """The constant offsets of `x`, or None if it is not known to have that form."""
         if x.data is not None:
-            return x.data
+            return values_of(x)
         return np.zeros(x.shape, np.int32) if x.size == 1 else self._known.get(x)
 
 

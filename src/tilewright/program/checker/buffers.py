@@ -9,7 +9,7 @@ from tilewright.bounds import MOST_AXES, MOST_ELEMENTS
 from tilewright.errors import CheckError
 from tilewright.jit import jit
 from tilewright.program.checker.refusal import refuse
-from tilewright.program.program import ROW_ALIGNMENT, Executable, Role
+from tilewright.program.program import ABSENT, ROW_ALIGNMENT, Executable, Role
 from tilewright.program.regions import leaves
 from tilewright.target import WORD
 
@@ -49,7 +49,9 @@ def check_buffers(program: Executable) -> None:
     refuse(resident & ~lasting, tiles, "a resident buffer is neither a constant nor a state")
     latest_start = len(program.image) - buffers["size"].astype(np.int64)
     outside = (buffers["image"] < 0) | (buffers["image"] > latest_start)
-    refuse(resident & outside, tiles, "a constant or a state is not in the image")
+    refuse(
+        resident & outside & (buffers["image"] != ABSENT), tiles, "a constant or a state is not in the image"
+    )
 
 
 def _code_end(program: Executable) -> Ints:
