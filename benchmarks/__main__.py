@@ -12,6 +12,7 @@ from tilewright.parallel import threads
 USUAL = (
     "siglip",
     "compiling",
+    "recurrent",
     "generation",
     "weights",
     "cache",

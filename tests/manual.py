@@ -16,7 +16,8 @@ LISTS = {
         [x.removeprefix("aten.") for x in PYTORCH if x.startswith("aten.")],
     ),
     "ONNX": (
-        "These operators, `If`, and any that ONNX or the model defines by them, such as `Attention`",
+        "These operators, `If`, `Loop`, `Scan`, and any that ONNX or the model defines by them, "
+        "such as `Attention`",
         ONNX,
     ),
     "HLO": ("These opcodes", HLO),

@@ -277,5 +277,5 @@ def test_pytorchs_own_layers(make):
 
 
 def test_every_rule_is_for_an_operation_that_exists():
-    spaces = {"aten": torch.ops.aten, "operator": operator}
+    spaces = {"aten": torch.ops.aten, "tilewright": torch.ops.tilewright, "operator": operator}
     assert [name for name in RULES if not hasattr(spaces[name.split(".")[0]], name.split(".")[1])] == []

@@ -10,7 +10,8 @@ they cannot take, such as doubles and integers beyond 32 bits, go to ONNX Runtim
 import inspect
 import re
 from collections import ChainMap, defaultdict
-from collections.abc import Iterable, Mapping, MutableMapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, MutableMapping, Sequence
+from contextlib import contextmanager
 from pathlib import PureWindowsPath
 from typing import Any
 
@@ -22,6 +23,7 @@ from tilewright.bounds import BeyondBoundsError, check_depth, check_length
 from tilewright.errors import Error, InputError, UnsupportedError
 from tilewright.frontends.integers import IntegerGraph, as_limit
 from tilewright.frontends.onnx import functions, runtime
+from tilewright.frontends.onnx.loops import Loops, RefusedBodyError
 from tilewright.frontends.onnx.rules import RULES, Call
 from tilewright.frontends.onnx.tensors import Computed, Tensor, array_of, carrier, domain_of, type_of
 from tilewright.frontends.refusals import unsupported
@@ -32,6 +34,9 @@ from tilewright.layout.view import Shape
 
 FIRST_OPSET = 11
 """An older model is taken too, as far as its operators had not changed by then."""
+
+_ONLY_EXTENDED = {"Constant": 1, "Loop": 1, "Scan": 9}
+"""Operators that opset 11 only allowed more, and the first opsets in which they meant what they do now."""
 
 _RANDOM = re.compile("Random.*|Bernoulli|Multinomial|Dropout")
 
@@ -101,6 +106,25 @@ class _Walk:
             return tensor.value
         return self.g.constant(tensor, self._names.get(id(tensor), ("",))[0], carrier(tensor.dtype.name))
 
+    def known(self, tensor: Tensor, what: str) -> Array:
+        """A tensor that has to be known while compiling."""
+        if not isinstance(tensor, Computed):
+            return tensor
+        self.wanted |= tensor.inputs
+        source = f"the input {min(tensor.inputs)}" if tensor.inputs else "a loop"
+        raise UnsupportedError(f"{what} that depends on {source}")
+
+    @contextmanager
+    def trial(self) -> Iterator[None]:
+        """Forget what is refused in this context, if it ends in an exception."""
+        refusals, wanted = {what: list(places) for what, places in self.refusals.items()}, self.wanted
+        try:
+            yield
+        except Exception:
+            self.refusals = defaultdict(list, refusals)
+            self.wanted = wanted
+            raise
+
     def _run(
         self, nodes: Iterable[onnx.NodeProto], outputs: Sequence[str], scope: Scope, opsets: Opsets
     ) -> list[Tensor | None]:
@@ -134,6 +158,8 @@ class _Walk:
         schema = _schema(node, opsets)
         if node.op_type == "If":
             return [] if blocked else self._branches(node, operands[0], scope, opsets)
+        if node.op_type in ("Loop", "Scan"):
+            return [] if blocked else self._loop(node, operands, scope, opsets)
         is_pure = not _RANDOM.fullmatch(node.op_type) and not any(x.HasField("g") for x in node.attribute)
         is_constant = is_pure and not blocked and not any(isinstance(x, Computed) for x in operands)
         if not (node.op_type in RULES or functions.has_definition(schema) or is_constant):
@@ -181,7 +207,7 @@ class _Walk:
             raise UnsupportedError(f"the attribute {min(unknown)}")
         if unset := [x for i, x in enumerate(operands) if i in rule.static and isinstance(x, Computed)]:
             self.wanted = self.wanted.union(*(x.inputs for x in unset))
-            raise UnsupportedError(f"a shape or axis that depends on the input {min(unset[0].inputs)}")
+            self.known(unset[0], "a shape or axis")
         arguments = [x if x is None or i in rule.static else self.value(x) for i, x in enumerate(operands)]
         while arguments and arguments[-1] is None:
             arguments.pop()
@@ -238,6 +264,31 @@ class _Walk:
             results += [None] if x is None or y is None else self._by_rule(choice, [test, x, y], FIRST_OPSET)
         return results
 
+    def _loop(
+        self, node: onnx.NodeProto, operands: Sequence[Tensor | None], scope: Scope, opsets: Opsets
+    ) -> Sequence[Tensor]:
+        attributes = {x.name: _attribute(x) for x in node.attribute}
+
+        def body(arguments: Sequence[Tensor]) -> list[Tensor]:
+            given: dict[str, Tensor | None] = dict(zip((x.name for x in graph.input), arguments, strict=True))
+            results = self.graph(graph, ChainMap(given, scope), opsets)
+            if any(x is None for x in results):
+                raise RefusedBodyError
+            return [x for x in results if x is not None]
+
+        loops = Loops(self, body)
+        try:
+            graph = attributes.pop("body")
+            with self.g.named(*_origin([*self._callers, node][0])):
+                if node.op_type == "Scan":
+                    return loops.scan([x for x in operands if x is not None], **attributes)
+                bound, condition, *state = operands
+                return loops.loop(bound, condition, [x for x in state if x is not None], len(node.output))
+        except RefusedBodyError:
+            return []
+        except (InputError, LookupError, TypeError, ValueError) as error:
+            raise InputError(f"the {node.op_type} node {_name(node)} is malformed: {error}") from error
+
 
 def _schema(node: onnx.NodeProto, opsets: Opsets) -> onnx.defs.OpSchema:
     domain = domain_of(node)
@@ -247,7 +298,7 @@ def _schema(node: onnx.NodeProto, opsets: Opsets) -> onnx.defs.OpSchema:
         raise UnsupportedError from None
     if domain and node.op_type in RULES:
         raise UnsupportedError
-    old = not domain and node.op_type != "Constant" and opsets[""] < FIRST_OPSET
+    old = not domain and opsets[""] < _ONLY_EXTENDED.get(node.op_type, FIRST_OPSET)
     if old and onnx.defs.get_schema(node.op_type, FIRST_OPSET).since_version > opsets[""]:
         raise UnsupportedError(f"its form in opset {opsets['']}. Convert the model to {FIRST_OPSET} or later")
     return schema

@@ -1,6 +1,7 @@
 """Running `torch.export` on a module, and leaving the module as it was."""
 
 import threading
+import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from typing import Any
@@ -33,7 +34,12 @@ def export(module: torch.nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any
     args, kwargs = pytree.tree_map_only(torch.Tensor, _copied, (args, kwargs))
     with torch.no_grad(), inferring(module):
         try:
-            with _assignments_as_writes(module), Supervisor(), _without_stack_traces():
+            with (
+                _assignments_as_writes(module),
+                Supervisor(),
+                _without_stack_traces(),
+                _without_false_warnings(),
+            ):
                 return torch.export.export(module, args, kwargs, strict=False)
         except Error:
             raise
@@ -50,6 +56,16 @@ def export(module: torch.nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any
 def _without_stack_traces() -> AbstractContextManager[object]:
     """The supervisor finds each node's line, in much less time than export takes for a whole stack."""
     return patch.object(config, "do_not_emit_stack_traces", True, create=True)
+
+
+@contextmanager
+def _without_false_warnings() -> Iterator[None]:
+    """A recurrent layer lists its own weights again when it is traced, which export takes for new state."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings(
+            "ignore", r"The tensor attributes? (\S+\._flat_weights\[\d+\],? )+(was|were) "
+        )
+        yield
 
 
 def first_line(error: Exception) -> str:

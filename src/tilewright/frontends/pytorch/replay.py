@@ -32,7 +32,8 @@ aten = torch.ops.aten
 _SYMBOLS = (torch.SymInt, torch.SymFloat, torch.SymBool)
 
 _NEVER_VIEWS = {
-    f"aten.{x}" for x in ("batch_norm", "conv2d", "layer_norm", "linear", "scaled_dot_product_attention")
+    *(f"aten.{x}" for x in ("batch_norm", "conv2d", "layer_norm", "linear", "scaled_dot_product_attention")),
+    *(f"aten.{x}" for x in ("gru", "lstm", "rnn_relu", "rnn_tanh")),
 }
 """Common composite operations that would be slow to try."""
 

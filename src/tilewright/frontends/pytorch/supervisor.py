@@ -16,6 +16,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import _disable_current_modes
 
 from tilewright.errors import UnsupportedError
+from tilewright.frontends.pytorch.rules.recurrent import stand_in
 
 _OURS = f"{Path(__file__).parents[2]}{os.sep}"
 _IN_PLACE = re.compile(r"[a-z]\w*_|__i(add|sub|mul|truediv|floordiv|div)__")
@@ -39,6 +40,7 @@ class Supervisor(TorchFunctionMode):
       Nor can it trace `x[position : position + n] = y`, so this lists the positions.
     - Export loses track of `x.data`, so this uses `x.detach()`.
     - Export really writes to a tensor that belongs to no module, so this undoes that.
+    - Export runs every step of a recurrent layer, so this calls an operation that stands in for the layer.
     """
 
     def __init__(self) -> None:
@@ -67,7 +69,7 @@ class Supervisor(TorchFunctionMode):
             args = (args[0], self._with_window_listed(args[1]), args[2])
         if getattr(function, "__self__", None) is torch.Tensor.data:
             function = self._get_data if name == "__get__" else self._set_data
-        result = function(*args, **kwargs or {})
+        result: Any = stand_in(function, args, kwargs) or function(*args, **kwargs or {})
         if name in ("add", "__add__", "__radd__") and not kwargs and _is_offset(*args):
             self._sums[id(result)] = _Sum(result, args[0], args[1], (result._version, args[0]._version))
         for node in reversed(mode.tracer.graph.nodes):

@@ -29,22 +29,36 @@ def set_precision(block: Block, precision: str) -> Block:
 
 
 def widened(block: Block) -> Block:
-    """A block without loops, in F32 between its inputs and its outputs."""
+    """A block in F32 between its inputs and its outputs."""
     rewriter = Rewriter()
 
     def cast(x: Value, dtype: DType) -> Value:
         return x if x.dtype is dtype or not x.size else rewriter.emit(ops.Cast(dtype), [x], Origin(x.name))[0]
 
     wide = {x: cast(x, DType.F32) for x in block.inputs if x.dtype is DType.F16}
+    _emit_in_f32(rewriter, block, wide)
+    outputs = tuple(x if x.data is not None else cast(wide.get(x, x), x.dtype) for x in block.outputs)
+    return Block(block.inputs, tuple(rewriter.nodes), outputs)
+
+
+def _emit_in_f32(rewriter: Rewriter, block: Block, wide: dict[Value, Value]) -> None:
+    """Copy a block's nodes. `wide` has the F32 form of each F16 input, and gains that of each other value."""
     wide |= {
         x: replace(x, dtype=DType.F32) for x in block.users if x.data is not None and x.dtype is DType.F16
     }
     for node in block.nodes:
         op = ops.Cast(DType.F32) if node.op == ops.Cast(DType.F16) else node.op
+        if isinstance(op, ops.Repeat):
+            op = replace(op, body=_body_in_f32(op.body))
         results = rewriter.emit(op, [wide.get(x, x) for x in node.operands], node.origin)
         wide.update(zip(node.results, results, strict=True))
-    outputs = tuple(x if x.data is not None else cast(wide.get(x, x), x.dtype) for x in block.outputs)
-    return Block(block.inputs, tuple(rewriter.nodes), outputs)
+
+
+def _body_in_f32(body: Block) -> Block:
+    rewriter, wide = Rewriter(), {x: replace(x, dtype=DType.F32) for x in body.inputs if x.dtype is DType.F16}
+    _emit_in_f32(rewriter, body, wide)
+    inputs, outputs = (tuple(wide.get(x, x) for x in values) for values in (body.inputs, body.outputs))
+    return Block(inputs, tuple(rewriter.nodes), outputs)
 
 
 class _Narrower:

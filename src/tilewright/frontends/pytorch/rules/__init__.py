@@ -1,6 +1,14 @@
 """A rule for each ATen operation, in a file for each family. PyTorch decomposes others into these."""
 
-from tilewright.frontends.pytorch.rules import arithmetic, indexing, layers, reductions, resizing, views
+from tilewright.frontends.pytorch.rules import (
+    arithmetic,
+    indexing,
+    layers,
+    recurrent,
+    reductions,
+    resizing,
+    views,
+)
 from tilewright.frontends.pytorch.rules.registry import KEPT, RULES, Result, Rule
 
 __all__ = [
@@ -11,6 +19,7 @@ __all__ = [
     "arithmetic",
     "indexing",
     "layers",
+    "recurrent",
     "reductions",
     "resizing",
     "views",
