@@ -69,6 +69,8 @@ def chain_from(block: Block, seed: Node, most: float, even_alone: bool) -> Chain
     if len(members) == 1 and not even_alone:
         return None
     nodes = _with_nodes_between(block, members)
+    if block.has_effects and nodes[-1] not in _between_effects(block, nodes[0])[1]:
+        return None
     made = {result for node in nodes for result in node.results}
     needed_whole = [x for node in nodes for x in node.operands[len(_by_lines(node)) :]]
     if made.intersection(needed_whole) or not all(map(_is_sliceable, nodes)):
@@ -105,6 +107,15 @@ def _with_nodes_between(block: Block, members: set[Node]) -> list[Node]:
     return [node for node in block.nodes if node in after and node in before]
 
 
+def _between_effects(block: Block, member: Node) -> tuple[tuple[Node, ...], ...]:
+    """The block's nodes in three parts. The middle one has `member`, and is the longest without effects."""
+    nodes, position = block.nodes, block.nodes.index(member)
+    effects = [i for i, node in enumerate(nodes) if node.op.has_effects]
+    start = max((i + 1 for i in effects if i < position), default=0)
+    stop = min((i for i in effects if i > position), default=len(nodes))
+    return nodes[:start], nodes[start:stop], nodes[stop:]
+
+
 def slices_a_broadcast(block: Block, chain: Chain) -> bool:
     """Whether the chain reads a broadcast. A loop would store all its slices, unlike unrolled rounds."""
     makers = (block.producers.get(x) for node in chain.nodes for x in node.operands)
@@ -119,7 +130,8 @@ def rolled(block: Block, chain: Chain, count: int) -> tuple[list[Node], Block]:
     before: list[Node] = []
     after: list[Node] = []
     dependent = set(inside)
-    for node in block.nodes:
+    head, middle, tail = _between_effects(block, chain.nodes[0])
+    for node in middle:
         if node in inside:
             continue
         if any(block.producers.get(x) in dependent for x in node.operands):
@@ -127,7 +139,7 @@ def rolled(block: Block, chain: Chain, count: int) -> tuple[list[Node], Block]:
             after.append(node)
         else:
             before.append(node)
-    return [*before, *loop, *after], body
+    return [*head, *before, *loop, *after, *tail], body
 
 
 class _TiledLoop:

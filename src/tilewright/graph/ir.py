@@ -84,6 +84,14 @@ class Op(ABC):
     def blocks(self) -> "tuple[Block, ...]":
         return ()
 
+    @property
+    def has_effects(self) -> bool:
+        """Whether something outside the chip takes part. Such an operation may have no operands or results.
+
+        No pass may drop, merge or repeat these operations, or change their order among themselves.
+        """
+        return any(block.has_effects for block in self.blocks)
+
     def __str__(self) -> str:
         return self.kind
 
@@ -164,6 +172,10 @@ class Block:
         for output in self.outputs:
             users[output].append(None)
         return users
+
+    @cached_property
+    def has_effects(self) -> bool:
+        return any(node.op.has_effects for node in self.nodes)
 
     def sole_user(self, value: Value) -> Node | None:
         return self.users[value][0] if len(self.users[value]) == 1 else None

@@ -20,6 +20,11 @@ class Link(Op):
     """
 
     received: tuple[Type, ...]
+    code_bytes: int = 0  # the most that the wiring's packets take on any tile, if that has been worked out
+
+    @property
+    def has_effects(self) -> bool:
+        return True
 
     @property
     def kind(self) -> str:
@@ -27,7 +32,8 @@ class Link(Op):
 
     def infer(self, *operands: Type) -> list[Type]:
         for each in (*operands, *self.received):
-            is_whole = len(each.shape) == 1 and each.shape[0] * each.dtype.bytes % LINK_ALIGNMENT == 0
+            size = each.shape[0] * each.dtype.bytes if len(each.shape) == 1 else 0
+            is_whole = size > 0 and size % LINK_ALIGNMENT == 0
             require(is_whole, f"a link carries vectors of whole {LINK_ALIGNMENT}-byte units, not {each}")
         return list(self.received)
 

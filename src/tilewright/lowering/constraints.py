@@ -1,8 +1,8 @@
 """What the tasks require of their buffers' addresses, and what would only make them faster.
 
 A tile's memory is made of *elements*, which are banks of SRAM. Two accesses to one element at the same time
-conflict, so most rules keep two buffers in different elements. Kernels declare their own rules. The only
-other rule is that a tile can send and receive at once only in different elements.
+conflict, so most rules keep two buffers in different elements. Kernels declare their own rules. Besides,
+a tile can send and receive at once only in different elements, and what leaves the chip must be aligned.
 """
 
 from collections import defaultdict
@@ -17,6 +17,7 @@ from tilewright.kernels.declaration import ALIGNMENT, Priority
 from tilewright.layout import segments as s
 from tilewright.lowering.schedule import Schedule
 from tilewright.lowering.tasks import Buffer, CallTask, SendTask
+from tilewright.target import system
 
 WORTH_OVERLAPPING = 1 / 4
 """Sending while receiving matters if a tile does both for this share of the busiest receiver's time."""
@@ -53,6 +54,9 @@ def find_constraints(schedule: Schedule, tiles: int) -> Constraints:
         for task in group.calls:
             _add_kernel_rules(constraints, task, tiles)
         _add_exchange_rules(constraints, group.sends, tiles)
+        if group.off_chip:
+            for buffer, _ in (*group.off_chip.reads, *group.off_chip.writes):
+                constraints.alignment[buffer] = max(constraints.alignment[buffer], system.ALIGNMENT)
     return constraints
 
 

@@ -21,9 +21,10 @@ from tilewright.kernels.copies import PATCH
 from tilewright.layout import segments as s
 from tilewright.lowering.placement import Addresses
 from tilewright.lowering.schedule import TaskGroup
-from tilewright.lowering.tasks import CallTask, HostTensor, SendTask, Use
+from tilewright.lowering.tasks import CallTask, HostTensor, OffChipTask, SendTask, Use
 from tilewright.program import Batch, Counts, Phase, Port, Site, Superstep, rows
 from tilewright.program.checker import check_phase
+from tilewright.program.off_chip import OffChip, pieces_of
 from tilewright.program.program import RUN
 from tilewright.target import WORD, Target
 
@@ -50,6 +51,8 @@ class Emitter:
             if task.echo_of:
                 calls = calls[~self._receives_echoes(task.echo_of, site.counts)[calls["tile"]]]
             batches.append(self._batch(task, calls, len(site.counts)))
+        if group.off_chip:
+            return Superstep(tuple(batches), off_chip=self._off_chip(group.off_chip))
         if not group.sends:
             return Superstep(tuple(batches))
         phase = schedule(self._phase(receiving, len(site.counts)), self.target, site.counts, self.scheduler)
@@ -58,6 +61,13 @@ class Emitter:
         if self.scheduler:  # an illegal schedule has no rows, so let the checker say which rule it breaks
             check_phase(phase, self.target, site.counts)
         return Superstep(tuple(batches), phase, rows.encode(phase, self.target))
+
+    def _off_chip(self, task: OffChipTask) -> OffChip:
+        sent, received = (
+            pieces_of([(use.buffer.sizes, self.addresses[use.buffer]) for use in uses])
+            for uses in (task.reads, task.writes)
+        )
+        return OffChip(task.peer, sent, received, task.code_bytes.astype(np.int32), self.labels[task.origin])
 
     def _receives_echoes(self, send: SendTask, counts: Counts) -> Bools:
         """For each tile, whether its echoes' sources and targets share no element, so it may receive them."""

@@ -135,6 +135,7 @@ def _guess_code_end(schedule: Schedule, target: Target, guess: Guess) -> Ints:
     tiles = target.tiles
     steps = np.zeros(tiles, np.int64)  # the calls and exchanges that each tile takes part in
     transfer_ends = np.zeros(tiles, np.int64)  # its sends and receives
+    packet_code = np.zeros(tiles, np.int64)
     kernels = set()
     for _, group in schedule.groups():
         for task in group.calls:
@@ -144,14 +145,17 @@ def _guess_code_end(schedule: Schedule, target: Target, guess: Guess) -> Ints:
         if group.needs_patch:
             kernels.add(schedule.library.select(PATCH))
             steps += int(guess.optional_calls)
-        if group.sends:
+        if group.sends or group.off_chip:
             steps += 1
+        if group.off_chip:
+            packet_code += group.off_chip.code_bytes
         for send in group.sends:
             received = np.bincount(send.segments[:, s.TARGET], minlength=tiles)
             sent = np.bincount(send.segments[:, s.SOURCE], minlength=tiles)
             # A multicast is one send but has a segment for each receiver, so `sent` overcounts. Cap it.
             transfer_ends += received + np.minimum(sent, received)
-    return with_kernels(steps, guess.row_bytes * transfer_ends, kernels).end(target.memory)
+    row_bytes = guess.row_bytes * transfer_ends + packet_code
+    return with_kernels(steps, row_bytes, kernels).end(target.memory)
 
 
 def _emit_all(schedule: Schedule, emitter: Emitter) -> dict[TaskGroup, Superstep]:

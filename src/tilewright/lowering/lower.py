@@ -27,6 +27,7 @@ from tilewright.lowering.tasks import (
     HostTensor,
     Lowered,
     LoweredEntry,
+    OffChipTask,
     SendTask,
     Step,
     Task,
@@ -36,7 +37,7 @@ from tilewright.numerics import DType
 from tilewright.parallel import in_parallel
 from tilewright.planner import plan as planned
 from tilewright.planner.calls import compute_calls, copy_calls, echo_bytes, fill_calls
-from tilewright.planner.plan import Compute, Move, Place, Plan, Tensor, nested
+from tilewright.planner.plan import Action, Compute, Move, OffChipStep, Place, Plan, Tensor, nested
 from tilewright.planner.supersteps import Join
 from tilewright.program import Loop, Role
 from tilewright.program.regions import Region
@@ -93,10 +94,12 @@ class _Lowering:
         segments = from_host(place.view.inverse, place.tensor.layout)
         return HostTensor(value, self.buffers[place.tensor.storage], segments)
 
-    def tasks(self, located: tuple[Move | Compute, tuple[int, ...]]) -> Step:
+    def tasks(self, located: tuple[Action, tuple[int, ...]]) -> Step:
         step, counts = located
         if isinstance(step, Compute):
             return [self._compute(step, len(counts))]
+        if isinstance(step, OffChipStep):
+            return [self._off_chip(step)]
         tasks = list(self._move(step))
         if step.join is Join.FORWARDING:  # its copies must wait until the source has landed, so they go last
             tasks.sort(key=lambda task: isinstance(task, CallTask) and bool(task.reads))
@@ -130,6 +133,10 @@ class _Lowering:
             Buffer(step.origin, stride * len(step.scalars), Role.CONSTANT, table=table), {depth - 1: stride}
         )
         return CallTask(scaled_from_memory(step.kernel), calls, (*uses, scales), step.origin)
+
+    def _off_chip(self, step: OffChipStep) -> OffChipTask:
+        sent, received = ([self._use(x) for x in tensors] for tensors in (step.operands, step.results))
+        return OffChipTask(step.peer, sent, received, step.code_bytes, step.origin)
 
     def _move(self, move: Move) -> Iterator[Task]:
         layout, origin = move.target.layout, move.origin

@@ -4,7 +4,7 @@ A task's superstep is chosen by the same `SuperstepBuilder` with which the plann
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import groupby
 from typing import NamedTuple
@@ -15,6 +15,7 @@ from tilewright.lowering.tasks import (
     CallTask,
     HostTensor,
     Lowered,
+    OffChipTask,
     SendTask,
     Step,
     Task,
@@ -32,6 +33,7 @@ class TaskGroup:
 
     calls: list[CallTask] = field(default_factory=list)
     sends: list[SendTask] = field(default_factory=list)
+    off_chip: OffChipTask | None = None  # in place of sends
 
     @property
     def needs_patch(self) -> bool:
@@ -45,6 +47,8 @@ class TaskGroup:
             yield []
         if self.sends:
             yield self.sends
+        if self.off_chip:
+            yield [self.off_chip]
 
     @property
     def event_count(self) -> int:
@@ -115,7 +119,7 @@ class Schedule:
 
     def __str__(self) -> str:
         def lines_of(group: TaskGroup) -> list[str]:
-            return ["superstep:", *(f"  {task}" for task in (*group.calls, *group.sends))]
+            return ["superstep:", *(f"  {task}" for tasks in group.events() for task in tasks)]
 
         return "\n".join(
             line for x in self.entries for line in (f"{x.name}:", *print_region(x.body, lines_of))
@@ -143,6 +147,21 @@ def _grouped(region: Region[Step]) -> Region[TaskGroup]:
 
 
 def _groups(steps: Sequence[Step]) -> list[TaskGroup]:
+    """A transfer with the outside comes after all the work before it, and no later work passes it."""
+    groups: list[TaskGroup] = []
+    waiting: list[Step] = []
+    for step in steps:
+        if step and isinstance(step[0], OffChipTask):
+            before = _groups_on_chip(waiting)
+            last = before.pop() if before and not before[-1].sends else TaskGroup()
+            groups += [*before, replace(last, off_chip=step[0])]
+            waiting = []
+        else:
+            waiting.append(step)
+    return groups + _groups_on_chip(waiting)
+
+
+def _groups_on_chip(steps: Sequence[Step]) -> list[TaskGroup]:
     builder = SuperstepBuilder[Buffer]()
     groups: list[TaskGroup] = []
     for step in steps:
@@ -150,6 +169,7 @@ def _groups(steps: Sequence[Step]) -> list[TaskGroup]:
         is_small = all(map(_is_small, written))
         number = builder.after_writes_to(written)  # and the tasks of one step keep their order
         for task in step:
+            assert not isinstance(task, OffChipTask)
             reads, writes = ([use.buffer for use in uses] for uses in (task.reads, task.writes))
             number = builder.add(_work_of(task), reads, writes, number, task.join, is_small)
             groups += [TaskGroup() for _ in range(number + 1 - len(groups))]
@@ -165,7 +185,7 @@ def _is_small(buffer: Buffer) -> bool:
     return buffer.role.is_resident or bool(buffer.sizes.max() <= SMALL_BYTES)
 
 
-def _work_of(task: Task) -> Work:
+def _work_of(task: CallTask | SendTask) -> Work:
     if isinstance(task, SendTask):
         return Work.EXCHANGE
     return Work.COPY if task.kernel.only_moves else Work.COMPUTE

@@ -11,7 +11,7 @@ from tilewright.errors import DoesNotFitError
 from tilewright.graph import Origin
 from tilewright.layout import segments as s
 from tilewright.lowering.schedule import EntrySchedule, LiveRange, Schedule
-from tilewright.lowering.tasks import CallTask
+from tilewright.lowering.tasks import CallTask, OffChipTask
 from tilewright.program import Role
 from tilewright.program.residents import largest_tensors
 from tilewright.target import Target
@@ -79,6 +79,11 @@ def _advice(report: dict[str, Any], schedule: Schedule, target: Target) -> Itera
     if report["cause"] == "code":
         steps = Counter[Origin]()
         for task in (task for entry in schedule.entries for _, task in entry.tasks()):
+            if isinstance(task, OffChipTask):
+                steps[task.origin] += int(task.code_bytes[report["tile"]]) // max(
+                    target.memory.code_per_step, 1
+                )
+                continue
             tiles = task.calls["tile"] if isinstance(task, CallTask) else task.segments[:, s.TARGET]
             steps[task.origin] += int((tiles == report["tile"]).sum())
         yield f"shrink {steps.most_common(1)[0][0]}, which has the most calls and transfers there"

@@ -1,7 +1,7 @@
 """The form that `lower` gives: *tasks*, on buffers that have no address yet.
 
-A task is a batch of kernel calls, or the transfers of one move. Its addresses count from the start of each
-buffer on each tile.
+A task is a batch of kernel calls, the transfers of one move, or a transfer with the outside. Its addresses
+count from the start of each buffer on each tile.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -16,6 +16,7 @@ from tilewright.kernels import Calls, Kernel, Library
 from tilewright.planner.plan import Cost, Tensor
 from tilewright.planner.supersteps import Join
 from tilewright.program import Loop, Role
+from tilewright.program.off_chip import Peer
 from tilewright.program.regions import Region, leaves
 
 Leaf = TypeVar("Leaf")
@@ -104,7 +105,22 @@ class SendTask:
         return f"{self.target} = send({self.source}) in {len(self.segments):,} segments"
 
 
-Task = CallTask | SendTask
+@dataclass(frozen=True, eq=False)
+class OffChipTask:
+    """A transfer with the outside. Each buffer is one vector, whose pieces are in the order of the tiles."""
+
+    peer: Peer
+    reads: list[Use]
+    writes: list[Use]
+    code_bytes: Ints  # of each tile's packets
+    origin: Origin
+
+    def __str__(self) -> str:
+        sent, received = (", ".join(map(str, uses)) for uses in (self.reads, self.writes))
+        return f"{received} = transfer with {self.peer}({sent})"
+
+
+Task = CallTask | SendTask | OffChipTask
 Step = list[Task]
 """The tasks of one step of a Plan, in order."""
 

@@ -12,6 +12,11 @@ from tilewright.machine_code.words import Section
 from tilewright.program import Executable
 from tilewright.progress import busy
 
+NO_PACKETS = (
+    "a program with link phases has no machine code, since the instructions for packets are not modelled. "
+    "So --emulate and export --images need a program for one chip"
+)
+
 
 @dataclass(frozen=True, eq=False)
 class Images:
@@ -37,6 +42,8 @@ def build_images(program: Executable) -> Images:
         raise UnsupportedError(
             f"{target.name} has no machine code: an IPU21's rows cannot describe its exchanges"
         )
+    if program.goes_off_chip:
+        raise UnsupportedError(NO_PACKETS)
     kernels = LinkedKernels(program)
     size, spilled = program.code_size, program.code_size.patches_after_rows(memory)
     rows = program.code_end - round_up(np.maximum(size.row_bytes + spilled, 1), memory.region0_element)

@@ -8,6 +8,7 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import groupby
 from typing import Any, NamedTuple
 
+from tilewright.arrays import Ints
 from tilewright.graph import Node, Origin, Value
 from tilewright.kernels import Evidence, Kernel
 from tilewright.layout import Layout, View
@@ -17,8 +18,9 @@ from tilewright.planner.choices import OPEN, Choice, Key
 from tilewright.planner.costs import LATENCY
 from tilewright.planner.limits import OVERDRAFT
 from tilewright.planner.partial import Copy, CopyKey, Held, PartialPlan
-from tilewright.planner.plan import Compute, Cost, Move, Place, Tensor
-from tilewright.planner.supersteps import Join, Work
+from tilewright.planner.plan import Action, Compute, Cost, Move, OffChipStep, Place, Tensor
+from tilewright.planner.supersteps import Join, SuperstepBuilder, Work
+from tilewright.program.off_chip import Peer
 
 DOUBT = 0.02
 """A price that is only derived counts as this much dearer, so a near tie goes to a kernel that was timed."""
@@ -55,7 +57,7 @@ class Builder:
         self._values = dict(start.values)
         self._inputs = start.inputs
         self._supersteps = start.supersteps.copy()
-        self._steps: list[Move | Compute] = []
+        self._steps: list[Action] = []
         self._definitions: list[tuple[Value, Place]] = []
         self._cycles = start.cycles
         self._charges = start.charges
@@ -141,6 +143,19 @@ class Builder:
         self._add(Move(source, view, target, Staging.NONE, self.origin, cost, gathers_partials=True))
         return target
 
+    def transfer_off_chip(
+        self, peer: Peer, sent: Sequence[Tensor], layouts: Sequence[Layout], code_bytes: Ints
+    ) -> list[Tensor]:
+        """Offer some tensors to a peer, and return those that it fills, which are new and in `layouts`.
+
+        The cost is the barrier's. No choice on this chip changes the time that the transfer itself takes.
+        """
+        received = [self.tensor(layout) for layout in layouts]
+        cost = Cost(exchange=self.limits.target.barrier, code=float(code_bytes.max()))
+        self._add(OffChipStep(peer, tuple(sent), tuple(received), code_bytes, self.origin, cost))
+        self._supersteps = SuperstepBuilder()
+        return received
+
     def _compute(
         self,
         job: Kernel,
@@ -184,7 +199,7 @@ class Builder:
             return cost._replace(exchange=cost.exchange - LATENCY)
         return cost
 
-    def _add(self, step: Move | Compute) -> None:
+    def _add(self, step: Action) -> None:
         runs = self.start.scope.runs
         self._steps.append(step)
         self._cycles += runs * step.cost.cycles
@@ -270,7 +285,7 @@ def _bytes(tensors: Iterable[Tensor]) -> int:
     return sum(tensor.layout.largest_piece for tensor in tensors if not tensor.contents)
 
 
-def _peak_bytes(steps: Sequence[Move | Compute], live_after: set[Tensor]) -> float:
+def _peak_bytes(steps: Sequence[Action], live_after: set[Tensor]) -> float:
     """The most memory that is in use during some steps. It follows the live tensors from the end back."""
     live = set(live_after)
     peak: float = _bytes(live)

@@ -80,8 +80,10 @@ def with_assumptions(plan: Plan, real: CostModel, imagined: CostModel, pairs: Co
                 step, latest = Loop(tuple(marked(step.steps)), step.count), None
             elif isinstance(step, Move):
                 step = _marked_move(step, real, imagined)
-            else:
+            elif isinstance(step, Compute):
                 step = latest = _fused(latest, _marked_cast(step, real), pairs)
+            else:
+                latest = None
             yield step
 
     return replace(plan, entries=tuple(replace(x, steps=tuple(marked(x.steps))) for x in plan.entries))

@@ -96,7 +96,7 @@ class _Tiler:
         """The chain that starts at a node, if its values are too large or the user asked for rounds."""
         key = self.keys[node]
         fixed = self.limits.fixed[key]
-        if node.op.blocks or (fixed.block and not fixed.rounds):
+        if node.op.blocks or node.op.has_effects or (fixed.block and not fixed.rounds):
             return None
         if not fixed.rounds:
             largest = max(self._room(node) * self.limits.target.tiles / COPIES, 0)

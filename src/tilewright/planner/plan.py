@@ -1,7 +1,8 @@
 """A Plan: tensors, each with one layout, and the steps that fill them.
 
-A step is a kernel, which runs on every tile that holds its result, or a move. A Graph value is not
-a tensor but a *view of one*, so reshapes and transposes cost nothing until a move carries them out.
+A step is a kernel, which runs on every tile that holds its result, a move, or a transfer with the
+outside of the chip. A Graph value is not a tensor but a *view of one*, so reshapes and transposes cost
+nothing until a move carries them out.
 A tensor is written once, unless it is the home of a carried value or of state, the target of a
 concatenation, or a table that is updated in place.
 """
@@ -13,7 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tilewright.arrays import Array
+from tilewright.arrays import Array, Ints
 from tilewright.errors import CheckError
 from tilewright.graph import Origin, Value
 from tilewright.graph.ops import Scale
@@ -24,6 +25,7 @@ from tilewright.layout.route import Staging
 from tilewright.layout.view import Shape
 from tilewright.planner.choices import Choices
 from tilewright.planner.supersteps import Join
+from tilewright.program.off_chip import Peer
 
 UNSCALED: Scale = (0,)
 
@@ -162,17 +164,32 @@ class Compute:
 
 
 @dataclass(frozen=True, eq=False)
+class OffChipStep:
+    """Offers flat tensors to a peer outside the chip, and fills others from it. No work passes this step."""
+
+    peer: Peer
+    operands: tuple[Tensor, ...]
+    results: tuple[Tensor, ...]
+    code_bytes: Ints  # of each tile's packets
+    origin: Origin
+    cost: Cost
+    assumption: None = None
+
+    def __str__(self) -> str:
+        return f"transfer with {self.peer}"
+
+
+@dataclass(frozen=True, eq=False)
 class Loop:
     steps: "tuple[Step, ...]"
     count: int
 
 
-Step = Move | Compute | Loop
+Action = Move | Compute | OffChipStep
+Step = Action | Loop
 
 
-def nested(
-    steps: Sequence[Step], counts: tuple[int, ...] = ()
-) -> Iterator[tuple[Move | Compute, tuple[int, ...]]]:
+def nested(steps: Sequence[Step], counts: tuple[int, ...] = ()) -> Iterator[tuple[Action, tuple[int, ...]]]:
     """Each move and kernel, with the counts of the loops around it, outermost first."""
     for step in steps:
         if isinstance(step, Loop):
@@ -242,10 +259,10 @@ class Plan:
     def outputs(self) -> tuple[tuple[Value, Place], ...]:
         return tuple(pair for entry in self.entries for pair in entry.outputs)
 
-    def walk(self) -> Iterator[Move | Compute]:
+    def walk(self) -> Iterator[Action]:
         return (step for step, _ in nested(self.steps))
 
-    def runs(self) -> Iterator[tuple[Move | Compute, int]]:
+    def runs(self) -> Iterator[tuple[Action, int]]:
         """Each move and kernel, and how many times it runs."""
         return ((step, math.prod(counts)) for step, counts in nested(self.steps))
 
@@ -273,7 +290,7 @@ class Plan:
         return "\n".join(lines)
 
 
-def _fault_of(step: Move | Compute, counts: tuple[int, ...], tiles: int) -> str | None:
+def _fault_of(step: Action, counts: tuple[int, ...], tiles: int) -> str | None:
     """The rule that a step breaks, in loops with these counts."""
     tensors = [*step.operands, *step.results]
     if step.assumption:
@@ -289,6 +306,9 @@ def _fault_of(step: Move | Compute, counts: tuple[int, ...], tiles: int) -> str 
         fits = step.gathers_partials or sizes == (step.view.source_size, step.view.size)
         if not fits or step.source.layout.dtype is not step.target.layout.dtype:
             return "moves between tensors that do not match"
+    elif isinstance(step, OffChipStep):
+        if any(x.advances or x.layout.slices is None for x in tensors):
+            return "transfers a tensor that is not flat, or whose address advances"
     elif len(step.scalars) not in (1, *counts[-1:]):
         return "does not have a scale for each iteration of its loop"
     else:

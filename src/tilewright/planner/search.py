@@ -23,6 +23,7 @@ from dataclasses import replace
 from functools import partial
 
 from tilewright.graph import Block, Node, Value, ops
+from tilewright.graph.links import Link
 from tilewright.graph.products import rounded_values
 from tilewright.planner.beam import Beam, Screen
 from tilewright.planner.builder import Builder, Request
@@ -172,7 +173,8 @@ class Search:
                     if builder.least_score >= beam.cutoff:
                         continue
                     # A way that names no choice of its own is described by which tiles own its result.
-                    if builder.choice == OPEN and not isinstance(request.node.op, ops.Reindex | ops.Repeat):
+                    has_owners = not isinstance(request.node.op, ops.Reindex | ops.Repeat | Link)
+                    if builder.choice == OPEN and has_owners:
                         builder.choice = ownership(request, request.node.operands, builder)
                     if fixed.allows(builder.choice):
                         beam.add(builder.finish(request.last_uses, key))

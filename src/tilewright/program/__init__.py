@@ -1,5 +1,6 @@
 """The last form: what each tile does."""
 
+from tilewright.program.off_chip import OffChip
 from tilewright.program.phase import Phase
 from tilewright.program.program import BUFFER, Batch, EntryPoint, Executable, Port, Role, Superstep
 from tilewright.program.regions import Counts, Iteration, Loop, Site
@@ -12,6 +13,7 @@ __all__ = [
     "Executable",
     "Iteration",
     "Loop",
+    "OffChip",
     "Phase",
     "Port",
     "Role",

@@ -19,6 +19,7 @@ from tilewright.kernels import Calls, Kernel
 from tilewright.kernels.copies_asm import AssembledPatch
 from tilewright.kernels.user import UserKernel
 from tilewright.numerics import DType
+from tilewright.program.off_chip import OffChip
 from tilewright.program.phase import Phase, Rows
 from tilewright.program.price_list import current_price_list
 from tilewright.program.regions import Iteration, LoopSite, Numbering, Region, Site, leaves
@@ -92,13 +93,25 @@ class Batch:
 
 @dataclass(frozen=True, eq=False)
 class Superstep:
+    """Kernel calls, and then perhaps a barrier and either an exchange or a transfer with the outside."""
+
     batches: tuple[Batch, ...]
     exchange: Phase | None = None
     rows: Rows | None = None
+    off_chip: OffChip | None = None
+
+    @property
+    def has_barrier(self) -> bool:
+        return self.exchange is not None or self.off_chip is not None
 
     @property
     def event_count(self) -> int:
-        return len(self.batches) + (self.exchange is not None)
+        return len(self.batches) + self.has_barrier
+
+    @property
+    def link(self) -> OffChip | None:
+        """The chip's side of a link phase, if it ends in one."""
+        return self.off_chip if self.off_chip and self.off_chip.is_link else None
 
 
 @dataclass(frozen=True, eq=False)
@@ -115,12 +128,20 @@ class EntryPoint:
     def numbering(self) -> Numbering:
         return Numbering(self.body)
 
+    @cached_property
+    def link_runs(self) -> list[OffChip]:
+        """The chip's side of each link phase that it enters, in the order of time."""
+        links = [step.link for step in leaves(self.body)]
+        if not any(links):
+            return []
+        return [link for site, _ in self.numbering.runs() if (link := links[site.number])]
+
 
 class CodeSize(NamedTuple):
     """What each tile's code is made of. A loop's body counts once."""
 
     steps: Ints  # kernel calls and exchanges
-    row_bytes: Ints
+    row_bytes: Ints  # with the packets of transfers with the outside
     kernel_bytes: Ints  # the machine code of the kernels that it calls, where they have any
     published: bool  # whether any kernel has none, so that the published kernels need room too
     patch_bytes: Ints | int = 0  # the tables that `patch` reads, where it has machine code
@@ -210,6 +231,11 @@ class Executable:
                 "cannot run. To run it, compile the model with its weights, and without --no-weights"
             )
 
+    @property
+    def goes_off_chip(self) -> bool:
+        """Whether any superstep ends in a transfer with the outside."""
+        return any(step.off_chip for entry in self.entries for step in leaves(entry.body))
+
     @cached_property
     def code_size(self) -> CodeSize:
         return code_size((step for entry in self.entries for step in leaves(entry.body)), self.target.tiles)
@@ -265,6 +291,8 @@ class Executable:
                 size = f"{len(phase.words)} transfers to {len(phase.transfer)} receivers"
                 time = f"{phase.row_ends(self.target).max()} cycles for {phase.traffic()} words"
                 yield f"    exchange: {size}, {time}"
+            if transfer := supersteps[item.number].off_chip:
+                yield f"    {transfer}  # {self.labels[transfer.label][0]}"
 
 
 def user_kernels(program: Executable) -> list[UserKernel]:
@@ -292,6 +320,9 @@ def code_size(supersteps: Iterable[Superstep], tiles: int) -> CodeSize:
             words[superstep.rows.tile] = superstep.rows.length
             steps += 1
             row_bytes += round_up(words * WORD, ROW_ALIGNMENT)
+        if superstep.off_chip:
+            steps += 1
+            row_bytes += superstep.off_chip.code_bytes
     return with_kernels(steps, row_bytes, kernels)._replace(patch_bytes=patch_bytes)
 
 

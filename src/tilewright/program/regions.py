@@ -1,7 +1,8 @@
 """The shape of an entry point: a tree of loops whose leaves are supersteps, and its program points.
 
-A *superstep* is some batches of kernel calls and then at most one exchange. Each batch and each exchange is
-an *event*. Program points number the events, each loop's opening and closing, and the start and the end:
+A *superstep* is some batches of kernel calls and then at most one exchange, or one transfer with the outside.
+Each of these is an *event*. Program points number the events, each loop's opening and closing, and the start
+and the end:
 
     0      start: the host writes the inputs
     1 2    superstep 0, with a batch and an exchange
@@ -81,7 +82,7 @@ class Site(NamedTuple):
     """Where a superstep is."""
 
     number: int
-    points: range  # of its batches, and then of its exchange
+    points: range  # of its batches, and then of its exchange or its transfer with the outside
     counts: Counts
     section: int  # how many loops have opened or closed before it
 

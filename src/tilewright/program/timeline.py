@@ -2,10 +2,13 @@
 
 Every tile runs its calls; the barrier releases when the last arrives; and a tile goes on after the
 barrier's own cycles and its row. The *critical path* follows the last tile to arrive at each barrier.
+
+A link phase counts here only as a barrier. The wait for other chips and the time on the links depend on the
+whole system, so `system_timeline.py` adds them.
 """
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -63,11 +66,18 @@ def _work(superstep: Superstep, target: Target) -> Ints:
     return work
 
 
+def _after_barrier(superstep: Superstep, target: Target) -> Ints | None:
+    """Each tile's cycles after the superstep's barrier, or None if it has none."""
+    if superstep.exchange:
+        return superstep.exchange.row_ends(target)
+    return np.zeros(target.tiles, np.int64) if superstep.off_chip else None
+
+
 def laps(program: Executable) -> Iterator[Lap]:
     target = program.target
     steps = [superstep for _, superstep in program.supersteps()]
     work = [_work(step, target).sum(axis=0) for step in steps]
-    rows = [step.exchange.row_ends(target) if step.exchange else None for step in steps]
+    rows = [_after_barrier(step, target) for step in steps]
     clock = np.zeros(target.tiles, np.int64)
     loops = LoopCycles(program)
     for site, iteration in program.numbering.runs():
@@ -94,36 +104,68 @@ def call_spans(program: Executable, superstep: Superstep, begins: Ints) -> Itera
 
 def critical_runs(program: Executable) -> Ints:
     """`[superstep, tile]`: how many of the superstep's runs have the tile's calls on the critical path."""
-    exchanges = [bool(step.exchange) for _, step in program.supersteps()]
-    runs = np.zeros((len(exchanges), program.target.tiles), np.int64)
+    barriers = [step.has_barrier for _, step in program.supersteps()]
+    runs = np.zeros((len(barriers), program.target.tiles), np.int64)
     since_barrier, last_tile = [], 0
     for lap in laps(program):
         since_barrier.append(lap.number)
         last_tile = int(lap.arrives.argmax())
-        if exchanges[lap.number]:
+        if barriers[lap.number]:
             np.add.at(runs[:, last_tile], since_barrier, 1)
             since_barrier = []
     np.add.at(runs[:, last_tile], np.array(since_barrier, np.int64), 1)
     return runs
 
 
-def timing(program: Executable) -> Timing:
+class Stretch(NamedTuple):
+    """The critical path of a chip's work from one link phase to the next, without their own barriers."""
+
+    compute: Ints  # for each kind of evidence
+    exchange_cycles: int
+    sync_cycles: int
+
+    @property
+    def cycles(self) -> int:
+        return int(self.compute.sum()) + self.exchange_cycles + self.sync_cycles
+
+
+def stretches(program: Executable) -> Iterator[Stretch]:
+    """One before each link phase that the chip enters, and one after the last."""
     target = program.target
     steps = [superstep for _, superstep in program.supersteps()]
     work = [_work(step, target) for step in steps]
     critical = np.zeros(len(Evidence), np.int64)
     since_barrier = np.zeros((len(Evidence), target.tiles), np.int64)
-    clock, barriers = np.zeros(target.tiles, np.int64), 0
+    clock, began, sync = np.zeros(target.tiles, np.int64), 0, 0
     for lap in laps(program):
         since_barrier += work[lap.number]
         since_barrier[list(Evidence).index(Evidence.EMULATED)] += lap.calls_begin - lap.begins
         clock = lap.leaves
-        if steps[lap.number].exchange:
-            critical += since_barrier[:, lap.arrives.argmax()]
-            since_barrier[:], barriers = 0, barriers + 1
+        if not steps[lap.number].has_barrier:
+            continue
+        critical += since_barrier[:, lap.arrives.argmax()]
+        since_barrier[:] = 0
+        if steps[lap.number].link:
+            yield Stretch(critical, int(lap.arrives.max() - began - critical.sum()) - sync, sync)
+            critical, began, sync = np.zeros_like(critical), int(clock.max()), 0
+        else:
+            sync += target.barrier
     critical += since_barrier[:, clock.argmax()]
-    compute, sync = int(critical.sum()), barriers * target.barrier
+    yield Stretch(critical, int(clock.max() - began - critical.sum()) - sync, sync)
+
+
+def timing_of(path: Sequence[Stretch]) -> Timing:
+    """The time of some stretches that follow one another."""
+    critical = np.sum([stretch.compute for stretch in path], axis=0)
+    compute = int(critical.sum())
     shares = {
         str(kind): int(cycles) / max(compute, 1) for kind, cycles in zip(Evidence, critical, strict=True)
     }
-    return Timing(compute, int(clock.max()) - compute - sync, sync, shares)
+    return Timing(compute, sum(x.exchange_cycles for x in path), sum(x.sync_cycles for x in path), shares)
+
+
+def timing(program: Executable) -> Timing:
+    """A chip's own time, in which each link phase is only a barrier."""
+    path = list(stretches(program))
+    own = timing_of(path)
+    return replace(own, sync_cycles=own.sync_cycles + (len(path) - 1) * program.target.barrier)

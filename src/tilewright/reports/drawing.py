@@ -12,7 +12,7 @@ from tilewright.kernels.cast import CAST_FP8, Cast
 from tilewright.kernels.transpose import Transpose
 from tilewright.planner import Plan
 from tilewright.planner.imagined import CAUTION
-from tilewright.planner.plan import Compute, Loop, Move, Step, Tensor
+from tilewright.planner.plan import Action, Compute, Loop, Move, OffChipStep, Step, Tensor
 
 
 def draw(plan: Plan) -> Diagram:
@@ -24,9 +24,11 @@ def draw(plan: Plan) -> Diagram:
     return Diagram(tuple(drawing.nodes), tuple(drawing.edges), tuple(drawing.groups))
 
 
-def _kind(step: Move | Compute) -> str:
+def _kind(step: Action) -> str:
     if isinstance(step, Move):
         return "Redistribute" if step.cost.exchange else "Pack"
+    if isinstance(step, OffChipStep):
+        return f"Transfer with {step.peer}"
     if isinstance(step.kernel, Cast) and not (step.assumption and step.assumption.absorbs):
         return "Cast" if step.kernel is CAST_FP8 and not step.assumption else "CastAndPack"
     return step.assumption.kernel if step.assumption else step.kernel.name
@@ -80,12 +82,13 @@ class _Drawing:
         self.nodes.append(Node(lines, False, origin.name, origin.source, is_result=is_result, group=group))
         return self.node_of[stored]
 
-    def _add_step(self, step: Move | Compute, group: int | None) -> None:
+    def _add_step(self, step: Action, group: int | None) -> None:
         operands, results = step.operands, step.results
         if step.assumption and (earlier := step.assumption.absorbs):
             operands = (*earlier.operands, *(x for x in operands if x not in earlier.results))
             results = (*earlier.results, *results)
-        copies = isinstance(step, Move) or (isinstance(step.kernel, Cast | Transpose) and len(results) == 1)
+        converts = isinstance(step, Compute) and isinstance(step.kernel, Cast | Transpose)
+        copies = isinstance(step, Move) or (converts and len(results) == 1)
         read = [self.add_tensor(tensor, group) for tensor in operands]
         written = [self.add_tensor(tensor, group, operands[0] if copies else None) for tensor in results]
         self.edges += [(tensor, len(self.nodes)) for tensor in read]
@@ -93,7 +96,7 @@ class _Drawing:
         self.nodes.append(_step_node(step, group))
 
 
-def _step_node(step: Move | Compute, group: int | None) -> Node:
+def _step_node(step: Action, group: int | None) -> Node:
     optimistic = conservative = round(step.cost.cycles)
     missing_kernel = ""
     if step.assumption:

@@ -49,6 +49,8 @@ def _step_at(program: Executable, point: int) -> tuple[int, str]:
         labels = [batch.label for batch in step.batches] + (
             step.exchange.label[:1].tolist() if step.exchange else []
         )
+        if step.off_chip:
+            labels.append(step.off_chip.label)
         if point < site.points.stop and labels:
             return number, program.describe(labels[max(point - site.points.start, 0)])
     return number, "the outputs"

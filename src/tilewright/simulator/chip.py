@@ -15,11 +15,12 @@ from typing import NamedTuple
 import numpy as np
 
 from tilewright.arrays import Array, Bools, Bytes, Ints
+from tilewright.errors import UnsupportedError
 from tilewright.jit import jit, leaf
 from tilewright.numerics import encode
 from tilewright.numerics.memory import move_bytes
 from tilewright.parallel import in_parallel, threads
-from tilewright.program import Batch, Executable, Iteration, Phase, Port, Role, Superstep
+from tilewright.program import Batch, Executable, Iteration, OffChip, Phase, Port, Role, Superstep
 from tilewright.progress import busy, track
 from tilewright.target import WORD
 
@@ -95,17 +96,27 @@ class Chip:
 
     def run(self, inputs: Sequence[Array]) -> tuple[list[Array], Counter[Clipping]]:
         """The outputs, and how many values each operation clipped."""
+        clipped = Counter[Clipping]()
+        if next(self.run_to_links(inputs, clipped), None):
+            raise UnsupportedError("one chip's part of a program cannot run without the other chips")
+        return [self.read(port) for port in self.program.outputs], +clipped
+
+    def run_to_links(self, inputs: Sequence[Array], clipped: Counter[Clipping]) -> Iterator[OffChip]:
+        """Run, and pause at each link phase. What the operations clip is added to `clipped`."""
         counts = zip(self.program.inputs, self.write_inputs(inputs), strict=True)
-        clipped = Counter({Clipping(f"the input {port.name}"): count for port, count in counts})
-        work = self._prepared()
+        clipped.update({Clipping(f"the input {port.name}"): count for port, count in counts})
+        supersteps, work = [superstep for _, superstep in self.program.supersteps()], self._prepared()
+        runs = list(self.program.numbering.runs())
         with ThreadPoolExecutor(threads()) as pool:
-            for site, iteration in track("Simulating", list(self.program.numbering.runs())):
+            # Chips with links take turns, so the progress is shown for them all.
+            for site, iteration in runs if self.program.entry.link_runs else track("Simulating", runs):
                 calls, deliveries = work[site.number]
                 for counted in pool.map(partial(self._compute, iteration), calls):
                     clipped.update(counted)
                 for wave in deliveries:
                     list(pool.map(partial(self._deliver, iteration), wave))
-        return [self.read(port) for port in self.program.outputs], +clipped
+                if link := supersteps[site.number].link:
+                    yield link
 
     def write_inputs(self, inputs: Sequence[Array]) -> list[int]:
         """Returns how many values of each were clipped."""

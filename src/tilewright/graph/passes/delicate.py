@@ -39,7 +39,7 @@ def find_delicate(block: Block) -> Delicate:
         if (
             unfit
             or pads_with_misfit(node)
-            or node.results[0] in masks.wide
+            or not masks.wide.isdisjoint(node.results[:1])
             or isinstance(node.op, ops.Custom)
         ):
             nodes.add(node)

@@ -103,6 +103,8 @@ class _Fills:
         self._whole: set[Value] = set()  # what comes from integers or booleans, such as 1 - mask
         self._fills: dict[Value, float | None] = {}
         for node in flow.nodes:
+            if not node.results:
+                continue
             result, floats = node.results[0], [x for x in node.operands if x.dtype.is_float]
             if isinstance(node.op, ops.MatMul):
                 self.scores.add(result)

@@ -39,7 +39,7 @@ class _Merger:
             node: group for nodes in siblings.values() for group in self._alike(nodes) for node in group
         }
         for node in self.block.nodes:
-            if node.results[0] in self.graph:
+            if node.results and node.results[0] in self.graph:
                 continue
             if isinstance(node.op, ops.Repeat):
                 self._merge_inside(node, node.op)
@@ -75,8 +75,10 @@ class _Merger:
         return self.stacks.get(value, value.data)
 
     def _has_weights(self, node: Node) -> bool:
-        weights = node.operands[-1]
-        return node.op == ops.MatMul() and self._data(weights) is not None and len(weights.shape) == 2
+        if node.op != ops.MatMul():
+            return False
+        weights = node.operands[1]
+        return self._data(weights) is not None and len(weights.shape) == 2
 
     def _bias(self, product: Node) -> tuple[Node, Value] | None:
         """The addition of a constant that is a product's only use, and that constant."""

@@ -13,6 +13,7 @@ from dataclasses import replace
 
 from tilewright.graph import ops
 from tilewright.graph.ir import Block, Node, Origin, Value
+from tilewright.graph.links import Link
 from tilewright.graph.passes.delicate import Delicate, find_delicate
 from tilewright.graph.passes.masks import clipped_to_f16, logits_of, mask_inputs, narrowed_on_chip
 from tilewright.graph.passes.narrowing import pads_with_misfit
@@ -85,9 +86,21 @@ class _Narrower:
             graph.substitute([x], [narrowed_on_chip(graph, x)])
             self.twins[x] = x
         for node in block.nodes:
-            if not self._kept_wide(node):
+            if isinstance(node.op, Link):
+                self._keep_types(node)
+            elif node.op.has_effects or not self._kept_wide(node):
                 self._narrow(node)
         return replace(graph.finish(block), inputs=inputs)
+
+    def _keep_types(self, node: Node) -> None:
+        """Other chips count on the types of what crosses a link."""
+        graph = self.graph
+        operands = [self._in_own_type(x, node.origin) for x in node.operands]
+        for old, result in zip(node.results, graph.emit(node.op, operands, node.origin), strict=True):
+            if result.dtype is DType.F32:
+                self.twins[old] = result
+                (result,) = graph.emit(ops.Cast(DType.F16), [result], node.origin)
+            graph.substitute([old], [result])
 
     def _kept_wide(self, node: Node) -> bool:
         """Emit a node in F32 if it needs that. Returns whether its result then has a stand-in."""

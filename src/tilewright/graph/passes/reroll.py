@@ -43,23 +43,23 @@ def _shared_work_first(block: Block) -> Block:
 
     Masks, rotary tables and the slices of a cache follow from no norm or product, and go first. They
     would otherwise stand in the first layer that uses them, and make it look unlike the others.
+    An operation with effects stays where it is, once the layers have begun.
     """
-    main: set[Value] = set()
+    main: dict[Node, None] = {}  # an ordered set
     for node in block.nodes:
         heavy = isinstance(node.op, ops.Norm | ops.Repeat) or (
             isinstance(node.op, ops.MatMul) and node.operands[0].shape[-1] > 1
         )
-        if heavy or main.intersection(node.operands):
-            main.update(node.results)
+        follows = any(block.producers.get(x) in main for x in node.operands)
+        if heavy or follows or (main and node.op.has_effects):
+            main[node] = None
     # What leads only to the first of the main nodes may be the start of the first layer, and stays.
-    first = next((node for node in block.nodes if node.results[0] in main), None)
-    leading = {first}
+    leading = {next(iter(main), None)}
     for node in reversed(block.nodes):
-        if node.results[0] not in main and leading.issuperset(block.users[node.results[0]]):
+        users = (user for result in node.results for user in block.users[result])
+        if node not in main and not node.op.has_effects and leading.issuperset(users):
             leading.add(node)
-    return replace(
-        block, nodes=tuple(sorted(block.nodes, key=lambda x: x.results[0] in main or x in leading))
-    )
+    return replace(block, nodes=tuple(sorted(block.nodes, key=lambda x: x in main or x in leading)))
 
 
 def _candidates(block: Block) -> Iterator[tuple[int, int, int]]:

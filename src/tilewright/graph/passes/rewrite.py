@@ -52,11 +52,11 @@ class Rewriter:
         return self.emit(ops.Reindex(View.identity(math.prod(shape)), shape), [x], origin)[0]
 
     def finish(self, old: Block) -> Block:
-        """The new block, without the nodes that no output depends on."""
+        """The new block, without the nodes that no output and no effect depends on."""
         outputs = tuple(self[output] for output in old.outputs)
         needed, kept = set(outputs), []
         for node in reversed(self.nodes):
-            if needed.intersection(node.results):
+            if needed.intersection(node.results) or node.op.has_effects:
                 needed.update(node.operands)
                 kept.append(node)
         return Block(tuple(self[value] for value in old.inputs), tuple(reversed(kept)), outputs, old.state)

@@ -93,6 +93,8 @@ def fold_into_weights(block: Block) -> Block:
     affine: dict[Value, Affine] = {}
     for node in block.nodes:
         graph.copy(node)
+        if node.op.has_effects:
+            continue
         result, op = node.results[0], node.op
         if op == ops.MatMul() and node.operands[1].data is not None:
             affine[result] = Affine(node, node.operands[1], None, View.identity(result.size))

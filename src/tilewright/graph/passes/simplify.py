@@ -44,6 +44,8 @@ class _Simplifier(Peephole):
     def emit(self, op: Op, operands: Sequence[Value], origin: Origin) -> tuple[Value, ...]:
         if isinstance(op, ops.Repeat):
             op, operands = _without_unused_operands(op, operands)
+        if op.has_effects:
+            return super().emit(op, operands, origin)
         if isinstance(op, ops.Reindex):
             source, view = self._viewing(operands[0])
             if view.composes_with(op.view):

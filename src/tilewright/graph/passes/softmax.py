@@ -28,7 +28,7 @@ def split_softmax(block: Block) -> Block:
             rewriter.substitute([result], [terms])
             continue
         rewriter.copy(node)
-        if (product := node.results[0]) in owed:
+        if node.results and (product := node.results[0]) in owed:
             rewriter.substitute([product], [_divide(rewriter, rewriter[product], *owed[product])])
     return rewriter.finish(block)
 

@@ -61,7 +61,9 @@ class _Loop:
     def rewrite(self, folds: Callable[[Value], bool]) -> None:
         body = Rewriter()
         for node in self.body.nodes:
-            if stack := self._looked_up(node) or (self._folded(node) if folds(node.results[0]) else None):
+            if node.op.has_effects:
+                body.nodes.append(node)
+            elif stack := self._looked_up(node) or (self._folded(node) if folds(node.results[0]) else None):
                 self.stacks[node.results[0]] = stack
             else:
                 body.nodes.append(node)

@@ -13,6 +13,7 @@ from tilewright.planner.builder import Builder, Request
 from tilewright.planner.strategies import (
     elementwise,
     indexing,
+    links,
     products,
     reductions,
     rows,
@@ -23,6 +24,6 @@ from tilewright.planner.strategies import (
 
 STRATEGIES: dict[type[Op], Callable[[Any, Request], Iterator[Builder]]] = {
     kind: strategy
-    for family in (elementwise, indexing, products, reductions, rows, sorting, user, views)
+    for family in (elementwise, indexing, links, products, reductions, rows, sorting, user, views)
     for kind, strategy in family.STRATEGIES.items()
 }

@@ -14,6 +14,7 @@ from tilewright.program.checker.buffers import check_buffers, check_ports
 from tilewright.program.checker.calls import check_batch, check_patches
 from tilewright.program.checker.dataflow import check_dataflow
 from tilewright.program.checker.exchanges import check_phase, check_rows, check_transfers
+from tilewright.program.checker.off_chip import check_off_chip
 from tilewright.program.checker.refusal import naming_entry, refuse
 from tilewright.program.program import Executable, Superstep, user_kernels
 from tilewright.program.regions import Site
@@ -87,5 +88,9 @@ def _check_superstep(program: Executable, located: tuple[Site, Superstep]) -> No
             refuse(unnamed, phase.src_tile, "a transfer has no operation")
             check_rows(phase, superstep.rows, program.target)
             check_patches(superstep, phase, program.target.tiles)
+        if superstep.off_chip:
+            if superstep.exchange:
+                raise CheckError("it has both an exchange and a transfer with the outside")
+            check_off_chip(program, superstep.off_chip)
     except CheckError as error:
         raise CheckError(f"superstep {site.number}: {error}") from None

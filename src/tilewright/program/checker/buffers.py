@@ -60,18 +60,21 @@ def _code_end(program: Executable) -> Ints:
     supersteps = [step for entry in program.entries for step in leaves(entry.body)]
     batches = [batch for step in supersteps for batch in step.batches]
     exchanges = [step.rows for step in supersteps if step.rows]
+    packets = [step.off_chip.code_bytes.astype(np.int64) for step in supersteps if step.off_chip]
 
     routines = {batch.kernel.routine.name: batch.kernel.routine.code_bytes for batch in batches}
     kernels = sum(routines.values())
     kernels = max(kernels, memory.code_base) if all(routines.values()) else kernels + memory.code_base
     callers = np.concatenate([np.zeros(0, np.int32), *(batch.calls["tile"] for batch in batches)])
-    code = kernels + memory.code_per_step * (np.bincount(callers, minlength=tiles) + len(exchanges))
+    steps = np.bincount(callers, minlength=tiles) + len(exchanges) + len(packets)
+    code = kernels + memory.code_per_step * steps
 
     rows = np.full(tiles, ROW_ALIGNMENT * len(exchanges))  # even an idle tile has a row, which only returns
     for exchange in exchanges:
         rows[exchange.tile] += (
             round_up(WORD * exchange.length.astype(np.int64), ROW_ALIGNMENT) - ROW_ALIGNMENT
         )
+    rows += sum(packets)
     elements = ceil_div(code, memory.region0_element) + np.maximum(ceil_div(rows, memory.region0_element), 1)
     return memory.code_start + elements * memory.region0_element
 

@@ -21,6 +21,7 @@ from tilewright.errors import CheckError
 from tilewright.jit import leaf
 from tilewright.parallel import in_parallel, threads
 from tilewright.program.checker.refusal import naming_entry
+from tilewright.program.off_chip import OffChip
 from tilewright.program.phase import Phase
 from tilewright.program.program import Batch, Executable, Port, Role
 from tilewright.program.regions import Iteration, LoopSite, Site
@@ -128,6 +129,8 @@ class _Run:
             if phase := superstep.exchange:
                 self.phases[site.points[-1]] = phase
                 self.accesses[site.points[-1]] = self._of_advancing_sends(phase)
+            if transfer := superstep.off_chip:
+                self.accesses[site.points[-1]] = self._of_off_chip(transfer, len(site.counts))
 
     def run(self) -> None:
         program = self.program
@@ -215,6 +218,17 @@ class _Run:
         )
         what = f"the {'input' if writes else 'output'} {port.name}"
         return _Accesses(table, np.zeros((len(runs), 0), np.int64), what)
+
+    def _of_off_chip(self, transfer: OffChip, levels: int) -> _Accesses:
+        """All that it sends is read before anything lands."""
+        table = np.concatenate(
+            [
+                self._table(pieces["tile"], pieces["address"].astype(np.int64), pieces["size"], writes)
+                for pieces, writes in ((transfer.sent, False), (transfer.received, True))
+            ]
+        )
+        what = f"the transfer with {transfer.peer} for {self.program.describe(transfer.label)}"
+        return _Accesses(table, np.zeros((len(table), levels), np.int64), what)
 
     def _of_advancing_sends(self, phase: Phase) -> _Accesses:
         """Without the last three bytes of each, which may be slack."""

@@ -1,8 +1,8 @@
 """`.twp` files: a zip of `manifest.json` and NumPy arrays, with no pickle and no Python.
 
 The manifest says the format's version, and holds everything that is not an array. Each version has a module
-that reads it into today's Program, and only the newest also writes. A change to the format needs a new
-module: those of released versions never change what they accept.
+that reads it into today's Program. A Program is written in version 2 unless it needs version 3. A change to
+the format needs a new module: those of released versions never change what they accept.
 
 Reading checks only the file's checksum and form. Whether the Program is legal is for the checker to say.
 """
@@ -18,15 +18,13 @@ import msgspec
 
 from tilewright.errors import InputError
 from tilewright.files import replacing
-from tilewright.program.file import version1, version2
+from tilewright.program.file import version1, version2, version3
 from tilewright.program.file.archive import FORMAT, Archive, Header, write_archive
+from tilewright.program.file.tables import Saved
 from tilewright.program.program import Executable
 from tilewright.program.provenance import Provenance
 
-READERS = {1: version1.read, 2: version2.read}
-
-Saved = tuple[Executable, Sequence[Provenance]]
-"""A Program, and the provenance of each of its entry points."""
+READERS = {1: version1.read, 2: version2.read, 3: version3.read}
 
 _DAMAGE = (
     zipfile.BadZipFile,
@@ -46,7 +44,9 @@ def save(program: Executable, provenances: Sequence[Provenance], path: Path) -> 
 
 
 def write(program: Executable, provenances: Sequence[Provenance], file: BinaryIO) -> None:
-    write_archive(*version2.contents(program, provenances), file)
+    version = version3 if program.goes_off_chip else version2
+    manifest, arrays = version.contents(program, provenances)
+    write_archive(manifest, arrays, file)
 
 
 def load(path: Path) -> Saved:

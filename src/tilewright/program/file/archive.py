@@ -39,10 +39,10 @@ class PortOutline(msgspec.Struct):
     dtype: str
 
 
-Manifest = TypeVar("Manifest", bound=Header)
+Manifest = TypeVar("Manifest", bound=msgspec.Struct)
 
 
-def write_archive(manifest: Header, arrays: Mapping[str, Array], file: BinaryIO) -> None:
+def write_archive(manifest: object, arrays: Mapping[str, Array], file: BinaryIO) -> None:
     """The file must be open for reading too."""
     with zipfile.ZipFile(file, "w") as archive:
         archive.comment = bytes(SEAL)
