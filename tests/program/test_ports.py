@@ -11,7 +11,7 @@ from tilewright.program.ports import port_cycles
 def compiled(elements, **options):
     graph = tw.Graph()
     x = graph.input("x", (elements,), "f32")
-    graph.output(graph.add(x, x))
+    graph.output(graph.map("add", x, x))
     return tw.compile(graph, **options)
 
 
@@ -25,9 +25,12 @@ def test_a_whole_chip_is_bound_by_the_hosts_rates():
 
 def test_a_tile_reads_a_large_input_in_several_transfers_through_its_context():
     rounds = np.array([16384, 16384, 7232])
-    transfers = 3 * 15_000 + (40_000 + rounds[1:].sum()) / 3.2  # the outputs go with the first
+    first = 1.5 * (16384 / 7 + 40_000 / 5.5)  # with the outputs, and so bound by the host's rates
+    transfers = 3 * 15_000 + first + rounds[1:].sum() / 3.2
     copies = (258 + rounds / 4).sum()
-    assert compiled(10_000, tiles=1).report("summary")["host_cycles"] == transfers + copies
+    assert compiled(10_000, tiles=1).report("summary")["host_cycles"] == pytest.approx(
+        transfers + copies, abs=1
+    )
 
 
 def test_the_chips_of_one_machine_share_its_rate():
