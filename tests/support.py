@@ -43,7 +43,7 @@ def run_and_compare(graph, inputs, precision="model", tiles=8, **options):
 
 def prepared(block, precision):
     """The Graph that the planner is given."""
-    return prepare(block, Options(precision, load_target()), Passes(), [])
+    return prepare({"main": block}, Options(precision, load_target()), Passes(), {"main": []})[0]
 
 
 def kernels_of(program):

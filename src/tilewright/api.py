@@ -43,6 +43,7 @@ def compile(
     *,
     dims: Mapping[str, int] | None = None,
     keep_f16: str | Sequence[str] = (),
+    keep_f32: str | Sequence[str] = (),
     state: Sequence[int] = (),
     kernels: str = "published",
 ) -> Program:
@@ -65,12 +66,14 @@ def compile(
         exchange_scheduler: a function from a phase's arrays to each transfer's start, in place of ours.
         dims: sizes of a built-in, `hf:` or ONNX model, by name.
         keep_f16: patterns of the names of products that must not use FP8.
+        keep_f32: patterns of the names of operations that overflow F16, and must run in F32.
         state: the positions of a JAX function's arguments that stay on the chip and change from run to
             run. The function returns its outputs, and then their next values.
         kernels: "published" for those that were timed on a card, or "assembly" for our own machine code.
     """
     options = replace(
-        options_of(precision, target, tiles, effort, plan, keep_f16, kernels), scheduler=exchange_scheduler
+        options_of(precision, target, tiles, effort, plan, keep_f16, kernels, keep_f32),
+        scheduler=exchange_scheduler,
     )
     if is_saved(model) and not (weights or state):
         return load_unchanged(model, options, bool(dims) or calibration is not None)
@@ -103,13 +106,26 @@ def options_of(
     plan: str | os.PathLike[str] | None,
     keep_f16: str | Sequence[str],
     kernels: str,
+    keep_f32: str | Sequence[str] = (),
 ) -> Options:
     """The options that some of `compile`'s arguments stand for."""
     fixed = Choices() if plan is None else read_choices(_path(plan, "plan"))
-    patterns = (keep_f16,) if isinstance(keep_f16, str) else tuple(keep_f16)
     return Options(
-        precision, load_target(target, tiles), effort, fixed=fixed, keep_f16=patterns, kernels=kernels
+        precision,
+        load_target(target, tiles),
+        effort,
+        fixed=fixed,
+        keep_f16=_patterns(keep_f16),
+        keep_f32=_patterns(keep_f32),
+        kernels=kernels,
     )
+
+
+def _patterns(given: str | Sequence[str]) -> tuple[str, ...]:
+    patterns = tuple(given) if isinstance(given, Iterable) and not isinstance(given, str) else (given,)
+    if not all(isinstance(pattern, str) for pattern in patterns):
+        raise InputError(f"what to keep is given by a pattern of names, or by several, and not by {given!r}")
+    return patterns
 
 
 def load(path: str | os.PathLike[str]) -> Program:

@@ -24,6 +24,7 @@ class Options:
     fixed: Choices = field(default_factory=Choices)
     samples: Mapping[str, Runs] = field(default_factory=dict)  # to calibrate each entry point on
     keep_f16: Sequence[str] = ()
+    keep_f32: Sequence[str] = ()
     kernels: str = "published"
     full_precision: frozenset[str] = frozenset()  # the entry points that keep their own types
     fp8_state: tuple[str, ...] = ()  # the state whose name starts with one of these is kept in FP8

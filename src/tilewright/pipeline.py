@@ -1,17 +1,18 @@
 """The compiler: every pass by name, from a model's Graph to a checked Program."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple, ParamSpec, TypeVar
 
 from tilewright.arrays import Array
 from tilewright.calibration import Finding, use_fp8
+from tilewright.calibration.keeping import set_precisions
 from tilewright.errors import InputError
 from tilewright.graph import Block, Value
-from tilewright.graph.module import MAIN, Module
-from tilewright.graph.passes import SIMPLIFICATIONS, set_precision, split_softmax
+from tilewright.graph.module import Module
+from tilewright.graph.passes import SIMPLIFICATIONS, split_softmax
 from tilewright.graph.passes.attention import scale_queries
 from tilewright.graph.passes.fp8_state import keep_state_in_fp8
 from tilewright.graph.passes.grouped_queries import share_repeated_operands
@@ -113,7 +114,7 @@ def prepare_module(model: Module, options: Options) -> Prepared:
     passes = Passes()
     findings: dict[str, list[Finding]] = {entry.name: [] for entry in model.entries}
 
-    graphs = [prepare(x.block, options, passes, findings[x.name], x.name) for x in model.entries]
+    graphs = prepare({x.name: x.block for x in model.entries}, options, passes, findings)
     module = model.with_blocks(graphs)
     module = passes.run(settle_state_types, module)
     module = passes.run(keep_state_in_fp8, module, options.fp8_state)
@@ -141,16 +142,31 @@ def compile_prepared(prepared: Prepared) -> list[Compiled]:
 
 
 def prepare(
-    graph: Block, options: Options, passes: Passes, findings: list[Finding], name: str = MAIN
-) -> Block:
-    """Simplify an entry point's Graph, and give it its precision."""
-    samples = _with_state(graph, options.samples.get(name, ()))
+    graphs: Mapping[str, Block], options: Options, passes: Passes, findings: Mapping[str, list[Finding]]
+) -> list[Block]:
+    """Simplify each entry point's Graph, and give it its precision."""
+    precisions = ["model" if x in options.full_precision else options.precision or "model" for x in graphs]
+    simplified = [_simplified(graph, options, passes) for graph in graphs.values()]
+    narrowed = passes.run(set_precisions, simplified, precisions, options.keep_f32)
+    prepared = []
+    for (name, original), graph, precision in zip(graphs.items(), narrowed, precisions, strict=True):
+        samples = _with_state(original, options.samples.get(name, ()))
+        prepared.append(_finished(graph, precision, samples, options, passes, findings[name]))
+    return prepared
+
+
+def _simplified(graph: Block, options: Options, passes: Passes) -> Block:
     for simplification in track("Simplifying", [without_empty_ports, *SIMPLIFICATIONS]):
         graph = passes.run(simplification, graph)
     if options.kernels == "assembly":  # whose softmax is faster without a scale
         graph = passes.run(scale_queries, graph)
-    precision = "model" if name in options.full_precision else options.precision or "model"
-    graph = passes.run(set_precision, graph, precision)
+    return graph
+
+
+def _finished(
+    graph: Block, precision: str, samples: Runs, options: Options, passes: Passes, findings: list[Finding]
+) -> Block:
+    """The passes that follow the choice between F16 and F32."""
     graph = passes.run(sharpen_log_sums, graph)
     if precision == "fp8":
         capacity = options.target.tiles * options.target.memory.data_bytes

@@ -16,6 +16,7 @@ from tilewright.errors import InputError, SaturationWarning
 from tilewright.files import replacing
 from tilewright.frontends import Convention
 from tilewright.frontends.inputs import checked_input, random_inputs
+from tilewright.graph import Block
 from tilewright.machine_code import EmulatedChip, Emulation, build_images
 from tilewright.pipeline import Compiled
 from tilewright.program import Executable, file
@@ -26,6 +27,7 @@ from tilewright.reports.accuracy import accuracy_report
 from tilewright.reports.agreement import agreement
 from tilewright.reports.catalogue import REPORTS
 from tilewright.reports.opportunities import opportunities_report
+from tilewright.reports.overflow import clipping_warnings
 from tilewright.reports.summary import summarise
 from tilewright.simulator import Device
 from tilewright.viewer import notebook_summary
@@ -122,12 +124,19 @@ class Program:
                     span[:] = present
         return emulated.emulate(arrays)
 
+    @property
+    def _prepared_graph(self) -> Block | None:
+        """The Graph in its precision. A saved program has none."""
+        if not self._compilation:
+            return None
+        return self._compilation.prepared.module.blocks[self._executable.selected]
+
     def _run(self, inputs: Sequence[Any], emulation: Emulation | None = None) -> Result:
         arrays = self._checked(inputs)
         with self._device.running(self._executable) as chip:
             outputs, clipped = chip.run(arrays)
-        for clipping, count in clipped.items():
-            _warn_every_time(clipping.message(count))
+        for message in clipping_warnings(clipped, self._prepared_graph):
+            _warn_every_time(message)
         typed = [x.astype(dtype) for x, dtype in zip(outputs, self._provenance.output_types, strict=True)]
         if emulation is None:
             return Result(typed, clipped.total())

@@ -46,7 +46,7 @@ def use_fp8(
             row = {
                 "name": node.origin.name,
                 "source": node.origin.source,
-                "iteration": None if alike or site.iterations == 1 else i,
+                "iteration": None if alike or site.iterations == 1 else site.first + i,
                 "in_fp8": not kept[node][i],
                 "kept": ("by name" if named[node][i] else "by measurement") if kept[node][i] else None,
                 "scales": scales[:, i].tolist(),

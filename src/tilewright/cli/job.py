@@ -180,7 +180,14 @@ def options_of(request: Request) -> Options:
         raise InputError("only `report costs` takes more than one --plan")
     plan, keep_f16 = plans[0] if plans else None, request.keep_f16 or ()
     return api.options_of(
-        request.precision, request.target, request.tiles, request.effort, plan, keep_f16, request.kernels
+        request.precision,
+        request.target,
+        request.tiles,
+        request.effort,
+        plan,
+        keep_f16,
+        request.kernels,
+        request.keep_f32 or (),
     )
 
 

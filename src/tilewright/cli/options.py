@@ -73,6 +73,12 @@ KeepF16 = Annotated[
     list[str] | None,
     Option("--keep-f16", metavar="PATTERN", help="Products, by name, that must not use FP8."),
 ]
+KeepF32 = Annotated[
+    list[str] | None,
+    Option(
+        "--keep-f32", metavar="PATTERN", help="Operations, by name, that overflow F16 and must run in F32."
+    ),
+]
 Seed = Annotated[
     int, Option(metavar="N", min=0, help="For the random inputs that are used when none are given.")
 ]
@@ -103,6 +109,7 @@ class Request:
     sounds: Sounds = None
     calibrate: Calibrate = None
     keep_f16: KeepF16 = None
+    keep_f32: KeepF32 = None
     plans: Plans = None
     save_plan: SavePlan = None
 

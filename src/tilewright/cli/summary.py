@@ -35,6 +35,7 @@ def print_rows(figures: Figures, rows: Iterable[list[str]]) -> None:
 
 
 _DETAILED = ("Time on the chip", "Host", "Fullest tile", "Agreement")
+_MOST_NAMES = 12
 
 
 def _kib(size: int) -> str:
@@ -142,6 +143,9 @@ def _rows(f: Figures) -> Iterator[list[str]]:
 
 
 def _closing_rows(f: Figures) -> Iterator[list[str]]:
+    if kept := f.get("kept_in_f32"):
+        more = [f"and {len(kept) - _MOST_NAMES:,} more"] if len(kept) > _MOST_NAMES else []
+        yield ["Kept in F32", *kept[:_MOST_NAMES], *more]
     if f["notes"]:
         yield ["Notes", *f["notes"]]
     stages = [

@@ -45,6 +45,7 @@ def run_sweep(
         tuple(path.resolve() for path in request.images or ()),
         tuple(request.texts or ()),
         request.kernels,
+        keep_f32=tuple(request.keep_f32 or ()),
     )
     rows = sweep(make_points([request.model, *others], settings, varied), output, workers)
     if plot:

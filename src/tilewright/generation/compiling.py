@@ -40,6 +40,7 @@ def compile_generator(
     kernels: str = "published",
     plan: str | os.PathLike[str] | None = None,
     keep_f16: str | Sequence[str] = (),
+    keep_f32: str | Sequence[str] = (),
     chunk: int | None = None,
     source: int | None = None,
     tokenizer: Any = None,
@@ -59,7 +60,7 @@ def compile_generator(
 
     The other arguments are those of `tw.compile`.
     """
-    options = api.options_of(precision, target, tiles, effort, plan, keep_f16, kernels)
+    options = api.options_of(precision, target, tiles, effort, plan, keep_f16, kernels, keep_f32)
     sizes = {"context": context, "batch": batch, "chunk": chunk, "source": source}
     given = {name: x for name, x in sizes.items() if x is not None}
     return generator_of(model, given, with_fp8_cache(options) if fp8_cache else options, tokenizer)

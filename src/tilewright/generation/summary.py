@@ -38,6 +38,7 @@ def summarise(
         "peak_tile_bytes": fullest["peak_tile_bytes"],
         "fullest_tile": fullest["fullest_tile"],
         "notes": list(dict.fromkeys([*notes, HOST_NOTE])),
+        "kept_in_f32": list(dict.fromkeys(x for each in summaries.values() for x in each["kept_in_f32"])),
     }
 
 

@@ -24,6 +24,7 @@ class Site(NamedTuple):
     block: Block
     counts: tuple[int, ...]  # of the loops around it, the outermost first
     weights: tuple[Resident | None, Resident | None]
+    first: int = 0  # if the innermost loop is part of one that was split: the iteration at which it begins
 
     @property
     def runs(self) -> int:
@@ -42,7 +43,7 @@ class Site(NamedTuple):
 
 
 def products(
-    block: Block, known: dict[Value, Resident] | None = None, counts: tuple[int, ...] = ()
+    block: Block, known: dict[Value, Resident] | None = None, counts: tuple[int, ...] = (), first: int = 0
 ) -> Iterator[Site]:
     weights = dict(known or {})
     for node in block.nodes:
@@ -60,9 +61,10 @@ def products(
                     inside[inner] = Resident(
                         data, sliced and outer.data is not None, layers * op.count if sliced else layers
                     )
-            yield from products(op.body, inside, (*counts, op.count))
+            yield from products(op.body, inside, (*counts, op.count), op.first)
         elif isinstance(op, ops.MatMul):
-            yield Site(node, block, counts, (weights.get(node.operands[0]), weights.get(node.operands[1])))
+            left, right = map(weights.get, node.operands)
+            yield Site(node, block, counts, (left, right), first)
 
 
 def rounded_values(block: Block, in_f16: Container[Node] = ()) -> Iterator[tuple[Value, ops.Scale]]:

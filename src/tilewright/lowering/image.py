@@ -14,12 +14,13 @@ import numpy as np
 
 from tilewright.arrays import Array, Bytes, Ints, ceil_div
 from tilewright.errors import SaturationWarning
+from tilewright.graph.passes.narrowing import keep_f32_advice
 from tilewright.jit import jit
 from tilewright.layout import Cut
 from tilewright.layout import segments as s
 from tilewright.layout.trace import first_replica, on_host, trace
 from tilewright.lowering.tasks import Buffer
-from tilewright.numerics import encode
+from tilewright.numerics import DType, encode
 from tilewright.parallel import in_parallel
 from tilewright.planner.plan import Tensor
 from tilewright.program.program import ABSENT
@@ -99,6 +100,8 @@ def _pack(tensor: Tensor, sizes: Ints, image: Bytes) -> None:
         message = (
             f"{clipped:,} values of the constant {tensor.origin} are too large for {dtype}, and were clipped"
         )
+        if dtype is DType.F16 and tensor.origin.name:
+            message += f". {keep_f32_advice([tensor.origin.name])}"
         warnings.warn(message, SaturationWarning, stacklevel=2)
 
 

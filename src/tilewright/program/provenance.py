@@ -41,3 +41,4 @@ class Provenance(msgspec.Struct, frozen=True):
     fp8: tuple[dict[str, Any], ...] = ()  # what calibration found for each product
     multi_label: bool = False  # whether a sigmoid, and not a softmax, gives the classes' probabilities
     generator: GeneratorShape | None = None
+    kept_in_f32: tuple[str, ...] = ()  # if the user kept any operations in F32: all that run in it

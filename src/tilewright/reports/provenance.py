@@ -10,6 +10,8 @@ from tilewright.frontends import Model
 from tilewright.graph import Block, ops
 from tilewright.graph.module import Entry
 from tilewright.graph.products import fp8_share, products
+from tilewright.numerics import DType
+from tilewright.options import Options
 from tilewright.pipeline import Compiled, Prepared
 from tilewright.planner.keys import name_operations
 from tilewright.program.provenance import Estimates, Provenance
@@ -78,7 +80,20 @@ def provenance_of(
         tuple(findings),
         multi_label=model.multi_label,
         generator=model.generator,
+        kept_in_f32=_kept_in_f32(entry, prepared.options),
     )
+
+
+def _kept_in_f32(entry: Entry, options: Options) -> tuple[str, ...]:
+    if not options.keep_f32 or entry.name in options.full_precision:
+        return ()
+    names = [
+        node.origin.name
+        for node in entry.block.walk()
+        if not isinstance(node.op, ops.Repeat | ops.Reindex | ops.Concat | ops.Cast)
+        and any(x.dtype is DType.F32 for x in node.operands)
+    ]
+    return tuple(dict.fromkeys(names))
 
 
 def _doubts(findings: Sequence[Finding]) -> Iterator[str]:

@@ -38,6 +38,7 @@ def summarise(program: Executable, provenance: Provenance) -> dict[str, Any]:
         "kept_in_f16": list(
             dict.fromkeys(x["name"] for x in provenance.fp8 if x["kept"] == "by measurement")
         ),
+        "kept_in_f32": list(provenance.kept_in_f32),
         "notes": [*target.notes, *provenance.notes, *_price_notes(program)],
     }
 

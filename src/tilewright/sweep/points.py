@@ -56,6 +56,7 @@ class Settings:
     images: tuple[Path, ...] = ()
     texts: tuple[str, ...] = ()
     kernels: str = "published"
+    keep_f32: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -76,6 +77,8 @@ class Point:
         own = sorted(s.dims.items()), s.precision, s.effort, s.keep_f16, s.texts, s.plan, str(self.choices)
         if s.kernels != "published":  # so that the rows of sweeps that had no such setting still hold
             own += (s.kernels,)
+        if s.keep_f32:
+            own += (s.keep_f32,)
         text = f"({version!r}, {self.model!r}, {own!r}, {_described(self.target)}, {files!r})"
         return "p" + hashlib.sha256(text.encode()).hexdigest()[:16]
 
@@ -83,7 +86,13 @@ class Point:
         s = self.settings
         keep_f16 = s.keep_f16 if s.precision in (None, "fp8") else ()
         return Options(
-            s.precision, self.target, s.effort, fixed=self.choices, keep_f16=keep_f16, kernels=s.kernels
+            s.precision,
+            self.target,
+            s.effort,
+            fixed=self.choices,
+            keep_f16=keep_f16,
+            keep_f32=s.keep_f32,
+            kernels=s.kernels,
         )
 
     @property

@@ -8,6 +8,7 @@ The precision pass keeps these nodes in F32, and what follows from them, up to a
 operation at which they meet an ordinary value, as in x / max(|x|, 1e-12).
 """
 
+from collections.abc import Container
 from typing import NamedTuple
 
 from tilewright.graph import ops
@@ -26,9 +27,9 @@ class Delicate(NamedTuple):
     masks: set[Value]  # the constants whose fills become the least F16
 
 
-def find_delicate(block: Block) -> Delicate:
+def find_delicate(block: Block, in_f32: Container[Node] = ()) -> Delicate:
     flow = Dataflow(block)
-    masks = find_masks(flow)
+    masks = find_masks(flow, in_f32)
     logits = logits_of(block).union(*(logits_of(body) for node in flow.nodes for body in node.op.blocks))
     clipped = {x for x in masks.plain & logits if x.data is not None}
     nodes = _lengths(flow) | flow.before_rounding()

@@ -7,6 +7,7 @@ beyond F16 reaches stays in F32, with the steps between the two.
 """
 
 import math
+from collections.abc import Container
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -76,15 +77,19 @@ class Masks(NamedTuple):
     wide: set[Value]  # those that need F32
 
 
-def find_masks(flow: Dataflow) -> Masks:
-    """A softmax that shares a mask with one that needs F32 is given that mask in F32, so it needs F32 too."""
+def find_masks(flow: Dataflow, in_f32: Container[Node] = ()) -> Masks:
+    """A softmax that shares a mask with one that needs F32 is given that mask in F32, so it needs F32 too.
+
+    The softmaxes `in_f32` may have scores beyond F16, which the least F16 would not hide.
+    """
     fills, wide = _Fills(flow), set[Value]()
     plain: list[set[Value]] = []
     for node in flow.nodes:
         if not isinstance(node.op, ops.Softmax) or (fill := fills.of(node.operands[0])) is None:
             continue
         reached = fills.reaching(node.operands[0]) | set(node.results)
-        if fill <= NEVER and node.op.scale >= LEAST_MASKED_SCALE and node.operands[0] in fills.scores:
+        hides = fill <= NEVER and node.op.scale >= LEAST_MASKED_SCALE and node.operands[0] in fills.scores
+        if hides and node not in in_f32:
             plain.append(reached)
         else:
             wide |= reached

@@ -4,7 +4,10 @@ An elementwise operation whose constant does not fit runs in F32, as PyTorch's s
 narrowed anyway, with a warning: from here if they vanish, and when they are packed if they are clipped.
 """
 
+import re
+import shlex
 import warnings
+from collections.abc import Iterable
 from dataclasses import replace
 
 from tilewright.errors import SaturationWarning
@@ -90,7 +93,17 @@ def _vanishing(x: Value, node: Node, flow: Dataflow) -> str | None:
     if not vanishes:
         return None
     name = f"the constant {constant.name}" if constant.name else "a constant"
-    return f"values of {name} in {node.origin} are too small for f16, and were rounded coarsely or to 0"
+    return (
+        f"values of {name} in {node.origin} are too small for f16, and were rounded coarsely or to 0. "
+        + keep_f32_advice([node.origin.name])
+    )
+
+
+def keep_f32_advice(names: Iterable[str]) -> str:
+    """A sentence with the option that keeps these in F32. A star in a name already stands for each layer."""
+    patterns = [re.sub(r"[\[?]", r"[\g<0>]", name) for name in names]
+    flags = " ".join(f"--keep-f32 {shlex.quote(pattern)}" for pattern in patterns)
+    return f"To keep them in F32, compile with {flags} (keep_f32 in Python)"
 
 
 def _adds_a_constant(node: Node, flow: Dataflow) -> bool:

@@ -8,7 +8,7 @@ as positions on their way to a rotary table, until something else needs it, and 
 `delicate` arithmetic. A mask's fill, which is often far beyond F16, becomes the least F16 instead.
 """
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import replace
 
 from tilewright.graph import ops
@@ -23,10 +23,11 @@ from tilewright.numerics import DType
 PRECISIONS = ("model", "f16", "fp8")
 
 
-def set_precision(block: Block, precision: str) -> Block:
+def set_precision(block: Block, precision: str, in_f32: Container[Node] = ()) -> Block:
+    """`in_f32` are the nodes that a later pass widens again. A softmax among them keeps its mask in F32."""
     if precision == "model":
         return block
-    return _Narrower(block, find_delicate(block), {}).narrowed(mask_inputs(block, logits_of(block)))
+    return _Narrower(block, find_delicate(block, in_f32), {}).narrowed(mask_inputs(block, logits_of(block)))
 
 
 def widened(block: Block) -> Block:

@@ -1,4 +1,4 @@
-"""Give products their precision layer by layer. A loop whose layers differ in it is split where they do."""
+"""Give operations their precision layer by layer. A loop is split where its layers differ in it."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -13,35 +13,42 @@ Runs = Mapping[Node, Sequence[ops.MatMul]]
 
 
 def with_products(block: Block, runs: Runs) -> Block:
-    rewriter = Rewriter()
+    in_fp8 = {node: [bool(op.scales) for op in each] for node, each in runs.items()}
+    return split_loops(block, in_fp8, runs)
+
+
+def split_loops(block: Block, flags: Mapping[Node, Sequence[bool]], runs: Runs | None = None) -> Block:
+    """Split each loop wherever the flag of one of its nodes changes from one iteration to the next."""
+    return _for_iterations(Rewriter(), block, flags, runs or {}, slice(1))
+
+
+def _for_iterations(
+    rewriter: Rewriter, block: Block, flags: Mapping[Node, Sequence[bool]], runs: Runs, iterations: slice
+) -> Block:
     for node in block.nodes:
         if isinstance(node.op, ops.Repeat):
-            rewriter.substitute(node.results, _in_parts(rewriter, node, node.op, runs))
+            rewriter.substitute(node.results, _in_parts(rewriter, node, node.op, flags, runs))
         else:
-            rewriter.copy(node, runs[node][0] if node in runs else None)
+            rewriter.copy(node, _joined(runs[node][iterations]) if node in runs else None)
     return rewriter.finish(block)
 
 
-def _in_parts(rewriter: Rewriter, node: Node, loop: ops.Repeat, runs: Runs) -> list[Value]:
-    own = [runs[x] for x in loop.body.nodes if x in runs]
-    cuts = [i for i in range(1, loop.count) if any(bool(x[i].scales) != bool(x[i - 1].scales) for x in own)]
+def _in_parts(
+    rewriter: Rewriter, node: Node, loop: ops.Repeat, flags: Mapping[Node, Sequence[bool]], runs: Runs
+) -> list[Value]:
+    own = [flags[x] for x in loop.body.nodes if x in flags]
+    cuts = [i for i in range(1, loop.count) if any(x[i] != x[i - 1] for x in own)]
     operands, stacks = rewriter.operands(node), []
     carried = operands[: loop.carried]
     for start, stop in pairwise([0, *cuts, loop.count]):
-        body = Rewriter()
-        body.substitute(
-            loop.body.inputs, [replace(x) for x in loop.body.inputs]
-        )  # each part's values are its own
-        for inner in loop.body.nodes:
-            if isinstance(inner.op, ops.Repeat):
-                body.substitute(inner.results, _in_parts(body, inner, inner.op, runs))
-            else:
-                body.copy(inner, _joined(runs[inner][start:stop]) if inner in runs else None)
+        inner = Rewriter()
+        inner.substitute(loop.body.inputs, [replace(x) for x in loop.body.inputs])  # each part has its own
+        body = _for_iterations(inner, loop.body, flags, runs, slice(start, stop))
         others = [
             _items(rewriter, node, x, start, stop) if cuts and loop.is_sliced(i) else x
             for i, x in enumerate(operands)
         ]
-        part = replace(loop, body=body.finish(loop.body), count=stop - start, first=start)
+        part = replace(loop, body=body, count=stop - start, first=loop.first + start)
         results = list(rewriter.emit(part, carried + others[loop.carried :], node.origin))
         carried = results[: loop.carried]
         stacks.append(results[loop.carried :])

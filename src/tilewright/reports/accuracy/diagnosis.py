@@ -49,7 +49,7 @@ def _cause(row: Row, error: float) -> tuple[str, str]:
             return "overflow", f"overflows FP8: {what}. {cure}"
     if row["largest"] > F16_MAX and row["type"] in ("f16", "fp8"):
         what = f"its result reaches {row['largest']:.4g}, and the most is {F16_MAX:,.0f}"
-        return "overflow", f"overflows F16: {what}. Scale it down, or use the precision `model`"
+        return "overflow", f"overflows F16: {what}. Scale it down, or name it in --keep-f32"
     if row["clipped"]:
         return "overflow", f"overflows on the way to its result: {row['clipped']:,} values were clipped"
     for x in [*operands, row]:
