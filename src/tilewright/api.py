@@ -46,6 +46,7 @@ def compile(
     keep_f32: str | Sequence[str] = (),
     state: Sequence[int] = (),
     kernels: str = "published",
+    no_weights: bool = False,
 ) -> Program:
     """Compile a model for a simulated chip.
 
@@ -70,10 +71,13 @@ def compile(
         state: the positions of a JAX function's arguments that stay on the chip and change from run to
             run. The function returns its outputs, and then their next values.
         kernels: "published" for those that were timed on a card, or "assembly" for our own machine code.
+        no_weights: whether to compile from shapes alone, for a Program that reports but cannot run. It is
+            implied by a module on the `meta` device, and by a folder with only `config.json`.
     """
     options = replace(
         options_of(precision, target, tiles, effort, plan, keep_f16, kernels, keep_f32),
         scheduler=exchange_scheduler,
+        no_weights=no_weights,
     )
     if is_saved(model) and not (weights or state):
         return load_unchanged(model, options, bool(dims) or calibration is not None)
@@ -85,7 +89,8 @@ def compile(
         model, inputs, calibrations = {MAIN: model}, {MAIN: example_inputs}, {MAIN: calibration}
     models = {
         name: with_examples(
-            import_model(each, inputs[name], dims, weights=weights, state=state), inputs[name]
+            import_model(each, inputs[name], dims, weights=weights, state=state, no_weights=no_weights),
+            inputs[name],
         )
         for name, each in model.items()
     }

@@ -107,7 +107,7 @@ def compile_module(model: Module, options: Options) -> list[Compiled]:
 
 def prepare_module(model: Module, options: Options) -> Prepared:
     """The passes that read the weights' values."""
-    if model.has_blanks:
+    if any(block.has_blanks for block in model.blocks):
         options = replace(options, no_weights=True)
         if options.samples:
             raise InputError("calibrating needs the weights' values, and this model has only their shapes")

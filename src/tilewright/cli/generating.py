@@ -2,18 +2,23 @@
 
 import sys
 import time
+import warnings
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from tilewright.api import is_saved
 from tilewright.cli.job import options_of, sizes
 from tilewright.cli.options import Request
 from tilewright.cli.summary import Figures, duration, memory_row, print_rows
 from tilewright.cli.terminal import plain
 from tilewright.errors import InputError
+from tilewright.frontends.folders import is_only_configured
 from tilewright.generation.compiling import generator_of, with_fp8_cache
 from tilewright.generation.generator import Generator, Sampling
 from tilewright.generation.summary import summarise
+
+_NO_PROMPT = "there is no prompt: give --text, or --audio for a speech model"
 
 
 class Work:
@@ -25,8 +30,8 @@ class Work:
         if request.texts and request.sounds:
             raise InputError("give either --text or --audio, not both")
         self.prompts = request.texts or request.sounds or []
-        if not (self.prompts or output):
-            raise InputError("there is no prompt: give --text, or --audio for a speech model")
+        if not (self.prompts or output or request.no_weights or _may_lack_weights(request.model)):
+            raise InputError(_NO_PROMPT)
         if "" in self.prompts:
             raise InputError("a prompt is empty, so there is nothing to continue")
         sampling.check()
@@ -42,7 +47,15 @@ class Work:
             self.generator.program.save_plan(request.save_plan)
         if output:
             self.generator.save(output)
-        if request.texts and self.generator._prompts.are_sounds:
+        if not self.generator.program._executable.has_weights:
+            if self.prompts and is_saved(request.model):
+                self.generator.program._executable.require_weights()
+            if self.prompts:
+                warnings.warn("without weights there is no text to continue, only figures", stacklevel=2)
+            self.prompts = []
+        elif not (self.prompts or output):
+            raise InputError(_NO_PROMPT)
+        if self.prompts and request.texts and self.generator._prompts.are_sounds:
             raise InputError(f"{request.model} is a speech model: give --audio, not --text")
 
     def generate(self, most: int, chat: bool, show_text: bool) -> dict[str, Any]:
@@ -75,6 +88,10 @@ class Work:
             "reference_tokens": reference,
         }
         return figures | outcome | self.seconds
+
+
+def _may_lack_weights(model: str) -> bool:
+    return is_saved(model) or (model.startswith("hf:") and is_only_configured(model.removeprefix("hf:")))
 
 
 def print_generation(figures: Figures) -> None:

@@ -40,7 +40,11 @@ class Job:
         with self._timed("import_seconds"):
             saved = api.is_saved(request.model) and not (images or texts or sounds)
             self.model = (
-                None if saved else import_model(request.model, None, dims, images, texts, sounds=sounds)
+                None
+                if saved
+                else import_model(
+                    request.model, None, dims, images, texts, sounds=sounds, no_weights=request.no_weights
+                )
             )
             self._loaded = (
                 api.load_unchanged(request.model, self.options, bool(dims or request.calibrate))
@@ -83,6 +87,14 @@ class Job:
     def _ports(self) -> Sequence[Value | Port]:
         return self.model.graph.arguments if self.model else self.program._executable.inputs
 
+    def _require_weights(self) -> None:
+        if self.options.no_weights:
+            raise InputError("with --no-weights there is nothing to run: use `compile` for time and memory")
+        if self.model and self.model.graph.has_blanks:
+            raise InputError(
+                f"{self.request.model} has no weights, so it cannot run: use `compile` for time and memory"
+            )
+
     def _samples(self, trial: Trial) -> Samples | None:
         if not self.model and (trial.evaluate or trial.min_cosine is not None):
             raise InputError("a saved program has no reference, so its accuracy cannot be measured")
@@ -99,11 +111,13 @@ class Job:
         return self.program._run(inputs).outputs
 
     def accuracy(self, trial: Trial) -> dict[str, Any]:
+        self._require_weights()
         samples = self._samples(trial)
         inputs, random = self.inputs(trial, samples)
         return self.program._accuracy(inputs) | {"random_inputs": random} | self._evaluation(samples)
 
     def run(self, trial: Trial, output: Path | None, emulate: bool = False) -> dict[str, Any]:
+        self._require_weights()
         samples = self._samples(trial)
         (inputs, random), program = self.inputs(trial, samples), self.program
         emulation = None
@@ -179,7 +193,7 @@ def options_of(request: Request) -> Options:
     if len(plans) > 1:
         raise InputError("only `report costs` takes more than one --plan")
     plan, keep_f16 = plans[0] if plans else None, request.keep_f16 or ()
-    return api.options_of(
+    options = api.options_of(
         request.precision,
         request.target,
         request.tiles,
@@ -189,6 +203,7 @@ def options_of(request: Request) -> Options:
         request.kernels,
         request.keep_f32 or (),
     )
+    return replace(options, no_weights=request.no_weights)
 
 
 def sizes(request: Request) -> dict[str, int]:

@@ -42,6 +42,9 @@ Kernels = Annotated[
         help="Kernels that were timed on a card, or our own machine code wherever there is any.",
     ),
 ]
+NoWeights = Annotated[
+    bool, Option("--no-weights", help="Compile from shapes alone, for time and memory. It cannot run.")
+]
 Entry = Annotated[
     str | None, Option(metavar="NAME", help="Which entry point of a saved program. By default: the first.")
 ]
@@ -103,6 +106,7 @@ class Request:
     tiles: Tiles = None
     effort: Effort = 1
     kernels: Kernels = "published"
+    no_weights: NoWeights = False
     entry: Entry = None
     images: Images = None
     texts: Texts = None

@@ -3,6 +3,7 @@
 import os
 import sys
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from operator import attrgetter
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,7 @@ from tilewright.graph import Graph
 from tilewright.graph.builder import finish
 from tilewright.progress import busy
 from tilewright.workloads import WORKLOADS
+from tilewright.workloads.weights import blank_weights
 
 __all__ = ["Convention", "Model", "import_model"]
 
@@ -37,7 +39,9 @@ def import_model(
     weights: Sequence[int] = (),
     state: Sequence[int] = (),
     sounds: Sequence[Path] = (),
+    no_weights: bool = False,
 ) -> Model:
+    """With `no_weights`, a built-in model's weights are not drawn, and those of an `hf:` model not read."""
     if isinstance(model, Model):
         return model
     dims = checked_sizes(dims or {})
@@ -58,12 +62,15 @@ def import_model(
 
     with busy("Importing"):
         if name in WORKLOADS:
-            return _of_graph(name, WORKLOADS[name].graph(dims), WORKLOADS[name].precision)
+            with blank_weights() if no_weights else nullcontext():
+                return _of_graph(name, WORKLOADS[name].graph(dims), WORKLOADS[name].precision)
         if name.startswith("hf:"):
             require_extra("torch", "torch", "transformers", "PIL")
             from tilewright.frontends.hugging_face import import_pretrained
 
-            return import_pretrained(name.removeprefix("hf:"), example_inputs, dims, images, texts, sounds)
+            return import_pretrained(
+                name.removeprefix("hf:"), example_inputs, dims, images, texts, sounds, no_weights
+            )
         if Path(name).suffix.lower() == ".onnx" or _is_instance(model, "onnx", "ModelProto"):
             require_extra("onnx", "onnx")
             from tilewright.frontends import onnx

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -12,6 +12,7 @@ import transformers
 
 from tilewright.arrays import Array
 from tilewright.errors import Error, InputError, UnsupportedError
+from tilewright.frontends.folders import is_only_configured
 from tilewright.frontends.model import Model, Sample
 from tilewright.frontends.preprocessing import Pictures, Preprocessor, Sounds, Texts
 from tilewright.frontends.pytorch import import_module
@@ -35,12 +36,13 @@ def import_pretrained(
     images: Sequence[Path],
     texts: Sequence[str],
     sounds: Sequence[Path],
+    no_weights: bool = False,
 ) -> Model:
     given: dict[str, Sequence[Sample]] = {"pixel_values": images, "input_ids": texts}
     given |= dict.fromkeys(("input_features", "input_values"), sounds)
     named = example_inputs if isinstance(example_inputs, Mapping) else ()
     with loading(name):
-        module, takes, part = _load(name, [key for key in given if given[key] or key in named])
+        module, takes, part = _load(name, [key for key in given if given[key] or key in named], no_weights)
         for key, what in (("pixel_values", "an image"), ("input_ids", "text")):
             if given[key] and key not in takes:
                 raise InputError(f"hf:{name} takes {' and '.join(takes)}, not {what}")
@@ -86,12 +88,14 @@ def _described(model: Model, module: Any, name: str) -> Model:
     return replace(model, classes=classes, multi_label=problem == "multi_label_classification")
 
 
-def load_pretrained(name: str) -> Any:
-    """A checkpoint's whole model."""
+def load_pretrained(name: str, no_weights: bool = False) -> Any:
+    """A checkpoint's whole model. It is on the `meta` device with `no_weights`, or if there are none."""
     config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
     architecture = getattr(transformers, (config.architectures or ["AutoModel"])[0], transformers.AutoModel)
     # The chip carries bf16 in F32, and the reference should be no rougher than that.
     dtype = torch.float16 if config.dtype is torch.float16 else torch.float32
+    if no_weights or is_only_configured(name):
+        return _from_configuration(name, config, dtype)
     module, found = architecture.from_pretrained(
         name, dtype=dtype, trust_remote_code=False, output_loading_info=True
     )
@@ -100,9 +104,36 @@ def load_pretrained(name: str) -> Any:
     return module
 
 
-def _load(name: str, wanted: Sequence[str]) -> tuple[Any, Sequence[str], str]:
+def _from_configuration(name: str, config: Any, dtype: torch.dtype) -> Any:
+    with torch.device("meta"):
+        module = _architecture_of(config)._from_config(config, dtype=dtype)
+    if module.can_generate():
+        with suppress(OSError):  # without that file, the settings come from the configuration
+            module.generation_config = transformers.GenerationConfig.from_pretrained(name)
+    return module.eval()
+
+
+def _architecture_of(config: Any) -> Any:
+    """The class that a configuration names. If it names none, a model that generates is given its head."""
+    if config.architectures and hasattr(transformers, config.architectures[0]):
+        return getattr(transformers, config.architectures[0])
+    kinds: list[Any] = [transformers.MODEL_MAPPING]
+    if config.is_encoder_decoder:
+        kinds[:0] = (
+            transformers.MODEL_FOR_SEQ_TO_SEQ_CAUSAL_LM_MAPPING,
+            transformers.MODEL_FOR_SPEECH_SEQ_2_SEQ_MAPPING,
+        )
+    elif type(config) not in transformers.MODEL_FOR_MASKED_LM_MAPPING:
+        kinds.insert(0, transformers.MODEL_FOR_CAUSAL_LM_MAPPING)
+    found = next((kind[type(config)] for kind in kinds if type(config) in kind), None)
+    if not isinstance(found, type):
+        raise InputError(f"config.json must say in `architectures` which kind of {config.model_type} it is")
+    return found
+
+
+def _load(name: str, wanted: Sequence[str], no_weights: bool) -> tuple[Any, Sequence[str], str]:
     """The module to compile, its main inputs, and which part of the model it is."""
-    module = load_pretrained(name)
+    module = load_pretrained(name, no_weights)
     for part in module.modules():
         if hasattr(getattr(part, "config", None), "use_cache"):
             part.config.use_cache = False

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from tilewright.arrays import Array
+from tilewright.blank import is_blank
 from tilewright.errors import InputError
 from tilewright.files import read_text
 from tilewright.frontends.inputs import checked_input, read_array
@@ -54,10 +55,14 @@ def gather_samples(model: Model, given: object) -> Samples:
 
 def with_examples(model: Model, given: Any) -> Model:
     """Checks example inputs against the model's shapes, and keeps a copy unless they are only shapes."""
-    if given is None or not all(isinstance(x, Iterable) or np.isscalar(x) for x in flat_inputs(model, given)):
+    if given is None or not all(map(_has_values, flat_inputs(model, given))):
         return model
     pairs = zip(flat_inputs(model, given), model.graph.arguments, strict=True)
     return replace(model, inputs=[np.array(checked_input(x, value)) for x, value in pairs])
+
+
+def _has_values(example: Any) -> bool:
+    return (isinstance(example, Iterable) or np.isscalar(example)) and not is_blank(example)
 
 
 def flat_inputs(model: Model, given: Any) -> list[Any]:

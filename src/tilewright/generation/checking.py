@@ -25,6 +25,11 @@ SAMPLE = (5, 3, 7, 4, 6)
 TOLERANCE, ROUNDINGS = 1e-3, 16
 """Logits may differ by this share of their spread, or by this many roundings of a narrower type than F32."""
 
+UNCHECKED = (
+    "Without weights, it could not be checked that the model gives the same logits with a fixed cache as "
+    "with its own. A model that does not is refused when it is compiled with its weights."
+)
+
 
 def check_step(step: Step, context: int, chunk: int, has_padding: bool, source: Source | None) -> None:
     """Refuse a model for which the step is wrong."""

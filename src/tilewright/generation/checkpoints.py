@@ -17,11 +17,11 @@ from tilewright.generation.settings import unfollowed_settings
 from tilewright.generation.tracing import Source
 
 
-def load(model: Any) -> tuple[Any, str]:
+def load(model: Any, no_weights: bool = False) -> tuple[Any, str]:
     """The `transformers` model, and what to call it."""
     if isinstance(model, str) and model.startswith("hf:"):
         with loading(model.removeprefix("hf:")):
-            module, name = load_pretrained(model.removeprefix("hf:")), model
+            module, name = load_pretrained(model.removeprefix("hf:"), no_weights), model
     elif isinstance(model, transformers.PreTrainedModel):
         module, name = model, f"hf:{model.name_or_path}" if model.name_or_path else type(model).__name__
     else:

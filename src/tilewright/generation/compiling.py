@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import replace
 from typing import Any
 
@@ -45,6 +46,7 @@ def compile_generator(
     source: int | None = None,
     tokenizer: Any = None,
     fp8_cache: bool = False,
+    no_weights: bool = False,
 ) -> Generator:
     """Compile a model that generates text, with its cache on the simulated chip.
 
@@ -61,6 +63,7 @@ def compile_generator(
     The other arguments are those of `tw.compile`.
     """
     options = api.options_of(precision, target, tiles, effort, plan, keep_f16, kernels, keep_f32)
+    options = replace(options, no_weights=no_weights)
     sizes = {"context": context, "batch": batch, "chunk": chunk, "source": source}
     given = {name: x for name, x in sizes.items() if x is not None}
     return generator_of(model, given, with_fp8_cache(options) if fp8_cache else options, tokenizer)
@@ -86,12 +89,14 @@ def generator_of(
             api.load_unchanged(model, options, bool(sizes or options.fp8_state)), tokenizer=tokenizer
         )
     require_extra("torch", "torch", "transformers", "PIL")
+    from tilewright.frontends.pytorch.meta import standing_in
     from tilewright.generation import checkpoints
     from tilewright.generation.entries import EntryPoints
     from tilewright.generation.tracing import position_limit
 
-    with busy("Importing"):
-        module, name = checkpoints.load(model)
+    with busy("Importing"), ExitStack() as stand_ins:
+        module, name = checkpoints.load(model, options.no_weights)
+        stand_ins.enter_context(standing_in(module))
         limit, batch = position_limit(module), sizes.get("batch", max(prompts, 1))
         context = sizes.get("context", min(DEFAULT_CONTEXT, limit or DEFAULT_CONTEXT))
         source = checkpoints.example_source(module, name, batch, sizes.get("source", context))

@@ -18,8 +18,9 @@ import torch
 from tilewright.frontends import Model
 from tilewright.frontends.pytorch import import_module
 from tilewright.frontends.pytorch.exporting import TRACING
+from tilewright.frontends.pytorch.meta import lacks_weights
 from tilewright.frontends.pytorch.tensors import as_numpy
-from tilewright.generation.checking import check_step
+from tilewright.generation.checking import UNCHECKED, check_step
 from tilewright.generation.rotary import fixed_frequencies
 from tilewright.generation.sampling import Sampler
 from tilewright.generation.settings import Rules, rules_of
@@ -35,9 +36,12 @@ class EntryPoints:
         self.model, self.batch, self.chunk, self.source = model, batch, chunk, source
         self.step, self.caches = prepare_step(model, batch, context, source)
         self.has_padding = batch > 1 and source is None
-        check_step(self.step, context, chunk, self.has_padding, source)
         self.has_source_mask = source is not None and "attention_mask" in source
         self.notices: dict[str, None] = {}  # what the front end has to say, without repeats
+        if lacks_weights(model):
+            self.notices[UNCHECKED] = None
+        else:
+            check_step(self.step, context, chunk, self.has_padding, source)
         self._decoding = self._import_step(1)
         self.vocabulary = self._decoding.graph.outputs[0].shape[-1]
         self.rules: Rules = rules_of(model.generation_config, self.vocabulary, source is not None)

@@ -98,6 +98,7 @@ class Generator:
             chat: whether a text goes into the model's chat template, if it has one, as a user's message.
             on_text: called with a prompt's number and each piece of its text, as that is made.
         """
+        self.program._executable.require_weights()
         sampling = Sampling(temperature, top_k, top_p, seed)
         sampling.check()
         if not isinstance(max_new_tokens, int) or max_new_tokens < 1:

@@ -12,11 +12,13 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import torch
+from torch.overrides import TorchFunctionMode
 from transformers.cache_utils import Cache, DynamicCache, DynamicLayer, EncoderDecoderCache, StaticLayer
 from transformers.modeling_outputs import BaseModelOutput
 
 from tilewright.errors import InputError, UnsupportedError
 from tilewright.frontends.pytorch.exporting import TRACING, first_line, inferring
+from tilewright.frontends.pytorch.meta import lacks_values, stand_in
 from tilewright.generation.rotary import rescaling_length
 
 Tensors = Sequence[torch.Tensor]
@@ -141,18 +143,26 @@ def prepare_step(model: Any, batch: int, context: int, source: Source | None) ->
                 cache = Encode(model).first_step(first)
                 own, cross = tensors_of(cache.self_attention_cache), tensors_of(cache.cross_attention_cache)
                 hidden = model.get_encoder()(**first)[0]
-                encoded = hidden.new_zeros(()).expand(batch, *hidden.shape[1:])
+                encoded = torch.zeros((), dtype=hidden.dtype).expand(batch, *hidden.shape[1:])
         except Exception as error:
             raise UnsupportedError(f"{name} cannot run with a cache: {first_line(error)}") from error
         if not own or any(x is None or x.ndim != 4 or x.shape[2] != 1 for x in own):
             raise UnsupportedError(f"{name} does not keep a key and a value for each token in its cache")
         caches = Caches(
-            [x.new_zeros(batch, x.shape[1], context, x.shape[3]) for x in own],
-            [x.new_zeros(batch, *x.shape[1:]) for x in cross],
+            [_zeros(x, batch, x.shape[1], context, x.shape[3]) for x in own],
+            [_zeros(x, batch, *x.shape[1:]) for x in cross],
         )
         step = Step(model, encoded)
         _require_positions(step, caches, batch, context)
     return step, caches
+
+
+def _zeros(like: torch.Tensor, *shape: int) -> torch.Tensor:
+    """The cache of a model without weights has no values either, and takes no memory."""
+    zeros: torch.Tensor = stand_in(
+        torch.zeros(shape, dtype=like.dtype, device="meta" if lacks_values(like) else None)
+    )
+    return zeros
 
 
 def _require_attention_only(model: Any) -> None:
@@ -177,11 +187,23 @@ def _require_positions(step: Step, caches: Caches, batch: int, context: int) -> 
             f"generator does not follow. Compile it with a context of at most {length:,}"
         )
     try:
-        step(torch.zeros(batch, 1, dtype=torch.int64), torch.tensor(context - 1), *caches, {})
+        with _CheckedLookUps():
+            step(torch.zeros(batch, 1, dtype=torch.int64), torch.tensor(context - 1), *caches, {})
     except (IndexError, RuntimeError) as error:
         raise InputError(
             f"the context is {context:,} tokens, and the model has only {limit:,} positions"
         ) from error
+
+
+class _CheckedLookUps(TorchFunctionMode):
+    """PyTorch does not check the positions that are looked up in a table without values, so this does."""
+
+    def __torch_function__(self, function: Any, types: object, args: Any = (), kwargs: Any = None) -> Any:
+        if function is torch.nn.functional.embedding:
+            positions, table = args[:2]
+            if not lacks_values(positions) and positions.max() >= len(table):
+                raise IndexError("a position is beyond its table")
+        return function(*args, **kwargs or {})
 
 
 def position_limit(model: Any) -> int | None:

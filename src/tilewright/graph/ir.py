@@ -16,6 +16,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tilewright.arrays import Array
+from tilewright.blank import is_blank
 from tilewright.errors import CheckError, InputError
 from tilewright.layout.view import Shape
 from tilewright.numerics import DType
@@ -186,6 +187,12 @@ class Block:
             yield node
             for block in node.op.blocks:
                 yield from block.walk()
+
+    @property
+    def has_blanks(self) -> bool:
+        """Whether any constant or state has a shape but no values."""
+        values = [*self.outputs, *(x for node in self.walk() for x in node.operands)]
+        return any(is_blank(x.data) for x in values) or any(is_blank(x.initial) for x in self.state)
 
     def verify(self) -> None:
         defined = set(self.inputs)

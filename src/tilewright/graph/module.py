@@ -11,7 +11,6 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from tilewright.blank import is_blank
 from tilewright.errors import InputError
 from tilewright.graph.ir import Block, State
 
@@ -62,15 +61,6 @@ class Module:
             for entry, block in zip(self.entries, blocks, strict=True)
         ]
         return replace(self, entries=tuple(entries))
-
-    @property
-    def has_blanks(self) -> bool:
-        """Whether any constant or state has a shape but no values."""
-        operands = (x for block in self.blocks for node in block.walk() for x in node.operands)
-        outputs = (x for block in self.blocks for x in block.outputs)
-        return any(is_blank(x.data) for x in (*operands, *outputs)) or any(
-            is_blank(x.initial) for x in self.state
-        )
 
     def verify(self) -> None:
         for entry in self.entries:

@@ -39,7 +39,7 @@ def summarise(program: Executable, provenance: Provenance) -> dict[str, Any]:
             dict.fromkeys(x["name"] for x in provenance.fp8 if x["kept"] == "by measurement")
         ),
         "kept_in_f32": list(provenance.kept_in_f32),
-        "notes": [*target.notes, *provenance.notes, *_price_notes(program)],
+        "notes": [*target.notes, *provenance.notes, *_weight_notes(program), *_price_notes(program)],
     }
 
 
@@ -50,6 +50,10 @@ def host_figures(cycles: int, target: Target) -> dict[str, Any]:
         "host_milliseconds": 1000 * cycles / target.clock_hz,
         "host_note": HOST_NOTE,
     }
+
+
+def _weight_notes(program: Executable) -> list[str]:
+    return [] if program.has_weights else ["It was compiled without its weights, so it cannot run."]
 
 
 def _price_notes(program: Executable) -> list[str]:

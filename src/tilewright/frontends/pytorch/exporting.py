@@ -15,6 +15,7 @@ from torch.fx import config
 from torch.utils import _pytree as pytree
 
 from tilewright.errors import Error, InputError, UnsupportedError
+from tilewright.frontends.pytorch.meta import lacks_values, stand_in
 from tilewright.frontends.pytorch.supervisor import Supervisor
 from tilewright.frontends.pytorch.tensors import empty_like_exactly, may_overlap_itself
 
@@ -74,6 +75,8 @@ def first_line(error: Exception) -> str:
 
 def _copied(tensor: torch.Tensor) -> torch.Tensor:
     """A copy that keeps the strides where it can, since they decide whether a reshape makes a view."""
+    if lacks_values(tensor):
+        return stand_in(torch.empty_strided(tensor.shape, tensor.stride(), dtype=tensor.dtype, device="meta"))
     if tensor.layout is not torch.strided or may_overlap_itself(tensor):
         return tensor.detach().clone()
     return empty_like_exactly(tensor).copy_(tensor.detach())
@@ -105,7 +108,7 @@ def _set_modes(modes: Mapping[torch.nn.Module, bool]) -> None:
 @contextmanager
 def restoring(tensors: Sequence[torch.Tensor]) -> Iterator[None]:
     """Undo writes to `tensors`, and assignments to any module's buffers, when the context ends."""
-    contents = [(x.detach(), x.detach().clone()) for x in tensors]
+    contents = [(x.detach(), x.detach().clone()) for x in tensors if not lacks_values(x)]
     replaced: dict[torch.nn.Module, dict[str, torch.Tensor | None]] = {}
     thread = threading.get_ident()
 

@@ -17,6 +17,7 @@ from tilewright.errors import InputError, UnsupportedError
 from tilewright.frontends.model import Model
 from tilewright.frontends.pytorch.convention import TorchConvention
 from tilewright.frontends.pytorch.exporting import TRACING, export, inferring, restoring
+from tilewright.frontends.pytorch.meta import standing_in
 from tilewright.frontends.pytorch.tensors import as_numpy
 from tilewright.frontends.pytorch.translate import translate
 from tilewright.graph import Block
@@ -25,7 +26,7 @@ from tilewright.graph.builder import finish
 
 def import_module(model: torch.nn.Module | ExportedProgram, example_inputs: Any) -> Model:
     model = getattr(model, "_orig_mod", model)  # what `torch.compile` has wrapped
-    with TRACING:
+    with TRACING, standing_in(model):
         if isinstance(model, ExportedProgram):
             exported, notices = _with_fixed_shapes(model, example_inputs), list[str]()
         else:

@@ -9,6 +9,7 @@ from torch.utils import _pytree as pytree
 
 from tilewright.errors import UnsupportedError
 from tilewright.frontends.integers import IntegerGraph, wrap_number
+from tilewright.frontends.pytorch.meta import lacks_values
 from tilewright.frontends.pytorch.nodes import name_of
 from tilewright.frontends.pytorch.rules import KEPT, RULES, Result, Rule
 from tilewright.frontends.pytorch.tensors import as_numpy, type_name
@@ -40,7 +41,7 @@ class Operands:
             return self._graph.convert(known, type_name(dtype))
         if (node, dtype) not in self._constants:
             carrier = composites.dtype_for(type_name(dtype))
-            data = as_numpy(known if dtype.is_floating_point else known.to(dtype))
+            data = as_numpy(known if dtype.is_floating_point or lacks_values(known) else known.to(dtype))
             self._constants[node, dtype] = self._graph.constant(data, self.names.get(node, ""), carrier)
         return self._constants[node, dtype]
 

@@ -1,6 +1,7 @@
 """Small facts about PyTorch's tensors: their types, their strides and the memory that they share."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from itertools import combinations
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,9 +9,13 @@ import torch
 from numpy.lib.array_utils import byte_bounds
 
 from tilewright.arrays import Array
+from tilewright.frontends.pytorch.meta import as_blank, lacks_values, origin_of
 
 
 def as_numpy(tensor: torch.Tensor) -> Array:
+    """A tensor's values, or a blank if it has none."""
+    if lacks_values(tensor):
+        return as_blank(tensor, "float32" if tensor.dtype is torch.bfloat16 else type_name(tensor.dtype))
     tensor = tensor.detach().cpu().resolve_neg()
     if tensor.dtype is torch.bfloat16:
         tensor = tensor.float()
@@ -39,7 +44,12 @@ class Place(NamedTuple):
 
     @staticmethod
     def of(tensor: torch.Tensor) -> "Place":
-        start = tensor.data_ptr()
+        if lacks_values(tensor):  # it has no address, so it is given one beyond all others
+            start = (
+                int.from_bytes(origin_of(tensor), "big") << 64
+            ) + tensor.storage_offset() * tensor.element_size()
+        else:
+            start = tensor.data_ptr()
         return Place(
             start, start + extent(tensor) * tensor.element_size(), tuple(tensor.shape), tensor.stride()
         )
@@ -92,7 +102,11 @@ def overlapping(written: Collection[int], tensors: Mapping[int, Any]) -> Iterato
     if not written:
         return
     keys = [key for key, x in tensors.items() if isinstance(x, torch.Tensor) and x.layout is torch.strided]
-    for first, second in overlapping_arrays([memory_of(tensors[key]) for key in keys]):
-        for key, other in ((keys[first], keys[second]), (keys[second], keys[first])):
+    real = [key for key in keys if not lacks_values(tensors[key])]
+    places = {key: Place.of(tensors[key]) for key in keys if lacks_values(tensors[key])}
+    pairs = [(real[i], real[j]) for i, j in overlapping_arrays([memory_of(tensors[key]) for key in real])]
+    pairs += [(i, j) for i, j in combinations(places, 2) if places[i].may_overlap(places[j])]
+    for first, second in pairs:
+        for key, other in ((first, second), (second, first)):
             if key in written:
                 yield key, other

@@ -12,6 +12,7 @@ from contextlib import AbstractContextManager
 from typing import Any, NamedTuple
 
 import torch
+from torch._subclasses.fake_tensor import DataDependentOutputException, DynamicOutputShapeException
 from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind, OutputKind
 from torch.fx import Node
@@ -21,6 +22,7 @@ from tilewright.bounds import MOST_COMPUTED, BeyondBoundsError, check_shape
 from tilewright.errors import InputError, UnsupportedError
 from tilewright.frontends.integers import IntegerGraph
 from tilewright.frontends.pytorch.functionalise import Pure, decompose, functionalise
+from tilewright.frontends.pytorch.meta import lacks_values, name_results, stand_in
 from tilewright.frontends.pytorch.nodes import autocast_of, label_of, name_of, place_of, source_of
 from tilewright.frontends.pytorch.operands import Operands, is_only_narrowed
 from tilewright.frontends.pytorch.rules import RULES
@@ -98,7 +100,7 @@ def _arguments_of(exported: ExportedProgram) -> tuple[list[str], dict[int, Any]]
             names.append(spec.arg.name)
         else:
             names.append(str(spec.target))
-            stored[position] = contents.get(str(spec.target))
+            stored[position] = stand_in(contents.get(str(spec.target)))
     return names, stored
 
 
@@ -215,12 +217,20 @@ class _Translation:
         """Have PyTorch compute an operation on constants."""
         names = self.operands.names
         names[node] = next((names[x] for x in node.all_input_nodes if names.get(x)), "")
-        for example in pytree.tree_leaves(node.meta.get("val")):
-            sizes = zip(example.shape, example.stride(), strict=True) if torch.is_tensor(example) else ()
-            stored = [size for size, stride in sizes if type(size) is type(stride) is int and stride]
-            check_shape(stored, f"the constant at {place_of(node)}", MOST_COMPUTED)
-        with torch.no_grad(), autocast_of(node):
-            result = node.target(*args, **kwargs)  # type: ignore[operator]
+        args, kwargs = pytree.tree_map_only(torch.device, stand_in, (args, kwargs))
+        operands, nesting = pytree.tree_flatten((args, kwargs))
+        has_values = not any(map(lacks_values, operands))
+        if has_values:
+            _check_size(node)
+        try:
+            with torch.no_grad(), autocast_of(node):
+                result = node.target(*args, **kwargs)  # type: ignore[operator]
+        except (DataDependentOutputException, DynamicOutputShapeException) as error:
+            raise UnsupportedError(f"it needs the values of {names[node]}, which has only a shape") from error
+        if not has_values:
+            name_results(
+                result, node.target, nesting, *pytree.tree_map_only(torch.Tensor, as_numpy, operands)
+            )
         return result.zero_() if "empty" in name_of(node.target) else result
 
     def _decomposed(self, node: Node, parts: Pure) -> Any:
@@ -251,6 +261,14 @@ class _Translation:
             condition = self.graph.reshape(self.operands.tensor(node.args[0], torch.bool), ())
             pairs = zip(branches[0].results, branches[1].results, strict=True)
             return [self.graph.map("select", condition, *map(self.operands.value, pair)) for pair in pairs]
+
+
+def _check_size(node: Node) -> None:
+    """Refuse a constant that would take too much of the host's memory to compute."""
+    for example in pytree.tree_leaves(node.meta.get("val")):
+        sizes = zip(example.shape, example.stride(), strict=True) if torch.is_tensor(example) else ()
+        stored = [size for size, stride in sizes if type(size) is type(stride) is int and stride]
+        check_shape(stored, f"the constant at {place_of(node)}", MOST_COMPUTED)
 
 
 def _can_be_computed(node: Node) -> bool:
