@@ -17,8 +17,9 @@ from tilewright.arrays import Array
 from tilewright.blank import is_blank, stack_of_blanks
 from tilewright.graph import ops
 from tilewright.graph.constants import distinct
-from tilewright.graph.ir import Block, Node, Origin, Value
+from tilewright.graph.ir import Block, Node, Op, Origin, Value
 from tilewright.graph.passes.rewrite import Rewriter
+from tilewright.graph.passes.split_loops import joined_product
 from tilewright.layout import View
 
 Layers = list[Sequence[Node]]
@@ -65,7 +66,9 @@ def _shared_work_first(block: Block) -> Block:
 def _candidates(block: Block) -> Iterator[tuple[int, int, int]]:
     """The start, period and count of every recurring stretch with a product in it, most nodes saved first."""
     kinds: dict[object, int] = {}
-    signatures = [(node.op, *((x.type, x.data is None) for x in node.operands)) for node in block.nodes]
+    signatures = [
+        (_without_scales(node.op), *((x.type, x.data is None) for x in node.operands)) for node in block.nodes
+    ]
     codes = np.array([kinds.setdefault(signature, len(kinds)) for signature in signatures])
     products = np.cumsum([0] + [isinstance(node.op, ops.MatMul) for node in block.nodes])
     stretches = []
@@ -146,7 +149,7 @@ def _roll(block: Block, layers: Layers) -> list[Node] | None:
 
     for nodes, node_uses in zip(zip(*layers, strict=True), uses, strict=True):
         operands = [operand(use) for use in node_uses]
-        body.substitute(nodes[0].results, body.emit(nodes[0].op, operands, _common_origin(nodes)))
+        body.substitute(nodes[0].results, body.emit(_common_op(nodes), operands, _common_origin(nodes)))
     outputs = tuple(body[results[0][j]] for j in (*carried, *stacked))
     loop = Block((*states.values(), *sliced, *invariant), tuple(body.nodes), outputs)
     stacks = {
@@ -167,6 +170,16 @@ def _roll(block: Block, layers: Layers) -> list[Node] | None:
         if x not in whole.results
     ]
     return [*outer.nodes, whole, *parts]
+
+
+def _without_scales(op: Op) -> Op:
+    """Products that differ only in their FP8 scales are alike, since each iteration may have its own."""
+    return replace(op, scales=((), ())) if isinstance(op, ops.MatMul) and op.scales else op
+
+
+def _common_op(nodes: Sequence[Node]) -> Op:
+    products = [node.op for node in nodes if isinstance(node.op, ops.MatMul)]
+    return joined_product(products) if products else nodes[0].op
 
 
 def _common_origin(nodes: Sequence[Node]) -> Origin:

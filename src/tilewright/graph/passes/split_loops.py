@@ -29,7 +29,7 @@ def _for_iterations(
         if isinstance(node.op, ops.Repeat):
             rewriter.substitute(node.results, _in_parts(rewriter, node, node.op, flags, runs))
         else:
-            rewriter.copy(node, _joined(runs[node][iterations]) if node in runs else None)
+            rewriter.copy(node, joined_product(runs[node][iterations]) if node in runs else None)
     return rewriter.finish(block)
 
 
@@ -64,7 +64,7 @@ def _items(rewriter: Rewriter, node: Node, stack: Value, start: int, stop: int) 
     return replace(stack, shape=(stop - start, *stack.shape[1:]), data=stack.data[start:stop])
 
 
-def _joined(iterations: Sequence[ops.MatMul]) -> ops.MatMul:
+def joined_product(iterations: Sequence[ops.MatMul]) -> ops.MatMul:
     """One product for them all, with a scale for each iteration unless they agree."""
     pairs = [op.scales for op in iterations if op.scales]
     if not pairs:
