@@ -107,6 +107,11 @@ def compile_module(model: Module, options: Options) -> list[Compiled]:
 
 def prepare_module(model: Module, options: Options) -> Prepared:
     """The passes that read the weights' values."""
+    return prepare_for_chip(prepare_model(model, options))
+
+
+def prepare_model(model: Module, options: Options) -> Prepared:
+    """The passes on the whole model, which come before any cut over several chips."""
     if any(block.has_blanks for block in model.blocks):
         options = replace(options, no_weights=True)
         if options.samples:
@@ -117,11 +122,17 @@ def prepare_module(model: Module, options: Options) -> Prepared:
     graphs = prepare({x.name: x.block for x in model.entries}, options, passes, findings)
     module = model.with_blocks(graphs)
     module = passes.run(settle_state_types, module)
+    fixed = for_model(options.fixed, *model.blocks)
+    return Prepared(model, replace(options, samples={}), fixed, module, findings, passes)
+
+
+def prepare_for_chip(prepared: Prepared) -> Prepared:
+    """The passes on all that one chip holds, whether that is a whole model or its share of one."""
+    module, options, passes = prepared.module, prepared.options, prepared.passes
     module = passes.run(keep_state_in_fp8, module, options.fp8_state)
     module = passes.run(stack_state, module)
     module = passes.run(share_constants, module)
-    fixed = for_model(options.fixed, *model.blocks)
-    return Prepared(model, replace(options, samples={}), fixed, module, findings, passes)
+    return prepared._replace(module=module)
 
 
 def compile_prepared(prepared: Prepared) -> list[Compiled]:
