@@ -5,11 +5,12 @@
     [matmul."layers.*.qkv"]      # the kind of operation, and its name
     block = [244, 128, 64]
 
-What a file leaves out is searched.
+What a file leaves out is searched. A plan for several chips also has a table `[cut]`, and names each
+operation's chip: `[chip.0.matmul."layers.*.qkv"]`.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Annotated, Any, Literal, NamedTuple
 
@@ -72,6 +73,15 @@ class Choice(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fie
 OPEN = Choice()
 
 
+class Cut(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
+    """How a model is cut over several chips. None is a choice that is left open."""
+
+    chips: Count | None = None
+    ranks: Count | None = None  # the chips in each stage of the pipeline, which split it by tensors
+    starts: tuple[str, ...] | None = None  # the first operation of each stage but the first
+    piece_bytes: Annotated[int, msgspec.Meta(ge=1)] | None = None  # larger matrices are divided by columns
+
+
 class Impossible(Exception):
     """Raised by a strategy, to say why some way of doing what the user chose does not exist."""
 
@@ -91,6 +101,8 @@ class Choices:
     by_key: Mapping[Key, Choice] = field(default_factory=dict)
     source: str = field(default="the plan", compare=False)
     model: frozenset[Key] = field(default=frozenset(), compare=False)  # its operations before any pass
+    cut: Cut | None = None
+    by_chip: Mapping[int, "Choices"] = field(default_factory=dict)
 
     def __getitem__(self, key: Key) -> Choice:
         return self.by_key.get(key, OPEN)
@@ -102,9 +114,18 @@ class Choices:
         return InputError(f"{self.source}: {key} cannot apply: {why}")
 
     def __str__(self) -> str:
-        tables = ["\n".join([str(key), *_assignments(choice)]) for key, choice in self.by_key.items()]
+        tables = [tomli_w.dumps({"cut": msgspec.to_builtins(self.cut)}).strip()] if self.cut else []
+        tables += self._tables("[")
+        for chip, own in self.by_chip.items():
+            tables += own._tables(f"[chip.{chip}.")
         heading = f"# A Tilewright plan. Whatever you delete is searched again.\nversion = {VERSION}"
         return "\n\n".join([heading, *tables])
+
+    def _tables(self, opening: str) -> list[str]:
+        return [
+            "\n".join([opening + str(key).removeprefix("["), *_assignments(choice)])
+            for key, choice in self.by_key.items()
+        ]
 
 
 def _assignments(choice: Choice) -> Iterator[str]:
@@ -117,8 +138,22 @@ def read_choices(path: Path) -> Choices:
 
 
 def parse_choices(text: str, source: str) -> Choices:
+    tables = parse_toml(text, source, VERSION)
+    try:
+        cut = msgspec.convert(lowered(tables.pop("cut")), Cut, strict=False) if "cut" in tables else None
+        chips = msgspec.convert(tables.pop("chip", {}), dict[int, dict[str, Any]], str_keys=True)
+    except (msgspec.ValidationError, AttributeError) as error:
+        raise InputError(
+            f"{source}: a plan for several chips has a table [cut], with any of "
+            f'{", ".join(Cut.__struct_fields__)}, and tables such as [chip.0.matmul."head"]: {error}'
+        ) from None
+    by_chip = {chip: _choices_in(own, f"{source}, chip {chip}") for chip, own in chips.items()}
+    return replace(_choices_in(tables, source), cut=cut, by_chip=by_chip)
+
+
+def _choices_in(tables: Mapping[str, Any], source: str) -> Choices:
     found = {}
-    for kind, operations in parse_toml(text, source, VERSION).items():
+    for kind, operations in tables.items():
         for name, fields in operations.items() if isinstance(operations, dict) else [("", None)]:
             if not isinstance(fields, dict) or any(isinstance(x, dict) for x in fields.values()):
                 raise InputError(
