@@ -76,7 +76,10 @@ def first_line(error: Exception) -> str:
 def _copied(tensor: torch.Tensor) -> torch.Tensor:
     """A copy that keeps the strides where it can, since they decide whether a reshape makes a view."""
     if lacks_values(tensor):
-        return stand_in(torch.empty_strided(tensor.shape, tensor.stride(), dtype=tensor.dtype, device="meta"))
+        copy: torch.Tensor = stand_in(
+            torch.empty_strided(tensor.shape, tensor.stride(), dtype=tensor.dtype, device="meta")
+        )
+        return copy
     if tensor.layout is not torch.strided or may_overlap_itself(tensor):
         return tensor.detach().clone()
     return empty_like_exactly(tensor).copy_(tensor.detach())

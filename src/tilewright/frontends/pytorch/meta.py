@@ -79,7 +79,8 @@ def standing_in(model: object) -> Iterator[None]:
         if isinstance(model, torch.nn.Module):
             _compute_buffers(model, None, patches)
             for part in model.modules():
-                for tensors in (part._parameters, part._buffers, vars(part)):
+                holders: list[dict[str, Any]] = [part._parameters, part._buffers, vars(part)]
+                for tensors in holders:
                     if changes := replaced(tensors):
                         patches.callback(tensors.update, {name: tensors[name] for name in changes})
                         tensors.update(changes)

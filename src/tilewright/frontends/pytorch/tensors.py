@@ -45,9 +45,8 @@ class Place(NamedTuple):
     @staticmethod
     def of(tensor: torch.Tensor) -> "Place":
         if lacks_values(tensor):  # it has no address, so it is given one beyond all others
-            start = (
-                int.from_bytes(origin_of(tensor), "big") << 64
-            ) + tensor.storage_offset() * tensor.element_size()
+            offset = int(tensor.storage_offset()) * tensor.element_size()
+            start = (int.from_bytes(origin_of(tensor), "big") << 64) + offset
         else:
             start = tensor.data_ptr()
         return Place(
