@@ -20,6 +20,9 @@ from tilewright.progress import busy
 DEFAULT_CONTEXT = 512
 CHUNK_TOKENS, CHUNK_RANGE = 256, (16, 128)
 """By default a chunk has this many tokens over the whole batch, and each prompt's part lies in this range."""
+WIDEST_FOR_LONG_CHUNKS = 1536
+"""A wider model has the shortest chunk. Its weights leave a chip little room for more, and its products are
+already near their best speed with 16 tokens."""
 
 SAMPLING = {
     "configure": sampling.configure,
@@ -100,8 +103,7 @@ def generator_of(
         limit, batch = position_limit(module), sizes.get("batch", max(prompts, 1))
         context = sizes.get("context", min(DEFAULT_CONTEXT, limit or DEFAULT_CONTEXT))
         source = checkpoints.example_source(module, name, batch, sizes.get("source", context))
-        usual_chunk = min(max(CHUNK_TOKENS // batch, CHUNK_RANGE[0]), CHUNK_RANGE[1])
-        chunk = 1 if source else min(sizes.get("chunk", usual_chunk), context)
+        chunk = 1 if source else min(sizes.get("chunk", _usual_chunk(module, batch)), context)
 
         entries = EntryPoints(module, batch, context, chunk, source)
         graphs = {
@@ -128,3 +130,10 @@ def generator_of(
     }
     options = replace(options, precision=options.precision or "f16", full_precision=frozenset(SAMPLING))
     return Generator(api.compile_models(models, options), module, tokenizer)
+
+
+def _usual_chunk(module: Any, batch: int) -> int:
+    shortest, longest = CHUNK_RANGE
+    if getattr(module.config.get_text_config(decoder=True), "hidden_size", 0) > WIDEST_FOR_LONG_CHUNKS:
+        return shortest
+    return min(max(CHUNK_TOKENS // batch, shortest), longest)
