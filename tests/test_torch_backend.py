@@ -56,7 +56,7 @@ def test_numbers_that_vary_and_buffers_that_change(compiles):
 
 
 def test_what_is_unsupported_is_refused_with_its_line_and_never_run_on_the_host(compiles):
-    with pytest.raises(tw.UnsupportedError, match=r"histc, at test_torch_backend.py:\d+"):
-        compiled(Function(lambda x: x.histc()))(seeded(4))
+    with pytest.raises(tw.UnsupportedError, match=r"digamma, at test_torch_backend.py:\d+"):
+        compiled(Function(lambda x: x.digamma()))(seeded(4))
     with pytest.raises(Exception, match="no option named 'speed'"):
         compiled(nn.ReLU(), speed=11)(seeded(4))

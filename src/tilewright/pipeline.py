@@ -18,6 +18,7 @@ from tilewright.graph.passes.fp8_state import keep_state_in_fp8
 from tilewright.graph.passes.grouped_queries import share_repeated_operands
 from tilewright.graph.passes.in_place import update_in_place
 from tilewright.graph.passes.log_sums import sharpen_log_sums
+from tilewright.graph.passes.long_scatters import widen_scatters
 from tilewright.graph.passes.long_softmax import spread_long_softmax
 from tilewright.graph.passes.masks import mark_masking_sums
 from tilewright.graph.passes.narrowing import warn_of_vanishing_weights
@@ -179,6 +180,7 @@ def _finished(
 ) -> Block:
     """The passes that follow the choice between F16 and F32."""
     graph = passes.run(sharpen_log_sums, graph)
+    graph = passes.run(widen_scatters, graph)
     if precision == "fp8":
         capacity = options.target.tiles * options.target.memory.data_bytes
         graph = passes.run(use_fp8, graph, samples, options.keep_f16, capacity, findings)

@@ -116,21 +116,19 @@ def test_a_scans_code_does_not_grow_with_its_length():
 
 
 def test_everything_unsupported_is_listed_at_once_with_its_line():
-    def function(x, places):
+    def function(x):
         halved = jax.lax.while_loop(lambda y: y.sum() > 1, lambda y: y / 2, x)
         return (
             jnp.lexsort((x, -x)),
-            x.at[places].add(1),
             jnp.fft.fft(x).real,
             halved,
             jnp.linalg.cholesky(jnp.diag(x)),
         )
 
     with pytest.raises(tw.UnsupportedError) as caught:
-        tw.compile(function, (normal(8), np.int32([1, 2])))
+        tw.compile(function, (normal(8),))
     for what in (
         "sort by anything but",
-        "scatter of more than one",
         "fft",
         "length that is not known",
         "custom-call to",

@@ -192,6 +192,16 @@ def _(op: ops.Reduce, step: Step, i: int, gradient: Array) -> Any:
 
 
 @_pull.register
+def _(op: ops.Scatter, step: Step, i: int, gradient: Array) -> Any:
+    x, result = step.operands[i], step.results[0]
+    if i:  # each update sees the row that it goes to
+        gradient, result = (ops.Gather().evaluate(y, step.operands[1])[0] for y in (gradient, result))
+    if op.function == "prod":
+        return gradient * np.nan_to_num(result / x, posinf=0, neginf=0)
+    return gradient if op.function == "sum" else gradient * (x == result)
+
+
+@_pull.register
 def _(op: ops.Sort, step: Step, i: int, gradient: Array) -> Any:
     return np.take_along_axis(gradient, op.places(*step.operands).argsort(), -1)
 

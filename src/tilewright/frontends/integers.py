@@ -181,7 +181,9 @@ class IntegerGraph(Graph):
                 self._wide_results.add(result)
         elif self._is_wide:
             arrays = [x.data for x in operands if x.data is not None]
-            _require_no_overflow(op, arrays if isinstance(op, ops.Reduce) else list(map(distinct, arrays)))
+            _require_no_overflow(
+                op, list(map(distinct, arrays)) if isinstance(op, ops.Map | ops.Cast) else arrays
+            )
         return result
 
     def _is_within(self, x: Value, least: int, greatest: int) -> bool:
@@ -203,6 +205,8 @@ def _sources(op: Op, operands: Sequence[Value]) -> Sequence[Value] | None:
     """If each element of the result is 0 or an element of some operands, those operands."""
     if isinstance(op, ops.Gather | ops.Update):
         return operands[::2]  # all but the positions
+    if isinstance(op, ops.Scatter):
+        return operands[::2] if op.function in ("max", "min") else None
     if isinstance(op, ops.Map | ops.Reduce):
         return operands if op.function in ("select", "max", "min", "relu") else None
     if isinstance(op, ops.Cast):
@@ -219,6 +223,8 @@ def _require_no_overflow(op: Op, arrays: Sequence[Array]) -> None:
             exact = FUNCTIONS[op.function](*(x.astype(np.float64) for x in arrays))
         elif isinstance(op, ops.Reduce) and FUNCTIONS[REDUCTIONS[op.function]].grows:
             exact = getattr(arrays[0], op.function)(axis=-1, dtype=np.float64)
+        elif isinstance(op, ops.Scatter):
+            (exact,) = op.evaluate(arrays[0].astype(np.float64), arrays[1], arrays[2].astype(np.float64))
         else:
             return
     _require_fit(np.asarray(np.trunc(exact)))

@@ -210,17 +210,56 @@ class Graph:
         """
         self._check_visible(x, positions, values)
         axis = checked_axis(x, axis)
-        others, length = x.shape[:axis] + x.shape[axis + 1 :], values.shape[axis : axis + 1]
+        length = values.shape[axis : axis + 1]
         require(
             values.shape == x.shape[:axis] + length + x.shape[axis + 1 :] and positions.shape in ((), length),
             f"cannot write {values.type} into axis {axis} of {x.type} at {positions.type}",
         )
         if not (x.size and values.size):
             return x
-        windows = self.reshape(self._as_table(values, axis), (positions.size, -1, math.prod(others)))
+        windows = self.reshape(self._as_table(values, axis), (positions.size, -1, x.size // x.shape[axis]))
         table = self._emit(ops.Update(), self._as_table(x, axis), self.reshape(positions, (-1,)), windows)
-        order = [*range(1, axis + 1), 0, *range(axis + 1, len(x.shape))]
-        return self.transpose(self.reshape(table, (x.shape[axis], *others)), order)
+        return self._from_table(table, x.shape, axis)
+
+    def scatter(
+        self,
+        function: str,
+        x: Value,
+        positions: Value,
+        values: Value,
+        axis: int = 0,
+        *,
+        drop_quietly: bool = False,
+    ) -> Value:
+        """A copy of `x` with each item of `values` combined into it, by "sum", "prod", "max" or "min".
+
+        `positions` is a vector that says where along `axis` each item goes, and may name a place any number
+        of times. What falls outside `x` is dropped, with a `SaturationWarning` unless `drop_quietly`.
+        """
+        self._check_visible(x, positions, values)
+        axis = checked_axis(x, axis)
+        require(
+            len(positions.shape) == 1
+            and values.shape == x.shape[:axis] + positions.shape + x.shape[axis + 1 :],
+            f"cannot scatter {values.type} into axis {axis} of {x.type} at {positions.type}",
+        )
+        if not (x.size and values.size):
+            return x
+        if x.dtype is values.dtype is DType.BOOL:
+            x, values = self.cast(x, "i32"), self.cast(values, "i32")
+            return self.cast(
+                self.scatter(function, x, positions, values, axis, drop_quietly=drop_quietly), "bool"
+            )
+        if positions.data is not None and not drop_quietly:
+            inside = positions.data.min() >= 0 and positions.data.max() < x.shape[axis]
+            require(inside, f"a constant position is outside axis {axis} of {x.type}")
+        op = ops.Scatter(function, drop_quietly)
+        table = self._emit(op, self._as_table(x, axis), positions, self._as_table(values, axis))
+        return self._from_table(table, x.shape, axis)
+
+    def _from_table(self, table: Value, shape: Shape, axis: int) -> Value:
+        order = [*range(1, axis + 1), 0, *range(axis + 1, len(shape))]
+        return self.transpose(self.reshape(table, (shape[axis], *shape[:axis], *shape[axis + 1 :])), order)
 
     def _as_table(self, x: Value, axis: int) -> Value:
         order = [axis, *(other for other in range(len(x.shape)) if other != axis)]
@@ -473,6 +512,21 @@ def inline(graph: Graph, block: Block, arguments: Sequence[Value]) -> list[Value
             results = graph._node(node.op, [known.get(x, x) for x in node.operands]).results
         known.update(zip(node.results, results, strict=True))
     return [known.get(x, x) for x in block.outputs]
+
+
+def sources_of(graph: Graph, x: Value) -> Array:
+    """For each element of an integer `x`, the one that its views take it from, or -1 for fill."""
+    views = []
+    for node in reversed(graph._nodes):
+        if x in node.results:
+            if not isinstance(node.op, ops.Reindex):
+                break
+            views.append(node.op)
+            (x,) = node.operands
+    numbers = np.arange(1, x.size + 1, dtype=np.int32).reshape(x.shape)
+    for op in reversed(views):
+        (numbers,) = op.evaluate(numbers)  # a view of integers fills with 0
+    return numbers - 1
 
 
 def _calling_line() -> str:

@@ -13,7 +13,7 @@ import numpy as np
 from tilewright.arrays import Array, round_up
 from tilewright.errors import InputError
 from tilewright.graph.ir import Block, Op, Type
-from tilewright.kernels.functions import FLOATS, FUNCTIONS, REDUCTIONS
+from tilewright.kernels.functions import FLOATS, FUNCTIONS, NUMBERS, REDUCTIONS, reducing_ufunc
 from tilewright.kernels.sorting import Ordering, ranks
 from tilewright.kernels.user import UserKernel
 from tilewright.layout import View
@@ -241,6 +241,38 @@ class Update(Op):
         rows, result = positions[:, None] + np.arange(windows.shape[1]), table.copy()
         inside = (rows >= 0) & (rows < len(table))
         result[rows[inside]] = windows[inside]
+        return [result]
+
+
+@dataclass(frozen=True)
+class Scatter(Op):
+    """A table [n, e] with updates [m, e] combined into its rows at positions [m], by sum, prod, max or min.
+
+    What misses the table is dropped, with a warning unless it `drops_quietly`.
+    """
+
+    function: str
+    drops_quietly: bool = False
+
+    @property
+    def kind(self) -> str:
+        return f"scatter_{self.function}"
+
+    def infer(self, *operands: Type) -> list[Type]:
+        table, positions, updates = operands
+        require(self.function in REDUCTIONS, f"unknown reduction {self.function!r}")
+        _require_table(table, positions)
+        require(
+            updates.shape == (*positions.shape, table.shape[1]),
+            f"cannot scatter {updates} into {table} at {positions}",
+        )
+        _require_kind("a scatter", table.dtype, NUMBERS)
+        return [Type(table.shape, _common_dtype(table, updates))]
+
+    def evaluate(self, *operands: Array) -> list[Array]:
+        table, positions, updates = operands
+        inside, result = (positions >= 0) & (positions < len(table)), table.copy()
+        reducing_ufunc(self.function).at(result, positions[inside], updates[inside])
         return [result]
 
 

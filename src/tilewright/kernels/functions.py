@@ -145,3 +145,10 @@ FUNCTIONS = {
 
 REDUCTIONS = {"sum": "add", "prod": "mul", "max": "max", "min": "min"}
 """The function that each reduction folds a row with."""
+
+
+def reducing_ufunc(reduction: str) -> np.ufunc:
+    """NumPy's function for one of `REDUCTIONS`, with its methods `reduce` and `at`."""
+    function = FUNCTIONS[REDUCTIONS[reduction]].apply
+    assert isinstance(function, np.ufunc)
+    return function

@@ -20,7 +20,7 @@ from tilewright.numerics.memory import move_bytes
 
 POSITION_BYTES = 4
 
-_POSITIONS = Operand("positions", DType.I32, ("positions",))
+POSITIONS = Operand("positions", DType.I32, ("positions",))
 
 
 class TableKernel(Kernel):
@@ -48,6 +48,9 @@ class TableKernel(Kernel):
         last = first + int(sizes["window"][0]) - 1 if "window" in sizes else first
         stray = np.argmax((first < 0) | (last >= height))
         position = first[stray] if first[stray] < 0 else max(first[stray], height)
+        return self.explain_stray(position, height)
+
+    def explain_stray(self, position: int, height: int) -> str:
         return f"{self.DOES} position {position} of an axis of size {height:,}, {self.OUTSIDE}"
 
 
@@ -62,7 +65,7 @@ class LookUp(TableKernel):
         self.dtype = dtype
         self.operands = (
             Operand("table", dtype, ("rows", "columns")),
-            _POSITIONS,
+            POSITIONS,
             Operand("result", dtype, ("positions", "columns"), writes=True),
         )
 
@@ -87,7 +90,7 @@ class WriteRows(TableKernel):
         table = Operand("table", dtype, ("rows", "columns"))
         self.operands = (
             table,
-            _POSITIONS,
+            POSITIONS,
             Operand("windows", dtype, ("positions", "window", "columns")),
             replace(table, name="result", writes=True, must_share="table" if in_place else None),
         )

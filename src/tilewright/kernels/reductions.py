@@ -8,7 +8,7 @@ from tilewright.arrays import Bools, Bytes, Ints, ceil_div
 from tilewright.kernels.batched import overflows, read, write
 from tilewright.kernels.calls import Calls, column
 from tilewright.kernels.declaration import Evidence, Kernel, Operand, named
-from tilewright.kernels.functions import FUNCTIONS, REDUCTIONS
+from tilewright.kernels.functions import FUNCTIONS, REDUCTIONS, reducing_ufunc
 from tilewright.numerics import VALUE_TYPES, DType, decode, encode
 
 
@@ -39,18 +39,15 @@ class Reduce(Kernel):
     def run(self, memory: Bytes, calls: Calls) -> int:
         rows, columns = column(calls, "rows"), column(calls, "columns")
         values = decode(read(memory, calls, 0, rows * columns, self.dtype), self.dtype)
-        starts, combine = (
-            np.cumsum(columns.repeat(rows)) - columns.repeat(rows),
-            FUNCTIONS[REDUCTIONS[self.function]],
-        )
-        assert isinstance(combine.apply, np.ufunc)
+        starts = np.cumsum(columns.repeat(rows)) - columns.repeat(rows)
+        combine = reducing_ufunc(self.function)
         with np.errstate(all="ignore"):
-            results = combine.apply.reduceat(values, starts, dtype=values.dtype)
+            results = combine.reduceat(values, starts, dtype=values.dtype)
             if self.dtype.is_float:
                 results *= calls["scalar"].repeat(rows)
             codes, clipped = encode(results, self.dtype)
             if self.dtype is DType.I32:
-                clipped = overflows(combine.apply.reduceat(values, starts, dtype=np.float64))
+                clipped = overflows(combine.reduceat(values, starts, dtype=np.float64))
         write(memory, calls, 1, rows, codes)
         return clipped
 

@@ -116,11 +116,11 @@ class Builder:
         self._compute(kernel, operands, results, scalar, has_plain_sums)
         return results
 
-    def compute_in_place(self, kernel: Kernel, operands: Sequence[Tensor]) -> Tensor:
+    def compute_in_place(self, kernel: Kernel, operands: Sequence[Tensor], scalar: float = 0) -> Tensor:
         """Run a kernel whose result takes the bytes of its first operand. See `can_overwrite`."""
         storage = operands[0].storage
         result = Tensor(operands[0].layout, self.origin, alias=operands[0])
-        self._compute(kernel, operands, [result], 0)
+        self._compute(kernel, operands, [result], scalar)
         self.copies = {
             key: copy
             for key, copy in self.copies.items()

@@ -34,7 +34,7 @@ BYTE_PRICE = 0.25
 SHARES = 8
 """The steps in which a tile's room is tried divided between working memory and replicas of weights."""
 
-_CALLED_ON_FIRST_TILE = (ops.MatMul, ops.Norm, ops.Softmax, ops.Reduce, ops.Gather, ops.Update)
+_CALLED_ON_FIRST_TILE = (ops.MatMul, ops.Norm, ops.Softmax, ops.Reduce, ops.Gather, ops.Update, ops.Scatter)
 """Every strategy for these gives tile 0 a share of the work, and no two of them share a call."""
 
 

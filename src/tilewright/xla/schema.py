@@ -57,7 +57,7 @@ MESSAGES = {
         operand_batching_dims:*int64=5 start_indices_batching_dims:*int64=6""",
     "ScatterDimensionNumbers": """
         update_window_dims:*int64=1 inserted_window_dims:*int64=2 scatter_dims_to_operand_dims:*int64=3
-        index_vector_dim:int64=4 input_batching_dims:*int64=5""",
+        index_vector_dim:int64=4 input_batching_dims:*int64=5 scatter_indices_batching_dims:*int64=6""",
     "HloInstructionProto.SliceDimensions": "start:int64=1 limit:int64=2 stride:int64=3",
     # Modules
     "HloInstructionProto": """

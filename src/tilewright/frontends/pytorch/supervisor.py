@@ -39,6 +39,7 @@ class Supervisor(TorchFunctionMode):
     - Export cannot trace `x[position] = y` where the position is a scalar tensor, so this selects first.
       Nor can it trace `x[position : position + n] = y`, so this lists the positions.
     - Export loses track of `x.data`, so this uses `x.detach()`.
+    - Export gives `bincount` a length that depends on data, so this counts into `minlength` places.
     - Export really writes to a tensor that belongs to no module, so this undoes that.
     - Export runs every step of a recurrent layer, so this calls an operation that stands in for the layer.
     """
@@ -69,6 +70,8 @@ class Supervisor(TorchFunctionMode):
             args = (args[0], self._with_window_listed(args[1]), args[2])
         if getattr(function, "__self__", None) is torch.Tensor.data:
             function = self._get_data if name == "__get__" else self._set_data
+        if name == "bincount":
+            function = _count_into_fixed_bins
         result: Any = stand_in(function, args, kwargs) or function(*args, **kwargs or {})
         if name in ("add", "__add__", "__radd__") and not kwargs and _is_offset(*args):
             self._sums[id(result)] = _Sum(result, args[0], args[1], (result._version, args[0]._version))
@@ -109,6 +112,19 @@ class Supervisor(TorchFunctionMode):
         if known is None or known.operand is not window.start:
             return None
         return known.number if known.versions == (known.result._version, known.operand._version) else None
+
+
+def _count_into_fixed_bins(
+    input: torch.Tensor, weights: torch.Tensor | None = None, minlength: int = 0
+) -> torch.Tensor:
+    """`bincount`, in which a value of `minlength` or more is dropped with a warning when the model runs."""
+    if not minlength:
+        raise UnsupportedError("the length of bincount's result depends on data: fix it by giving minlength")
+    if weights is None:
+        weights = torch.ones_like(input, dtype=torch.int64)
+    elif weights.dtype is not torch.float32:
+        weights = weights.double()
+    return weights.new_zeros(minlength).index_add(0, input.long(), weights)
 
 
 def _is_offset(tensor: Any, number: Any, *_: Any) -> bool:

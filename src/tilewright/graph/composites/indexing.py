@@ -43,13 +43,18 @@ def _take(g: Graph, x: Value, positions: Value, axis: int) -> Value:
     return g.gather(x, positions, axis)
 
 
-def _flat(g: Graph, sizes: Sequence[int], positions: Sequence[Value]) -> Value:
-    """Positions along several axes as row-major ones. One that is beyond its own axis is beyond them all."""
-    if len(positions) == 1:
+def flat_positions(g: Graph, sizes: Sequence[int], positions: Sequence[Value], wraps: bool = True) -> Value:
+    """Positions along several axes as row-major ones. One that is beyond its own axis is beyond them all.
+
+    Negative positions count from the end if it `wraps`.
+    """
+    if wraps and len(positions) == 1:
         return from_the_end(g, positions[0], sizes[0])
+    if len(positions) == 1:
+        return positions[0]
     flat = full(g, (), 0, "i32")
     for position, size, stride in zip(positions, sizes, strides_of(sizes), strict=True):
-        position = from_the_end(g, position, size)
+        position = from_the_end(g, position, size) if wraps else position
         inside = g.map("and", g.map("ge", position, 0), g.map("lt", position, size))
         flat = g.map("add", flat, g.map("select", inside, g.map("mul", position, stride), math.prod(sizes)))
     return flat
@@ -58,13 +63,13 @@ def _flat(g: Graph, sizes: Sequence[int], positions: Sequence[Value]) -> Value:
 def index(g: Graph, x: Value, positions: Sequence[Value]) -> Value:
     """`x[positions]` as NumPy has it: they broadcast together, and stand for the leading axes."""
     sizes, rest = x.shape[: len(positions)], x.shape[len(positions) :]
-    return _take(g, g.reshape(x, (math.prod(sizes), *rest)), _flat(g, sizes, positions), 0)
+    return _take(g, g.reshape(x, (math.prod(sizes), *rest)), flat_positions(g, sizes, positions), 0)
 
 
 def put(g: Graph, x: Value, positions: Sequence[Value], values: Value) -> Value:
     """A copy of `x` after `x[positions] = values`."""
     sizes, rest = x.shape[: len(positions)], x.shape[len(positions) :]
-    flat = _flat(g, sizes, positions)
+    flat = flat_positions(g, sizes, positions)
     rows = g.reshape(g.broadcast(values, flat.shape + rest), (flat.size, *rest))
     return g.reshape(g.update(g.reshape(x, (math.prod(sizes), *rest)), g.reshape(flat, (-1,)), rows), x.shape)
 

@@ -30,8 +30,8 @@ _ADDITIVE = {ops.Map(name) for name in ("add", "sub", "max", "min", "select")}
 
 
 def misfits(node: Node, flow: Dataflow) -> list[Value]:
-    """The constant operands of an elementwise operation that F16 cannot hold well enough for it."""
-    if not isinstance(node.op, ops.Map):
+    """The constants that F16 cannot hold well enough for an elementwise operation or a scatter."""
+    if not isinstance(node.op, ops.Map | ops.Scatter):
         return []
     constants = {x: data for x in node.operands if x.dtype.is_float and (data := flow.data(x)) is not None}
     users = {user.op for user in flow.consumers(node.results[0])} if constants else set()

@@ -17,6 +17,7 @@ from tilewright.planner.strategies import (
     products,
     reductions,
     rows,
+    scatter,
     sorting,
     user,
     views,
@@ -24,6 +25,6 @@ from tilewright.planner.strategies import (
 
 STRATEGIES: dict[type[Op], Callable[[Any, Request], Iterator[Builder]]] = {
     kind: strategy
-    for family in (elementwise, indexing, links, products, reductions, rows, sorting, user, views)
+    for family in (elementwise, indexing, links, products, reductions, rows, scatter, sorting, user, views)
     for kind, strategy in family.STRATEGIES.items()
 }

@@ -81,9 +81,9 @@ def _rank_grids(request: Request) -> Ints:
     grids = np.array(
         [
             (groups, rows, columns)
-            for columns in _part_counts(units[2], start.tiles)
-            for rows in _part_counts(units[1], start.tiles // columns)
-            for groups in _part_counts(units[0], start.tiles // columns // rows)
+            for columns in part_counts(units[2], start.tiles)
+            for rows in part_counts(units[1], start.tiles // columns)
+            for groups in part_counts(units[0], start.tiles // columns // rows)
         ]
     )
     groups, row_parts, _ = grids.T
@@ -110,7 +110,7 @@ def _rank_grids(request: Request) -> Ints:
     return grids[np.argsort(scores, kind="stable")]
 
 
-def _part_counts(units: int, most: int) -> list[int]:
+def part_counts(units: int, most: int) -> list[int]:
     """Ever fewer parts, from as many as there can be down to one."""
     counts = [min(units, most)]
     while counts[-1] > 1:

@@ -15,7 +15,7 @@ import numpy as np
 
 from tilewright.arrays import ceil_div
 from tilewright.graph import Value, ops
-from tilewright.kernels.partials import SUM_PARTIALS
+from tilewright.kernels.partials import SUM_PARTIALS, SumPartials
 from tilewright.layout import Cut, View
 from tilewright.numerics import DType
 from tilewright.planner.builder import Builder, Request
@@ -179,14 +179,17 @@ def _multiply(op: ops.MatMul, request: Request, way: _Way) -> Builder:
     return builder
 
 
-def add_partials(builder: Builder, partials: Tensor) -> Tensor:
-    """The sum of a tensor's layers, which are on a tile each. It is sharded over those tiles."""
+def add_partials(builder: Builder, partials: Tensor, kernel: SumPartials | None = None) -> Tensor:
+    """The sum of a tensor's layers, which are on a tile each. It is sharded over those tiles.
+
+    Another `kernel` may combine them in another way.
+    """
     count, _, _, stride = partials.layout.layers
     if count == 1:
         return partials
     summed = replace(partials.layout, layers=Cut(1), owners=count, owner_stride=stride, sharded=True)
     others = builder.gather_partials(partials, replace(summed, layers=Cut(count - 1)))
-    return builder.compute(SUM_PARTIALS[summed.dtype], [partials, others], [summed])[0]
+    return builder.compute(kernel or SUM_PARTIALS[summed.dtype], [partials, others], [summed])[0]
 
 
 def _swap(batch: int, rows: int, columns: int) -> View:

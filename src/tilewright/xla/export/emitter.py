@@ -115,11 +115,15 @@ class Emitter:
         shape = [taken["limit"] - taken["start"] for taken in ranges]
         return x if tuple(shape) == x.shape else self.add("slice", shape, x.type, x, slice_dimensions=ranges)
 
+    def combiner(self, opcode: str, kind: str) -> int:
+        """The id of a new computation that applies an opcode to two scalars."""
+        inner = self.nested(opcode)
+        pair = [inner.add("parameter", (), kind, parameter_number=i) for i in range(2)]
+        return inner.finish(inner.map(opcode, *pair))
+
     def reduce(self, opcode: str, x: Instruction, start: float) -> Instruction:
         """Along the last axis."""
-        inner = self.nested(opcode)
-        pair = [inner.add("parameter", (), x.type, parameter_number=i) for i in range(2)]
-        called, first = inner.finish(inner.map(opcode, *pair)), self.full((), start, x.type)
+        called, first = self.combiner(opcode, x.type), self.full((), start, x.type)
         return self.add(
             "reduce",
             x.shape[:-1],

@@ -207,3 +207,14 @@ def _(
     hits = e.map("EQ", e.iota(pairs, 0), e.broadcast(targets, pairs, [1]))
     last = e.reduce("maximum", e.map("select", hits, e.iota(pairs, 1), -1), -1)
     return [_rows_at(e, e.reshape(windows, (written, table.shape[1])), last, table)]
+
+
+@emit.register
+def _(op: ops.Scatter, e: Emitter, *operands: Instruction) -> list[Instruction]:
+    table = operands[0]
+    numbers = {"update_window_dims": [1], "inserted_window_dims": [0], "scatter_dims_to_operand_dims": [0]}
+    fields = {
+        "scatter_dimension_numbers": {**numbers, "index_vector_dim": 1},
+        "called_computation_ids": [e.combiner(OPCODES[REDUCTIONS[op.function]], table.type)],
+    }
+    return [e.add("scatter", table.shape, table.type, *operands, **fields)]

@@ -1,11 +1,11 @@
 """Reading and writing windows at positions that are data."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
-from tilewright.errors import UnsupportedError
 from tilewright.frontends.hlo.module import Instruction
 from tilewright.frontends.hlo.rules.elementwise import TOP_BIT, choose
+from tilewright.frontends.hlo.rules.scattering import scatter_windows
 from tilewright.frontends.hlo.rules.views import sent_to
 from tilewright.frontends.hlo.translator import Translator, Tree, rule
 from tilewright.graph import Graph, Value, composites
@@ -102,34 +102,55 @@ def gather(t: Translator, i: Instruction, x: Value, indices: Value) -> Value:
 
 @rule("scatter")
 def scatter(t: Translator, i: Instruction, *operands: Value) -> Tree:
-    """Of one window. Unlike `dynamic-update-slice`, it writes nothing if the window does not fit.
-
-    It does that by writing back what was there. A model with state saves that look-up, and warns instead.
-    """
+    """Unlike `dynamic-update-slice`, it writes nothing of a window that does not fit."""
     g, numbers, count = t.g, i.proto.scatter_dimension_numbers, len(operands) // 2
     targets, indices, updates = operands[:count], operands[count], operands[count + 1 :]
-    along, shape = numbers.index_vector_dim, targets[0].shape
-    if updates[0].size and math.prod(indices.shape[:along] + indices.shape[along + 1 :]) > 1:
-        raise UnsupportedError("scatter of more than one window")
-    results = list(targets)
-    if updates[0].size:
-        single = {*numbers.inserted_window_dims, *numbers.input_batching_dims}
-        axes = [axis for axis in range(len(shape)) if axis not in single]
-        sizes = dict(zip(axes, (updates[0].shape[axis] for axis in numbers.update_window_dims), strict=True))
-        window = [sizes.get(axis, 1) for axis in range(len(shape))]
-        _require_fit(window, targets[0])
-        starts, fits = [g.constant(0)] * len(shape), g.constant(True)
-        for axis, start in zip(
-            numbers.scatter_dims_to_operand_dims, _components(g, indices, along), strict=True
+    if not updates[0].size:
+        return targets if i.type == "tuple" else targets[0]
+    along, rank = numbers.index_vector_dim, len(targets[0].shape)
+    batch = indices.shape[:along] + indices.shape[along + 1 :]
+    single = {*numbers.inserted_window_dims, *numbers.input_batching_dims}
+    axes = [axis for axis in range(rank) if axis not in single]
+    sizes = dict(zip(axes, (updates[0].shape[axis] for axis in numbers.update_window_dims), strict=True))
+    window = [sizes.get(axis, 1) for axis in range(rank)]
+    _require_fit(window, targets[0])
+    starts = dict(zip(numbers.scatter_dims_to_operand_dims, _components(g, indices, along), strict=True))
+    if math.prod(batch) == 1:
+        results = _scatter_one(t, i, targets, starts, [g.reshape(x, window) for x in updates])
+    else:
+        for axis, paired in zip(
+            numbers.input_batching_dims, numbers.scatter_indices_batching_dims, strict=True
         ):
-            starts[axis] = start = g.reshape(start, ())
-            inside = g.map("and", g.map("ge", start, 0), g.map("le", start, shape[axis] - window[axis]))
-            fits = choose(g, fits, inside, fits)
-        olds = [composites.dynamic_slice(g, x, starts, window) for x in targets]
-        news = t.lift(i.called[0], [*olds, *(g.reshape(update, window) for update in updates)])
-        for k, (x, old, new) in enumerate(zip(targets, olds, news, strict=True)):
-            if t.has_state and _run_axes(x, window):
-                results[k] = _write(t, x, g.broadcast(new, window), starts, fits)
-            else:
-                results[k] = _write(t, x, g.broadcast(choose(g, fits, new, old), window), starts)
+            starts[axis] = composites.iota(g, batch, paired - (paired > along))
+        counting = [axis for axis in range(len(updates[0].shape)) if axis not in numbers.update_window_dims]
+        windows = [g.transpose(x, [*counting, *numbers.update_window_dims]) for x in updates]
+        windows = [g.reshape(x, (-1, *window)) for x in windows]
+        results = scatter_windows(t, i, targets, [starts.get(axis) for axis in range(rank)], windows)
     return tuple(results) if i.type == "tuple" else results[0]
+
+
+def _scatter_one(
+    t: Translator,
+    i: Instruction,
+    targets: Sequence[Value],
+    given: Mapping[int, Value],
+    updates: Sequence[Value],
+) -> list[Value]:
+    """A window that does not fit writes back what was there.
+
+    A model with state saves that look-up, and warns instead.
+    """
+    g, shape, window = t.g, targets[0].shape, updates[0].shape
+    starts, fits = [g.constant(0)] * len(shape), g.constant(True)
+    for axis, start in given.items():
+        starts[axis] = start = g.reshape(start, ())
+        inside = g.map("and", g.map("ge", start, 0), g.map("le", start, shape[axis] - window[axis]))
+        fits = choose(g, fits, inside, fits)
+    olds = [composites.dynamic_slice(g, x, starts, window) for x in targets]
+    results = []
+    for x, old, new in zip(targets, olds, t.lift(i.called[0], [*olds, *updates]), strict=True):
+        if t.has_state and _run_axes(x, window):
+            results.append(_write(t, x, g.broadcast(new, window), starts, fits))
+        else:
+            results.append(_write(t, x, g.broadcast(choose(g, fits, new, old), window), starts))
+    return results

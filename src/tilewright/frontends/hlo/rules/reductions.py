@@ -11,7 +11,7 @@ from tilewright.frontends.hlo.module import Instruction
 from tilewright.frontends.hlo.rules.elementwise import is_limit
 from tilewright.frontends.hlo.rules.products import Window
 from tilewright.frontends.hlo.translator import Translator, Tree, rule
-from tilewright.graph import Op, Value, composites, ops
+from tilewright.graph import Node, Op, Value, composites, ops
 from tilewright.graph.constants import neutral, uniform
 from tilewright.kernels.functions import REDUCTIONS
 from tilewright.numerics import DType
@@ -20,15 +20,20 @@ _PLAIN: dict[Op, str] = {ops.Map(function): reduction for reduction, function in
 _LOGICAL: dict[Op, str] = {ops.Map("or"): "max", ops.Map("and"): "min"}
 
 
+def reduction_of(nodes: Sequence[Node], pair: Sequence[Value]) -> str | None:
+    """Which of the Graph's reductions a function of a pair of scalars is, if it is one."""
+    if len(nodes) != 1 or set(nodes[0].operands) != set(pair):
+        return None
+    return (_PLAIN | _LOGICAL if pair[0].dtype is DType.BOOL else _PLAIN).get(nodes[0].op)
+
+
 def _plain_reduction(t: Translator, i: Instruction, sources: Sequence[Value]) -> str | None:
     """Which of the Graph's reductions the function is, judged by what it translates to."""
     reduction = None
     if len(sources) == 1:
         trial, dtype = t.aside(), sources[0].dtype
         pair = [trial.g.input(name, (), str(dtype)) for name in ("earlier", "later")]
-        nodes = trial.finished(trial.lift(i.called[0], pair)).nodes
-        if len(nodes) == 1 and set(nodes[0].operands) == set(pair):
-            reduction = (_PLAIN | _LOGICAL if dtype is DType.BOOL else _PLAIN).get(nodes[0].op)
+        reduction = reduction_of(trial.finished(trial.lift(i.called[0], pair)).nodes, pair)
         if is_limit(i.operands[1]) and reduction not in ("max", "min"):
             raise UnsupportedError(f"{i.opcode} from a constant that needs more than 32 bits")
     return reduction

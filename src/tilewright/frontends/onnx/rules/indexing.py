@@ -4,6 +4,9 @@ from tilewright.arrays import Array
 from tilewright.errors import UnsupportedError
 from tilewright.frontends.onnx.rules.registry import Call, integers, rule
 from tilewright.graph import Value, composites
+from tilewright.graph.composites import scattering
+
+_REDUCTIONS = {"add": "sum", "mul": "prod", "max": "max", "min": "min"}
 
 
 @rule("Gather")
@@ -28,22 +31,25 @@ def _gather_items(n: Call, x: Value, indices: Value, batch_dims: int = 0) -> Val
     return composites.index(n.g, x, own + _components(n, indices))
 
 
-def _refuse_reducing(reduction: str) -> None:
-    if reduction != "none":
-        raise UnsupportedError("reducing at positions")
+def _reduced(n: Call, reduction: str, rows: scattering.Rows) -> Value:
+    if reduction not in _REDUCTIONS:
+        raise UnsupportedError(f"the reduction {reduction!r}")
+    return scattering.reduce_rows(n.g, _REDUCTIONS[reduction], rows)
 
 
 @rule("ScatterElements")
 def _scatter_elements(
     n: Call, x: Value, indices: Value, updates: Value, axis: int = 0, reduction: str = "none"
 ) -> Value:
-    _refuse_reducing(reduction)
+    if reduction != "none":
+        return _reduced(n, reduction, scattering.rows_along(n.g, x, indices, updates, axis, wraps=True))
     return composites.put(n.g, x, composites.along_axis(n.g, indices, axis), updates)
 
 
 @rule("ScatterND")
 def _scatter_items(n: Call, x: Value, indices: Value, updates: Value, reduction: str = "none") -> Value:
-    _refuse_reducing(reduction)
+    if reduction != "none":
+        return _reduced(n, reduction, scattering.rows_at(n.g, x, _components(n, indices), updates))
     return composites.put(n.g, x, _components(n, indices), updates)
 
 

@@ -7,6 +7,7 @@ from tilewright.frontends.pytorch.rules import (
     recurrent,
     reductions,
     resizing,
+    scattering,
     views,
 )
 from tilewright.frontends.pytorch.rules.registry import KEPT, RULES, Result, Rule
@@ -22,5 +23,6 @@ __all__ = [
     "recurrent",
     "reductions",
     "resizing",
+    "scattering",
     "views",
 ]

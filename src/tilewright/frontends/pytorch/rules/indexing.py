@@ -8,7 +8,7 @@ import numpy as np
 from tilewright.errors import UnsupportedError
 from tilewright.frontends.pytorch.rules.registry import Result, rule
 from tilewright.graph import Graph, Value, composites
-from tilewright.graph.builder import Operand
+from tilewright.graph.composites.scattering import add_at
 from tilewright.numerics import DType
 
 
@@ -56,30 +56,21 @@ def _index(g: Graph, out: Result, x: Value, indices: Sequence[Value | None]) -> 
 def _index_put(
     g: Graph, out: Result, x: Value, indices: Sequence[Value | None], values: Value, accumulate: bool = False
 ) -> Value:
-    if accumulate:
-        raise UnsupportedError("adding at positions")
     if (mask := indices[-1]) and mask.dtype is DType.BOOL and values.size == 1 and not any(indices[:-1]):
         after = len(x.shape) - len(indices) + 1 - len(mask.shape)
-        return g.map("select", g.reshape(mask, mask.shape + (1,) * after), g.reshape(values, ()), x)
+        number = g.reshape(values, ())
+        written = g.map("add", x, number) if accumulate else number
+        return g.map("select", g.reshape(mask, mask.shape + (1,) * after), written, x)
     positions, order, axis = _indexed_first(x, indices)
     x = g.transpose(x, order)
     places, rest = np.broadcast_shapes(*(at.shape for at in positions)), x.shape[len(positions) :]
     shape, rank = rest[:axis] + places + rest[axis:], len(places)
     values = g.broadcast(g.reshape(values, values.shape[-len(shape) :] if shape else ()), shape)
     values = g.transpose(values, [*range(axis, axis + rank), *range(axis), *range(axis + rank, len(shape))])
-    return g.transpose(composites.put(g, x, positions, values), np.argsort(order).tolist())
+    write = add_at if accumulate else composites.put
+    return g.transpose(write(g, x, positions, values), np.argsort(order).tolist())
 
 
 @rule("index_copy")
 def _index_copy(g: Graph, out: Result, x: Value, dim: int, index: Value, source: Value) -> Value:
     return g.update(x, g.reshape(index, (-1,)), source, dim)
-
-
-@rule("scatter")
-def _scatter(g: Graph, out: Result, x: Value, dim: int, index: Value, src: Operand, **options: Any) -> Value:
-    if options.get("reduce"):
-        raise UnsupportedError("reducing at positions")
-    values = src if isinstance(src, Value) else composites.full(g, index.shape, src, out.dtype)
-    for axis, size in enumerate(index.shape):
-        values = g.slice(values, axis, 0, size)
-    return composites.put(g, x, composites.along_axis(g, index, dim), values)

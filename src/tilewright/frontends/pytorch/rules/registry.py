@@ -12,7 +12,7 @@ from tilewright.layout.view import Shape
 
 Build = TypeVar("Build", bound=Callable[..., Any])
 
-KEPT = ("condition", "mask", "attn_mask", "index", "indices")
+KEPT = ("condition", "mask", "attn_mask", "index", "indices", "offsets", "offs", "lengths", "repeats")
 """Arguments that keep their own type."""
 
 
