@@ -1,12 +1,16 @@
 """Small chips' Graphs with link phases in them, written by hand."""
 
+from tilewright.cache import compile_through_cache
+from tilewright.frontends import import_model
 from tilewright.graph.ir import Type
 from tilewright.graph.links import Link
 from tilewright.graph.module import MAIN, Module
 from tilewright.numerics import DType
 from tilewright.options import Options
-from tilewright.pipeline import compile_module
+from tilewright.pipeline import compile_module, prepare_module
 from tilewright.planner.choices import Choices, read_choices
+from tilewright.planner.packets import reserve_packets
+from tilewright.system_runtime import program_of_chips
 from tilewright.target import load_target
 
 
@@ -29,3 +33,12 @@ def compile_chip(graph, tiles, precision="model", plan=None):
     fixed = read_choices(plan) if plan else Choices()
     options = Options(precision, load_target("c600", tiles), effort=0, fixed=fixed)
     return compile_module(module_of(**{MAIN: graph}), options)[0]
+
+
+def compile_chips(wholes, chips, wirings, tiles=4, target="c600", precision="model"):
+    """A Program from the whole model's Graphs by name, each chip's Graphs by name, and their wirings."""
+    options = Options(precision, load_target(target, tiles), effort=0)
+    models = {name: import_model(graph, None, None) for name, graph in wholes.items()}
+    modules = reserve_packets([module_of(**graphs) for graphs in chips], wirings, options.target)
+    parts = [compile_through_cache(prepare_module(module, options)) for module in modules]
+    return program_of_chips(models, prepare_module(module_of(**wholes), options), parts, wirings)

@@ -24,6 +24,7 @@ from tilewright.reports.provenance import provenance_of
 from tilewright.runtime import LoadedEntry
 from tilewright.runtime import Program as Program
 from tilewright.runtime import Result as Result
+from tilewright.system_runtime import program_of_saved
 from tilewright.target import load_target
 from tilewright.workloads import WORKLOADS
 from tilewright.workloads.weights import count_weights
@@ -136,7 +137,10 @@ def _patterns(given: str | Sequence[str]) -> tuple[str, ...]:
 def load(path: str | os.PathLike[str]) -> Program:
     """Open a saved program, and check it as a new one is checked."""
     with busy("Reading"):
-        executable, provenances = file.load(_path(path, "saved program"))
+        saved = file.load(_path(path, "saved program"))
+    if isinstance(saved, file.SavedSystem):
+        return program_of_saved(saved)
+    executable, provenances = saved
     check(executable)
     entries = {
         entry.name: LoadedEntry(

@@ -21,6 +21,7 @@ from tilewright.machine_code import EmulatedChip, Emulation, build_images
 from tilewright.pipeline import Compiled
 from tilewright.program import Executable, file
 from tilewright.program.provenance import Provenance
+from tilewright.program.system import System
 from tilewright.program.timeline import timing
 from tilewright.progress import busy
 from tilewright.reports.accuracy import accuracy_report
@@ -90,6 +91,26 @@ class Program:
         """Give the state the values that it had before the first run."""
         self._device.reset()
 
+    @property
+    def _tables(self) -> Executable | System:
+        """All that runs. `_executable` is always that of one chip."""
+        return self._executable
+
+    @property
+    def _model_provenance(self) -> Provenance:
+        """That of the whole model. `_provenance` is always that of one chip."""
+        return self._provenance
+
+    def _on_chip(self, chip: int) -> "Program":
+        """The same Program, whose reports are about this chip."""
+        if chip != 0:
+            raise InputError(f"there is no chip {chip!r}: the program has only chip 0")
+        return self
+
+    def _for_report(self, name: str) -> "Program":
+        """The same Program, on the chip that a report is about unless the user has chosen one."""
+        return self
+
     @cached_property
     def _summary(self) -> dict[str, Any]:
         return summarise(self._executable, self._provenance)
@@ -112,7 +133,7 @@ class Program:
         return self._run(flat, self._emulate(flat) if emulate else None)
 
     def _checked(self, inputs: Sequence[Any]) -> list[Array]:
-        return [checked_input(x, port) for x, port in zip(inputs, self._executable.inputs, strict=True)]
+        return [checked_input(x, port) for x, port in zip(inputs, self._tables.inputs, strict=True)]
 
     def _emulate(self, inputs: Sequence[Any]) -> Emulation:
         """On a chip of its own, which nothing that the simulator has computed can reach but the state."""
@@ -133,11 +154,13 @@ class Program:
 
     def _run(self, inputs: Sequence[Any], emulation: Emulation | None = None) -> Result:
         arrays = self._checked(inputs)
-        with self._device.running(self._executable) as chip:
+        with self._device.running(self._tables) as chip:
             outputs, clipped = chip.run(arrays)
         for message in clipping_warnings(clipped, self._prepared_graph):
             _warn_every_time(message)
-        typed = [x.astype(dtype) for x, dtype in zip(outputs, self._provenance.output_types, strict=True)]
+        typed = [
+            x.astype(dtype) for x, dtype in zip(outputs, self._model_provenance.output_types, strict=True)
+        ]
         if emulation is None:
             return Result(typed, clipped.total())
         difference = max(
@@ -145,17 +168,26 @@ class Program:
         )
         return Result(typed, clipped.total(), emulation.cycles, difference)
 
-    def report(self, name: str, *inputs: Any, **named: Any) -> Any:
+    def report(self, name: str, *inputs: Any, chip: int | None = None, **named: Any) -> Any:
         """A report as plain data: "summary", or one of those of `tilewright report`.
 
         That of "accuracy" runs on `inputs`, or else on the example inputs, or else on random ones.
+        With several chips, that and the summary are about them all. Any other is about `chip`, which by
+        default is the fullest for "memory", and otherwise the busiest.
         """
+        if name == "accuracy" and chip is not None:  # a model may have an input of that name
+            named["chip"] = chip
         if name == "accuracy":
             return self._accuracy(self._convention.flatten(inputs, named) if inputs or named else None)
         if inputs or named:
             raise InputError("only the accuracy report takes inputs")
         if name == "summary":
+            if chip is not None:
+                raise InputError("the summary is about all the chips: look under its per_chip")
             return copy.deepcopy(self._summary)
+        return (self if chip is None else self._on_chip(chip))._chip_report(name)
+
+    def _chip_report(self, name: str) -> Any:
         if name in REPORTS:
             return REPORTS[name](self._executable, self._provenance)
         if name == "opportunities":
@@ -184,7 +216,7 @@ class Program:
     def save_plan(self, path: str | os.PathLike[str]) -> None:
         """Write the plan's choices as TOML, to be edited and given as `plan`."""
         with replacing(Path(path)) as written:
-            written.write(f"{self._provenance.plan}\n".encode())
+            written.write(f"{self._model_provenance.plan}\n".encode())
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a `.twp` file, with every entry point and the state's first values.
@@ -195,7 +227,7 @@ class Program:
             file.save(self._executable, [entry.provenance for entry in self._entries.values()], Path(path))
 
     def _repr_html_(self) -> str:
-        return notebook_summary(self._executable, self._provenance)
+        return notebook_summary(self._summary, self._executable)
 
     def __repr__(self) -> str:
         chip = f"{self._executable.target.tiles} {self._executable.target.name} tiles"

@@ -91,7 +91,8 @@ def decode(data: bytes, constants: Sequence[Array]) -> tuple[Executable, list[De
         )
         for x in entry.recipes
     ]
-    program, _ = file.read(io.BytesIO(entry.program), "an entry of the cache")
+    program = file.read(io.BytesIO(entry.program), "an entry of the cache")[0]
+    assert isinstance(program, Executable)
     image, start = np.zeros(entry.image_bytes, np.uint8), 0
     for part in _between(recipes, len(image)):
         image[part] = program.image[start : start + len(image[part])]

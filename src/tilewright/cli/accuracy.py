@@ -11,7 +11,32 @@ Row = Mapping[str, Any]
 
 
 def print_accuracy(report: Row) -> None:
-    values = report["values"]
+    inputs = "seeded random inputs" if report["random_inputs"] else "your inputs"
+    if "outputs" in report:
+        outputs = [(x["name"], f"{x['cosine']:.6f}", f"{x['max_abs_error']:.3g}") for x in report["outputs"]]
+        print_table(["Output", "Cosine", "Largest error"], outputs, f"Outputs from tile memory, on {inputs}")
+    else:
+        _print_values(report["values"], inputs)
+    _print_kept([x for x in report["calibration"] if x["kept"] == "by measurement"])
+    rows = [
+        (name, x["cycles"], f"{x['cosine']:.6f}" if x["cycles"] is not None else "it does not fit")
+        for name, x in report["precisions"].items()
+    ]
+    print()
+    print_table(["Precision", "Simulated cycles", "Cosine with the Graph in F32"], rows, "The outputs")
+    if "eval" in report:
+        print(plain(f"\nEvaluation: {'; '.join(evaluation_lines(report['eval']))}."))
+    if "outputs" in report:
+        print(
+            "\nOn several chips, only the outputs are compared. For every value, compile a part for one chip."
+        )
+    elif report["first"]:
+        print(plain(f"\nThe first trouble: {report['first']['message']}"))
+    else:
+        print("\nNo value is off by more than rounding explains.")
+
+
+def _print_values(values: Sequence[Row], inputs: str) -> None:
     print_table(
         [
             "Value",
@@ -35,26 +60,9 @@ def print_accuracy(report: Row) -> None:
             ]
             for x in values
         ),
-        f"Values from tile memory, on {'seeded random' if report['random_inputs'] else 'your'} inputs",
+        f"Values from tile memory, on {inputs}",
     )
     _print_products([x for x in values if x["type"] == "fp8" and "operands" in x])
-    _print_kept([x for x in report["calibration"] if x["kept"] == "by measurement"])
-    rows = [
-        (name, x["cycles"], f"{x['cosine']:.6f}" if x["cycles"] is not None else "it does not fit")
-        for name, x in report["precisions"].items()
-    ]
-    print()
-    print_table(["Precision", "Simulated cycles", "Cosine with the Graph in F32"], rows, "The outputs")
-    if "eval" in report:
-        print(plain(f"\nEvaluation: {'; '.join(evaluation_lines(report['eval']))}."))
-    first = report["first"]
-    print(
-        plain(
-            f"\nThe first trouble: {first['message']}"
-            if first
-            else "\nNo value is off by more than rounding explains."
-        )
-    )
 
 
 def _print_products(products: Sequence[Row]) -> None:

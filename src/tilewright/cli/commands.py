@@ -302,6 +302,9 @@ def report(
         Report.OPPORTUNITIES: explain.print_opportunities,
         Report.STAGING: tables.print_staging,
     }
+    first = data[0] if data and isinstance(data, list) else data
+    if not json and "chip" in first:
+        print(f"This is chip {first['chip']}'s own work, without its links. --chip N chooses another.\n")
     (print_json if json else printers[kind])(data)
     if kind is Report.MEMORY and not data["fits"]:
         raise typer.Exit(1)

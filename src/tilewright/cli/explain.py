@@ -32,7 +32,10 @@ def costs_of(request: Request) -> Report:
         name: api.compile_model(job.model, replace(job.options, fixed=x)) for name, x in fixed.items()
     }
     programs |= {SEARCHED: job.program} if len(programs) == 1 else {}
-    return costs_report({name: (x._executable, x._provenance) for name, x in programs.items()})
+    if request.chip is not None:
+        programs = {name: program._on_chip(request.chip) for name, program in programs.items()}
+    chips = {name: program._for_report("costs") for name, program in programs.items()}
+    return costs_report({name: (x._executable, x._provenance) for name, x in chips.items()})
 
 
 def memory_of(request: Request) -> Report:

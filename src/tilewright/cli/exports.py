@@ -4,10 +4,12 @@ from pathlib import Path
 
 from tilewright.cli.job import Job
 from tilewright.cli.options import Trial
+from tilewright.errors import UnsupportedError
 from tilewright.machine_code import export as image_export
+from tilewright.program.system import System
 from tilewright.progress import busy
 from tilewright.reports.perfetto import export_perfetto
-from tilewright.reports.tables import export_tables, files_replaced
+from tilewright.reports.tables import export_system_tables, export_tables, files_replaced
 from tilewright.xla import export
 
 
@@ -16,6 +18,8 @@ def write_for_xla(
 ) -> None:
     if not (hlo or snapshot or passes):
         return
+    if isinstance(job.program._tables, System):
+        raise UnsupportedError("--hlo, --snapshot and --passes need a program for one chip")
     inputs = job.inputs(trial)[0] if snapshot else []
     compiled = job.program._with_graph("exporting HLO")
     if hlo or snapshot:
@@ -32,10 +36,11 @@ def write_for_xla(
 
 
 def table_files(folder: Path | None) -> list[Path]:
-    """What an export may replace, in the folder or in that of an entry point."""
+    """What an export may replace, in the folder or in those of its entry points and chips."""
     if not (folder and folder.is_dir()):
         return []
-    return [path for x in (folder, *folder.iterdir()) if x.is_dir() for path in files_replaced(x)]
+    folders = [folder, *folder.iterdir(), *folder.glob("*/chip-*")]
+    return [path for x in folders if x.is_dir() for path in files_replaced(x)]
 
 
 def image_files(folder: Path | None) -> list[Path]:
@@ -49,9 +54,13 @@ def write_images(job: Job, folder: Path | None) -> None:
 
 def write_timeline(job: Job, tables: Path | None, perfetto: Path | None) -> None:
     if tables:
-        executable = job.program._executable
+        program = job.program._tables
         names = [job.request.entry] if job.request.entry else job.program.entries
         for name in names:
-            export_tables(executable.select(name), tables / name if len(names) > 1 else tables)
+            folder, selected = tables / name if len(names) > 1 else tables, program.select(name)
+            if isinstance(selected, System):
+                export_system_tables(selected, folder, job.request.chip)
+            else:
+                export_tables(selected, folder)
     if perfetto:
         export_perfetto(job.program._executable, job.program._provenance.model, perfetto)

@@ -10,7 +10,7 @@ from typing import Any
 from tilewright.api import is_saved
 from tilewright.cli.job import options_of, sizes
 from tilewright.cli.options import Request
-from tilewright.cli.summary import Figures, duration, memory_row, print_rows
+from tilewright.cli.summary import Figures, chips_row, duration, memory_row, print_rows
 from tilewright.cli.terminal import plain
 from tilewright.errors import InputError
 from tilewright.frontends.folders import is_only_configured
@@ -47,9 +47,9 @@ class Work:
             self.generator.program.save_plan(request.save_plan)
         if output:
             self.generator.save(output)
-        if not self.generator.program._executable.has_weights:
+        if not self.generator.program._tables.has_weights:
             if self.prompts and is_saved(request.model):
-                self.generator.program._executable.require_weights()
+                self.generator.program._tables.require_weights()
             if self.prompts:
                 warnings.warn("without weights there is no text to continue, only figures", stacklevel=2)
             self.prompts = []
@@ -108,6 +108,9 @@ def _rows(f: Figures) -> Iterator[list[str]]:
         "Tokens a second",
         f"{f['tokens_per_second']:,.0f}{over}, at {f['cycles_per_token']:,} simulated cycles a step",
     ]
+    if f["chips"] > 1:
+        yield ["Links", f"{f['link_cycles']:,} of a step's cycles, extrapolated"]
+        yield chips_row(f)
     unit, size = ("MiB", 2**20) if f["cache_bytes"] >= 2**20 else ("KiB", 2**10)
     yield [
         "Cache",

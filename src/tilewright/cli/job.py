@@ -71,6 +71,8 @@ class Job:
         assert program
         if self.request.entry:
             program = program.entry(self.request.entry)
+        if self.request.chip is not None:
+            program = program._on_chip(self.request.chip)
         if self.request.save_plan:
             program.save_plan(self.request.save_plan)
         return program
@@ -85,7 +87,7 @@ class Job:
 
     @property
     def _ports(self) -> Sequence[Value | Port]:
-        return self.model.graph.arguments if self.model else self.program._executable.inputs
+        return self.model.graph.arguments if self.model else self.program._tables.inputs
 
     def _require_weights(self) -> None:
         if self.options.no_weights:
@@ -126,7 +128,7 @@ class Job:
                 emulation = program._emulate(inputs)
         with self._timed("simulate_seconds"):
             result = program._run(inputs, emulation)
-        names, classes = [port.name for port in program._executable.outputs], program._provenance.classes
+        names, classes = [port.name for port in program._tables.outputs], program._provenance.classes
         if output:
             _save_outputs(output, names, result.outputs)
         figures: dict[str, Any] = self.figures() | {"saturated": result.saturated, "random_inputs": random}

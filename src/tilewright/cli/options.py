@@ -48,6 +48,14 @@ NoWeights = Annotated[
 Entry = Annotated[
     str | None, Option(metavar="NAME", help="Which entry point of a saved program. By default: the first.")
 ]
+Chip = Annotated[
+    int | None,
+    Option(
+        metavar="N",
+        min=0,
+        help="Which of several chips to report on or export. By default, a report picks the busiest.",
+    ),
+]
 Inputs = Annotated[list[str] | None, Option("--input", metavar="NAME=FILE", help="An input, as a .npy file.")]
 Images = Annotated[
     list[Path] | None,
@@ -108,6 +116,7 @@ class Request:
     kernels: Kernels = "published"
     no_weights: NoWeights = False
     entry: Entry = None
+    chip: Chip = None
     images: Images = None
     texts: Texts = None
     sounds: Sounds = None

@@ -9,12 +9,21 @@ from tilewright.errors import CheckError, InputError
 from tilewright.exchange import lower_bound, schedule
 from tilewright.options import Options
 from tilewright.program import Phase, rows
-from tilewright.program.checker import check_phase, check_rows, check_transfers, proved, proved_of_exchanges
+from tilewright.program.checker import (
+    PROVED_OF_LINKS,
+    check_phase,
+    check_rows,
+    check_transfers,
+    proved,
+    proved_of_exchanges,
+)
 from tilewright.program.phase import Rows
 from tilewright.program.phase_file import read_phase, write_phase
+from tilewright.program.system import System
 from tilewright.progress import busy
 from tilewright.reports.staging import Record, phase_staging_report
 from tilewright.target import WORD, Target, load_target
+from tilewright.target.transfers import LINK_NOTE
 
 
 def is_phase_file(name: str | Path) -> bool:
@@ -59,8 +68,12 @@ def schedule_file(path: Path, output: Path | None, chip: str) -> dict[str, Any]:
 def check_file(path: Path, chip: str) -> dict[str, Any]:
     if not is_phase_file(path):
         program = api.load_unchanged(path, Options(None, load_target(chip)), False)
-        target = program._executable.target
-        return {"cycles": program.cycles, "proved": proved(target), "notes": target.notes}
+        target = program._tables.target
+        shown, notes = proved(target), target.notes
+        if isinstance(program._tables, System):
+            shown += PROVED_OF_LINKS
+            notes.append(LINK_NOTE)
+        return {"cycles": program.cycles, "proved": shown, "notes": notes}
     target = load_target(chip)
     phase, code = read_phase(path, timed=True)
     check_phase(phase, target)

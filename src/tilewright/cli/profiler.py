@@ -62,12 +62,16 @@ def _profile(name: str, request: Request, quick: bool) -> Profile:
         return file_profile(Path(name))
     if phases.is_phase_file(name):
         return {"name": Path(name).name, "staging": phases.staging_of_file(Path(name), request.target)}
-    job = Job(Request(name, entry=request.entry) if api.is_saved(name) else replace(request, model=name))
+    job = Job(
+        Request(name, entry=request.entry, chip=request.chip)
+        if api.is_saved(name)
+        else replace(request, model=name)
+    )
     return _job_profile(job, Path(name).name if Path(name).is_file() else name, quick)
 
 
 def _job_profile(job: Job, title: str, quick: bool) -> Profile:
-    program, kinds = job.program, ["costs"]
+    program, kinds = job.program._for_report("costs"), ["costs"]
     if not quick:
         kinds += ["staging", "opportunities"] if job.model else ["staging"]
     reports = {kind: program.report(kind) for kind in kinds}
@@ -80,6 +84,6 @@ def _is_finished(name: str) -> bool:
 
 def _refuse_options(request: Request) -> None:
     target = request.target if phases.is_phase_file(request.model) else "c600"
-    entry = request.entry if api.is_saved(request.model) else None
-    if request != Request(request.model, target=target, entry=entry):
+    entry, chip = (request.entry, request.chip) if api.is_saved(request.model) else (None, None)
+    if request != Request(request.model, target=target, entry=entry, chip=chip):
         raise InputError(f"{request.model} is not compiled here, so sizes, precision and chip cannot be set")

@@ -21,6 +21,8 @@ def print_rows(figures: Figures, rows: Iterable[list[str]]) -> None:
     kind = "extrapolated" if figures["extrapolated"] else "simulated"
     noun = "tiles" if figures["tiles"] > 1 else "tile"
     chip = f"{figures['tiles']:,} {kind} {figures['target'].upper()} {noun}"
+    if figures["chips"] > 1:
+        chip = f"{figures['chips']} chips of {chip}"
     print_rendered(Text(plain(f"{figures['model']} in {precision}, on {chip}\n"), "bold"))
     table = Table.grid(padding=(0, 2))
     table.add_column(style="bold", no_wrap=True)
@@ -34,7 +36,7 @@ def print_rows(figures: Figures, rows: Iterable[list[str]]) -> None:
     print_rendered(table)
 
 
-_DETAILED = ("Time on the chip", "Host", "Fullest tile", "Agreement")
+_DETAILED = ("Time on the chip", "Time on the chips", "Host", "Fullest tile", "Agreement")
 _MOST_NAMES = 12
 
 
@@ -65,9 +67,10 @@ def memory_row(f: Figures) -> list[str]:
     tile = f["fullest_tile"]
     peak, room = f["peak_tile_bytes"], f["tile_bytes"]
     uses = {"weights": "constants", "live tensors": "live", "code and rows": "code", "reserved": "reserved"}
+    of_chip = f" of chip {f['fullest_chip']}" if "fullest_chip" in f else ""
     return [
         "Fullest tile",
-        f"{_kib(peak)} of {_kib(room)} KiB ({peak / room:.0%}), on tile {tile['tile']}",
+        f"{_kib(peak)} of {_kib(room)} KiB ({peak / room:.0%}), on tile {tile['tile']}{of_chip}",
         ", ".join(f"{use} {_kib(tile[key])}" for use, key in uses.items()),
     ]
 
@@ -79,12 +82,38 @@ def _time_row(f: Figures) -> list[str]:
     compute = part("compute", f["compute_cycles"])
     if priced := [f"{share:.0%} {kind}" for kind, share in f["evidence"].items() if share >= 0.005]:
         compute += f"  prices: {', '.join(priced)}"
-    return [
-        "Time on the chip",
+    row = [
+        "Time on the chips" if f["chips"] > 1 else "Time on the chip",
         f"{duration(f['milliseconds'])}, {f['cycles']:,} simulated cycles",
         compute,
         part("exchange", f["exchange_cycles"]),
         part("barriers", f["sync_cycles"]),
+    ]
+    if f["chips"] > 1:
+        row.append(f"{part('links', f['link_cycles'])}  extrapolated")
+    return row
+
+
+def chips_row(f: Figures) -> list[str]:
+    """How evenly several chips share the work and the weights."""
+
+    def spread(key: str, unit: float) -> str:
+        least, most = (pick(chip[key] for chip in f["per_chip"]) / unit for pick in (min, max))
+        return f"{least:,.1f}" if least == most else f"{least:,.1f} to {most:,.1f}"
+
+    unit, size = ("MiB", 2**20) if f["weight_bytes"] >= f["chips"] * 2**20 else ("KiB", 2**10)
+    busy = spread("busy_cycles", max(f["cycles"], 1) / 100)
+    return [
+        "Each chip",
+        f"works for {busy}% of a run, and holds {spread('weight_bytes', size)} {unit} of weights",
+    ]
+
+
+def _pipeline_row(f: Figures) -> list[str]:
+    milliseconds = f["milliseconds"] * f["interval_cycles"] / f["cycles"]
+    return [
+        "Run after run",
+        f"one every {duration(milliseconds)}, {f['interval_cycles']:,} simulated cycles",
     ]
 
 
@@ -108,6 +137,10 @@ def _evidence_row(f: Figures) -> list[str]:
 
 def _rows(f: Figures) -> Iterator[list[str]]:
     yield _time_row(f)
+    if f["interval_cycles"] < f["cycles"]:
+        yield _pipeline_row(f)
+    if f["chips"] > 1:
+        yield chips_row(f)
     yield _host_row(f)
     yield _evidence_row(f)
     yield memory_row(f)

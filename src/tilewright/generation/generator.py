@@ -75,7 +75,7 @@ class Generator:
         self._reference = reference
         self._entries = {name: program.entry(name) for name in program.entries}
         self._prompts = Prompts(program, shape, tokenizer)
-        self._batch, self._chunk = self._entries["prefill"]._executable.inputs[0].shape
+        self._batch, self._chunk = self._entries["prefill"]._tables.inputs[0].shape
         self._lock = threading.Lock()
 
     def generate(
@@ -98,7 +98,7 @@ class Generator:
             chat: whether a text goes into the model's chat template, if it has one, as a user's message.
             on_text: called with a prompt's number and each piece of its text, as that is made.
         """
-        self.program._executable.require_weights()
+        self.program._tables.require_weights()
         sampling = Sampling(temperature, top_k, top_p, seed)
         sampling.check()
         if not isinstance(max_new_tokens, int) or max_new_tokens < 1:
@@ -181,7 +181,7 @@ class Generator:
         padded = np.zeros((len(prompts), length + self._chunk), np.int32)
         for row, prompt, skipped in zip(padded, prompts, padding, strict=True):
             row[skipped:length] = prompt.tokens
-        takes = len(self._entries["prefill"]._executable.inputs)
+        takes = len(self._entries["prefill"]._tables.inputs)
         for position in range(0, length, self._chunk):
             start = min(position, self._shape.context - self._chunk)
             last = min(length - start, self._chunk) - 1

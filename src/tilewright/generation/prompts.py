@@ -27,7 +27,7 @@ class Prompts:
         self._model, self._shape, self._given_tokenizer = program._provenance.model, shape, tokenizer
         has_encoder = "encode" in program.entries
         self._source = (
-            {x.name: x.shape[1:] for x in program.entry("encode")._executable.inputs} if has_encoder else {}
+            {x.name: x.shape[1:] for x in program.entry("encode")._tables.inputs} if has_encoder else {}
         )
 
     @property

@@ -7,6 +7,7 @@ import numpy as np
 from tilewright.api import Program
 from tilewright.program import Executable, Role
 from tilewright.program.provenance import GeneratorShape
+from tilewright.program.system import System
 from tilewright.target.transfers import HOST_NOTE
 
 
@@ -17,14 +18,22 @@ def summarise(
     summaries: dict[str, dict[str, Any]] = {
         name: program.entry(name).report("summary") for name in program.entries
     }
-    decode, executable = summaries["decode"], program.entry("decode")._executable
-    (batch,), target = executable.outputs[0].shape, executable.target
+    decode, tables = summaries["decode"], program.entry("decode")._tables
+    (batch,), target = tables.outputs[0].shape, tables.target
+    chips = tables.chips if isinstance(tables, System) else (tables,)
     seconds = (cycles_per_token + decode["host_cycles"]) / target.clock_hz
     fullest = max(summaries.values(), key=lambda summary: summary["peak_tile_bytes"])
     notes = [note for summary in summaries.values() for note in summary["notes"]]
-    growing, fixed = _cache_bytes(executable, "cache"), _cache_bytes(executable, "cross")
-    spare = (target.memory.size - fullest["peak_tile_bytes"]) * target.tiles
-    longest = shape.context + int(spare * shape.context / growing)
+    peaks = np.max(
+        [[x["peak_tile_bytes"] for x in each.get("per_chip", [each])] for each in summaries.values()], axis=0
+    )
+    growing = [_cache_bytes(chip, "cache") for chip in chips]
+    fixed = [_cache_bytes(chip, "cross") for chip in chips]
+    spare = (target.memory.size - peaks) * target.tiles
+    # The first chip whose cache fills it sets the limit.
+    more = min(int(room * shape.context / size) for room, size in zip(spare, growing, strict=True) if size)
+    longest = shape.context + more
+    memory = {x: fullest[x] for x in ("peak_tile_bytes", "fullest_tile", "fullest_chip") if x in fullest}
     return decode | {
         "context": shape.context,
         "batch": batch,
@@ -33,10 +42,9 @@ def summarise(
         "first_token_milliseconds": 1000 * first_token_cycles / target.clock_hz,
         "cycles_per_token": cycles_per_token,
         "tokens_per_second": batch / seconds,
-        "cache_bytes": growing + fixed,
+        "cache_bytes": sum(growing) + sum(fixed),
         "longest_context": min(longest, max(shape.position_limit or longest, shape.context)),
-        "peak_tile_bytes": fullest["peak_tile_bytes"],
-        "fullest_tile": fullest["fullest_tile"],
+        **memory,
         "notes": list(dict.fromkeys([*notes, HOST_NOTE])),
         "kept_in_f32": list(dict.fromkeys(x for each in summaries.values() for x in each["kept_in_f32"])),
     }

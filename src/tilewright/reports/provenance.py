@@ -51,6 +51,22 @@ def decisions_of(compiled: Compiled) -> Decisions:
     )
 
 
+def joined_decisions(graph: Block, chips: Sequence[Decisions], plan: str, notes: Sequence[str]) -> Decisions:
+    """Those of an entry point on several chips, whose whole Graph this is. Each chip keeps its estimates."""
+    kept_in_f16 = frozenset(key for chip in chips for key in chip.kept_in_f16)
+    declined = frozenset(x.node for x in products(graph) if x.node.origin[:2] in kept_in_f16)
+    return Decisions(
+        tuple(dict.fromkeys([*notes, *(note for chip in chips for note in chip.notes)])),
+        any(chip.uses_fp8 for chip in chips),
+        fp8_share(graph, declined),
+        kept_in_f16,
+        0,
+        Estimates({}, {}),
+        plan,
+        Diagram(),
+    )
+
+
 def provenance_of(
     model: Model, prepared: Prepared, entry: Entry, decisions: Decisions, calibrated: bool
 ) -> Provenance:

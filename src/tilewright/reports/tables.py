@@ -7,6 +7,7 @@ from tilewright.errors import InputError
 from tilewright.files import replacing
 from tilewright.program import Executable
 from tilewright.program.phase_file import write_phase
+from tilewright.program.system import TRANSFER, System
 from tilewright.progress import track
 
 COLUMNS = ("rows", "inner", "columns", "size", "partials", "cycles")
@@ -35,9 +36,30 @@ def export_tables(program: Executable, folder: Path) -> None:
             path.unlink()
 
 
+def export_system_tables(system: System, folder: Path, only_chip: int | None = None) -> None:
+    """Writes the tables of each chip that is not idle into `chip-N/`, with its link phases in `links.csv`.
+
+    That has a row for each transfer that the chip sends or receives, in the order of time.
+    """
+    entry = system.entry
+    for chip, program in system.active.items():
+        if only_chip not in (None, chip):
+            continue
+        export_tables(program, folder / f"chip-{chip}")
+        steps = [step for _, step in program.supersteps()]
+        numbers = [number for number in program.order() if steps[number].link]
+        with replacing(folder / f"chip-{chip}" / "links.csv") as file:
+            file.write(",".join(["superstep", "link_phase", *(TRANSFER.names or ())]).encode() + b"\n")
+            for number, meeting in zip(numbers, entry.orders[chip], strict=True):
+                transfers = entry.phases[entry.meetings[meeting]].transfers
+                own = transfers[(transfers["source"] == chip) | (transfers["destination"] == chip)]
+                lines = (",".join(map(str, (number, meeting, *row))) for row in own.tolist())
+                file.write("".join(f"{line}\n" for line in lines).encode())
+
+
 def files_replaced(folder: Path) -> list[Path]:
     """The files that an export into this folder would write over or remove."""
-    return [folder / "calls.csv", folder / "order.txt", *_exchanges_in(folder)]
+    return [folder / "calls.csv", folder / "order.txt", folder / "links.csv", *_exchanges_in(folder)]
 
 
 def _exchanges_in(folder: Path) -> list[Path]:

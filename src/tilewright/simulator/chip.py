@@ -94,6 +94,14 @@ class Chip:
         spans = self._state[["tile", "address", "size"]].tolist()
         return [self.memory[tile, address - self._base :][:size] for tile, address, size in spans]
 
+    def copy_state(self) -> list[Bytes]:
+        return [span.copy() for span in self.state()]
+
+    def set_state(self, state: Sequence[Bytes]) -> None:
+        """Go on from what `copy_state` gave, on this chip or another with the same Program."""
+        for span, saved in zip(self.state(), state, strict=True):
+            span[:] = saved
+
     def run(self, inputs: Sequence[Array]) -> tuple[list[Array], Counter[Clipping]]:
         """The outputs, and how many values each operation clipped."""
         clipped = Counter[Clipping]()

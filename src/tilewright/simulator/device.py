@@ -1,38 +1,46 @@
-"""The one simulated chip that all of a Program's entry points run on."""
+"""The simulated chip, or chips, that all of a Program's entry points run on."""
 
 import os
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import Any
+from contextlib import AbstractContextManager, contextmanager
+from typing import Any, overload
 from weakref import WeakSet
 
-from tilewright.arrays import Bytes
 from tilewright.errors import Error
 from tilewright.program import Executable
+from tilewright.program.system import System
 from tilewright.simulator.chip import Chip
+from tilewright.simulator.machine import Machine
 
 
 class Device:
-    """It loads its chip when it is first used, and lends it to one thread at a time."""
+    """It loads them when it is first used, and lends them to one thread at a time."""
 
-    def __init__(self, state: list[Bytes] | None = None) -> None:
-        self._chip: Chip | None = None
+    def __init__(self, state: list[Any] | None = None) -> None:
+        self._chip: Chip | Machine | None = None
         self._lock = threading.Lock()
         self._state_to_load = state  # in place of its first values
         self._state_is_torn = False
         _DEVICES.add(self)
 
+    @overload
+    def running(self, program: Executable) -> AbstractContextManager[Chip]: ...
+    @overload
+    def running(self, program: System) -> AbstractContextManager[Machine]: ...
+    def running(self, program: Executable | System) -> AbstractContextManager[Chip | Machine]:
+        """The chip or the chips, ready to run the entry point that `program` has selected."""
+        return self._lend(program)
+
     @contextmanager
-    def running(self, program: Executable) -> Iterator[Chip]:
-        """The chip, ready to run the entry point that `program` has selected."""
+    def _lend(self, program: Any) -> Iterator[Chip | Machine]:
         with self._lock:
             if self._state_is_torn:
                 raise Error("a run was interrupted while it changed the program's state: call reset() first")
             if self._chip is None:
-                chip = Chip(program)
-                for span, saved in zip(chip.state(), self._state_to_load or (), strict=False):
-                    span[:] = saved
+                chip = Machine(program) if isinstance(program, System) else Chip(program)
+                if self._state_to_load:
+                    chip.set_state(self._state_to_load)
                 self._chip = chip
             self._chip.program = program
             self._state_is_torn = program.has_state
@@ -50,7 +58,7 @@ class Device:
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy loads a chip of its own, and goes on from this one's state."""
         with self._lock:
-            state = [span.copy() for span in self._chip.state()] if self._chip else self._state_to_load
+            state = self._chip.copy_state() if self._chip else self._state_to_load
             return Device, (state,), {"_state_is_torn": self._state_is_torn}
 
 

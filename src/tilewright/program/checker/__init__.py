@@ -5,8 +5,12 @@ planner, the placer or the scheduler. There is one exception: a changed chip has
 its rows are measured by the count that sized them. `proved` lists what the checker shows.
 """
 
+from dataclasses import dataclass, field, fields
 from functools import partial
 
+import numpy as np
+
+from tilewright.arrays import Bytes, Ints
 from tilewright.bounds import MOST_DEPTH, MOST_ITERATIONS, MOST_RUNS
 from tilewright.errors import CheckError
 from tilewright.parallel import in_parallel
@@ -16,12 +20,24 @@ from tilewright.program.checker.dataflow import check_dataflow
 from tilewright.program.checker.exchanges import check_phase, check_rows, check_transfers
 from tilewright.program.checker.off_chip import check_off_chip
 from tilewright.program.checker.refusal import naming_entry, refuse
+from tilewright.program.checker.system import PROVED_OF_LINKS, check_links
 from tilewright.program.program import Executable, Superstep, user_kernels
 from tilewright.program.regions import Site
+from tilewright.program.system import System
 from tilewright.progress import busy
 from tilewright.target import Target
 
-__all__ = ["check", "check_phase", "check_rows", "check_transfers", "proved", "proved_of_exchanges"]
+__all__ = [
+    "PROVED_OF_LINKS",
+    "check",
+    "check_links",
+    "check_phase",
+    "check_rows",
+    "check_system",
+    "check_transfers",
+    "proved",
+    "proved_of_exchanges",
+]
 
 
 def proved_of_exchanges(target: Target) -> tuple[str, str]:
@@ -65,6 +81,41 @@ def check(program: Executable) -> None:
                 check_buffers(view)
                 check_ports(view)
         check_dataflow(views)
+
+
+def check_system(system: System) -> None:
+    """Check each chip, and then the links.
+
+    The proof for one chip holds for another that has the same tables, if their images agree in all that the
+    proof read. Those are the kernels' own tables, and never weights.
+    """
+    proofs: dict[tuple[int, int], _Recording] = {}
+    for number, chip in enumerate(system.chips):
+        key = id(chip.entries), id(chip.residents)
+        if key in proofs and proofs[key].holds_for(chip):
+            continue
+        proofs[key] = _Recording(**{x.name: getattr(chip, x.name) for x in fields(chip)})
+        try:
+            check(proofs[key])
+        except CheckError as error:
+            raise CheckError(f"chip {number}: {error}") from None
+    check_links(system)
+
+
+@dataclass(frozen=True, eq=False)
+class _Recording(Executable):
+    """A Program that remembers which bytes of its image are read."""
+
+    reads: list[tuple[Ints, Ints, Ints]] = field(default_factory=list)
+
+    def read_image(self, tiles: Ints, addresses: Ints, sizes: Ints) -> Bytes:
+        self.reads.append((tiles, addresses, sizes))
+        return super().read_image(tiles, addresses, sizes)
+
+    def holds_for(self, other: Executable) -> bool:
+        return len(other.image) == len(self.image) and all(
+            np.array_equal(Executable.read_image(self, *read), other.read_image(*read)) for read in self.reads
+        )
 
 
 def _check_loops(program: Executable) -> None:

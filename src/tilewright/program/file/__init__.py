@@ -9,7 +9,7 @@ Reading checks only the file's checksum and form. Whether the Program is legal i
 
 import zipfile
 import zlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from tokenize import TokenError
 from typing import BinaryIO
@@ -21,10 +21,15 @@ from tilewright.files import replacing
 from tilewright.program.file import version1, version2, version3
 from tilewright.program.file.archive import FORMAT, Archive, Header, write_archive
 from tilewright.program.file.tables import Saved
+from tilewright.program.file.version3 import SavedSystem as SavedSystem
 from tilewright.program.program import Executable
 from tilewright.program.provenance import Provenance
 
-READERS = {1: version1.read, 2: version2.read, 3: version3.read}
+READERS: dict[int, Callable[[Archive], Saved | SavedSystem]] = {
+    1: version1.read,
+    2: version2.read,
+    3: version3.read,
+}
 
 _DAMAGE = (
     zipfile.BadZipFile,
@@ -44,12 +49,21 @@ def save(program: Executable, provenances: Sequence[Provenance], path: Path) -> 
 
 
 def write(program: Executable, provenances: Sequence[Provenance], file: BinaryIO) -> None:
-    version = version3 if program.goes_off_chip else version2
-    manifest, arrays = version.contents(program, provenances)
+    if program.goes_off_chip:
+        manifest, arrays = version3.contents([(program, provenances)], None)
+    else:
+        manifest, arrays = version2.contents(program, provenances)
     write_archive(manifest, arrays, file)
 
 
-def load(path: Path) -> Saved:
+def save_system(saved: SavedSystem, path: Path) -> None:
+    chips = list(zip(saved.system.chips, saved.chip_provenances, strict=True))
+    manifest, arrays = version3.contents(chips, saved)
+    with replacing(path) as file:
+        write_archive(manifest, arrays, file)
+
+
+def load(path: Path) -> Saved | SavedSystem:
     try:
         with path.open("rb") as file:
             return read(file, str(path))
@@ -57,7 +71,7 @@ def load(path: Path) -> Saved:
         raise InputError(f"cannot read {path}: {error.strerror or error}") from error
 
 
-def read(file: BinaryIO, name: str) -> Saved:
+def read(file: BinaryIO, name: str) -> Saved | SavedSystem:
     try:
         with zipfile.ZipFile(file) as members:
             archive = Archive(file, members)

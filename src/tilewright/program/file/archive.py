@@ -7,7 +7,7 @@ import hashlib
 import math
 import os
 import zipfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Sized
 from typing import BinaryIO, TypeVar
 
 import msgspec
@@ -102,6 +102,6 @@ class Archive:
         return Rows(*(self.array(f"{folder}/{name}", dtype) for name, dtype in types.items()))
 
 
-def check_output_types(types: Sequence[str], outputs: Sequence[PortOutline]) -> None:
+def check_output_types(types: Sequence[str], outputs: Sized) -> None:
     if len(types) != len(outputs) or not OUTPUT_TYPES.issuperset(types):
         raise ValueError("its outputs' types are impossible")

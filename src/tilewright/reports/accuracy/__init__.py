@@ -13,7 +13,7 @@ from tilewright.errors import DoesNotFitError
 from tilewright.graph.module import MAIN, Module
 from tilewright.pipeline import Compiled, compile_module
 from tilewright.planner.choices import Choices
-from tilewright.program import Executable
+from tilewright.program import Executable, Port
 from tilewright.program.provenance import Provenance
 from tilewright.program.timeline import timing
 from tilewright.reports.accuracy.diagnosis import first_trouble
@@ -45,5 +45,27 @@ def accuracy_report(
         "first": first_trouble(values),
         "precisions": precisions,
         "values": values,
+        "calibration": [dict(row) for row in provenance.fp8 if "error" in row],
+    }
+
+
+def outputs_report(
+    ports: Sequence[Port],
+    outputs: Sequence[Array],
+    wanted: Sequence[Array],
+    provenance: Provenance,
+    cycles: int,
+) -> dict[str, Any]:
+    """The report for several chips. A value may be spread over them, so only the outputs are compared."""
+    found = [agreement(got, x) for got, x in zip(outputs, wanted, strict=True)]
+    cosine = min((each.cosine for each in found), default=1.0)
+    return {
+        "first": None,
+        "precisions": {provenance.precision: {"cycles": cycles, "cosine": cosine}},
+        "values": [],
+        "outputs": [
+            {"name": port.name, "cosine": own_cosine, "max_abs_error": error}
+            for port, (own_cosine, error) in zip(ports, found, strict=True)
+        ],
         "calibration": [dict(row) for row in provenance.fp8 if "error" in row],
     }
