@@ -15,6 +15,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tilewright.blank import is_blank
 from tilewright.graph import ops
 from tilewright.graph.ir import Block, Node, Origin, Value
 from tilewright.graph.passes.dataflow import Dataflow
@@ -72,9 +73,9 @@ def _sharing_a_call(flow: Dataflow, chosen: set[Node]) -> set[Node]:
 
 
 def can_widen(node: Node) -> bool:
-    """A user's kernel has the types that it was written for, and a loop computes nothing by itself."""
+    """A user's kernel has the types that it was written for, and loops and links compute nothing."""
     has_floats = any(x.dtype.is_float for x in (*node.operands, *node.results))
-    return has_floats and not node.op.blocks and not isinstance(node.op, ops.Custom)
+    return has_floats and not (node.op.blocks or node.op.has_effects or isinstance(node.op, ops.Custom))
 
 
 def _fits_f16(node: Node, flow: Dataflow) -> bool:
@@ -84,6 +85,8 @@ def _fits_f16(node: Node, flow: Dataflow) -> bool:
     scale_data, bias_data = flow.data(scales), flow.data(biases)
     if scale_data is None or bias_data is None:
         return False
+    if is_blank(scale_data) or is_blank(bias_data):  # weights without values are taken for ordinary ones
+        return True
     # No element of a normalised row exceeds the square root of the row's length.
     scaled = math.sqrt(source.shape[-1]) * float(np.abs(scale_data).max())
     return scaled + float(np.abs(bias_data).max()) <= F16_MAX
