@@ -27,6 +27,8 @@ class Work:
     def __init__(self, request: Request, sampling: Sampling, output: Path | None, fp8_cache: bool) -> None:
         if request.images or request.calibrate or request.entry:
             raise InputError("`generate` takes no --image, --calibrate or --entry")
+        if request.text_pairs:
+            raise InputError("`generate` takes no --text-pair: put the whole prompt in --text")
         if request.texts and request.sounds:
             raise InputError("give either --text or --audio, not both")
         self.prompts = request.texts or request.sounds or []

@@ -1,5 +1,6 @@
 """One command's work on one model, timed. What can be refused quickly is refused before compiling."""
 
+import itertools
 import time
 import warnings
 import zipfile
@@ -19,7 +20,7 @@ from tilewright.errors import InputError
 from tilewright.files import replacing
 from tilewright.frontends import import_model
 from tilewright.frontends.inputs import checked_input, random_inputs, read_array
-from tilewright.frontends.model import bind
+from tilewright.frontends.model import Text, bind
 from tilewright.frontends.samples import Samples, gather_samples
 from tilewright.graph import Value
 from tilewright.graph.module import MAIN
@@ -35,7 +36,7 @@ class Job:
         self.request, self.seconds = request, {"import_seconds": 0.0, "compile_seconds": 0.0}
         self.options = options_of(request)
         dims = sizes(request)
-        images, texts, sounds = request.images or (), request.texts or (), request.sounds or ()
+        images, texts, sounds = request.images or (), texts_of(request), request.sounds or ()
         api.refuse_huge_builtin(request.model, dims, self.options)
         with self._timed("import_seconds"):
             saved = api.is_saved(request.model) and not (images or texts or sounds)
@@ -155,9 +156,26 @@ class Job:
                 figures |= found._asdict()
         if classes and result.outputs[0].shape[-1:] == (len(classes),):
             figures["top_labels"] = top_labels(result.outputs[0], classes, program._provenance.multi_label)
+        figures["input_shapes"] = {port.name: list(port.shape) for port in self._ports}
+        figures |= self._readable_results(inputs, result.outputs, figures["notes"])
         figures |= self._evaluation(samples)
         _warn_of_poor_predictions(figures)
         return figures
+
+    def _readable_results(
+        self, inputs: Sequence[Array], outputs: Sequence[Array], notes: list[str]
+    ) -> dict[str, Any]:
+        """What the outputs say about the user's texts or sounds. If they cannot be read, a note says why."""
+        if not self.model:
+            return {}
+        notes += self.model.hints
+        if not self.model.postprocess or inputs is not self.model.inputs:
+            return {}
+        try:
+            return self.model.postprocess(outputs)
+        except InputError as error:  # such as a speech model's folder without its tokenizer
+            notes.append(f"The outputs cannot be given as text: {error}")
+            return {}
 
     def _given_inputs(self, files: Sequence[str]) -> Sequence[Array]:
         preprocessed = (self.model and self.model.inputs) or []
@@ -206,6 +224,20 @@ def options_of(request: Request) -> Options:
         request.keep_f32 or (),
     )
     return replace(options, no_weights=request.no_weights)
+
+
+def texts_of(request: Request) -> tuple[Text, ...]:
+    """The texts, each with its pair if it has one. A lone text or a lone pair goes with all the others."""
+    texts, seconds = request.texts or [], request.text_pairs or []
+    if not seconds:
+        return tuple(texts)
+    if not texts:
+        raise InputError("--text-pair is the second of two texts: give the first with --text")
+    if len(texts) == 1 or len(seconds) == 1:
+        return tuple(itertools.product(texts, seconds))
+    if len(texts) != len(seconds):
+        raise InputError(f"{len(texts)} texts take one --text-pair or {len(texts)}, not {len(seconds)}")
+    return tuple(zip(texts, seconds, strict=True))
 
 
 def sizes(request: Request) -> dict[str, int]:

@@ -65,6 +65,14 @@ Texts = Annotated[
     list[str] | None,
     Option("--text", metavar="TEXT", help="A sentence for an hf: model. Several make a batch."),
 ]
+TextPairs = Annotated[
+    list[str] | None,
+    Option(
+        "--text-pair",
+        metavar="TEXT",
+        help="A second text to read with --text, such as the passage for a query or a question.",
+    ),
+]
 Sounds = Annotated[
     list[Path] | None,
     Option("--audio", metavar="FILE", help="A recording for an hf: model. Several make a batch."),
@@ -119,6 +127,7 @@ class Request:
     chip: Chip = None
     images: Images = None
     texts: Texts = None
+    text_pairs: TextPairs = None
     sounds: Sounds = None
     calibrate: Calibrate = None
     keep_f16: KeepF16 = None

@@ -6,6 +6,7 @@ from typing import Any
 from rich.table import Table
 from rich.text import Text
 
+from tilewright.cli.results import inputs_row, result_rows
 from tilewright.cli.terminal import plain, print_rendered
 
 Figures = Mapping[str, Any]
@@ -170,9 +171,9 @@ def _rows(f: Figures) -> Iterator[list[str]]:
         ]
     if "eval" in f:
         yield ["Evaluation", *evaluation_lines(f["eval"])]
-    for item, labels in enumerate(f.get("top_labels", [])):
-        heading = f"Top labels {item}" if len(f["top_labels"]) > 1 else "Top labels"
-        yield [heading, *(f"{entry['probability']:>6.1%}  {entry['label']}" for entry in labels)]
+    if f.get("input_shapes"):
+        yield inputs_row(f["input_shapes"])
+    yield from result_rows(f)
 
 
 def _closing_rows(f: Figures) -> Iterator[list[str]]:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from tilewright.cli.job import pairs, sizes
+from tilewright.cli.job import pairs, sizes, texts_of
 from tilewright.cli.options import Request
 from tilewright.cli.tables import print_table
 from tilewright.errors import InputError
@@ -43,7 +43,7 @@ def run_sweep(
         tuple(request.keep_f16 or ()),
         request.calibrate and request.calibrate.resolve(),
         tuple(path.resolve() for path in request.images or ()),
-        tuple(request.texts or ()),
+        texts_of(request),
         request.kernels,
         keep_f32=tuple(request.keep_f32 or ()),
     )

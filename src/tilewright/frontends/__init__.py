@@ -10,7 +10,7 @@ from typing import Any
 
 from tilewright.errors import InputError, UnsupportedError
 from tilewright.extras import require_extra
-from tilewright.frontends.model import Convention, Model
+from tilewright.frontends.model import Convention, Model, Text
 from tilewright.graph import Graph
 from tilewright.graph.builder import finish
 from tilewright.progress import busy
@@ -35,7 +35,7 @@ def import_model(
     example_inputs: Any = None,
     dims: Mapping[str, int] | None = None,
     images: Sequence[Path] = (),
-    texts: Sequence[str] = (),
+    texts: Sequence[Text] = (),
     weights: Sequence[int] = (),
     state: Sequence[int] = (),
     sounds: Sequence[Path] = (),

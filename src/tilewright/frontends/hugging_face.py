@@ -13,8 +13,9 @@ import transformers
 from tilewright.arrays import Array
 from tilewright.errors import Error, InputError, UnsupportedError
 from tilewright.frontends.folders import is_only_configured
-from tilewright.frontends.model import Model, Sample
-from tilewright.frontends.preprocessing import Pictures, Preprocessor, Sounds, Texts
+from tilewright.frontends.model import Model, Sample, Text
+from tilewright.frontends.postprocessing import hints, read_outputs
+from tilewright.frontends.preprocessing import Pictures, Preprocessor, Sounds, Texts, has_mask_token
 from tilewright.frontends.pytorch import import_module
 from tilewright.frontends.pytorch.exporting import TRACING, first_line
 from tilewright.frontends.pytorch.tensors import as_numpy
@@ -34,7 +35,7 @@ def import_pretrained(
     example_inputs: Any,
     dims: Mapping[str, int],
     images: Sequence[Path],
-    texts: Sequence[str],
+    texts: Sequence[Text],
     sounds: Sequence[Path],
     no_weights: bool = False,
 ) -> Model:
@@ -42,7 +43,10 @@ def import_pretrained(
     given |= dict.fromkeys(("input_features", "input_values"), sounds)
     named = example_inputs if isinstance(example_inputs, Mapping) else ()
     with loading(name):
-        module, takes, part = _load(name, [key for key in given if given[key] or key in named], no_weights)
+        whole = load_pretrained(name, no_weights)
+        module, takes, part = _part_of(
+            name, whole, [key for key in given if given[key] or key in named], texts
+        )
         for key, what in (("pixel_values", "an image"), ("input_ids", "text")):
             if given[key] and key not in takes:
                 raise InputError(f"hf:{name} takes {' and '.join(takes)}, not {what}")
@@ -69,10 +73,17 @@ def import_pretrained(
         with loading(name):
             return [[as_numpy(x) for x in preprocessors[0](items).values()] for items in chosen]
 
+    def postprocess(outputs: Sequence[Array]) -> dict[str, Any]:
+        by_name = dict(zip(model.output_names, outputs, strict=True))
+        with loading(name):
+            return read_outputs(preprocessors[0], given[takes[0]], tensors, by_name)
+
     return replace(
         model,
         inputs=[as_numpy(x) for x in tensors.values()] if images or texts or sounds else None,
         preprocess=preprocess if len(takes) == 1 else None,
+        postprocess=postprocess if len(takes) == 1 else None,
+        hints=hints(whole, module, texts),
     )
 
 
@@ -131,9 +142,10 @@ def _architecture_of(config: Any) -> Any:
     return found
 
 
-def _load(name: str, wanted: Sequence[str], no_weights: bool) -> tuple[Any, Sequence[str], str]:
-    """The module to compile, its main inputs, and which part of the model it is."""
-    module = load_pretrained(name, no_weights)
+def _part_of(
+    name: str, module: Any, wanted: Sequence[str], texts: Sequence[Text]
+) -> tuple[Any, Sequence[str], str]:
+    """The module to compile, its main inputs, and which part of the whole model it is."""
     for part in module.modules():
         if hasattr(getattr(part, "config", None), "use_cache"):
             part.config.use_cache = False
@@ -151,6 +163,8 @@ def _load(name: str, wanted: Sequence[str], no_weights: bool) -> tuple[Any, Sequ
         )
     if module.config.is_encoder_decoder and (module.can_generate() or module.base_model is module):
         return module.get_encoder(), [takes], " (encoder)"
+    if type(module).__name__.endswith("ForMaskedLM") and takes == "input_ids" and has_mask_token(name, texts):
+        return module, [takes], ""
     if type(module).__name__.endswith(("ForMaskedLM", "ForPreTraining")):  # a head that is only for training
         return module.base_model, [takes], " (encoder)"
     return module, [takes], ""

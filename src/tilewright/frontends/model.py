@@ -10,7 +10,10 @@ from tilewright.errors import InputError
 from tilewright.graph import Block
 from tilewright.program.provenance import GeneratorShape
 
-Sample = Path | str | Array
+Text = str | tuple[str, str]
+"""A text, or a pair that a model reads together, such as a question and a passage."""
+
+Sample = Path | Text | Array
 """What preprocessing takes: an image's path or pixels, a text, or a sound's path or values."""
 
 
@@ -65,5 +68,8 @@ class Model:
     generator: GeneratorShape | None = None  # set if it is an entry point of a generator
     preprocess: Callable[[Sequence[Sample]], list[list[Array]]] | None = None
     """Turns samples into the inputs of as many runs as they need. The first ones fill up the last batch."""
+    postprocess: Callable[[Sequence[Array]], dict[str, Any]] | None = None
+    """Turns the outputs for `inputs` into results that a person can read, as plain data by their kind."""
+    hints: Sequence[str] = ()  # sentences on how to get such results, where a run gives none
     graph_sharing: Callable[[Collection[Hashable]], Block] | None = None
     """Gives the graph again, with the state of these keys in place of the weights that it read there."""

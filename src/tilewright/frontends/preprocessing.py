@@ -18,7 +18,7 @@ from transformers.models.auto.image_processing_auto import AutoImageProcessor
 from tilewright.arrays import Array
 from tilewright.errors import InputError
 from tilewright.extras import require_extra
-from tilewright.frontends.model import Sample
+from tilewright.frontends.model import Sample, Text
 
 Tensors = dict[str, torch.Tensor]
 
@@ -85,7 +85,9 @@ class Pictures(Preprocessor):
             raise InputError(
                 f"hf:{self.name} takes {self._channels} channels, which no picture has: give it arrays"
             )
-        pictures = [_as_picture(x) if isinstance(x, np.ndarray) else _open_image(Path(x)) for x in samples]
+        pictures = [
+            _as_picture(x) if isinstance(x, np.ndarray) else _open_image(Path(str(x))) for x in samples
+        ]
         pixels = [np.atleast_3d(np.array(x.convert(_MODES[self._channels]))) for x in pictures]
         options = {"do_convert_rgb": False, "input_data_format": "channels_last", "return_tensors": "pt"}
         return self._accepted(self._processor(pixels, **options))
@@ -107,21 +109,23 @@ class Texts(Preprocessor):
     _chose_padding = False
 
     @cached_property
-    def _tokenizer(self) -> Any:
-        tokenizer = transformers.AutoTokenizer.from_pretrained(self.name, trust_remote_code=False)
-        if len(tokenizer) <= len(tokenizer.all_special_ids):
-            raise OSError("it has no tokenizer")
+    def tokenizer(self) -> Any:
+        tokenizer = load_tokenizer(self.name)
         tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
         # Padding on the right leaves each token's position as it is. XLNet has only relative positions,
         # and its classifier reads the last token, whatever that is.
         tokenizer.padding_side = "left" if self.module.config.model_type == "xlnet" else "right"
         return tokenizer
 
-    def __call__(self, samples: Sequence[Sample]) -> Tensors:
-        if stray := [x for x in samples if not isinstance(x, str)]:
+    def encode(self, samples: Sequence[Sample], **options: Any) -> Any:
+        """All that the tokenizer makes of some texts or pairs, with any more of its `options`."""
+        if stray := [x for x in samples if not isinstance(x, str | tuple)]:
             raise InputError(f"hf:{self.name} takes text, not {type(stray[0]).__name__}")
-        options = {"padding": "max_length", "truncation": True, "max_length": self.sequence}
-        tensors = self._tokenizer(list(samples), return_tensors="pt", **options)
+        lengths = {"padding": "max_length", "truncation": True, "max_length": self.sequence}
+        return self.tokenizer(list(samples), return_tensors="pt", **lengths, **options)
+
+    def __call__(self, samples: Sequence[Sample]) -> Tensors:
+        tensors = self.encode(samples)
         if type(self.module).__name__.endswith("ForSequenceClassification") and "attention_mask" in tensors:
             ids, is_text = tensors["input_ids"], tensors["attention_mask"].bool()
             tensors["input_ids"] = ids.where(is_text, self._classifiers_padding(ids, is_text))
@@ -135,11 +139,11 @@ class Texts(Preprocessor):
         config = self.module.config.get_text_config()
         endings = {int(row[kept][-1]) for row, kept in zip(ids, is_text, strict=True) if kept.any()}
         if getattr(config, "pad_token_id", None) is None:
-            candidates = [self._tokenizer.pad_token_id, *range(len(self._tokenizer))]
+            candidates = [self.tokenizer.pad_token_id, *range(len(self.tokenizer))]
             config.pad_token_id = next(token for token in candidates if token not in endings)
             self._chose_padding = True
         if self._chose_padding and config.pad_token_id in endings:
-            token = self._tokenizer.decode(config.pad_token_id)
+            token = self.tokenizer.decode(config.pad_token_id)
             raise InputError(f"a text ends with {token!r}, which hf:{self.name} would take for padding")
         return int(config.pad_token_id)
 
@@ -155,7 +159,7 @@ class Texts(Preprocessor):
     def first(self, samples: Sequence[Sample]) -> Tensors:
         config = getattr(self.module.config, "text_config", self.module.config)
         most = self._most_tokens()
-        needed = max((len(self._tokenizer(text, verbose=False)["input_ids"]) for text in samples), default=0)
+        needed = max(map(len, self.tokenizer(list(samples), verbose=False)["input_ids"])) if samples else 0
         # SigLIP pools the last position, so it was trained on, and needs, texts that are padded in full.
         usual = most if config.model_type.startswith("siglip") else needed or min(TOKENS, most)
         self.sequence = self.sequence or usual
@@ -223,6 +227,21 @@ class Sounds(Preprocessor):
         return self._accepted(
             {"input_features": torch.zeros(1, config.num_mel_bins, 2 * config.max_source_positions)}
         )
+
+
+def load_tokenizer(name: str) -> Any:
+    tokenizer = transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=False)
+    if len(tokenizer) <= len(tokenizer.all_special_ids):
+        raise OSError("it has no tokenizer")
+    return tokenizer
+
+
+def has_mask_token(name: str, texts: Sequence[Text]) -> bool:
+    """Whether any of the texts has the token that stands for a masked one."""
+    if not texts:
+        return False
+    tokenizer = load_tokenizer(name)
+    return any(tokenizer.mask_token_id in ids for ids in tokenizer(list(texts), verbose=False)["input_ids"])
 
 
 def _open_sound(path: Path, rate: int) -> Array:

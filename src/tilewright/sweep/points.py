@@ -17,6 +17,7 @@ import tilewright
 from tilewright import api
 from tilewright.errors import DoesNotFitError, Error, InputError, SaturationWarning, UnsupportedError
 from tilewright.frontends import import_model
+from tilewright.frontends.model import Text
 from tilewright.frontends.samples import gather_samples
 from tilewright.generation.compiling import generator_of
 from tilewright.graph.module import MAIN
@@ -54,7 +55,7 @@ class Settings:
     keep_f16: tuple[str, ...] = ()
     calibrate: Path | None = None
     images: tuple[Path, ...] = ()
-    texts: tuple[str, ...] = ()
+    texts: tuple[Text, ...] = ()
     kernels: str = "published"
     keep_f32: tuple[str, ...] = ()
 
