@@ -20,6 +20,7 @@ CHOICES = {
     "source_step": range(0, 400, 8),
     "first_row": [0, 3],
     "window": [1, 2],
+    "group": [16, 32, 128],
     "positions": range(1, 9),
     "blocks": range(1, 8),
     "words": range(1, 20),

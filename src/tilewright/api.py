@@ -13,8 +13,9 @@ from tilewright.frontends import Convention, Model, checked_sizes, import_model
 from tilewright.frontends.entries import by_entry_point, has_entry_points, with_shared_state
 from tilewright.frontends.samples import gather_samples, with_examples
 from tilewright.graph.module import MAIN, Module
+from tilewright.numerics.packing import bytes_per_weight
 from tilewright.options import Options
-from tilewright.pipeline import prepare_module
+from tilewright.pipeline import packing_if_need_be, prepare_module
 from tilewright.planner.capacity import refuse_weights
 from tilewright.planner.choices import Choices, read_choices
 from tilewright.program import file
@@ -45,6 +46,7 @@ def compile(
     dims: Mapping[str, int] | None = None,
     keep_f16: str | Sequence[str] = (),
     keep_f32: str | Sequence[str] = (),
+    weight_format: str | None = None,
     state: Sequence[int] = (),
     kernels: str = "published",
     no_weights: bool = False,
@@ -69,6 +71,7 @@ def compile(
         dims: sizes of a built-in, `hf:` or ONNX model, by name.
         keep_f16: patterns of the names of products that must not use FP8.
         keep_f32: patterns of the names of operations that overflow F16, and must run in F32.
+        weight_format: "int8" or "int4", to round the weights and keep them packed, so that more of them fit.
         state: the positions of a JAX function's arguments that stay on the chip and change from run to
             run. The function returns its outputs, and then their next values.
         kernels: "published" for those that were timed on a card, or "assembly" for our own machine code.
@@ -76,7 +79,7 @@ def compile(
             implied by a module on the `meta` device, and by a folder with only `config.json`.
     """
     options = replace(
-        options_of(precision, target, tiles, effort, plan, keep_f16, kernels, keep_f32),
+        options_of(precision, target, tiles, effort, plan, keep_f16, kernels, keep_f32, weight_format),
         scheduler=exchange_scheduler,
         no_weights=no_weights,
     )
@@ -113,6 +116,7 @@ def options_of(
     keep_f16: str | Sequence[str],
     kernels: str,
     keep_f32: str | Sequence[str] = (),
+    weight_format: str | None = None,
 ) -> Options:
     """The options that some of `compile`'s arguments stand for."""
     fixed = Choices() if plan is None else read_choices(_path(plan, "plan"))
@@ -124,6 +128,7 @@ def options_of(
         keep_f16=_patterns(keep_f16),
         keep_f32=_patterns(keep_f32),
         kernels=kernels,
+        weight_format=weight_format,
     )
 
 
@@ -170,7 +175,9 @@ def refuse_huge_builtin(model: object, dims: Mapping[str, int] | None, options: 
     if isinstance(model, str) and model in WORKLOADS and dims:
         workload, sizes = WORKLOADS[model], checked_sizes(dims)
         element_bytes = {"fp8": 1, "f16": 2, "model": 4}[options.precision or workload.precision]
-        refuse_weights(element_bytes * count_weights(lambda: workload.graph(sizes)), options.target)
+        weights = count_weights(lambda: workload.graph(sizes))
+        each = bytes_per_weight(options.weight_format) if options.weight_format else element_bytes
+        refuse_weights(int(each * weights), options.target)
 
 
 def is_saved(model: object) -> bool:
@@ -186,10 +193,14 @@ def compile_model(model: Model, options: Options) -> Program:
 
 def compile_models(models: Mapping[str, Model], options: Options) -> Program:
     """Compile a model for each entry point into one Program."""
-    options = replace(options, precision=options.precision or next(iter(models.values())).precision)
+    usual = next(iter(models.values())).precision
+    if options.weight_format and usual == "fp8":
+        usual = "f16"
+    quantised = any(model.quantised for model in models.values())
+    options = replace(options, precision=options.precision or usual, quantised=quantised)
     module = Module.of({name: (model.graph, model.output_names) for name, model in models.items()})
-    prepared = prepare_module(module, options)
-    compilation = compile_through_cache(prepared)
+    compilation = packing_if_need_be(prepare_module(module, options), compile_through_cache)
+    prepared = compilation.prepared
     entries = {}
     for entry, decisions in zip(prepared.module.entries, compilation.decisions, strict=True):
         model, executable = models[entry.name], compilation.executable.select(entry.name)

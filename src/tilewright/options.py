@@ -8,6 +8,7 @@ from tilewright.errors import InputError, UnsupportedError
 from tilewright.exchange import Scheduler
 from tilewright.graph.passes import PRECISIONS
 from tilewright.kernels import LIBRARIES, Library, check_prices
+from tilewright.numerics.packing import WEIGHT_FORMATS
 from tilewright.planner.choices import Choices
 from tilewright.target import Target
 
@@ -29,6 +30,8 @@ class Options:
     full_precision: frozenset[str] = frozenset()  # the entry points that keep their own types
     fp8_state: tuple[str, ...] = ()  # the state whose name starts with one of these is kept in FP8
     no_weights: bool = False  # whether the Program is only to report on, and holds no weights
+    weight_format: str | None = None  # what the weights are rounded to, and kept packed in
+    quantised: bool = False  # whether the model came with quantised weights
 
     def __post_init__(self) -> None:
         if isinstance(self.precision, str):
@@ -44,10 +47,23 @@ class Options:
         if (self.samples or self.keep_f16) and self.precision not in (None, "fp8"):
             what = "calibrating" if self.samples else "keeping products in F16"
             raise InputError(f"{what} is for the precision fp8, and this is {self.precision}")
+        self._check_weight_format()
         check_prices(self.target)
         if self.precision == "fp8" and not self.target.fp8:
             raise UnsupportedError(
                 f"{self.target.name} has no FP8: use the precision f16, or a target that has it, such as c600"
+            )
+
+    def _check_weight_format(self) -> None:
+        if isinstance(self.weight_format, str):
+            object.__setattr__(self, "weight_format", self.weight_format.lower())
+        if self.weight_format not in (None, *WEIGHT_FORMATS):
+            formats = " or ".join(WEIGHT_FORMATS)
+            raise InputError(f"the weight format must be {formats}, not {self.weight_format!r}")
+        if self.weight_format and self.precision == "fp8":
+            raise InputError(
+                f"{self.weight_format} weights are expanded to F16, so they cannot be used at the precision "
+                "fp8, whose weights are FP8: use the precision f16, or no weight format"
             )
 
     @property

@@ -9,7 +9,7 @@ from typing import NamedTuple, ParamSpec, TypeVar
 from tilewright.arrays import Array
 from tilewright.calibration import Finding, use_fp8
 from tilewright.calibration.keeping import set_precisions
-from tilewright.errors import InputError
+from tilewright.errors import DoesNotFitError, InputError
 from tilewright.graph import Block, Value
 from tilewright.graph.module import Module
 from tilewright.graph.passes import SIMPLIFICATIONS, split_softmax
@@ -36,13 +36,15 @@ from tilewright.planner import Limits, Plan, make_plan
 from tilewright.planner.attempts import Planned, until_placed
 from tilewright.planner.capacity import first_limits, refuse_huge_tensors, refuse_long_code, with_spare_memory
 from tilewright.planner.choices import Choices
+from tilewright.planner.expanding import expand_weights
 from tilewright.planner.keys import for_model
 from tilewright.planner.loop_tiling import tile_loops
+from tilewright.planner.packing import Wanted, pack_module
 from tilewright.planner.padding import pad_queries
 from tilewright.planner.strategies.rows import has_long_rows
 from tilewright.program import Executable
 from tilewright.program.checker import check
-from tilewright.program.provenance import Estimates
+from tilewright.program.provenance import Estimates, PackedWeights
 from tilewright.progress import track
 
 Arguments = ParamSpec("Arguments")
@@ -75,6 +77,7 @@ class Prepared(NamedTuple):
     module: Module
     findings: dict[str, list[Finding]]
     passes: Passes
+    packed: tuple[PackedWeights, ...] = ()  # the matrices that `with_packed_weights` has packed
 
 
 class Built(NamedTuple):
@@ -103,7 +106,7 @@ class Compiled(NamedTuple):
 
 
 def compile_module(model: Module, options: Options) -> list[Compiled]:
-    return compile_prepared(prepare_module(model, options))
+    return packing_if_need_be(prepare_module(model, options), compile_prepared)
 
 
 def prepare_module(model: Module, options: Options) -> Prepared:
@@ -136,9 +139,33 @@ def prepare_for_chip(prepared: Prepared) -> Prepared:
     return prepared._replace(module=module)
 
 
+def with_packed_weights(prepared: Prepared, pack_quantised: bool = False) -> Prepared:
+    """Pack the weights that the weight format or the plan asks for, and perhaps all that are quantised."""
+    options, passes = prepared.options, Passes(prepared.passes)
+    wanted = Wanted(options.target, options.weight_format, options.quantised, pack_quantised)
+    if not (wanted.weight_format or pack_quantised or any(x.packed for x in prepared.fixed.by_key.values())):
+        return prepared
+    module, packed = passes.run(pack_module, prepared.module, wanted, prepared.fixed)
+    return prepared._replace(module=module, passes=passes, packed=tuple(packed))
+
+
+def packing_if_need_be(prepared: Prepared, attempt: Callable[[Prepared], Form]) -> Form:
+    """Compile with a quantised model's weights expanded, or if that does not fit, with them packed."""
+    first = with_packed_weights(prepared)
+    try:
+        return attempt(first)
+    except DoesNotFitError:
+        if prepared.options.weight_format or not prepared.options.quantised:
+            raise
+        second = with_packed_weights(prepared, pack_quantised=True)
+        if len(second.packed) == len(first.packed):
+            raise
+    return attempt(second)
+
+
 def compile_prepared(prepared: Prepared) -> list[Compiled]:
     """The other passes. Only `pack_weights` may read a constant of more than one number: see `cache/`."""
-    model, options, fixed, module, findings, _ = prepared
+    model, options, fixed, module, findings, *_ = prepared
     passes = Passes(prepared.passes)
     limits = first_limits(module, options.target, options.effort, fixed, options.library)
     limits = replace(limits, forwarding=not options.scheduler)  # a user's scheduler need not know rule R7
@@ -192,6 +219,7 @@ def search(module: Module, passes: Passes, limits: Limits) -> Planned:
     """Find a Plan within some limits of memory."""
     refuse_long_code(module, limits.target)
     module = passes.run_on_each(update_in_place, module)  # so that tiling knows what is live
+    module, expansions = passes.run(expand_weights, module, limits)
     module, paddings = passes.run(pad_queries, module, limits)
     module, tilings = passes.run(tile_loops, module, limits)
     module = passes.run_on_each(split_softmax, module)
@@ -199,8 +227,10 @@ def search(module: Module, passes: Passes, limits: Limits) -> Planned:
     module = passes.run_on_each(share_repeated_operands, module)
     module = passes.run_on_each(update_in_place, module)
     refuse_huge_tensors(module, limits.target)
-    limits = with_spare_memory(module, limits) if limits.failures < 2 else replace(limits, spare=0)
-    plan = passes.run(make_plan, module, limits, paddings | tilings)
+    # Weights are packed to save memory, so none is spent on replicas beside them.
+    is_tight = limits.failures >= 2 or any(x.packed for x in expansions.by_key.values())
+    limits = replace(limits, spare=0) if is_tight else with_spare_memory(module, limits)
+    plan = passes.run(make_plan, module, limits, expansions | paddings | tilings)
     plan.verify(limits.target.tiles)
     return Planned(module, limits, plan)
 

@@ -18,6 +18,7 @@ def print_accuracy(report: Row) -> None:
     else:
         _print_values(report["values"], inputs)
     _print_kept([x for x in report["calibration"] if x["kept"] == "by measurement"])
+    _print_packed(report["packed_weights"])
     rows = [
         (name, x["cycles"], f"{x['cosine']:.6f}" if x["cycles"] is not None else "it does not fit")
         for name, x in report["precisions"].items()
@@ -90,6 +91,15 @@ def _print_kept(products: Sequence[Row]) -> None:
         print()
         headings = ["Product", "Iteration", "Own error in FP8", "The outputs' error from it"]
         print_table(headings, rows, "Kept in F16, as measured on the calibration samples")
+
+
+def _print_packed(matrices: Sequence[Row]) -> None:
+    rows = [[x["name"], x["format"], x["weights"], x["bytes"], _percent(x["error"])] for x in matrices]
+    if rows:
+        print()
+        print_table(
+            ["Weights", "Format", "Count", "Bytes", "Error from packing"], rows, "Packed on the tiles"
+        )
 
 
 def _iteration(row: Row) -> object:

@@ -222,6 +222,7 @@ def options_of(request: Request) -> Options:
         keep_f16,
         request.kernels,
         request.keep_f32 or (),
+        request.weight_format,
     )
     return replace(options, no_weights=request.no_weights)
 

@@ -92,6 +92,10 @@ KeepF16 = Annotated[
     list[str] | None,
     Option("--keep-f16", metavar="PATTERN", help="Products, by name, that must not use FP8."),
 ]
+WeightFormat = Annotated[
+    str | None,
+    Option(metavar="int8|int4", help="Round the weights and keep them packed, so that a larger model fits."),
+]
 KeepF32 = Annotated[
     list[str] | None,
     Option(
@@ -132,6 +136,7 @@ class Request:
     calibrate: Calibrate = None
     keep_f16: KeepF16 = None
     keep_f32: KeepF32 = None
+    weight_format: WeightFormat = None
     plans: Plans = None
     save_plan: SavePlan = None
 

@@ -76,6 +76,13 @@ def memory_row(f: Figures) -> list[str]:
     ]
 
 
+def weights_rows(f: Figures) -> Iterator[list[str]]:
+    """A row on the weights, if they are quantised."""
+    if f["weight_storage"]:
+        how = {"packed": "packed, and expanded on the tiles", "expanded": "expanded while compiling"}
+        yield ["Weights", f"{f['weight_bytes']:,} bytes on all tiles, {how[f['weight_storage']]}"]
+
+
 def _time_row(f: Figures) -> list[str]:
     def part(name: str, cycles: int) -> str:
         return f"{name:<8} {cycles:>11,} {cycles / max(f['cycles'], 1):>4.0%}"
@@ -145,6 +152,7 @@ def _rows(f: Figures) -> Iterator[list[str]]:
     yield _host_row(f)
     yield _evidence_row(f)
     yield memory_row(f)
+    yield from weights_rows(f)
     if f["fp8_share"]:
         yield ["FP8", f"{f['fp8_share']:.0%} of the arithmetic in products with weights"]
     if f["kept_in_f16"]:

@@ -45,6 +45,7 @@ def run_sweep(
         tuple(path.resolve() for path in request.images or ()),
         texts_of(request),
         request.kernels,
+        weight_format=request.weight_format,
         keep_f32=tuple(request.keep_f32 or ()),
     )
     rows = sweep(make_points([request.model, *others], settings, varied), output, workers)

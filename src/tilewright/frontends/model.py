@@ -65,6 +65,7 @@ class Model:
     inputs: Sequence[Array] | None = None  # real ones, if the front end was given any
     stored_outputs: Sequence[Array] | None = None  # what a snapshot says that those inputs give
     notices: Sequence[str] = ()  # sentences on what the front end has ignored
+    quantised: bool = False  # whether it holds weights as codes with scales, which the Graph has expanded
     generator: GeneratorShape | None = None  # set if it is an entry point of a generator
     preprocess: Callable[[Sequence[Sample]], list[list[Array]]] | None = None
     """Turns samples into the inputs of as many runs as they need. The first ones fill up the last batch."""

@@ -45,6 +45,7 @@ def compile_generator(
     plan: str | os.PathLike[str] | None = None,
     keep_f16: str | Sequence[str] = (),
     keep_f32: str | Sequence[str] = (),
+    weight_format: str | None = None,
     chunk: int | None = None,
     source: int | None = None,
     tokenizer: Any = None,
@@ -65,7 +66,9 @@ def compile_generator(
 
     The other arguments are those of `tw.compile`.
     """
-    options = api.options_of(precision, target, tiles, effort, plan, keep_f16, kernels, keep_f32)
+    options = api.options_of(
+        precision, target, tiles, effort, plan, keep_f16, kernels, keep_f32, weight_format
+    )
     options = replace(options, no_weights=no_weights)
     sizes = {"context": context, "batch": batch, "chunk": chunk, "source": source}
     given = {name: x for name, x in sizes.items() if x is not None}
@@ -93,6 +96,7 @@ def generator_of(
         )
     require_extra("torch", "torch", "transformers", "PIL")
     from tilewright.frontends.pytorch.meta import standing_in
+    from tilewright.frontends.pytorch.tensors import holds_codes
     from tilewright.generation import checkpoints
     from tilewright.generation.entries import EntryPoints
     from tilewright.generation.tracing import position_limit
@@ -124,8 +128,9 @@ def generator_of(
         prompt_steps=entries.rules.prompt_steps,
     )
     notices = (*entries.notices, *notes_on(settings, bool(source)))
+    quantised = holds_codes(module.state_dict().values())
     models = {
-        entry: replace(import_model(graph), name=name, notices=notices, generator=shape)
+        entry: replace(import_model(graph), name=name, notices=notices, generator=shape, quantised=quantised)
         for entry, graph in graphs.items()
     }
     options = replace(options, precision=options.precision or "f16", full_precision=frozenset(SAMPLING))

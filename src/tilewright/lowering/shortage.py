@@ -12,6 +12,7 @@ from tilewright.graph import Origin
 from tilewright.layout import segments as s
 from tilewright.lowering.schedule import EntrySchedule, LiveRange, Schedule
 from tilewright.lowering.tasks import CallTask, OffChipTask
+from tilewright.planner.capacity import SMALLER_FORMAT
 from tilewright.program import Role
 from tilewright.program.residents import largest_tensors
 from tilewright.target import Target
@@ -97,4 +98,6 @@ def _advice(report: dict[str, Any], schedule: Schedule, target: Target) -> Itera
         else "use a smaller batch or fewer tokens"
     )
     yield "use a lower precision"
+    if heavy:
+        yield SMALLER_FORMAT
     yield f"use more than {target.tiles:,} tiles, if the chip has them"

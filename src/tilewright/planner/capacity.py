@@ -34,6 +34,8 @@ BYTE_PRICE = 0.25
 SHARES = 8
 """The steps in which a tile's room is tried divided between working memory and replicas of weights."""
 
+SMALLER_FORMAT = "use a smaller --weight-format, int8 or int4"
+
 _CALLED_ON_FIRST_TILE = (ops.MatMul, ops.Norm, ops.Softmax, ops.Reduce, ops.Gather, ops.Update, ops.Scatter)
 """Every strategy for these gives tile 0 a share of the work, and no two of them share a call."""
 
@@ -116,9 +118,10 @@ def _chip(target: Target) -> str:
 
 def _hopeless(cause: str, needed: int, available: int, target: Target, tensor: str = "") -> DoesNotFitError:
     tiles = target.tiles + math.ceil((needed - available) / target.memory.data_bytes)
-    return too_large(
-        cause, tensor, needed, available, [f"use at least {tiles:,} tiles, if the chip has them"]
-    )
+    advice = [f"use at least {tiles:,} tiles, if the chip has them"]
+    if not tensor:
+        advice.append(SMALLER_FORMAT)
+    return too_large(cause, tensor, needed, available, advice)
 
 
 # Resident and live bytes

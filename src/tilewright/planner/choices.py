@@ -23,7 +23,7 @@ from tilewright.files import lowered, parse_toml, read_text
 VERSION = 1
 Count = Annotated[int, msgspec.Meta(ge=1, lt=2**31)]
 
-GRAPH_CHOICES = ("rounds", "padded_rows")
+GRAPH_CHOICES = ("rounds", "padded_rows", "packed", "expansions")
 """Choices that change the Graph before the search."""
 
 
@@ -32,6 +32,8 @@ class Choice(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fie
 
     rounds: Count | None = None  # for the chain of operations that starts here
     padded_rows: Count | None = None  # of the queries of the attention that starts here
+    packed: bool | None = None  # whether quantised weights stay so on the tiles
+    expansions: Count | None = None  # the parts in which packed weights are expanded
     precision: Literal["fp8", "f16", "f32"] | None = None
     transposed: bool | None = None  # whether a product's right operand is the kernel's left one
     block: tuple[Count, Count, Count] | None = None  # the kernel's most rows, inner and columns on a tile

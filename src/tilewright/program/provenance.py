@@ -25,6 +25,16 @@ class GeneratorShape(msgspec.Struct, frozen=True):
     prompt_steps: int  # how many steps after that only complete the decoder's prompt
 
 
+class PackedWeights(msgspec.Struct, frozen=True):
+    """A matrix that stays packed on the tiles. In a loop, it is those of all the layers."""
+
+    name: str
+    format: str
+    weights: int
+    bytes: int
+    error: float | None  # what packing changed, relative to the matrix's length; None if it has no values
+
+
 class Provenance(msgspec.Struct, frozen=True):
     """That of one entry point."""
 
@@ -42,3 +52,5 @@ class Provenance(msgspec.Struct, frozen=True):
     multi_label: bool = False  # whether a sigmoid, and not a softmax, gives the classes' probabilities
     generator: GeneratorShape | None = None
     kept_in_f32: tuple[str, ...] = ()  # if the user kept any operations in F32: all that run in it
+    weight_storage: str | None = None  # if the weights are quantised: "packed" or "expanded"
+    packed_weights: tuple[PackedWeights, ...] = ()

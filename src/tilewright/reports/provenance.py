@@ -87,6 +87,7 @@ def provenance_of(
             *decisions.notes,
             *_notes(entry.block, model.graph, decisions.uses_fp8 and not calibrated),
             *_doubts(findings),
+            *_packing_notes(prepared),
         ),
         decisions.fp8_share,
         decisions.estimated_cycles,
@@ -96,6 +97,8 @@ def provenance_of(
         tuple(findings),
         multi_label=model.multi_label,
         generator=model.generator,
+        weight_storage=_weight_storage(prepared),
+        packed_weights=prepared.packed,
         kept_in_f32=_kept_in_f32(entry, prepared.options),
     )
 
@@ -110,6 +113,27 @@ def _kept_in_f32(entry: Entry, options: Options) -> tuple[str, ...]:
         and any(x.dtype is DType.F32 for x in node.operands)
     ]
     return tuple(dict.fromkeys(names))
+
+
+def _weight_storage(prepared: Prepared) -> str | None:
+    if prepared.packed:
+        return "packed"
+    return "expanded" if prepared.options.quantised else None
+
+
+def _packing_notes(prepared: Prepared) -> Iterator[str]:
+    """Say how quantised weights are stored."""
+    if prepared.packed:
+        formats = " and ".join(dict.fromkeys(x.format for x in prepared.packed))
+        weights, size = sum(x.weights for x in prepared.packed), sum(x.bytes for x in prepared.packed)
+        yield (
+            f"{weights:,} weights stay packed, as {formats}, in {size / weights:.2f} bytes each. "
+            "The tiles expand them to F16 in every run."
+        )
+    elif prepared.options.weight_format:
+        yield f"No weights are in {prepared.options.weight_format}: the model has no matrix to be packed."
+    elif prepared.options.quantised:
+        yield "The quantised weights were expanded while compiling, so that the tiles need not do it."
 
 
 def _doubts(findings: Sequence[Finding]) -> Iterator[str]:

@@ -36,6 +36,7 @@ def summarise(program: Executable, provenance: Provenance) -> dict[str, Any]:
         "tile_bytes": target.memory.size,
         "fullest_tile": asdict(fullest),
         "weight_bytes": int(residents["size"][residents["role"] == Role.CONSTANT].sum()),
+        "weight_storage": provenance.weight_storage,
         "row_bytes": int(program.code_size.row_bytes.max()),
         "fp8_share": provenance.fp8_share,
         "kept_in_f16": list(

@@ -58,6 +58,7 @@ class Settings:
     texts: tuple[Text, ...] = ()
     kernels: str = "published"
     keep_f32: tuple[str, ...] = ()
+    weight_format: str | None = None
 
 
 @dataclass(frozen=True)
@@ -80,6 +81,8 @@ class Point:
             own += (s.kernels,)
         if s.keep_f32:
             own += (s.keep_f32,)
+        if s.weight_format:
+            own += (s.weight_format,)
         text = f"({version!r}, {self.model!r}, {own!r}, {_described(self.target)}, {files!r})"
         return "p" + hashlib.sha256(text.encode()).hexdigest()[:16]
 
@@ -93,6 +96,7 @@ class Point:
             fixed=self.choices,
             keep_f16=keep_f16,
             keep_f32=s.keep_f32,
+            weight_format=s.weight_format,
             kernels=s.kernels,
         )
 

@@ -18,7 +18,7 @@ from tilewright.frontends.model import Model
 from tilewright.frontends.pytorch.convention import TorchConvention
 from tilewright.frontends.pytorch.exporting import TRACING, export, inferring, restoring
 from tilewright.frontends.pytorch.meta import standing_in
-from tilewright.frontends.pytorch.tensors import as_numpy
+from tilewright.frontends.pytorch.tensors import as_numpy, holds_codes
 from tilewright.frontends.pytorch.translate import translate
 from tilewright.graph import Block
 from tilewright.graph.builder import finish
@@ -62,6 +62,7 @@ def _translated(model: torch.nn.Module | ExportedProgram, exported: ExportedProg
         reference,
         "PyTorch",
         output_types=convention.output_types(),
+        quantised=holds_codes([*exported.state_dict.values(), *exported.constants.values()]),
     )
 
 

@@ -1,6 +1,6 @@
 """Small facts about PyTorch's tensors: their types, their strides and the memory that they share."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from itertools import combinations
 from typing import Any, NamedTuple
 
@@ -10,6 +10,9 @@ from numpy.lib.array_utils import byte_bounds
 
 from tilewright.arrays import Array
 from tilewright.frontends.pytorch.meta import as_blank, lacks_values, origin_of
+
+FEWEST_CODES = 256
+"""A smaller tensor is not taken for quantised weights."""
 
 
 def as_numpy(tensor: torch.Tensor) -> Array:
@@ -25,6 +28,20 @@ def as_numpy(tensor: torch.Tensor) -> Array:
 def type_name(dtype: torch.dtype) -> str:
     """NumPy's name for a type."""
     return str(dtype).removeprefix("torch.")
+
+
+def holds_codes(tensors: Iterable[Any]) -> bool:
+    """Whether a module's tensors include quantised weights: many bytes, or words that are full of codes."""
+    matrices = [x for x in tensors if isinstance(x, torch.Tensor) and x.numel() >= FEWEST_CODES]
+    return any(
+        (x.element_size() == 1 and x.dtype is not torch.bool) or (x.dtype is torch.int32 and _fills_words(x))
+        for x in matrices
+    )
+
+
+def _fills_words(tensor: torch.Tensor) -> bool:
+    """Whether some int32 is negative and huge, as words of packed codes are, and positions are not."""
+    return not lacks_values(tensor) and int(tensor.min()) < -(2**24)
 
 
 def extent(tensor: torch.Tensor) -> int:

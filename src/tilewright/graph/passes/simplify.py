@@ -9,6 +9,7 @@ import numpy as np
 from tilewright.graph import ops
 from tilewright.graph.constants import fold, uniform
 from tilewright.graph.ir import Block, Op, Origin, Value
+from tilewright.graph.packed import Expand
 from tilewright.graph.passes.rewrite import Peephole, in_loops_too
 from tilewright.layout import View
 from tilewright.numerics import DType
@@ -43,14 +44,15 @@ class _Simplifier(Peephole):
 
     def emit(self, op: Op, operands: Sequence[Value], origin: Origin) -> tuple[Value, ...]:
         if isinstance(op, ops.Repeat):
-            op, operands = _without_unused_operands(op, operands)
+            op, operands = without_unused_operands(op, operands)
         if op.has_effects:
             return super().emit(op, operands, origin)
         if isinstance(op, ops.Reindex):
             source, view = self._viewing(operands[0])
             if view.composes_with(op.view):
                 op, operands = replace(op, view=view.then(op.view)), [source]
-        if all(operand.data is not None for operand in operands):
+        is_packed = isinstance(op, Expand)  # which is there so that its result is not stored
+        if not is_packed and all(operand.data is not None for operand in operands):
             return fold(op, operands)
         simpler = None if self.keeps_zeros else _unchanged(op, operands)
         simpler = (
@@ -128,7 +130,7 @@ def _unchanged(op: Op, operands: Sequence[Value]) -> Value | None:
     return None
 
 
-def _without_unused_operands(op: ops.Repeat, operands: Sequence[Value]) -> tuple[ops.Repeat, list[Value]]:
+def without_unused_operands(op: ops.Repeat, operands: Sequence[Value]) -> tuple[ops.Repeat, list[Value]]:
     kept = [i for i, value in enumerate(op.body.inputs) if i < op.carried or op.body.users[value]]
     body = replace(op.body, inputs=tuple(op.body.inputs[i] for i in kept))
     return replace(op, body=body, sliced=sum(map(op.is_sliced, kept))), [operands[i] for i in kept]

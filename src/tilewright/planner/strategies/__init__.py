@@ -14,6 +14,7 @@ from tilewright.planner.strategies import (
     elementwise,
     indexing,
     links,
+    packed,
     products,
     reductions,
     rows,
@@ -25,6 +26,18 @@ from tilewright.planner.strategies import (
 
 STRATEGIES: dict[type[Op], Callable[[Any, Request], Iterator[Builder]]] = {
     kind: strategy
-    for family in (elementwise, indexing, links, products, reductions, rows, scatter, sorting, user, views)
+    for family in (
+        elementwise,
+        indexing,
+        links,
+        packed,
+        products,
+        reductions,
+        rows,
+        scatter,
+        sorting,
+        user,
+        views,
+    )
     for kind, strategy in family.STRATEGIES.items()
 }

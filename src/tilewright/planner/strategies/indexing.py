@@ -30,24 +30,28 @@ UNIT = 8
 
 def gather(op: ops.Gather, request: Request) -> Iterator[Builder]:
     """Cut the positions into groups, each of which has the whole table, cut by rows and columns."""
+    for groups, rows, columns in _gather_grids(request):
+        yield look_up(request, groups, rows, columns)
+
+
+def look_up(request: Request, groups: int, rows: Cut, columns: Cut) -> Builder:
+    """Look each of some groups of positions up in a copy of the table that has these cuts."""
     (table, positions), (result,) = request.node.operands, request.node.results
     width, count, dtype = table.shape[1], positions.size, table.dtype
-    for groups, rows, columns in _gather_grids(request):
-        builder, row_parts, column_parts = request.builder(), rows.parts, columns.parts
-        per_group = row_parts * column_parts
-        padded = round_up(count, UNIT) if row_parts > 1 and width % UNIT else count
-        asked = Cut(padded, groups, UNIT, per_group)
-        padding = View.pad((count,), [(0, padded - count)])
-        indices = fetch(builder, positions, Layout(DType.I32, columns=asked, owners=per_group), padding)
-        parts = fetch(
-            builder, table, Layout(dtype, rows=rows, columns=columns, owners=groups, owner_stride=per_group)
-        )
-        output = Layout(dtype, Cut(row_parts, row_parts, 1, column_parts), rows=asked, columns=columns)
-        (found,) = builder.compute(LOOK_UP[dtype], [parts, indices], [output])
-        builder.define(
-            result, add_partials(builder, found), View.strided([result.size], [1], 0, padded * width)
-        )
-        yield builder
+    builder, row_parts, column_parts = request.builder(), rows.parts, columns.parts
+    per_group = row_parts * column_parts
+    has_odd_parts = width % UNIT or (column_parts > 1 and columns.unit % UNIT)
+    padded = round_up(count, UNIT) if row_parts > 1 and has_odd_parts else count
+    asked = Cut(padded, groups, UNIT, per_group)
+    padding = View.pad((count,), [(0, padded - count)])
+    indices = fetch(builder, positions, Layout(DType.I32, columns=asked, owners=per_group), padding)
+    parts = fetch(
+        builder, table, Layout(dtype, rows=rows, columns=columns, owners=groups, owner_stride=per_group)
+    )
+    output = Layout(dtype, Cut(row_parts, row_parts, 1, column_parts), rows=asked, columns=columns)
+    (found,) = builder.compute(LOOK_UP[dtype], [parts, indices], [output])
+    builder.define(result, add_partials(builder, found), View.strided([result.size], [1], 0, padded * width))
+    return builder
 
 
 def _gather_grids(request: Request) -> Iterator[tuple[int, Cut, Cut]]:

@@ -8,6 +8,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+import msgspec
+
 from tilewright.arrays import Array
 from tilewright.errors import DoesNotFitError
 from tilewright.graph.module import MAIN, Module
@@ -32,19 +34,24 @@ def accuracy_report(
         return {"cycles": timing(program).cycles, "cosine": cosine}
 
     program = compiled.executable
-    precisions = {provenance.precision: figures(program, [chip.read(port) for port in program.outputs])}
-    if provenance.precision == "fp8":
-        options = replace(compiled.options, precision="f16", keep_f16=(), fixed=Choices())
+    own = compiled.options.weight_format or provenance.precision
+    precisions = {own: figures(program, [chip.read(port) for port in program.outputs])}
+    baseline = "f16" if provenance.precision == "fp8" else provenance.precision
+    if baseline != own:
+        options = replace(
+            compiled.options, precision=baseline, keep_f16=(), fixed=Choices(), weight_format=None
+        )
         try:
             module = Module.of({MAIN: (compiled.model, [port.name for port in program.outputs])})
             other = compile_module(module, options)[0].executable
-            precisions["f16"] = figures(other, Chip(other).run(inputs)[0])
+            precisions[baseline] = figures(other, Chip(other).run(inputs)[0])
         except DoesNotFitError:
-            precisions["f16"] = {"cycles": None, "cosine": None}
+            precisions[baseline] = {"cycles": None, "cosine": None}
     return {
         "first": first_trouble(values),
         "precisions": precisions,
         "values": values,
+        "packed_weights": [msgspec.structs.asdict(row) for row in provenance.packed_weights],
         "calibration": [dict(row) for row in provenance.fp8 if "error" in row],
     }
 

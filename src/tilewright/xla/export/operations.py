@@ -7,9 +7,11 @@ from functools import singledispatch
 from tilewright.frontends.hlo.rules.elementwise import FUNCTIONS
 from tilewright.graph import Op, ops
 from tilewright.graph.constants import neutral
+from tilewright.graph.packed import Expand
 from tilewright.kernels.functions import REDUCTIONS
 from tilewright.kernels.sorting import Ordering
 from tilewright.numerics import DType
+from tilewright.numerics.packing import levels
 from tilewright.xla.export.emitter import Emitter, Instruction
 from tilewright.xla.export.views import viewed
 from tilewright.xla.literals import tuple_shape
@@ -144,6 +146,22 @@ def _(op: ops.MatMul, e: Emitter, left: Instruction, right: Instruction) -> list
             "dot", (*left.shape[:-1], right.shape[-1]), left.type, left, right, dot_dimension_numbers=numbers
         )
     ]
+
+
+@emit.register
+def _(op: Expand, e: Emitter, words: Instruction, *by_group: Instruction) -> list[Instruction]:
+    """Each code is shifted out of its word, and looked up in a table of levels."""
+    packing, axes = op.packing, range(len(words.shape))
+    shape = (*words.shape, packing.per_word)
+    shifts = e.map("multiply", e.iota(shape, len(words.shape)), packing.bits)
+    shifted = e.map("shift-right-logical", e.broadcast(words, shape, axes), shifts)
+    codes = e.reshape(e.map("and", shifted, 2**packing.bits - 1), [math.prod(shape)])
+    (numbers,) = emit(ops.Gather(), e, e.constant(levels(packing.kind)[:, None]), codes)
+    groups = (*by_group[0].shape, math.prod(shape) // math.prod(by_group[0].shape))
+    weights = e.reshape(numbers, groups)
+    for opcode, x in zip(("multiply", "add"), by_group, strict=False):
+        weights = e.map(opcode, weights, e.broadcast(e.convert(x, "float32"), groups, axes))
+    return [e.reshape(e.convert(weights, "float16"), (*shape[:-2], shape[-2] * shape[-1]))]
 
 
 @emit.register

@@ -1,0 +1,131 @@
+"""Find the weights of products and look-ups, and replace them with packed ones.
+
+In a loop of layers, a product's weights are an item of a constant stack. The stack is packed whole, and its
+words and scales then enter the loops in its place.
+"""
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from typing import NamedTuple
+
+from tilewright.arrays import Array
+from tilewright.graph import ops
+from tilewright.graph.constants import fold
+from tilewright.graph.ir import Block, Node, Value
+from tilewright.graph.packed import Packed
+from tilewright.graph.passes.rewrite import Rewriter
+from tilewright.graph.passes.simplify import without_unused_operands
+from tilewright.numerics import DType
+
+
+class Stack(NamedTuple):
+    """The constant that a value is an item of. It has a leading axis for each loop that slices it."""
+
+    constant: Value
+    levels: tuple[int, ...] = ()  # the depths of those loops; the outermost is 0
+
+
+class Use(NamedTuple):
+    """An operation's weights."""
+
+    side: int  # which operand they are
+    name: str
+    rows: Array  # of all layers, with a product's inner axis last, and without broadcast axes
+    levels: tuple[int, ...]
+
+
+class Replacement(NamedTuple):
+    """What an operation becomes."""
+
+    op: Packed
+    constants: list[Value]  # the words and scales of all layers
+    levels: tuple[int, ...]
+
+
+def find_weights(block: Block, outer: Mapping[Value, Stack] | None = None, depth: int = 0) -> dict[Node, Use]:
+    """The products and look-ups that have weights. `outer` has the stacks of a body's inputs."""
+    stacks = dict(outer or {})
+    found: dict[Node, Use] = {}
+    for node in block.nodes:
+        op = node.op
+        stacks |= {x: Stack(x) for x in node.operands if x.data is not None and x.dtype is not DType.BOOL}
+        if isinstance(op, ops.Repeat):
+            found |= find_weights(op.body, dict(_entering(node, op, stacks, depth)), depth + 1)
+        elif isinstance(op, ops.MatMul | ops.Gather):
+            for side, x in enumerate(node.operands):
+                if x in stacks and (side == 0 or isinstance(op, ops.MatMul)):
+                    found[node] = _use(stacks[x], side)
+        elif isinstance(op, ops.Cast) and op.dtype.is_float and node.operands[0] in stacks:
+            stacks[node.results[0]] = stacks[node.operands[0]]
+        elif isinstance(op, ops.Reindex) and node.operands[0] in stacks:
+            constant, levels = stacks[node.operands[0]]
+            counts = constant.shape[: len(levels)]
+            of_each = ops.Reindex(op.view.for_each(math.prod(counts)), (*counts, *op.shape))
+            stacks[node.results[0]] = Stack(fold(of_each, [constant])[0], levels)
+    return found
+
+
+def _entering(
+    node: Node, loop: ops.Repeat, stacks: Mapping[Value, Stack], depth: int
+) -> Iterator[tuple[Value, Stack]]:
+    """The inputs of a loop's body that come from constants."""
+    for i, (inner, operand) in enumerate(zip(loop.body.inputs, node.operands, strict=True)):
+        if i >= loop.carried and operand in stacks:
+            constant, levels = stacks[operand]
+            yield inner, Stack(constant, (*levels, depth) if loop.is_sliced(i) else levels)
+
+
+def _use(stack: Stack, side: int) -> Use:
+    data, layers = stack.constant.data, len(stack.levels)
+    assert data is not None
+    batch = [slice(None) if stride else slice(1) for stride in data.strides[layers:-2]]
+    data = data[(*[slice(None)] * layers, *batch)]
+    return Use(side, stack.constant.name, data.swapaxes(-1, -2) if side else data, stack.levels)
+
+
+def replace_weights(block: Block, replacements: Mapping[Node, Replacement]) -> Block:
+    return _Scope(replacements, None).rewrite(block)
+
+
+class _Scope:
+    """Rewrites one block. If that is a loop's body, it collects the operands that the loop gains."""
+
+    def __init__(self, replacements: Mapping[Node, Replacement], outer: "_Scope | None") -> None:
+        self.replacements = replacements
+        self.outer = outer
+        self.level: int = outer.level + 1 if outer else -1  # of the loop whose body this is
+        self.sliced: dict[Value, Value] = {}  # the operand behind each new input
+        self.invariant: dict[Value, Value] = {}
+
+    def rewrite(self, block: Block) -> Block:
+        graph = Rewriter()
+        for node in block.nodes:
+            if isinstance(node.op, ops.Repeat):
+                loop, operands = self._loop(node.op, graph.operands(node))
+                graph.substitute(node.results, graph.emit(loop, operands, node.origin))
+            elif node in self.replacements:
+                op, constants, levels = self.replacements[node]
+                operands = [graph[node.operands[1 - op.side]], *(self._item(x, levels) for x in constants)]
+                graph.substitute(node.results, graph.emit(op, operands, node.origin))
+            else:
+                graph.copy(node)
+        return graph.finish(block)
+
+    def _item(self, constant: Value, levels: tuple[int, ...]) -> Value:
+        """What this block sees of a constant that the loops at `levels` slice."""
+        if not self.outer or not levels or self.level < levels[0]:
+            return constant
+        operand, is_sliced = self.outer._item(constant, levels), self.level in levels
+        item = Value(operand.shape[1:] if is_sliced else operand.shape, operand.dtype, operand.name)
+        (self.sliced if is_sliced else self.invariant)[item] = operand
+        return item
+
+    def _loop(self, loop: ops.Repeat, operands: list[Value]) -> tuple[ops.Repeat, list[Value]]:
+        inner, at = _Scope(self.replacements, self), loop.carried
+        body = inner.rewrite(loop.body)
+        body = replace(body, inputs=(*body.inputs[:at], *inner.sliced, *body.inputs[at:], *inner.invariant))
+        operands = [*operands[:at], *inner.sliced.values(), *operands[at:], *inner.invariant.values()]
+        return without_unused_operands(
+            replace(loop, body=body, sliced=loop.sliced + len(inner.sliced)), operands
+        )
