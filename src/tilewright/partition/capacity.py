@@ -2,8 +2,12 @@
 
 from tilewright.target import Target
 
-WORKING_SHARE = 0.16
-"""The share of a tile's data memory that is left for temporaries, exchange rows and gaps between buffers."""
+GENERATOR_CODE = 98304
+"""Bytes of code and exchange rows on a tile, with a wide layer's `decode` and `prefill`."""
+EVENNESS = 0.985
+"""The mean tile's weights as a share of the fullest tile's. Grids seldom use every tile."""
+LEAST_SHARE = 0.4
+"""The share of its data memory that a tile is given for weights, however small a changed chip's is."""
 
 
 def chip_bytes(target: Target) -> int:
@@ -12,5 +16,11 @@ def chip_bytes(target: Target) -> int:
 
 
 def weight_room(target: Target) -> int:
-    """The bytes of weights and state that a cut aims not to exceed on any chip."""
-    return int(chip_bytes(target) * (1 - WORKING_SHARE))
+    """The bytes of weights and state that a cut aims not to exceed on any chip.
+
+    They lie above the code. One whole element is left free, since a product's output may not share an element
+    with its weights. Other temporaries use that, and the host window.
+    """
+    memory = target.memory
+    free = memory.loader_end - memory.code_start - GENERATOR_CODE - memory.region1_element
+    return int(target.tiles * max(EVENNESS * free, LEAST_SHARE * memory.data_bytes))
