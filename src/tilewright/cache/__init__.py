@@ -12,6 +12,7 @@ from functools import cached_property
 from tilewright.cache import entry, store
 from tilewright.cache.key import NotCacheableError, key_of
 from tilewright.lowering import pack_weights
+from tilewright.lowering.image import Recipe
 from tilewright.pipeline import Compiled, Prepared, compile_prepared
 from tilewright.program import Executable
 from tilewright.progress import busy
@@ -26,6 +27,7 @@ class Compilation:
     cached: bool = field(init=False, default=False)  # whether the Program came from the cache
     executable: Executable = field(init=False)
     decisions: list[Decisions] = field(init=False)  # of each entry point
+    recipes: list[Recipe] = field(init=False)  # that packed the weights into its image
 
     @cached_property
     def forms(self) -> list[Compiled]:
@@ -42,15 +44,15 @@ def compile_through_cache(prepared: Prepared) -> Compilation:
 
     if folder and key and (data := store.get(folder, key.digest)):
         with busy("Reading the cache"):
-            result.executable, result.decisions, recipes = entry.decode(data, key.constants)
-        pack_weights(recipes, result.executable.image)
+            result.executable, result.decisions, result.recipes = entry.decode(data, key.constants)
+        pack_weights(result.recipes, result.executable.image)
         result.cached = True
         return result
 
-    result.executable = result.forms[0].executable
+    result.executable, result.recipes = result.forms[0].executable, result.forms[0].recipes
     result.decisions = [decisions_of(compiled) for compiled in result.forms]
     if folder and key:
         with suppress(NotCacheableError):
-            data = entry.encode(result.executable, result.decisions, result.forms[0].recipes, key.constants)
+            data = entry.encode(result.executable, result.decisions, result.recipes, key.constants)
             store.put(folder, key.digest, data)
     return result

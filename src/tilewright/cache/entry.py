@@ -55,6 +55,35 @@ def encode(
     program: Executable, decisions: Sequence[Decisions], recipes: Sequence[Recipe], constants: Sequence[Array]
 ) -> bytes:
     """Raises NotCacheableError if a recipe needs an array that is not among the constants."""
+    stored = _stored(recipes, constants)
+    tables = np.concatenate([program.image[part] for part in _between(recipes, len(program.image))])
+    written = io.BytesIO()
+    file.write(replace(program, image=tables), [_blank(len(x.outputs)) for x in program.entries], written)
+    entry = _Entry(written.getvalue(), len(program.image), stored, list(decisions))
+    return msgspec.msgpack.encode(entry, enc_hook=lambda number: number.item())
+
+
+def decode(data: bytes, constants: Sequence[Array]) -> tuple[Executable, list[Decisions], list[Recipe]]:
+    """The Program, whose image is ready for `pack_weights`, and the recipes with these constants in them."""
+    entry = msgspec.msgpack.decode(data, type=_Entry)
+    recipes = _recipes(entry.recipes, constants)
+    program = file.read(io.BytesIO(entry.program), "an entry of the cache")[0]
+    assert isinstance(program, Executable)
+    image, start = np.zeros(entry.image_bytes, np.uint8), 0
+    for part in _between(recipes, len(image)):
+        image[part] = program.image[start : start + len(image[part])]
+        start += len(image[part])
+    return replace(program, image=image), entry.decisions, recipes
+
+
+def with_other_constants(
+    recipes: Sequence[Recipe], constants: Sequence[Array], others: Sequence[Array]
+) -> list[Recipe]:
+    """The recipes for another model that has the same key, and `others` in place of `constants`."""
+    return _recipes(_stored(recipes, constants), others)
+
+
+def _stored(recipes: Sequence[Recipe], constants: Sequence[Array]) -> list[_Recipe]:
     by_address: dict[Hashable, list[int]] = {}
     for number, constant in enumerate(constants):
         by_address.setdefault(address_of(constant), []).append(number)
@@ -72,32 +101,19 @@ def encode(
         weights, view, scale = tensor.contents
         source = source_of(weights)
         stored.append(_Recipe(source, view, scale, tensor.layout, tensor.origin, sizes.tolist(), start))
-    tables = np.concatenate([program.image[part] for part in _between(recipes, len(program.image))])
-    written = io.BytesIO()
-    file.write(replace(program, image=tables), [_blank(len(x.outputs)) for x in program.entries], written)
-    entry = _Entry(written.getvalue(), len(program.image), stored, list(decisions))
-    return msgspec.msgpack.encode(entry, enc_hook=lambda number: number.item())
+    return stored
 
 
-def decode(data: bytes, constants: Sequence[Array]) -> tuple[Executable, list[Decisions], list[Recipe]]:
-    """The Program, whose image is ready for `pack_weights`, and the recipes with these constants in them."""
-    entry = msgspec.msgpack.decode(data, type=_Entry)
-    weights = {source: _weights(source, constants) for source in {x.source for x in entry.recipes}}
-    recipes = [
+def _recipes(stored: Sequence[_Recipe], constants: Sequence[Array]) -> list[Recipe]:
+    weights = {source: _weights(source, constants) for source in {x.source for x in stored}}
+    return [
         Recipe(
             Tensor(x.layout, x.origin, Contents(weights[x.source], x.view, x.scale)),
             np.array(x.sizes),
             x.start,
         )
-        for x in entry.recipes
+        for x in stored
     ]
-    program = file.read(io.BytesIO(entry.program), "an entry of the cache")[0]
-    assert isinstance(program, Executable)
-    image, start = np.zeros(entry.image_bytes, np.uint8), 0
-    for part in _between(recipes, len(image)):
-        image[part] = program.image[start : start + len(image[part])]
-        start += len(image[part])
-    return replace(program, image=image), entry.decisions, recipes
 
 
 def _covers(constant: Array, array: Array) -> bool:

@@ -17,7 +17,7 @@ import numpy as np
 
 from tilewright.arrays import Array
 from tilewright.blank import Blank, is_blank
-from tilewright.graph import Value
+from tilewright.graph import Origin, Value
 from tilewright.graph.constants import distinct
 from tilewright.graph.ir import State
 from tilewright.pipeline import Prepared
@@ -31,6 +31,7 @@ class NotCacheableError(Exception):
 class Key(NamedTuple):
     digest: str
     constants: list[Array]  # in an order that is the same for all models with this digest
+    names: list[str]  # likewise, of its operations, values and state
 
 
 def _source_digest() -> str:
@@ -45,20 +46,22 @@ SOURCE = _source_digest()
 """Taken on import, so that it describes the code that runs, even if the files are edited later."""
 
 
-def key_of(prepared: Prepared) -> Key:
-    """Raises NotCacheableError."""
-    describer = _Describer()
+def key_of(prepared: Prepared, with_names: bool = True) -> Key:
+    """Raises NotCacheableError. Without names, the digest is shared by models that differ only in those."""
+    describer = _Describer(with_names)
     ports = [(block.inputs, block.outputs) for block in prepared.model.blocks]
     description = describer.describe(
         (
             (sys.modules["tilewright"].__version__, SOURCE, np.__version__, current_price_list()),
             dataclasses.replace(prepared.options, samples={}),  # they have already set the Graph's scales
             prepared.fixed,
-            [[(x.name, x.type) for x in side] for sides in ports for side in sides],  # with the empty ones
+            [
+                [(describer.name(x.name), x.type) for x in side] for sides in ports for side in sides
+            ],  # with the empty ones
             prepared.module,
         )
     )
-    return Key(hashlib.sha256(repr(description).encode()).hexdigest(), describer.constants)
+    return Key(hashlib.sha256(repr(description).encode()).hexdigest(), describer.constants, describer.names)
 
 
 def address_of(array: Array) -> Hashable:
@@ -70,14 +73,18 @@ def address_of(array: Array) -> Hashable:
 class _Describer:
     """Turns objects into nested lists of plain values. Those that have an identity are numbered."""
 
-    def __init__(self) -> None:
+    def __init__(self, with_names: bool) -> None:
+        self.with_names = with_names
         self.constants: list[Array] = []
+        self.names: list[str] = []
         self._seen: dict[int, tuple[int, object]] = {}  # by `id`; it keeps the object so that the id holds
         self._addresses: dict[Hashable, int] = {}
 
     def describe(self, item: Any) -> object:
         if item is None or isinstance(item, str | bytes | int | float | Enum | np.generic | np.dtype):
             return item
+        if isinstance(item, Origin):
+            return [self.name(item.name), item.source, [self.name(layer) for layer in item.layers]]
         if isinstance(item, tuple | list):
             return [self.describe(part) for part in item]
         if isinstance(item, Mapping):
@@ -87,15 +94,19 @@ class _Describer:
         if isinstance(item, np.ndarray):  # an operation's attribute
             return [item.dtype, item.shape, hashlib.sha256(item.tobytes()).hexdigest()]
         if isinstance(item, Value):
-            return self._earlier(item) or [item.name, item.type, self._constant(item.data)]
+            return self._earlier(item) or [self.name(item.name), item.type, self._constant(item.data)]
         if isinstance(item, State):  # its key is an object of the framework's
-            return self._earlier(item) or [item.name, item.type, self._constant(item.initial)]
+            return self._earlier(item) or [self.name(item.name), item.type, self._constant(item.initial)]
         if isinstance(item, msgspec.Struct):
             return [type(item).__name__, self.describe(msgspec.structs.astuple(item))]
         if dataclasses.is_dataclass(item) and type(item).__module__.startswith("tilewright."):
             parts = [getattr(item, field.name) for field in dataclasses.fields(item)]
             return [type(item).__name__, self.describe(parts)]
         raise NotCacheableError(type(item).__name__)
+
+    def name(self, name: str) -> str:
+        self.names.append(name)
+        return name if self.with_names else ""
 
     def _earlier(self, item: object) -> str | None:
         """A reference to the item, or None the first time that it is met."""
