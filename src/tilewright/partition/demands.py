@@ -17,7 +17,7 @@ from collections.abc import Mapping, Sequence
 from itertools import accumulate, pairwise
 from typing import NamedTuple
 
-from tilewright.arrays import ceil_div
+from tilewright.arrays import ceil_div, round_up
 from tilewright.graph import Block, Node, Value, ops
 from tilewright.graph.ir import State
 from tilewright.graph.links import Link
@@ -27,6 +27,8 @@ from tilewright.partition.weights import matrix_of, stored_elements
 
 SMALL_SHARE = 1 / 128
 """Weights that are this much smaller than the largest are copied to every rank, which saves a collective."""
+INNER_GRAIN = 32
+"""A range of the inner axis is charged in whole units of this, which suit the kernels and packed weights."""
 
 
 class Split(NamedTuple):
@@ -179,7 +181,7 @@ class _Splitter:
             behind = [self._weights_behind(block, x, with_axis(whole(x.shape), -1, own)) for own in ranges]
             if all(is_narrowed for _, is_narrowed in behind):
                 totals = [
-                    elements + stored_elements(matrix) * len(own) / inner
+                    elements + stored_elements(matrix) * round_up(len(own), INNER_GRAIN) / inner
                     for (elements, _), own in zip(behind, ranges, strict=True)
                 ]
                 costs[ranges] = max(totals) + sum(totals) / self.ranks
