@@ -22,8 +22,8 @@ from tilewright.target import Target
 
 KIND_CHARGE = 0.02
 """The share by which a cut must be faster, for each more kind of stage that has to be compiled."""
-FULLNESS_CHARGE = 0.05
-"""The same, for filling the fullest chip, which leaves its plan less room."""
+FULLNESS_CHARGE = 0.2
+"""The same, for filling a chip. It falls steeply for one that is less full, since that has room to plan."""
 BYTE_LIMITS, CYCLE_LIMITS = 32, np.linspace(1, 1.3, 11)
 """How many limits on bytes are tried, and the limits on cycles as multiples of the least possible."""
 
@@ -81,7 +81,7 @@ class Balancer:
         else:
             cycles = max(self._cycles_of(*stage) for stage in stages)
         kinds = len({tuple(self._kinds[start:stop]) for start, stop in stages})
-        charges = KIND_CHARGE * kinds + FULLNESS_CHARGE * fullest / self.room
+        charges = KIND_CHARGE * kinds + FULLNESS_CHARGE * (fullest / self.room) ** 4
         return Balance(starts, fullest, float(cycles) * (1 + charges))
 
     def _bytes_from(self, start: int) -> Ints:
