@@ -1,21 +1,21 @@
 """`tw.compile` and `tw.load`."""
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from tilewright.cache import compile_through_cache
-from tilewright.errors import InputError
+from tilewright.errors import DoesNotFitError, InputError
 from tilewright.exchange import Scheduler
 from tilewright.frontends import Convention, Model, checked_sizes, import_model
 from tilewright.frontends.entries import by_entry_point, has_entry_points, with_shared_state
 from tilewright.frontends.samples import gather_samples, with_examples
 from tilewright.graph.module import MAIN, Module
 from tilewright.numerics.packing import bytes_per_weight
-from tilewright.options import Options
-from tilewright.pipeline import packing_if_need_be, prepare_module
+from tilewright.options import AUTO, Options
+from tilewright.pipeline import Prepared, packing_if_need_be, prepare_for_chip, prepare_model
 from tilewright.planner.capacity import refuse_weights
 from tilewright.planner.choices import Choices, read_choices
 from tilewright.program import file
@@ -25,7 +25,8 @@ from tilewright.reports.provenance import provenance_of
 from tilewright.runtime import LoadedEntry
 from tilewright.runtime import Program as Program
 from tilewright.runtime import Result as Result
-from tilewright.system_runtime import program_of_saved
+from tilewright.several_chips import compile_for_chips
+from tilewright.system_runtime import program_of_chips, program_of_saved
 from tilewright.target import load_target
 from tilewright.workloads import WORKLOADS
 from tilewright.workloads.weights import count_weights
@@ -50,6 +51,8 @@ def compile(
     state: Sequence[int] = (),
     kernels: str = "published",
     no_weights: bool = False,
+    chips: int | str | None = None,
+    parallel: str = "auto",
 ) -> Program:
     """Compile a model for a simulated chip.
 
@@ -77,9 +80,24 @@ def compile(
         kernels: "published" for those that were timed on a card, or "assembly" for our own machine code.
         no_weights: whether to compile from shapes alone, for a Program that reports but cannot run. It is
             implied by a module on the `meta` device, and by a folder with only `config.json`.
+        chips: how many chips to cut the model over, or "auto" for the fewest. By default one.
+        parallel: "pipeline" gives each chip some layers, "tensor" gives each a part of every layer, and
+            "auto" takes whichever is estimated to be faster, or both.
     """
     options = replace(
-        options_of(precision, target, tiles, effort, plan, keep_f16, kernels, keep_f32, weight_format),
+        options_of(
+            precision,
+            target,
+            tiles,
+            effort,
+            plan,
+            keep_f16,
+            kernels,
+            keep_f32,
+            weight_format,
+            chips,
+            parallel,
+        ),
         scheduler=exchange_scheduler,
         no_weights=no_weights,
     )
@@ -117,6 +135,8 @@ def options_of(
     kernels: str,
     keep_f32: str | Sequence[str] = (),
     weight_format: str | None = None,
+    chips: int | str | None = None,
+    parallel: str = "auto",
 ) -> Options:
     """The options that some of `compile`'s arguments stand for."""
     fixed = Choices() if plan is None else read_choices(_path(plan, "plan"))
@@ -129,6 +149,8 @@ def options_of(
         keep_f32=_patterns(keep_f32),
         kernels=kernels,
         weight_format=weight_format,
+        chips=chips,
+        parallel=parallel,
     )
 
 
@@ -172,7 +194,7 @@ def load_unchanged(path: str | os.PathLike[str], options: Options, otherwise_cha
 
 def refuse_huge_builtin(model: object, dims: Mapping[str, int] | None, options: Options) -> None:
     """Raise DoesNotFitError for a built-in model whose weights cannot fit, before any are drawn."""
-    if isinstance(model, str) and model in WORKLOADS and dims:
+    if isinstance(model, str) and model in WORKLOADS and dims and options.chips_asked == 1:
         workload, sizes = WORKLOADS[model], checked_sizes(dims)
         element_bytes = {"fp8": 1, "f16": 2, "model": 4}[options.precision or workload.precision]
         weights = count_weights(lambda: workload.graph(sizes))
@@ -199,13 +221,26 @@ def compile_models(models: Mapping[str, Model], options: Options) -> Program:
     quantised = any(model.quantised for model in models.values())
     options = replace(options, precision=options.precision or usual, quantised=quantised)
     module = Module.of({name: (model.graph, model.output_names) for name, model in models.items()})
-    compilation = packing_if_need_be(prepare_module(module, options), compile_through_cache)
+    whole = prepare_model(module, options)
+    if options.chips_asked in (1, AUTO):
+        try:
+            return _on_one_chip(models, whole, options.samples)
+        except DoesNotFitError:
+            if options.chips_asked == 1:
+                raise
+    chips = compile_for_chips(whole)
+    whole = whole._replace(packed=tuple(x for chip in chips.compilations for x in chip.prepared.packed))
+    return program_of_chips(
+        models, whole, chips.compilations, chips.wirings, options.samples, chips.plan, chips.notes
+    )
+
+
+def _on_one_chip(models: Mapping[str, Model], whole: Prepared, calibrated: Container[str]) -> Program:
+    compilation = packing_if_need_be(prepare_for_chip(whole), compile_through_cache)
     prepared = compilation.prepared
     entries = {}
     for entry, decisions in zip(prepared.module.entries, compilation.decisions, strict=True):
         model, executable = models[entry.name], compilation.executable.select(entry.name)
-        provenance = provenance_of(
-            model, prepared, entry, decisions, calibrated=entry.name in options.samples
-        )
+        provenance = provenance_of(model, prepared, entry, decisions, calibrated=entry.name in calibrated)
         entries[entry.name] = LoadedEntry(executable, provenance, model.convention, compilation, model.inputs)
     return Program(entries)

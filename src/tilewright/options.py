@@ -9,11 +9,14 @@ from tilewright.exchange import Scheduler
 from tilewright.graph.passes import PRECISIONS
 from tilewright.kernels import LIBRARIES, Library, check_prices
 from tilewright.numerics.packing import WEIGHT_FORMATS
+from tilewright.partition.choosing import PARALLELISMS
 from tilewright.planner.choices import Choices
 from tilewright.target import Target
 
 Runs = Sequence[Sequence[Array]]
 """The inputs of each of several runs."""
+
+AUTO = "auto"
 
 
 @dataclass(frozen=True)
@@ -32,6 +35,8 @@ class Options:
     no_weights: bool = False  # whether the Program is only to report on, and holds no weights
     weight_format: str | None = None  # what the weights are rounded to, and kept packed in
     quantised: bool = False  # whether the model came with quantised weights
+    chips: int | str | None = None  # a number, or AUTO for the fewest. None is one, unless the plan says
+    parallel: str = AUTO
 
     def __post_init__(self) -> None:
         if isinstance(self.precision, str):
@@ -48,6 +53,7 @@ class Options:
             what = "calibrating" if self.samples else "keeping products in F16"
             raise InputError(f"{what} is for the precision fp8, and this is {self.precision}")
         self._check_weight_format()
+        self._check_chips()
         check_prices(self.target)
         if self.precision == "fp8" and not self.target.fp8:
             raise UnsupportedError(
@@ -65,6 +71,29 @@ class Options:
                 f"{self.weight_format} weights are expanded to F16, so they cannot be used at the precision "
                 "fp8, whose weights are FP8: use the precision f16, or no weight format"
             )
+
+    def _check_chips(self) -> None:
+        if self.chips not in (None, AUTO) and not (type(self.chips) is int and self.chips >= 1):
+            raise InputError(f"chips must be a whole number of at least 1, or auto, not {self.chips!r}")
+        if isinstance(self.chips_asked, int):
+            self.target.links.check_chips(self.chips_asked, self.target.name)
+        if self.parallel not in PARALLELISMS:
+            raise InputError(f"parallel must be one of {', '.join(PARALLELISMS)}, not {self.parallel!r}")
+        if self.parallel != AUTO and self.chips is None and not self.fixed.cut:
+            raise InputError(f"a {self.parallel} cut needs several chips: say how many, with --chips")
+        if self.fixed.by_chip and self.chips_asked == 1:
+            raise InputError(f"{self.fixed.source} has choices for several chips: say how many, with --chips")
+
+    @property
+    def chips_asked(self) -> int | str:
+        """How many chips the options and the plan ask for together, or AUTO."""
+        cut, number = self.fixed.cut, self.chips if isinstance(self.chips, int) else None
+        if cut is None:
+            return self.chips or 1
+        stated = cut.chips or (None if cut.starts is None else (len(cut.starts) + 1) * (cut.ranks or 1))
+        if stated and number and stated != number:
+            raise InputError(f"{self.fixed.source} is for {stated} chips, and not for {number}")
+        return stated or number or AUTO
 
     @property
     def library(self) -> Library:

@@ -23,14 +23,16 @@ def alike_groups(chips: Sequence[Prepared]) -> list[list[int]]:
     return list(groups.values())
 
 
-def with_common_names(group: Sequence[Prepared]) -> Prepared:
-    """The first of some alike chips, with a star in each name for a number that differs among them."""
+def with_common_names(group: Sequence[Prepared]) -> list[Prepared]:
+    """Some alike chips, with a star in each name for a number that differs among them."""
     if len(group) == 1:
-        return group[0]
-    common: dict[str, str] = {}
-    for names in zip(*(key_of(x, with_names=False).names for x in group), strict=True):
-        common.setdefault(names[0], generalised_name(list(names)))
-    return group[0]._replace(module=renamed(group[0].module, common))
+        return list(group)
+    names = [key_of(x, with_names=False).names for x in group]
+    common = [generalised_name(list(each)) for each in zip(*names, strict=True)]
+    return [
+        x._replace(module=renamed(x.module, dict(zip(own, common, strict=True))))
+        for x, own in zip(group, names, strict=True)
+    ]
 
 
 def with_other_weights(compiled: Compilation, prepared: Prepared) -> Compilation:

@@ -223,6 +223,8 @@ def options_of(request: Request) -> Options:
         request.kernels,
         request.keep_f32 or (),
         request.weight_format,
+        _chips(request.chips),
+        request.parallel.lower(),
     )
     return replace(options, no_weights=request.no_weights)
 
@@ -239,6 +241,12 @@ def texts_of(request: Request) -> tuple[Text, ...]:
     if len(texts) != len(seconds):
         raise InputError(f"{len(texts)} texts take one --text-pair or {len(texts)}, not {len(seconds)}")
     return tuple(zip(texts, seconds, strict=True))
+
+
+def _chips(text: str | None) -> int | str | None:
+    if text is None:
+        return None
+    return int(text) if text.strip().isdecimal() else text.lower()
 
 
 def sizes(request: Request) -> dict[str, int]:

@@ -34,6 +34,19 @@ Precision = Annotated[
 ]
 Target = Annotated[str, Option(metavar="c600|bow|gc200|FILE.toml", help="The chip.")]
 Tiles = Annotated[int | None, Option(metavar="N", help="How many of its tiles to use. By default: all.")]
+Chips = Annotated[
+    str | None,
+    Option(
+        metavar="N|auto", help="How many chips to cut the model over; auto is the fewest. By default: one."
+    ),
+]
+Parallel = Annotated[
+    str,
+    Option(
+        metavar="auto|pipeline|tensor",
+        help="Give each chip some layers, or a part of every layer. auto chooses by cost, and may do both.",
+    ),
+]
 Effort = Annotated[int, Option(metavar="0..3", help="How widely to search for a plan.")]
 Kernels = Annotated[
     str,
@@ -124,6 +137,8 @@ class Request:
     precision: Precision = None
     target: Target = "c600"
     tiles: Tiles = None
+    chips: Chips = None
+    parallel: Parallel = "auto"
     effort: Effort = 1
     kernels: Kernels = "published"
     no_weights: NoWeights = False

@@ -51,6 +51,8 @@ def compile_generator(
     tokenizer: Any = None,
     fp8_cache: bool = False,
     no_weights: bool = False,
+    chips: int | str | None = None,
+    parallel: str = "auto",
 ) -> Generator:
     """Compile a model that generates text, with its cache on the simulated chip.
 
@@ -67,7 +69,7 @@ def compile_generator(
     The other arguments are those of `tw.compile`.
     """
     options = api.options_of(
-        precision, target, tiles, effort, plan, keep_f16, kernels, keep_f32, weight_format
+        precision, target, tiles, effort, plan, keep_f16, kernels, keep_f32, weight_format, chips, parallel
     )
     options = replace(options, no_weights=no_weights)
     sizes = {"context": context, "batch": batch, "chunk": chunk, "source": source}

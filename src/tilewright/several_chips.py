@@ -1,0 +1,188 @@
+"""Compile a model for several chips: cut it, and compile each kind of chip once.
+
+A cut is chosen from estimates of memory. If a chip then does not fit, the model is cut again with less room
+on each chip, and with more chips if their number is ours to choose.
+"""
+
+from dataclasses import replace
+from typing import NamedTuple, cast
+
+import msgspec
+
+from tilewright.bounds import too_large
+from tilewright.cache import Compilation, compile_through_cache
+from tilewright.cache.alike import alike_groups, with_common_names, with_other_weights
+from tilewright.errors import DoesNotFitError, InputError, UnsupportedError
+from tilewright.graph.module import Module
+from tilewright.graph.passes import reroll, simplify
+from tilewright.numerics.packing import bytes_per_weight
+from tilewright.options import AUTO, Options
+from tilewright.partition.capacity import chip_bytes, weight_room
+from tilewright.partition.choosing import Candidate, Cutter
+from tilewright.partition.partition import Partition
+from tilewright.pipeline import Passes, Prepared, prepare_for_chip, with_packed_weights
+from tilewright.planner.capacity import resident_bytes
+from tilewright.planner.choices import Choices, Cut, parse_choices
+from tilewright.planner.keys import for_model
+from tilewright.planner.packets import reserve_packets
+from tilewright.program.wiring import Wiring
+from tilewright.progress import busy, track
+
+ATTEMPTS = 3
+ROOM_KEPT = 0.85
+"""After a chip has not fitted, the next cut gives each chip this share of what the fullest had."""
+
+
+class CompiledChips(NamedTuple):
+    compilations: list[Compilation]  # for each chip
+    wirings: list[Wiring]  # for each entry point
+    cut: Cut
+    groups: list[list[int]]  # the chips that share each Program
+
+    @property
+    def plan(self) -> str:
+        """The cut, and the choices of each chip that was compiled, as a plan file."""
+        texts = {first: self.compilations[first].decisions[0].plan for first, *_ in self.groups}
+        return str(Choices(cut=self.cut, by_chip={n: parse_choices(text, "") for n, text in texts.items()}))
+
+    @property
+    def notes(self) -> list[str]:
+        """What the summary says of the cut."""
+        ranks = self.cut.ranks or 1
+        stages = len(self.compilations) // ranks
+        if stages == 1:
+            return [f"The model is split by tensors over {ranks} chips."]
+        split = f", each split by tensors over {ranks} chips" if ranks > 1 else ""
+        return [f"The model is cut into a pipeline of {stages} stages{split}."]
+
+
+def compile_for_chips(prepared: Prepared) -> CompiledChips:
+    """`prepared` is the whole model, as `prepare_model` gives it."""
+    _refuse_empty_ports(prepared.model)
+    try:
+        return _until_fitted(prepared, pack_quantised=False)
+    except DoesNotFitError:
+        if prepared.options.weight_format or not prepared.options.quantised:
+            raise
+    return _until_fitted(prepared, pack_quantised=True)
+
+
+def _until_fitted(prepared: Prepared, pack_quantised: bool) -> CompiledChips:
+    options = prepared.options
+    wanted, room = _wanted_cut(options), weight_room(options.target)
+    weight_format = options.weight_format or ("int8" if pack_quantised else None)
+    with busy("Cutting"):
+        cutter = Cutter(
+            prepared.module, options.target, bytes_per_weight(weight_format) if weight_format else None
+        )
+    failures: dict[Cut, DoesNotFitError] = {}
+    least = 2
+    for _ in range(ATTEMPTS):
+        chips = wanted.chips or _fewest_chips(cutter, wanted, options, room, least)
+        with busy("Cutting"):
+            candidate = cutter.best(msgspec.structs.replace(wanted, chips=chips), options.parallel, room)
+        if candidate.cut in failures:
+            break
+        _refuse_overfull(cutter, candidate, options)
+        try:
+            return _compile(prepared, cutter.partition(candidate), candidate.cut, pack_quantised)
+        except DoesNotFitError as error:
+            failures[candidate.cut] = error
+            room, least = max(int(ROOM_KEPT * min(room, candidate.balance.fullest)), 1), chips + 1
+    raise list(failures.values())[-1]
+
+
+def _refuse_empty_ports(model: Module) -> None:
+    for block in model.blocks:
+        for value in (*block.arguments, *block.results):
+            if not value.size:
+                raise UnsupportedError(
+                    f"an input or output is {value.type}, and one that is empty is supported only on one chip"
+                )
+
+
+def _wanted_cut(options: Options) -> Cut:
+    """What the options and the plan ask for together."""
+    plan = options.fixed
+    cut = plan.cut or Cut()
+    if key := next(iter(plan.by_key), None):
+        raise plan.refusal(key, f"a plan for several chips names the chip, as in [chip.0.{str(key)[1:]}")
+    chips = options.chips_asked if isinstance(options.chips_asked, int) else None
+    if chips and cut.ranks:
+        if chips % cut.ranks:
+            raise InputError(f"{plan.source}: {chips} chips cannot be dealt into stages of {cut.ranks}")
+        if cut.ranks != {"pipeline": 1, "tensor": chips}.get(options.parallel, cut.ranks):
+            raise InputError(
+                f"{plan.source} has {cut.ranks} of its {chips} chips in each stage, which "
+                f"--parallel {options.parallel} does not allow"
+            )
+    return msgspec.structs.replace(cut, chips=chips)
+
+
+def _fewest_chips(cutter: Cutter, wanted: Cut, options: Options, room: int, least: int) -> int:
+    ranks, most = wanted.ranks or 1, options.target.links.most_chips
+    chips = -(-max(cutter.fewest_chips(options.parallel, room), least) // ranks) * ranks
+    if chips > most:
+        cause = f"it needs about {chips} chips, and at most {most} of {options.target.name} can be joined"
+        raise too_large(cause, "", cutter.resident_bytes, most * room, [_STREAMING])
+    return chips
+
+
+_STREAMING = "read weights from the host with --stream"
+
+
+def _refuse_overfull(cutter: Cutter, candidate: Candidate, options: Options) -> None:
+    """Raise DoesNotFitError if some chip's weights and state alone are more than it has."""
+    needed, available = candidate.balance.fullest, chip_bytes(options.target)
+    if needed <= available:
+        return
+    chips = max(cutter.fewest_chips(options.parallel, weight_room(options.target)), candidate.chips + 1)
+    cause = (
+        f"its weights and state take {cutter.resident_bytes:,} bytes. Of {candidate.chips} chips, the "
+        f"fullest would hold {needed:,}, and a chip has {available:,}"
+    )
+    advice = [f"use {chips} chips"] if chips <= options.target.links.most_chips else []
+    error = too_large(cause, "", needed, available, [*advice, _STREAMING])
+    error.report["chips"] = chips
+    raise error
+
+
+def _compile(whole: Prepared, partition: Partition, cut: Cut, pack_quantised: bool) -> CompiledChips:
+    plans = whole.options.fixed.by_chip
+    if stray := [chip for chip in plans if chip not in range(len(partition.modules))]:
+        raise InputError(
+            f"{plans[stray[0]].source}: the chips are numbered from 0 to {len(partition.modules) - 1}"
+        )
+    modules = reserve_packets(partition.modules, partition.wirings, whole.options.target)
+    chips = [_prepare_chip(whole, module) for module in track("Preparing chips", modules)]
+    for group in alike_groups(chips):
+        for number, prepared in zip(group, with_common_names([chips[x] for x in group]), strict=True):
+            # A chip that the plan does not name follows the first one that is like it.
+            plan = plans.get(number, plans.get(group[0], Choices()))
+            planned = prepared._replace(fixed=for_model(plan, *prepared.module.blocks))
+            chips[number] = with_packed_weights(planned, pack_quantised)
+
+    groups, compiled = alike_groups(chips), dict[int, Compilation]()
+    fullest_first = sorted(groups, key=lambda group: -resident_bytes(chips[group[0]].module))
+    for first, *others in track("Compiling chips", fullest_first):
+        compiled[first] = _compile_chip(chips[first], first)
+        compiled.update({number: with_other_weights(compiled[first], chips[number]) for number in others})
+    return CompiledChips([compiled[number] for number in range(len(chips))], partition.wirings, cut, groups)
+
+
+def _prepare_chip(whole: Prepared, module: Module) -> Prepared:
+    """Roll a chip's layers into loops again, and run the passes that any one chip's Module gets."""
+    passes = Passes(whole.passes)
+    for step in (simplify, reroll, simplify):
+        module = passes.run_on_each(step, module)
+    options = replace(whole.options, chips=None, parallel=AUTO, fixed=Choices())
+    return prepare_for_chip(Prepared(module, options, Choices(), module, whole.findings, passes))
+
+
+def _compile_chip(prepared: Prepared, number: int) -> Compilation:
+    try:
+        return compile_through_cache(prepared)
+    except DoesNotFitError as error:
+        advice = [*cast(list[str], error.report.get("advice", [])), "use more chips"]
+        report = error.report | {"chip": number, "advice": advice}
+        raise DoesNotFitError(f"on chip {number}, {error}; use more chips", report) from None
