@@ -51,7 +51,7 @@ def accuracy_report(
         "first": first_trouble(values),
         "precisions": precisions,
         "values": values,
-        "packed_weights": [msgspec.structs.asdict(row) for row in provenance.packed_weights],
+        "packed_weights": msgspec.to_builtins(list(provenance.packed_weights)),
         "calibration": [dict(row) for row in provenance.fp8 if "error" in row],
     }
 
@@ -74,5 +74,6 @@ def outputs_report(
             {"name": port.name, "cosine": own_cosine, "max_abs_error": error}
             for port, (own_cosine, error) in zip(ports, found, strict=True)
         ],
+        "packed_weights": msgspec.to_builtins(list(provenance.packed_weights)),
         "calibration": [dict(row) for row in provenance.fp8 if "error" in row],
     }
