@@ -403,7 +403,10 @@ def test_the_commands_take_a_saved_program(saved, tmp_path):
 def test_each_chips_tables_pass_an_outside_audit(all_reduced, tmp_path):
     shared_tool("check_exchange")
     all_reduced.save(tmp_path / "model.twp")
+    (tmp_path / "chip-4").mkdir()
+    (tmp_path / "chip-4/order.txt").write_text("0")
     tilewright("export", tmp_path / "model.twp", "--tables", tmp_path)
+    assert not (tmp_path / "chip-4/order.txt").exists()
     for chip in range(4):
         found = shared_tool("audit").audit(tmp_path / f"chip-{chip}")
         assert not found["faults"]

@@ -104,7 +104,9 @@ class Program:
     def _on_chip(self, chip: int) -> "Program":
         """The same Program, whose reports are about this chip."""
         if chip != 0:
-            raise InputError(f"there is no chip {chip!r}: the program has only chip 0")
+            raise InputError(
+                f"there is no chip {chip!r}: the program is for one chip. --chips says how many to use"
+            )
         return self
 
     def _for_report(self, name: str) -> "Program":

@@ -25,8 +25,8 @@ class Work:
     """One run of the command. What can be refused quickly is refused before compiling."""
 
     def __init__(self, request: Request, sampling: Sampling, output: Path | None, fp8_cache: bool) -> None:
-        if request.images or request.calibrate or request.entry:
-            raise InputError("`generate` takes no --image, --calibrate or --entry")
+        if request.images or request.calibrate or request.entry or request.chip is not None:
+            raise InputError("`generate` takes no --image, --calibrate, --entry or --chip")
         if request.text_pairs:
             raise InputError("`generate` takes no --text-pair: put the whole prompt in --text")
         if request.texts and request.sounds:

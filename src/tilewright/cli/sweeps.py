@@ -31,8 +31,8 @@ def run_sweep(
 ) -> list[Row]:
     if request.save_plan or len(request.plans or []) > 1:
         raise InputError("a sweep saves no plan, and compares several by --vary plan=A.toml,B.toml")
-    if request.sounds or request.entry:
-        raise InputError("a sweep takes no --audio or --entry")
+    if request.sounds or request.entry or request.chip is not None:
+        raise InputError("a sweep takes no --audio, --entry or --chip")
     settings = Settings(
         sizes(request),
         request.precision,

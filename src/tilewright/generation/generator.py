@@ -207,10 +207,10 @@ class Generator:
             found.append(reference_tokens(self._reference, inputs, most, given))
         return found
 
-    def report(self, name: str = "summary") -> Any:
+    def report(self, name: str = "summary", *, chip: int | None = None) -> Any:
         """The summary of a greedy step after a prompt of one chunk, or another report on `decode`."""
-        if name != "summary":
-            return self.program.entry("decode").report(name)
+        if name != "summary" or chip is not None:
+            return self.program.entry("decode").report(name, chip=chip)
         starting = [entry for entry in ("encode", "prefill") if entry in self._entries]
         first_token_cycles = self._cycles(starting + ["decode"] * self._shape.prompt_steps)
         return summarise(self.program, self._shape, first_token_cycles, self._cycles(["decode"]))

@@ -34,7 +34,7 @@ def summarise(
     more = min(int(room * shape.context / size) for room, size in zip(spare, growing, strict=True) if size)
     longest = shape.context + more
     memory = {x: fullest[x] for x in ("peak_tile_bytes", "fullest_tile", "fullest_chip") if x in fullest}
-    return decode | {
+    figures: dict[str, Any] = {
         "context": shape.context,
         "batch": batch,
         "entry_cycles": {name: summary["cycles"] for name, summary in summaries.items()},
@@ -44,10 +44,10 @@ def summarise(
         "tokens_per_second": batch / seconds,
         "cache_bytes": sum(growing) + sum(fixed),
         "longest_context": min(longest, max(shape.position_limit or longest, shape.context)),
-        **memory,
         "notes": list(dict.fromkeys([*notes, HOST_NOTE])),
         "kept_in_f32": list(dict.fromkeys(x for each in summaries.values() for x in each["kept_in_f32"])),
     }
+    return decode | memory | figures
 
 
 def _cache_bytes(program: Executable, kind: str) -> int:

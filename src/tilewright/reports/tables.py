@@ -42,6 +42,11 @@ def export_system_tables(system: System, folder: Path, only_chip: int | None = N
     That has a row for each transfer that the chip sends or receives, in the order of time.
     """
     entry = system.entry
+    # An earlier export's tables for a chip that is now idle, or gone, would pass for this program's.
+    for earlier in filter(Path.is_dir, folder.glob("chip-[0-9]*")):
+        if only_chip is None and earlier.name not in {f"chip-{chip}" for chip in system.active}:
+            for path in files_replaced(earlier):
+                path.unlink(missing_ok=True)
     for chip, program in system.active.items():
         if only_chip not in (None, chip):
             continue

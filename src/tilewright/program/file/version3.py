@@ -49,10 +49,13 @@ def contents(chips: Sequence[tables.Saved], whole: SavedSystem | None) -> tuple[
     manifest = _Manifest(FORMAT, 3, [], [], [])
     arrays: dict[str, Array] = {}
     numbers: dict[bytes, int] = {}
+    digests: dict[tuple[int, int, bytes], bytes] = {}  # so that tables that chips share are hashed once
     for chip, (program, provenances) in enumerate(chips):
         outline, own = tables.contents(program, provenances)
-        digest = _digest(outline, own)
-        if digest not in numbers:
+        key = id(program.entries), id(program.residents), msgspec.json.encode(outline)
+        if key not in digests:
+            digests[key] = _digest(key[-1], own)
+        if (digest := digests[key]) not in numbers:
             numbers[digest] = len(manifest.programs)
             manifest.programs.append(outline)
             arrays |= {f"programs/{numbers[digest]}/{name}": array for name, array in own.items()}
@@ -68,8 +71,8 @@ def contents(chips: Sequence[tables.Saved], whole: SavedSystem | None) -> tuple[
     return manifest, arrays
 
 
-def _digest(outline: tables.Outline, arrays: dict[str, Array]) -> bytes:
-    hashed = hashlib.sha256(msgspec.json.encode([outline, [x.shape for x in arrays.values()]]))
+def _digest(outline: bytes, arrays: dict[str, Array]) -> bytes:
+    hashed = hashlib.sha256(outline + msgspec.json.encode([x.shape for x in arrays.values()]))
     for array in arrays.values():
         hashed.update(array.tobytes())
     return hashed.digest()
