@@ -53,6 +53,7 @@ def compile(
     no_weights: bool = False,
     chips: int | str | None = None,
     parallel: str = "auto",
+    stream: bool = False,
 ) -> Program:
     """Compile a model for a simulated chip.
 
@@ -83,6 +84,7 @@ def compile(
         chips: how many chips to cut the model over, or "auto" for the fewest. By default one.
         parallel: "pipeline" gives each chip some layers, "tensor" gives each a part of every layer, and
             "auto" takes whichever is estimated to be faster, or both.
+        stream: whether weights that do not fit the chip are read from the host in each run.
     """
     options = replace(
         options_of(
@@ -100,6 +102,7 @@ def compile(
         ),
         scheduler=exchange_scheduler,
         no_weights=no_weights,
+        stream=stream,
     )
     if is_saved(model) and not (weights or state):
         return load_unchanged(model, options, bool(dims) or calibration is not None)
@@ -194,7 +197,13 @@ def load_unchanged(path: str | os.PathLike[str], options: Options, otherwise_cha
 
 def refuse_huge_builtin(model: object, dims: Mapping[str, int] | None, options: Options) -> None:
     """Raise DoesNotFitError for a built-in model whose weights cannot fit, before any are drawn."""
-    if isinstance(model, str) and model in WORKLOADS and dims and options.chips_asked == 1:
+    if (
+        isinstance(model, str)
+        and model in WORKLOADS
+        and dims
+        and options.chips_asked == 1
+        and not options.stream
+    ):
         workload, sizes = WORKLOADS[model], checked_sizes(dims)
         element_bytes = {"fp8": 1, "f16": 2, "model": 4}[options.precision or workload.precision]
         weights = count_weights(lambda: workload.graph(sizes))

@@ -42,6 +42,7 @@ from tilewright.planner.loop_tiling import tile_loops
 from tilewright.planner.packing import Wanted, pack_module
 from tilewright.planner.padding import pad_queries
 from tilewright.planner.strategies.rows import has_long_rows
+from tilewright.planner.streaming import until_streamed
 from tilewright.program import Executable
 from tilewright.program.checker import check
 from tilewright.program.provenance import Estimates, PackedWeights
@@ -167,11 +168,13 @@ def compile_prepared(prepared: Prepared) -> list[Compiled]:
     """The other passes. Only `pack_weights` may read a constant of more than one number: see `cache/`."""
     model, options, fixed, module, findings, *_ = prepared
     passes = Passes(prepared.passes)
-    limits = first_limits(module, options.target, options.effort, fixed, options.library)
-    limits = replace(limits, forwarding=not options.scheduler)  # a user's scheduler need not know rule R7
-    planned, built = until_placed(
-        limits, partial(search, module, passes), partial(build, module, options, passes)
-    )
+
+    def placed(module: Module) -> tuple[Planned, Built]:
+        limits = first_limits(module, options.target, options.effort, fixed, options.library)
+        limits = replace(limits, forwarding=not options.scheduler)  # a user's scheduler need not know rule R7
+        return until_placed(limits, partial(search, module, passes), partial(build, module, options, passes))
+
+    planned, built = until_streamed(module, options.target, placed) if options.stream else placed(module)
     entries = map(with_empty_ports, built.executable.entries, model.blocks)
     built = built._replace(executable=replace(built.executable, entries=tuple(entries)))
 
@@ -238,7 +241,7 @@ def search(module: Module, passes: Passes, limits: Limits) -> Planned:
 def build(module: Module, options: Options, passes: Passes, plan: Plan) -> Built:
     """Turn a Plan into a Program. Raises DoesNotFitError if its buffers cannot be placed."""
     output_names = [entry.output_names for entry in module.entries]
-    lowered = passes.run(lower, plan, options.target.tiles, options.library)
+    lowered = passes.run(lower, plan, options.target, options.library)
     schedule = passes.run(form_supersteps, lowered)
     executable, recipes = passes.run(
         link, schedule, options.target, output_names, options.scheduler, options.no_weights

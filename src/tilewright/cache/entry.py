@@ -12,6 +12,7 @@ import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
 from tilewright.arrays import Array
+from tilewright.blank import strided
 from tilewright.cache.key import NotCacheableError, address_of
 from tilewright.diagram import Diagram
 from tilewright.graph import Origin
@@ -26,12 +27,13 @@ from tilewright.reports.provenance import Decisions
 
 
 class _Source(msgspec.Struct, frozen=True):
-    """Weights: an array that starts where a constant does, and how each loop around its use slices it."""
+    """Weights: a view of a constant, and how each loop around its use slices it."""
 
     constant: int
     shape: Shape
     strides: tuple[int, ...]
     slicings: tuple[tuple[View, Shape], ...]
+    offset: int = 0  # the bytes from the constant's first element to its own
 
 
 class _Recipe(msgspec.Struct):
@@ -93,7 +95,12 @@ def _stored(recipes: Sequence[Recipe], constants: Sequence[Array]) -> list[_Reci
         for number in by_address.get(address_of(array), ()):
             if _covers(constants[number], array):
                 return _Source(number, array.shape, array.strides, weights.slicings)
-        raise NotCacheableError(weights.name)
+        # A part of a constant, as streaming cuts them. If several overlap there, its own is not known.
+        holders = [number for number, constant in enumerate(constants) if _covers(constant, array)]
+        if len({address_of(constants[number]) for number in holders}) != 1:
+            raise NotCacheableError(weights.name)
+        offset = array.ctypes.data - constants[holders[0]].ctypes.data
+        return _Source(holders[0], array.shape, array.strides, weights.slicings, offset)
 
     stored = []
     for tensor, sizes, start in recipes:
@@ -122,7 +129,8 @@ def _covers(constant: Array, array: Array) -> bool:
 
 
 def _weights(source: _Source, constants: Sequence[Array]) -> Weights:
-    array = np.lib.stride_tricks.as_strided(constants[source.constant], source.shape, source.strides)
+    shifted = strided(constants[source.constant], [2], [source.offset])[1:]
+    array = strided(shifted, source.shape, source.strides)
     weights, _ = whole_weights("", array)
     for view, shape in source.slicings:
         weights, _ = sliced_weights(weights, view, shape)

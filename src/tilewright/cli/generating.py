@@ -10,7 +10,15 @@ from typing import Any
 from tilewright.api import is_saved
 from tilewright.cli.job import options_of, sizes
 from tilewright.cli.options import Request
-from tilewright.cli.summary import Figures, chips_row, duration, memory_row, print_rows, weights_rows
+from tilewright.cli.summary import (
+    Figures,
+    chips_row,
+    duration,
+    memory_row,
+    print_rows,
+    stream_rows,
+    weights_rows,
+)
 from tilewright.cli.terminal import plain
 from tilewright.errors import InputError
 from tilewright.frontends.folders import is_only_configured
@@ -119,6 +127,7 @@ def _rows(f: Figures) -> Iterator[list[str]]:
         f"{f['cache_bytes'] / size:,.1f} {unit} for a context of {f['context']:,}",
         f"the longest context that would fit is estimated at {f['longest_context']:,}",
     ]
+    yield from stream_rows(f)
     yield memory_row(f)
     yield from weights_rows(f)
     if f.get("reference_tokens"):

@@ -226,7 +226,7 @@ def options_of(request: Request) -> Options:
         _chips(request.chips),
         request.parallel.lower(),
     )
-    return replace(options, no_weights=request.no_weights)
+    return replace(options, stream=request.stream, no_weights=request.no_weights)
 
 
 def texts_of(request: Request) -> tuple[Text, ...]:

@@ -58,6 +58,9 @@ Kernels = Annotated[
 NoWeights = Annotated[
     bool, Option("--no-weights", help="Compile from shapes alone, for time and memory. It cannot run.")
 ]
+Stream = Annotated[
+    bool, Option("--stream", help="Read the weights that do not fit the chip from the host, in each run.")
+]
 Entry = Annotated[
     str | None, Option(metavar="NAME", help="Which entry point of a saved program. By default: the first.")
 ]
@@ -142,6 +145,7 @@ class Request:
     effort: Effort = 1
     kernels: Kernels = "published"
     no_weights: NoWeights = False
+    stream: Stream = False
     entry: Entry = None
     chip: Chip = None
     images: Images = None

@@ -37,7 +37,7 @@ def print_rows(figures: Figures, rows: Iterable[list[str]]) -> None:
     print_rendered(table)
 
 
-_DETAILED = ("Time on the chip", "Time on the chips", "Host", "Fullest tile", "Agreement")
+_DETAILED = ("Time on the chip", "Time on the chips", "Streamed", "Host", "Fullest tile", "Agreement")
 _MOST_NAMES = 12
 
 
@@ -94,7 +94,8 @@ def _time_row(f: Figures) -> list[str]:
         "Time on the chips" if f["chips"] > 1 else "Time on the chip",
         f"{duration(f['milliseconds'])}, {f['cycles']:,} simulated cycles",
         compute,
-        part("exchange", f["exchange_cycles"]),
+        part("exchange", f["exchange_cycles"] - f["stream_cycles"]),
+        *([part("streamed", f["stream_cycles"])] if f["stream_cycles"] else []),
         part("barriers", f["sync_cycles"]),
     ]
     if f["chips"] > 1:
@@ -125,6 +126,16 @@ def _pipeline_row(f: Figures) -> list[str]:
     ]
 
 
+def stream_rows(f: Figures) -> Iterator[list[str]]:
+    if f["streamed_bytes"]:
+        streamed, resident = (f"{f[key] / 1e6:,.2f} MB" for key in ("streamed_bytes", "weight_bytes"))
+        yield [
+            "Streamed",
+            f"{streamed} of weights from the host in each run, in {f['stream_cycles']:,} of its cycles",
+            f"{resident} stay resident",
+        ]
+
+
 def _host_row(f: Figures) -> list[str]:
     return [
         "Host",
@@ -149,6 +160,7 @@ def _rows(f: Figures) -> Iterator[list[str]]:
         yield _pipeline_row(f)
     if f["chips"] > 1:
         yield chips_row(f)
+    yield from stream_rows(f)
     yield _host_row(f)
     yield _evidence_row(f)
     yield memory_row(f)

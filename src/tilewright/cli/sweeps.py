@@ -47,6 +47,7 @@ def run_sweep(
         request.kernels,
         weight_format=request.weight_format,
         keep_f32=tuple(request.keep_f32 or ()),
+        stream=request.stream,
     )
     rows = sweep(make_points([request.model, *others], settings, varied), output, workers)
     if plot:

@@ -87,8 +87,9 @@ def fold(op: Op, operands: Sequence[Value]) -> tuple[Value, ...]:
             folded = op.evaluate(
                 *(np.asarray(a, x.dtype.wide) for a, x in zip(arrays, operands, strict=True))
             )
+    on_host = any(operand.on_host for operand in operands)
     return tuple(
-        Value(*result, name, np.broadcast_to(array, result.shape))
+        Value(*result, name, np.broadcast_to(array, result.shape), on_host)
         for result, array in zip(types, folded, strict=True)
     )
 

@@ -38,6 +38,7 @@ class Value:
     dtype: DType
     name: str = ""
     data: Array | None = field(default=None, repr=False)
+    on_host: bool = False  # whether it is a constant that the chip reads from the host at each use
 
     @property
     def type(self) -> Type:

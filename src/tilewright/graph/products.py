@@ -14,7 +14,7 @@ class Resident(NamedTuple):
 
     data: Array
     sliced: bool  # whether its first axis has an item for each iteration of the innermost loop
-    layers: int = 1  # into how many parts all the loops around it slice it
+    layers: int = 1  # into how many parts all the loops around it slice it; 0 if it stays on the host
 
 
 class Site(NamedTuple):
@@ -37,7 +37,7 @@ class Site(NamedTuple):
 
     @property
     def layers(self) -> tuple[int, int]:
-        """For each operand, how many layers of weights it has: 0 if it is not weights."""
+        """For each operand, how many layers of weights it has: 0 if it is not resident weights."""
         left, right = (0 if x is None else x.layers for x in self.weights)
         return left, right
 
@@ -48,7 +48,9 @@ def products(
     weights = dict(known or {})
     for node in block.nodes:
         op = node.op
-        weights.update({x: Resident(x.data, False) for x in node.operands if x.data is not None})
+        weights.update(
+            {x: Resident(x.data, False, 0 if x.on_host else 1) for x in node.operands if x.data is not None}
+        )
         if isinstance(op, ops.Reindex) and node.operands[0] in weights:
             weights[node.results[0]] = weights[node.operands[0]]
         elif isinstance(op, ops.Repeat):

@@ -19,9 +19,10 @@ from tilewright.jit import jit
 from tilewright.kernels import Library
 from tilewright.kernels.copies import PATCH
 from tilewright.layout import segments as s
+from tilewright.lowering.host_reads import emit_host_read
 from tilewright.lowering.placement import Addresses
 from tilewright.lowering.schedule import TaskGroup
-from tilewright.lowering.tasks import CallTask, HostTensor, OffChipTask, SendTask, Use
+from tilewright.lowering.tasks import Buffer, CallTask, HostReadTask, HostTensor, OffChipTask, SendTask, Use
 from tilewright.program import Batch, Counts, Phase, Port, Site, Superstep, rows
 from tilewright.program.checker import check_phase
 from tilewright.program.off_chip import OffChip, pieces_of
@@ -41,6 +42,7 @@ class Emitter:
     labels: Labels
     library: Library
     scheduler: Scheduler | None  # a user's, in place of ours
+    image_starts: dict[Buffer, Ints]  # where each tile's part of some weights is in the image
 
     def superstep(self, group: TaskGroup, site: Site) -> Superstep:
         """A group's calls and its scheduled exchange. `site.counts` has the counts of the loops around it."""
@@ -52,7 +54,7 @@ class Emitter:
                 calls = calls[~self._receives_echoes(task.echo_of, site.counts)[calls["tile"]]]
             batches.append(self._batch(task, calls, len(site.counts)))
         if group.off_chip:
-            return Superstep(tuple(batches), off_chip=self._off_chip(group.off_chip))
+            return Superstep(tuple(batches), off_chip=self._off_chip(group.off_chip, len(site.counts)))
         if not group.sends:
             return Superstep(tuple(batches))
         phase = schedule(self._phase(receiving, len(site.counts)), self.target, site.counts, self.scheduler)
@@ -62,7 +64,10 @@ class Emitter:
             check_phase(phase, self.target, site.counts)
         return Superstep(tuple(batches), phase, rows.encode(phase, self.target))
 
-    def _off_chip(self, task: OffChipTask) -> OffChip:
+    def _off_chip(self, task: OffChipTask, depth: int) -> OffChip:
+        if isinstance(task, HostReadTask):
+            starts = self.image_starts[task.weights.buffer]
+            return emit_host_read(task, self.addresses, starts, depth, self.labels[task.origin])
         sent, received = (
             pieces_of([(use.buffer.sizes, self.addresses[use.buffer]) for use in uses])
             for uses in (task.reads, task.writes)

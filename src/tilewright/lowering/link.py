@@ -13,11 +13,11 @@ times, and those depend on the buffers' addresses. So the linker guesses, and ch
 A generous guess nearly always holds at the first try. If it leaves the buffers too little room, the linker
 starts again from a low one. If that fails too, the model does not fit, and `shortage.py` says why.
 
-Last, it lays out the *image* (`image.py`): the first contents of the *resident* buffers, which are the
-constants and the state that stay on the chip from run to run.
+It also lays out the *image* (`image.py`): the first contents of the *resident* buffers, which are the
+constants and the state that stay on the chip from run to run; and any weights that stay on the host.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -73,10 +73,15 @@ def link(
     """
     labels = _labels(schedule)
     constraints = find_constraints(schedule, target.tiles)
+    image, starts, recipes = lay_out_image([*schedule.residents, *schedule.on_host], no_weights)
+
+    def emitter_for(addresses: Addresses) -> Emitter:
+        return Emitter(target, addresses, labels, schedule.library, scheduler, starts)
+
     try:
-        addresses, supersteps = _place_and_emit(schedule, constraints, target, labels, scheduler, GENEROUS)
+        addresses, supersteps = _place_and_emit(schedule, constraints, target, emitter_for, GENEROUS)
     except DoesNotFitError:
-        addresses, supersteps = _place_and_emit(schedule, constraints, target, labels, scheduler, LOW)
+        addresses, supersteps = _place_and_emit(schedule, constraints, target, emitter_for, LOW)
 
     def entry_point(entry: EntrySchedule, names: Sequence[str]) -> EntryPoint:
         buffers = [_buffer_records(x, addresses[x], labels, live) for x, live in entry.live_ranges.items()]
@@ -88,7 +93,6 @@ def link(
             tuple(port_of(name, x, addresses) for name, x in zip(names, entry.outputs, strict=True)),
         )
 
-    image, starts, recipes = lay_out_image(schedule.residents, no_weights)
     residents = [
         _buffer_records(x, addresses[x], labels, LiveRange(0, 0), starts[x]) for x in schedule.residents
     ]
@@ -114,8 +118,7 @@ def _place_and_emit(
     schedule: Schedule,
     constraints: Constraints,
     target: Target,
-    labels: Labels,
-    scheduler: Scheduler | None,
+    emitter_for: Callable[[Addresses], Emitter],
     guess: Guess,
 ) -> tuple[Addresses, dict[TaskGroup, Superstep]]:
     """Repeat steps 2 to 4 until the code fits below the buffers. `code_end` only grows, so this ends."""
@@ -123,7 +126,7 @@ def _place_and_emit(
     while True:
         with busy("Placing"):
             addresses = place(schedule, constraints, target, code_end)
-        supersteps = _emit_all(schedule, Emitter(target, addresses, labels, schedule.library, scheduler))
+        supersteps = _emit_all(schedule, emitter_for(addresses))
         needed = code_size(supersteps.values(), target.tiles).end(target.memory)
         if (needed <= code_end).all():
             return addresses, supersteps

@@ -21,6 +21,7 @@ from tilewright.layout.layout import PLANE_ALIGNMENT
 from tilewright.layout.partials import trace_partials
 from tilewright.layout.route import Endpoint, Transport, route
 from tilewright.layout.trace import on_host, trace
+from tilewright.lowering.host_reads import host_read_tasks
 from tilewright.lowering.tasks import (
     Buffer,
     CallTask,
@@ -37,16 +38,26 @@ from tilewright.numerics import DType
 from tilewright.parallel import in_parallel
 from tilewright.planner import plan as planned
 from tilewright.planner.calls import compute_calls, copy_calls, echo_bytes, fill_calls
-from tilewright.planner.plan import Action, Compute, Move, OffChipStep, Place, Plan, Tensor, nested
+from tilewright.planner.plan import (
+    Action,
+    Compute,
+    HostReadStep,
+    Move,
+    OffChipStep,
+    Place,
+    Plan,
+    Tensor,
+    nested,
+)
 from tilewright.planner.supersteps import Join
 from tilewright.program import Loop, Role
 from tilewright.program.regions import Region
 from tilewright.progress import busy
-from tilewright.target import WORD
+from tilewright.target import WORD, Target
 
 
-def lower(plan: Plan, tiles: int, library: Library) -> Lowered:
-    lowering = _Lowering(plan, tiles, library)
+def lower(plan: Plan, target: Target, library: Library) -> Lowered:
+    lowering = _Lowering(plan, target, library)
     with busy("Lowering"):
         located = list(nested(plan.steps))
         steps = dict(zip((step for step, _ in located), in_parallel(lowering.tasks, located), strict=True))
@@ -77,8 +88,9 @@ def from_host(view: View, layout: Layout) -> Ints:
 class _Lowering:
     """Makes tasks. Every tensor has its buffer from the start, so that steps can be lowered side by side."""
 
-    def __init__(self, plan: Plan, tiles: int, library: Library) -> None:
-        self.tiles = tiles
+    def __init__(self, plan: Plan, target: Target, library: Library) -> None:
+        self.target = target
+        self.tiles = target.tiles
         self.library = library
         ports = dict.fromkeys(place.tensor.storage for _, place in (*plan.inputs, *plan.outputs))
         others = [x.storage for step in plan.walk() for x in (*step.operands, *step.results)]
@@ -98,6 +110,9 @@ class _Lowering:
         step, counts = located
         if isinstance(step, Compute):
             return [self._compute(step, len(counts))]
+        if isinstance(step, HostReadStep):
+            operands, result = [self._use(x) for x in step.operands], self._use(step.results[0])
+            return list(host_read_tasks(step, operands, result, self.target, self.library))
         if isinstance(step, OffChipStep):
             return [self._off_chip(step)]
         tasks = list(self._move(step))

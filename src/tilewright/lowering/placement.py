@@ -3,7 +3,8 @@
 A tile's memory has two regions. Code must lie in region 0, and some operands must lie, or are faster, in
 region 1 above it. Resident buffers (constants and state) are stacked above the code. An entry point's other
 buffers are packed into what is left (`packing.py`), and two may overlap if their live ranges do not.
-Temporaries may also borrow the *host window*, the range that is set aside for transfers with the host.
+Temporaries may also borrow the *host window*, the range that is set aside for transfers with the host. If
+weights are read from the host, they land at its start, and other temporaries keep above what they need.
 
 Each tile has addresses of its own, since giving a buffer one address on all tiles wastes 15%.
 """
@@ -81,7 +82,10 @@ def _pack_entry(
         """Buffers that must be in region 1 come first, and then the largest."""
         return constraints.region1[buffer] < Priority.MUST, -int(buffer.sizes.max())
 
-    own = sorted(entry.live_ranges, key=hardest_first)
+    landings = {x: np.full(target.tiles, memory.host_window[0]) for x in entry.live_ranges if x.is_landing}
+    landing_bytes = np.max([np.zeros(target.tiles, np.int64), *(x.sizes for x in landings)], axis=0)
+    window = memory.host_window[0] + np.column_stack([np.zeros_like(landing_bytes), landing_bytes])
+    own = sorted((x for x in entry.live_ranges if not x.is_landing), key=hardest_first)
     buffers = [*own, *residents]
     problem = _packing_problem(entry, constraints, buffers, len(own), memory)
     addresses = np.zeros((target.tiles, len(buffers)), np.int64)
@@ -95,7 +99,7 @@ def _pack_entry(
         """Fill in `addresses` for these tiles. Stop at the first that does not fit, and return it."""
         packer = packing.Packer(problem)
         for tile in tiles.tolist():
-            taken = np.concatenate([reserved, occupied[tile]]).reshape(-1, 2)
+            taken = np.concatenate([reserved, window[tile], occupied[tile]]).reshape(-1, 2)
             if not packer.pack(tile, sizes[tile], taken, addresses[tile]):
                 return int(tile)
         return None
@@ -103,7 +107,7 @@ def _pack_entry(
     for tile in in_parallel(first_failure, np.array_split(np.arange(target.tiles), TILE_GROUPS)):
         if tile is not None:
             return tile
-    return dict(zip(own, np.ascontiguousarray(addresses.T), strict=False))
+    return dict(zip(own, np.ascontiguousarray(addresses.T), strict=False)) | landings
 
 
 def _packing_problem(

@@ -13,6 +13,7 @@ from tilewright.kernels import Library
 from tilewright.lowering.tasks import (
     Buffer,
     CallTask,
+    HostReadTask,
     HostTensor,
     Lowered,
     OffChipTask,
@@ -113,6 +114,12 @@ class Schedule:
         """Those of all entry points."""
         return (located for entry in self.entries for located in entry.groups())
 
+    @property
+    def on_host(self) -> list[Buffer]:
+        """The weights that stay on the host, and so are in the image but on no tile."""
+        tasks = (group.off_chip for _, group in self.groups())
+        return list(dict.fromkeys(task.weights.buffer for task in tasks if isinstance(task, HostReadTask)))
+
     def verify(self) -> None:
         for entry in self.entries:
             verify_order((task for _, task in entry.tasks()), entry.inputs)
@@ -150,7 +157,7 @@ def _groups(steps: Sequence[Step]) -> list[TaskGroup]:
     """A transfer with the outside comes after all the work before it, and no later work passes it."""
     groups: list[TaskGroup] = []
     waiting: list[Step] = []
-    for step in steps:
+    for step in _with_transfers_apart(steps):
         if step and isinstance(step[0], OffChipTask):
             before = _groups_on_chip(waiting)
             last = before.pop() if before and not before[-1].sends else TaskGroup()
@@ -159,6 +166,15 @@ def _groups(steps: Sequence[Step]) -> list[TaskGroup]:
         else:
             waiting.append(step)
     return groups + _groups_on_chip(waiting)
+
+
+def _with_transfers_apart(steps: Sequence[Step]) -> Iterator[Step]:
+    """A read from the host has transfers and copies by turns, and each becomes a step by itself."""
+    for step in steps:
+        if step and isinstance(step[0], HostReadTask):
+            yield from ([task] for task in step)
+        else:
+            yield step
 
 
 def _groups_on_chip(steps: Sequence[Step]) -> list[TaskGroup]:

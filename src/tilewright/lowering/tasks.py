@@ -16,6 +16,7 @@ from tilewright.kernels import Calls, Kernel, Library
 from tilewright.planner.plan import Cost, Tensor
 from tilewright.planner.supersteps import Join
 from tilewright.program import Loop, Role
+from tilewright.program.host_reads import Fragments, HostTable
 from tilewright.program.off_chip import Peer
 from tilewright.program.regions import Region, leaves
 
@@ -31,6 +32,7 @@ class Buffer:
     role: Role = Role.TEMPORARY
     tensor: Tensor | None = None
     table: Array | None = field(default=None, repr=False)  # every tile's rows, in the tiles' order
+    is_landing: bool = False  # whether a read from the host fills it, at the start of the host window
 
     def __str__(self) -> str:
         return f"{self.origin.name}[{self.sizes.max():,} bytes]"
@@ -118,6 +120,20 @@ class OffChipTask:
     def __str__(self) -> str:
         sent, received = (", ".join(map(str, uses)) for uses in (self.reads, self.writes))
         return f"{received} = transfer with {self.peer}({sent})"
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class HostReadTask(OffChipTask):
+    """One transfer from the host. It writes a landing buffer, and reads any positions of rows."""
+
+    weights: Use  # a buffer that is only in the image
+    fragments: Fragments
+    offsets: Ints  # where each tile's fragment starts: in its own part of the weights, or in a row
+    first_positions: Ints  # for each tile that reads rows, how many of its positions earlier transfers took
+    table: HostTable | None
+
+    def __str__(self) -> str:
+        return f"{self.writes[0]} = read from host({', '.join(map(str, [self.weights, *self.reads]))})"
 
 
 Task = CallTask | SendTask | OffChipTask

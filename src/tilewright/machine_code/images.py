@@ -13,8 +13,8 @@ from tilewright.program import Executable
 from tilewright.progress import busy
 
 NO_PACKETS = (
-    "a program with link phases has no machine code, since the instructions for packets are not modelled. "
-    "So --emulate and export --images need a program for one chip"
+    "a program with link phases or streamed weights has no machine code, since the instructions for packets "
+    "are not modelled. So --emulate and export --images need a program that fits one chip"
 )
 
 

@@ -152,9 +152,13 @@ class Builder:
         """
         received = [self.tensor(layout) for layout in layouts]
         cost = Cost(exchange=self.limits.target.barrier, code=float(code_bytes.max()))
-        self._add(OffChipStep(peer, tuple(sent), tuple(received), code_bytes, self.origin, cost))
-        self._supersteps = SuperstepBuilder()
+        self.add_transfer(OffChipStep(peer, tuple(sent), tuple(received), code_bytes, self.origin, cost))
         return received
+
+    def add_transfer(self, step: OffChipStep) -> None:
+        """Add a transfer with the outside, which no other work passes."""
+        self._add(step)
+        self._supersteps = SuperstepBuilder()
 
     def _compute(
         self,

@@ -1,7 +1,7 @@
 """What a model needs of memory, as far as can be said before it has a plan."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -45,7 +45,7 @@ def first_limits(
 ) -> Limits:
     """Most of what is left of a tile when weights and state are spread evenly. Raises if nothing is."""
     capacity, resident = target.memory.data_bytes * target.tiles, resident_bytes(module)
-    refuse_weights(resident, target, "weights and state" if module.state else "weights")
+    refuse_weights(resident, target, state=sum(bytes_of(Value(*x.type)) for x in module.state))
     free = (capacity - resident) // target.tiles
     set_aside = min(USUAL_CODE + USUAL_WASTE, int(MOST_SET_ASIDE * free))
     rows = max(_expected_rows(module, target), USUAL_CODE)
@@ -68,11 +68,13 @@ def _expected_rows(module: Module, target: Target) -> int:
 # What is refused without a search
 
 
-def refuse_weights(size: int, target: Target, what: str = "weights") -> None:
-    """Raise DoesNotFitError if `size` bytes are more than the whole chip has."""
+def refuse_weights(size: int, target: Target, state: int = 0) -> None:
+    """Raise DoesNotFitError if `size` bytes, of which some may be `state`, are more than the chip has."""
     capacity = target.memory.data_bytes * target.tiles
     if size > capacity:
-        raise _hopeless(f"its {what} take {size:,} bytes, and {_chip(target)}", size, capacity, target)
+        cause = f"its {'weights and state' if state else 'weights'} take {size:,} bytes, and {_chip(target)}"
+        advice = ["read weights from the host in each run, with --stream"] if state < capacity else []
+        raise _hopeless(cause, size, capacity, target, advice=advice)
 
 
 def refuse_huge_tensors(module: Module, target: Target) -> None:
@@ -116,9 +118,11 @@ def _chip(target: Target) -> str:
     return f"{target.tiles:,} tile{'s have' if target.tiles > 1 else ' has'} {capacity:,} for data"
 
 
-def _hopeless(cause: str, needed: int, available: int, target: Target, tensor: str = "") -> DoesNotFitError:
+def _hopeless(
+    cause: str, needed: int, available: int, target: Target, tensor: str = "", advice: Sequence[str] = ()
+) -> DoesNotFitError:
     tiles = target.tiles + math.ceil((needed - available) / target.memory.data_bytes)
-    advice = [f"use at least {tiles:,} tiles, if the chip has them"]
+    advice = [f"use at least {tiles:,} tiles, if the chip has them", *advice]
     if not tensor:
         advice.append(SMALLER_FORMAT)
     return too_large(cause, tensor, needed, available, advice)
@@ -129,14 +133,21 @@ def _hopeless(cause: str, needed: int, available: int, target: Target, tensor: s
 
 def resident_bytes(module: Module) -> int:
     """The bytes of one copy of the weights, which entry points share, and of the state."""
-    weights = {}
+    weights = {
+        (id(x.data), dtype): distinct(x.data).size * dtype.bytes
+        for x, dtype in stored_constants(module)
+        if x.data is not None
+    }
+    return sum(weights.values()) + sum(bytes_of(Value(*state.type)) for state in module.state)
+
+
+def stored_constants(module: Module) -> Iterator[tuple[Value, DType]]:
+    """Each constant that is resident, with the type in which it is stored. Some may come several times."""
     for outermost in module.blocks:
         for block in (outermost, *(body for node in outermost.walk() for body in node.op.blocks)):
-            for x in {x for node in block.nodes for x in node.operands}:
-                if x.data is not None:
-                    dtype = _stored_as(block, x)
-                    weights[id(x.data), dtype] = distinct(x.data).size * dtype.bytes
-    return sum(weights.values()) + sum(bytes_of(Value(*state.type)) for state in module.state)
+            for x in dict.fromkeys(x for node in block.nodes for x in node.operands):
+                if x.data is not None and not x.on_host:
+                    yield x, _stored_as(block, x)
 
 
 def _stored_as(block: Block, value: Value) -> DType:
@@ -207,13 +218,19 @@ def product_at(site: Site) -> Product:
     return Product.of(site.node, dtype, site.layers)
 
 
+def least_working_bytes(module: Module, tiles: int) -> int:
+    """What a tile needs for the tensors that are live together, if no chain of them is tiled."""
+    live = max((size for block in module.blocks for size in live_bytes(block).values()), default=0)
+    largest = max((bytes_of(x) for block in module.blocks for _, x in _new_tensors(block)), default=0)
+    # An operation may have its largest tensor three times over: as it is, on its way, and resharded.
+    return (live + 3 * largest) // tiles
+
+
 def with_spare_memory(module: Module, limits: Limits) -> Limits:
     """Set aside for replicas of weights as much room as the products can do without, or gain by."""
     tiles = limits.target.tiles
     live = {node: size for block in module.blocks for node, size in live_bytes(block).items()}
-    largest = max((bytes_of(x) for block in module.blocks for _, x in _new_tensors(block)), default=0)
-    # An operation may have its largest tensor three times over: as it is, on its way, and resharded.
-    least_working = (max(live.values(), default=0) + 3 * largest) // tiles
+    least_working = least_working_bytes(module, tiles)
     even_copy = max(resident_bytes(replace(module, state=())) / tiles, 1)
     sites = [site for block in module.blocks for site in products(block)]
 

@@ -1,5 +1,6 @@
 """A Graph's constants as `Weights`, which are still on the host and have no layout yet."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 from tilewright.arrays import Array
@@ -23,6 +24,11 @@ class Constant(NamedTuple):
     loops: tuple[Slicing, ...] = ()
 
 
+def resident_weights(source: object) -> Weights | None:
+    """The weights that a value's source is, unless it is something else or they stay on the host."""
+    return source.weights if isinstance(source, Constant) and not source.weights.on_host else None
+
+
 def whole_weights(name: str, data: Array) -> tuple[Weights, View]:
     """An array as a view of weights."""
     flat, view = View.of_array(data[...])
@@ -34,23 +40,30 @@ def sliced_weights(weights: Weights, view: View, shape: Shape) -> tuple[Weights,
     stacks = [view.apply(layer, shape) for layer in weights.layers]
     items = [View.of_array(stack[i, ...]) for stack in stacks for i in range(shape[0])]
     layers = [flat for flat, _ in items]
-    return Weights(weights.name, layers, weights.source, (*weights.slicings, (view, shape))), items[0][1]
+    return replace(weights, layers=layers, slicings=(*weights.slicings, (view, shape))), items[0][1]
 
 
 class Constants:
     """A memo, so that the same data is always the same `Weights`, and so is loaded onto the chip once."""
 
     def __init__(self) -> None:
-        self._whole: dict[int, tuple[Array, Constant, View]] = {}  # by the `id` of the array, which it keeps
+        # By the `id` of the array, which it keeps, and whether that stays on the host.
+        self._whole: dict[tuple[int, bool], tuple[Array, Constant, View]] = {}
+        self._tables: dict[Weights, Weights] = {}
         self._sliced: dict[tuple[Weights, View, Shape], tuple[Weights, View]] = {}
 
     def of(self, value: Value) -> tuple[Constant, View]:
         """A constant value as a view of weights."""
         assert value.data is not None
-        if id(value.data) not in self._whole:
+        key = id(value.data), value.on_host
+        if key not in self._whole:
             weights, view = whole_weights(value.name or "constant", value.data)
-            self._whole[id(value.data)] = value.data, Constant(weights), view
-        return self._whole[id(value.data)][1:]
+            self._whole[key] = value.data, Constant(replace(weights, on_host=value.on_host)), view
+        return self._whole[key][1:]
+
+    def as_table(self, constant: Constant) -> Constant:
+        """The same data as weights of their own, for a table on the host, whose layout suits no other use."""
+        return constant._replace(weights=self._tables.setdefault(constant.weights, replace(constant.weights)))
 
     def sliced(self, constant: Constant, view: View, shape: Shape, level: int) -> tuple[Constant, View]:
         """What the body of a loop at `level` sees of a view of a constant, whose first axis it slices."""

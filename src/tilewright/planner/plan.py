@@ -25,6 +25,7 @@ from tilewright.layout.route import Staging
 from tilewright.layout.view import Shape
 from tilewright.planner.choices import Choices
 from tilewright.planner.supersteps import Join
+from tilewright.program.host_reads import Fragments
 from tilewright.program.off_chip import Peer
 
 UNSCALED: Scale = (0,)
@@ -70,6 +71,7 @@ class Weights:
     layers: Sequence[Array] = field(repr=False)
     source: Array = field(repr=False)  # the constant that the layers came from
     slicings: tuple[tuple[View, Shape], ...] = ()  # what each loop slices: a view of the layers before it
+    on_host: bool = False  # whether they stay there, and are read at each use
 
     @property
     def sliced(self) -> bool:
@@ -101,6 +103,12 @@ class Tensor:
         """The tensor that owns its bytes."""
         parent = self.stack or self.alias
         return parent.storage if parent else self
+
+    @property
+    def is_on_host(self) -> bool:
+        """Whether it is weights that the host keeps in this layout. Only a HostReadStep may read them."""
+        contents = self.storage.contents
+        return contents is not None and contents.weights.on_host
 
     @property
     def advances(self) -> bool:
@@ -177,6 +185,16 @@ class OffChipStep:
 
     def __str__(self) -> str:
         return f"transfer with {self.peer}"
+
+
+@dataclass(frozen=True, eq=False)
+class HostReadStep(OffChipStep):
+    """Fills a tensor with weights from the host: all of them, or with a second operand, rows at positions."""
+
+    fragments: Fragments = field(kw_only=True)  # all that each tile reads
+
+    def __str__(self) -> str:
+        return "read from host"
 
 
 @dataclass(frozen=True, eq=False)
@@ -301,6 +319,10 @@ def _fault_of(step: Action, counts: tuple[int, ...], tiles: int) -> str | None:
         return "writes to weights"
     if any(x.stack and x.level >= len(counts) for x in tensors):
         return "uses a layer of a stack outside its loop"
+    if isinstance(step, HostReadStep):
+        return None if step.operands[0].is_on_host else "reads from the host what is not there"
+    if any(x.is_on_host for x in tensors):
+        return "uses weights that it has not read from the host"
     if isinstance(step, Move):
         sizes = step.source.layout.size, step.target.layout.size
         fits = step.gathers_partials or sizes == (step.view.source_size, step.view.size)

@@ -15,6 +15,7 @@ from tilewright.layout import Layout, View
 from tilewright.numerics import DType
 from tilewright.planner.builder import Builder
 from tilewright.planner.constants import Constant
+from tilewright.planner.host_reads import brought_on_chip
 from tilewright.planner.partial import Copy, CopyKey, Held
 from tilewright.planner.paths import Conversion, Path, paths
 from tilewright.planner.plan import UNSCALED, Place, Tensor, factors
@@ -45,7 +46,10 @@ def fetch(
         view = view.then(through)
     if isinstance(source, Constant):
         compact = compact_layout(layout, source.weights.name)
-        start = _weights_for(builder, source, view, value.dtype, layout, scale, replicated)
+        if source.weights.on_host:  # a replica would be read as often as it is there
+            replicated = False
+        resting = _weights_for(builder, source, view, value.dtype, layout, scale, replicated)
+        start = brought_on_chip(builder, resting)
     elif isinstance(source, Value):
         compact = compact_layout(layout, source.name)
         if view.permutes:
@@ -54,7 +58,7 @@ def fetch(
             )
             builder.place_input(source, Place(start.tensor, view.inverse))
         else:
-            start = _on_chip(builder, Held(source, view), value.dtype)
+            start = _placed(builder, Held(source, view), value.dtype)
     else:
         compact = compact_layout(layout, "")
         start = Place(source, view)
@@ -64,10 +68,10 @@ def fetch(
 
 def place(builder: Builder, value: Value) -> Place:
     """Where a value is on the chip, in whatever layout. If it is not there yet, it is spread evenly."""
-    return _on_chip(builder, builder.find(value), value.dtype)
+    return brought_on_chip(builder, _placed(builder, builder.find(value), value.dtype))
 
 
-def _on_chip(builder: Builder, held: Held, dtype: DType) -> Place:
+def _placed(builder: Builder, held: Held, dtype: DType) -> Place:
     source, view = held
     if isinstance(source, Tensor):
         return Place(source, view)
@@ -101,7 +105,7 @@ def _weights_for(
         replicated = excess <= replica_allowance(residents, builder.limits, weights, layout.dtype)
     # The host packs only zeros as fill, and a broadcast that it carried out would be a replica in effect.
     if view.fill or (view.repeats and not replicated):
-        return _on_chip(builder, Held(constant, view), dtype)
+        return _placed(builder, Held(constant, view), dtype)
     resting = layout if replicated else compact_layout(layout, weights.name)
     return Place(place_weights(builder, constant, view, scale, resting, replicated), View.identity(view.size))
 

@@ -36,7 +36,7 @@ OVERLAP = 4
 
 def replica_allowance(residents: Residents, limits: Limits, weights: Weights, dtype: DType) -> float:
     """The bytes on a tile that replicas of each layer of some weights may take."""
-    if weights in residents.inherited:
+    if weights in residents.inherited or weights.on_host:
         return 0
     earned = 0 if weights in residents.tensors else limits.spare * _even_share(weights, dtype, limits)
     return (residents.allowance + earned) / len(weights.layers)
@@ -56,6 +56,12 @@ def place_weights(
         if tensor.layout == stored and tensor.contents == contents:
             return _current_layer(tensor, constant)
 
+    tensor = Tensor(stored, Origin(weights.name, builder.origin.source), contents)
+    tensors = {**residents.tensors, weights: (*placed, tensor)}
+    if weights.on_host:  # and so takes none of the chip's memory
+        builder.residents = residents._replace(tensors=tensors)
+        return _current_layer(tensor, constant)
+
     on_fullest_tile = min(OVERLAP * len(layout.pieces) / limits.target.tiles, 1)
     share = 0 if placed else _even_share(weights, layout.dtype, limits)
     excess = layout.largest_piece * len(weights.layers) * on_fullest_tile - share
@@ -65,8 +71,6 @@ def place_weights(
         builder.charge(REPLICA_PRICE * excess)
     else:
         builder.charge(limits.byte_price * max(excess, 0))
-    tensor = Tensor(stored, Origin(weights.name, builder.origin.source), contents)
-    tensors = {**residents.tensors, weights: (*placed, tensor)}
     builder.residents = Residents(tensors, residents.inherited, residents.excess + excess, allowance)
     return _current_layer(tensor, constant)
 

@@ -26,6 +26,7 @@ class Peer(StrEnum):
     """Who is at the other end."""
 
     CHIPS = "chips"
+    HOST = "host"  # see `host_reads.py`
 
 
 @dataclass(frozen=True, eq=False)

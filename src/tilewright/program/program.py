@@ -19,6 +19,7 @@ from tilewright.kernels import Calls, Kernel
 from tilewright.kernels.copies_asm import AssembledPatch
 from tilewright.kernels.user import UserKernel
 from tilewright.numerics import DType
+from tilewright.program.host_reads import HostRead
 from tilewright.program.off_chip import OffChip
 from tilewright.program.phase import Phase, Rows
 from tilewright.program.price_list import current_price_list
@@ -112,6 +113,10 @@ class Superstep:
     def link(self) -> OffChip | None:
         """The chip's side of a link phase, if it ends in one."""
         return self.off_chip if self.off_chip and self.off_chip.is_link else None
+
+    @property
+    def host_read(self) -> HostRead | None:
+        return self.off_chip if isinstance(self.off_chip, HostRead) else None
 
 
 @dataclass(frozen=True, eq=False)
@@ -222,7 +227,9 @@ class Executable:
     @property
     def has_weights(self) -> bool:
         """False if it was compiled from shapes alone. Then it can be checked and reported on, but not run."""
-        return not (self.residents["image"] == ABSENT).any()
+        reads = [step.host_read for entry in self.entries for step in leaves(entry.body)]
+        starts = [self.residents["image"], *(read.received["offset"] for read in reads if read)]
+        return not any((each == ABSENT).any() for each in starts)
 
     def require_weights(self) -> None:
         if not self.has_weights:

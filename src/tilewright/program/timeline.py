@@ -70,6 +70,8 @@ def _after_barrier(superstep: Superstep, target: Target) -> Ints | None:
     """Each tile's cycles after the superstep's barrier, or None if it has none."""
     if superstep.exchange:
         return superstep.exchange.row_ends(target)
+    if read := superstep.host_read:
+        return np.full(target.tiles, read.fragments.cycles(target))
     return np.zeros(target.tiles, np.int64) if superstep.off_chip else None
 
 

@@ -15,12 +15,12 @@ from tilewright.target.transfers import HOST_NOTE
 
 def summarise(program: Executable, provenance: Provenance) -> dict[str, Any]:
     time, fullest, target = timing(program), fullest_tile(program), program.target
-    residents = program.residents
+    residents, streamed = program.residents, stream_figures(program)
     return {
         "model": provenance.model,
         "precision": provenance.precision,
         "target": target.name,
-        "extrapolated": bool(target.changes),
+        "extrapolated": bool(target.changes or streamed["streamed_bytes"]),
         "tiles": target.tiles,
         "chips": 1,
         "cycles": time.cycles,
@@ -29,6 +29,7 @@ def summarise(program: Executable, provenance: Provenance) -> dict[str, Any]:
         "link_cycles": 0,
         "interval_cycles": time.cycles,
         **host_figures(port_cycles(program), target),
+        **streamed,
         **compute_shares(program, time.compute_cycles),
         "untried_exchanges": untried_exchanges(program),
         "estimated_cycles": provenance.estimated_cycles,
@@ -43,7 +44,22 @@ def summarise(program: Executable, provenance: Provenance) -> dict[str, Any]:
             dict.fromkeys(x["name"] for x in provenance.fp8 if x["kept"] == "by measurement")
         ),
         "kept_in_f32": list(provenance.kept_in_f32),
-        "notes": [*target.notes, *provenance.notes, *_weight_notes(program), *_price_notes(program)],
+        "notes": [
+            *target.notes,
+            *([HOST_NOTE] if streamed["streamed_bytes"] else []),
+            *provenance.notes,
+            *_weight_notes(program),
+            *_price_notes(program),
+        ],
+    }
+
+
+def stream_figures(program: Executable) -> dict[str, int]:
+    """The weights that one run reads from the host, and the part of `exchange_cycles` that this takes."""
+    reads = [(site.runs, read) for site, step in program.supersteps() if (read := step.host_read)]
+    return {
+        "streamed_bytes": sum(runs * read.size for runs, read in reads),
+        "stream_cycles": sum(runs * read.fragments.cycles(program.target) for runs, read in reads),
     }
 
 

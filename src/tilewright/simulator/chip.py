@@ -21,7 +21,9 @@ from tilewright.numerics import encode
 from tilewright.numerics.memory import move_bytes
 from tilewright.parallel import in_parallel, threads
 from tilewright.program import Batch, Executable, Iteration, OffChip, Phase, Port, Role, Superstep
+from tilewright.program.host_reads import HostRead
 from tilewright.progress import busy, track
+from tilewright.simulator.host import answer, explain_strays
 from tilewright.target import WORD
 
 POISON = 0xFF80
@@ -123,6 +125,8 @@ class Chip:
                     clipped.update(counted)
                 for wave in deliveries:
                     list(pool.map(partial(self._deliver, iteration), wave))
+                if read := supersteps[site.number].host_read:
+                    clipped.update(self._read_from_host(read, iteration))
                 if link := supersteps[site.number].link:
                     yield link
 
@@ -153,6 +157,15 @@ class Chip:
                 for wave in work[site.number].deliveries:
                     in_parallel(partial(self._deliver, iteration), wave)
                 yield Event(site.points[-1], iteration, Counter())
+            if read := superstep.host_read:
+                yield Event(site.points[-1], iteration, self._read_from_host(read, iteration))
+
+    def _read_from_host(self, read: HostRead, iteration: Iteration) -> Counter[Clipping]:
+        if not len(strays := answer(self.memory, self.program, read, iteration)):
+            return Counter()
+        return Counter(
+            {Clipping(self.program.describe(read.label), explain_strays(read, strays)): len(strays)}
+        )
 
     def _compute(self, iteration: Iteration, share: Sequence[Batch]) -> Counter[Clipping]:
         clipped = Counter[Clipping]()

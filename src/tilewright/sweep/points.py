@@ -35,8 +35,15 @@ Row = dict[str, str]
 FITS, DOES_NOT_FIT, UNSUPPORTED, FAILED = "fits", "does not fit", "unsupported", "failed"
 FIGURES = ("cycles", "compute_cycles", "exchange_cycles", "sync_cycles", "peak_tile_bytes", "row_bytes")
 FRACTIONS = ("milliseconds", "fp8_share")
-OPTIONAL_FIGURES = ("host_cycles", "first_token_cycles", "tokens_per_second", "cache_bytes")
-"""A row is whole without these: older sweeps lack the first, and only generators have the others."""
+OPTIONAL_FIGURES = (
+    "host_cycles",
+    "streamed_bytes",
+    "stream_cycles",
+    "first_token_cycles",
+    "tokens_per_second",
+    "cache_bytes",
+)
+"""A row is whole without these: older sweeps lack the host's, and only generators have the others."""
 SEARCHED = "searched"
 """The name that stands for the planner's own search, in place of a plan's file."""
 MOST_POINTS = 100_000
@@ -59,6 +66,7 @@ class Settings:
     kernels: str = "published"
     keep_f32: tuple[str, ...] = ()
     weight_format: str | None = None
+    stream: bool = False
 
 
 @dataclass(frozen=True)
@@ -83,6 +91,8 @@ class Point:
             own += (s.keep_f32,)
         if s.weight_format:
             own += (s.weight_format,)
+        if s.stream:
+            own += ("stream",)
         text = f"({version!r}, {self.model!r}, {own!r}, {_described(self.target)}, {files!r})"
         return "p" + hashlib.sha256(text.encode()).hexdigest()[:16]
 
@@ -97,6 +107,7 @@ class Point:
             keep_f16=keep_f16,
             keep_f32=s.keep_f32,
             weight_format=s.weight_format,
+            stream=s.stream,
             kernels=s.kernels,
         )
 

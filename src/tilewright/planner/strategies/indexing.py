@@ -16,12 +16,14 @@ from tilewright.kernels.partials import SUM_PARTIALS
 from tilewright.layout import Cut, Layout, View
 from tilewright.numerics import DType
 from tilewright.planner.builder import Builder, Request
-from tilewright.planner.constants import Constant
+from tilewright.planner.constants import Constant, resident_weights
 from tilewright.planner.costs import RECEIVE_BYTES
+from tilewright.planner.host_reads import padded_width, read_rows, row_layouts
 from tilewright.planner.layouts import table_home
 from tilewright.planner.limits import OVERDRAFT
-from tilewright.planner.plan import Tensor
+from tilewright.planner.plan import UNSCALED, Tensor
 from tilewright.planner.resharding import fetch
+from tilewright.planner.residents import place_weights
 from tilewright.planner.strategies.products import add_partials
 
 UNIT = 8
@@ -30,6 +32,7 @@ UNIT = 8
 
 def gather(op: ops.Gather, request: Request) -> Iterator[Builder]:
     """Cut the positions into groups, each of which has the whole table, cut by rows and columns."""
+    yield from _gather_from_host(request)
     for groups, rows, columns in _gather_grids(request):
         yield look_up(request, groups, rows, columns)
 
@@ -52,6 +55,27 @@ def look_up(request: Request, groups: int, rows: Cut, columns: Cut) -> Builder:
     (found,) = builder.compute(LOOK_UP[dtype], [parts, indices], [output])
     builder.define(result, add_partials(builder, found), View.strided([result.size], [1], 0, padded * width))
     return builder
+
+
+def _gather_from_host(request: Request) -> Iterator[Builder]:
+    """If the table stays on the host, read only the rows that are asked for."""
+    (table, positions), (result,), start = request.node.operands, request.node.results, request.start
+    source, view = start.find(table)
+    if not (isinstance(source, Constant) and source.weights.on_host) or view.fill:
+        return
+    (height, width), count, dtype = table.shape, positions.size, table.dtype
+    pitch = padded_width(width, dtype)
+    padded = view.then(View.pad(table.shape, [(0, 0), (0, pitch - width)]))
+    whole = Layout(dtype, rows=Cut(height), columns=Cut(pitch))
+    for layout in row_layouts(count, pitch, dtype, start.limits.target):
+        builder = request.builder()
+        indices = fetch(
+            builder, positions, Layout(DType.I32, columns=layout.rows, owners=layout.columns.parts)
+        )
+        on_host = place_weights(builder, start.constants.as_table(source), padded, UNSCALED, whole)
+        rows = read_rows(builder, on_host, indices, layout)
+        builder.define(result, rows, View.strided([count, width], [pitch, 1], 0, layout.size))
+        yield builder
 
 
 def _gather_grids(request: Request) -> Iterator[tuple[int, Cut, Cut]]:
@@ -96,7 +120,7 @@ def _rank_grids(request: Request) -> Ints:
 
     # Bytes on a tile.
     held, found = rows * columns * dtype.bytes, asked * columns * dtype.bytes
-    is_weights = isinstance(start.find(table).source, Constant)
+    is_weights = resident_weights(start.find(table).source) is not None
     fetched = np.where(groups > 1, held, 0) if is_weights else held
     resting = held / groups if is_weights else np.zeros(len(grids))
     received = asked * POSITION_BYTES + fetched

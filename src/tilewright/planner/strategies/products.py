@@ -20,7 +20,7 @@ from tilewright.layout import Cut, View
 from tilewright.numerics import DType
 from tilewright.planner.builder import Builder, Request
 from tilewright.planner.choices import Choice, Impossible
-from tilewright.planner.constants import Constant
+from tilewright.planner.constants import resident_weights
 from tilewright.planner.grids import Candidate, Grid, Product, rank_grids
 from tilewright.planner.plan import UNSCALED, Tensor, factors
 from tilewright.planner.resharding import fetch
@@ -102,9 +102,9 @@ def _precisions(op: ops.MatMul, request: Request) -> list[DType]:
 def _ways(dtype: DType, request: Request, refusals: list[str]) -> Iterator[_Way]:
     """The best grids in both orientations. Where the user's choice rules one out, `refusals` gets why."""
     start = request.start
-    sources = [start.find(x).source for x in request.node.operands]
-    left, right = (len(x.weights.layers) if isinstance(x, Constant) else 0 for x in sources)
-    weights = [x.weights for x in sources if isinstance(x, Constant)]
+    resident = [resident_weights(start.find(x).source) for x in request.node.operands]
+    left, right = (len(x.layers) if x else 0 for x in resident)
+    weights = [x for x in resident if x]
     allowance = max((replica_allowance(start.residents, start.limits, x, dtype) for x in weights), default=0)
     plain = Product.of(request.node, dtype, (left, right))
     for transposed, oriented in ((False, plain), (True, plain.transposed)):

@@ -18,6 +18,7 @@ from tilewright.program.checker.buffers import check_buffers, check_ports
 from tilewright.program.checker.calls import check_batch, check_patches
 from tilewright.program.checker.dataflow import check_dataflow
 from tilewright.program.checker.exchanges import check_phase, check_rows, check_transfers
+from tilewright.program.checker.host_reads import check_host_read
 from tilewright.program.checker.off_chip import check_off_chip
 from tilewright.program.checker.refusal import naming_entry, refuse
 from tilewright.program.checker.system import PROVED_OF_LINKS, check_links
@@ -58,6 +59,7 @@ def proved(target: Target) -> list[str]:
         *proved_of_exchanges(target),
         "code and rows fit in region 0, and no buffer lies in them or in anything reserved",
         "the host writes or reads each element of an input or output in exactly one place",
+        "streamed weights land in the host window, aligned, and no more at a time than a tile may read",
         "live buffers do not overlap, every access stays within one, and no constant is written",
         "nothing is read before it is written or after it is freed",
         "state is whole at the start of each run, whichever entry points ran before",
@@ -142,6 +144,9 @@ def _check_superstep(program: Executable, located: tuple[Site, Superstep]) -> No
         if superstep.off_chip:
             if superstep.exchange:
                 raise CheckError("it has both an exchange and a transfer with the outside")
-            check_off_chip(program, superstep.off_chip)
+            if read := superstep.host_read:
+                check_host_read(program, read, site.counts)
+            else:
+                check_off_chip(program, superstep.off_chip)
     except CheckError as error:
         raise CheckError(f"superstep {site.number}: {error}") from None

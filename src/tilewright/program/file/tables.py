@@ -17,6 +17,7 @@ from tilewright.arrays import Array, Bytes
 from tilewright.kernels import CALL, Kernel, kernel_named
 from tilewright.kernels.user import Definition, UserKernel
 from tilewright.program.file.archive import Archive, PortOutline, check_output_types
+from tilewright.program.host_reads import HostRead, HostTable
 from tilewright.program.off_chip import PIECE, OffChip, Peer
 from tilewright.program.phase import PHASE_ARRAYS, Phase
 from tilewright.program.program import BUFFER, Batch, EntryPoint, Executable, Port, Superstep, user_kernels
@@ -34,6 +35,7 @@ class _Superstep(msgspec.Struct, tag="superstep", omit_defaults=True):
     batches: list[tuple[str, int]]  # the kernel and the label
     exchange: bool
     off_chip: tuple[Peer, int] | None = None  # the peer and the label
+    host_table: HostTable | None = None
 
 
 class _Loop(msgspec.Struct, tag="loop"):
@@ -85,6 +87,8 @@ def _arrays(entry: EntryPoint) -> Iterator[tuple[str, Array]]:
             yield from ((f"{folder}/rows/{name}", x) for name, x in step.rows._asdict().items())
         if step.off_chip:
             yield from ((f"{folder}/off_chip/{x}", getattr(step.off_chip, x)) for x in _OFF_CHIP_ARRAYS)
+        if step.host_read:
+            yield f"{folder}/off_chip/strides", step.host_read.strides
 
 
 def _port_outlines(ports: Sequence[Port]) -> list[PortOutline]:
@@ -101,7 +105,9 @@ def _outline(region: Region[Superstep]) -> list[_Superstep | _Loop]:
 def _superstep_outline(step: Superstep) -> _Superstep:
     off_chip = (step.off_chip.peer, step.off_chip.label) if step.off_chip else None
     batches = [(batch.kernel.name, batch.label) for batch in step.batches]
-    return _Superstep(batches, bool(step.exchange), off_chip)
+    return _Superstep(
+        batches, bool(step.exchange), off_chip, step.host_read.table if step.host_read else None
+    )
 
 
 def read(archive: Archive, prefix: str, outline: Outline, image: Bytes) -> Saved:
@@ -147,6 +153,10 @@ def _superstep(archive: Archive, folder: str, outline: _Superstep, own: Mapping[
         sent, received, code = (
             archive.array(f"{folder}/off_chip/{x}", t) for x, t in _OFF_CHIP_ARRAYS.items()
         )
+        if peer is Peer.HOST:
+            strides = archive.array(f"{folder}/off_chip/strides", np.int64, axes=2)
+            read = HostRead(peer, sent, received, code, label, strides, outline.host_table)
+            return Superstep(tuple(batches), off_chip=read)
         return Superstep(tuple(batches), off_chip=OffChip(peer, sent, received, code, label))
     if not outline.exchange:
         return Superstep(tuple(batches))

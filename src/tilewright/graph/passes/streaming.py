@@ -1,0 +1,306 @@
+"""Leave some constants on the host, and cut the products whose weights are too large to read at once.
+
+A constant that is `on_host` is read each time that it is used. A product's weights are cut along the axis
+that becomes the result's, into a part that stays resident and *chunks* that are read one after another:
+
+    x @ W   ->   concat(x @ W[:, :kept], repeat(x @ chunk), x @ W[:, tail:])
+
+That changes no sum. Only where a narrow strip is still too large is the inner axis cut too, and then the
+chunks' products are added in F32. Within a loop of layers, each layer's weights are cut alike.
+"""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from tilewright.arrays import Array, ceil_div, round_up
+from tilewright.graph import ops
+from tilewright.graph.constants import fold
+from tilewright.graph.ir import Block, Node, Origin, Value
+from tilewright.graph.module import Module
+from tilewright.graph.passes.rewrite import Rewriter
+from tilewright.kernels.matmul import PANEL_COLUMNS
+from tilewright.layout import View
+from tilewright.layout.view import Shape
+from tilewright.numerics import DType
+
+GRAIN = 32
+"""Chunks are multiples of this many elements, which are whole panels in every format."""
+MOST_CHUNKS_AT_ONCE = 2
+"""Weights that are no larger than this many chunks are read whole."""
+
+
+def stream_constants(module: Module, kept: Mapping[int, float], chunk_bytes: int) -> Module:
+    """Leave on the host each constant whose array's `id` is in `kept`, but for the share that this gives.
+
+    Only a constant that nothing but products use may keep a share.
+    """
+    streamer = _Streamer(kept, chunk_bytes)
+    return module.map(lambda block: streamer.rewrite(block, _Scope(), {}))
+
+
+def only_rearranges(node: Node) -> bool:
+    """Whether a node is a view that weights can be followed through, and cut behind."""
+    return isinstance(node.op, ops.Reindex) and not node.op.view.fills and not node.op.view.repeats
+
+
+class _Stack(NamedTuple):
+    """The constant behind a value. It has a leading axis for each loop that slices it."""
+
+    constant: Value
+    depths: tuple[int, ...]  # of those loops' bodies
+    kept: float  # the share of it that stays resident
+
+    @property
+    def shape(self) -> Shape:
+        """That of one iteration's item."""
+        return self.constant.shape[len(self.depths) :]
+
+
+class _Product(NamedTuple):
+    op: ops.MatMul
+    side: int  # which operand is the weights
+    origin: Origin
+
+    @property
+    def outer_axis(self) -> int:
+        """The axis of the weights that the result has too. It is the other operand's inner axis."""
+        return -1 if self.side else -2
+
+    @property
+    def inner_axis(self) -> int:
+        return -2 if self.side else -1
+
+    def ordered(self, weights: Value, other: Value) -> list[Value]:
+        return [other, weights] if self.side else [weights, other]
+
+
+class _Scope(Rewriter):
+    """A block that is being built. A loop's body may gain inputs, each with its operand in the parent."""
+
+    def __init__(self, parent: "_Scope | None" = None) -> None:
+        super().__init__()
+        self.parent = parent
+        self.depth: int = parent.depth + 1 if parent else 0
+        self.sliced: dict[Value, Value] = {}
+        self.invariant: dict[Value, Value] = {}
+
+    def take(self, outer: Value, is_sliced: bool) -> Value:
+        """A new input of this body, for a value of its parent."""
+        inner = Value(outer.shape[1:] if is_sliced else outer.shape, outer.dtype, outer.name)
+        (self.sliced if is_sliced else self.invariant)[inner] = outer
+        return inner
+
+    def item_of(self, constant: Value, depths: tuple[int, ...]) -> Value:
+        """What this block sees of a constant that the loops at `depths` slice."""
+        if not depths:
+            return constant
+        assert self.parent
+        is_sliced = depths[-1] == self.depth
+        return self.take(self.parent.item_of(constant, depths[:-1] if is_sliced else depths), is_sliced)
+
+    def close(self, loop: ops.Repeat, carried: Mapping[Value, Value], origin: Origin) -> tuple[Value, ...]:
+        """Add a loop to the parent. Its body gets those of this scope's inputs that it uses."""
+        assert self.parent
+        sliced, invariant = (
+            {inner: outer for inner, outer in pairs.items() if loop.body.users[inner]}
+            for pairs in (self.sliced, self.invariant)
+        )
+        operands = {**carried, **sliced, **invariant}
+        body = replace(loop.body, inputs=tuple(operands))
+        loop = replace(loop, body=body, sliced=len(sliced), in_place=())
+        return self.parent.emit(loop, list(operands.values()), origin)
+
+    def cast(self, x: Value, dtype: DType, origin: Origin) -> Value:
+        return x if x.dtype is dtype else self.emit(ops.Cast(dtype), [x], origin)[0]
+
+    def accumulate(self, total: Value | None, term: Value, origin: Origin) -> Value:
+        """Add a term to a sum, which is in F32 if it is floating-point."""
+        term = self.cast(term, _sum_type(term.dtype), origin)
+        return self.emit(ops.Map("add"), [total, term], origin)[0] if total else term
+
+    def moved_axis(self, x: Value, shape: Shape, source: int, destination: int, origin: Origin) -> Value:
+        """`x` in another shape, and then with one axis moved."""
+        order = list(range(len(shape)))
+        order.insert(destination, order.pop(source))
+        view = ops.Reindex(View.transpose(shape, order), tuple(shape[axis] for axis in order))
+        return self.emit(view, [x], origin)[0]
+
+
+def _sum_type(dtype: DType) -> DType:
+    return DType.F32 if dtype.is_float else dtype
+
+
+class _Run(NamedTuple):
+    """Equal parts of an axis, one after another."""
+
+    start: int
+    width: int
+    parts: int = 1
+    on_host: bool = True
+
+
+class _Streamer:
+    def __init__(self, kept: Mapping[int, float], chunk_bytes: int) -> None:
+        self._kept = kept
+        self._chunk_bytes = chunk_bytes
+        # Entry points must get the very same arrays, by which the planner knows that they share them.
+        self._arrays: dict[tuple[object, ...], tuple[Array, Array]] = {}
+
+    # Following constants to their products
+
+    def rewrite(self, block: Block, scope: _Scope, stacks: dict[Value, _Stack]) -> Block:
+        """`stacks` has the block's inputs that are streamed weights."""
+        for value in block.users:
+            if value.data is not None and id(value.data) in self._kept:
+                scope.substitute([value], [replace(value, on_host=True)])
+                stacks[value] = _Stack(value, (), self._kept[id(value.data)])
+        for node in block.nodes:
+            streamed = [i for i, x in enumerate(node.operands) if x in stacks]
+            if isinstance(node.op, ops.Repeat):
+                scope.substitute(node.results, self._loop(node, node.op, scope, stacks))
+            elif isinstance(node.op, ops.MatMul) and streamed:
+                side = max(streamed, key=lambda i: node.operands[i].size)
+                weights, other = stacks[node.operands[side]], scope[node.operands[1 - side]]
+                product = _Product(node.op, side, node.origin)
+                scope.substitute(node.results, [self._multiply(product, weights, other, scope)])
+            else:
+                scope.copy(node)
+                if streamed and only_rearranges(node):
+                    stacks[node.results[0]] = self._viewed(stacks[node.operands[0]], node)
+        return scope.finish(block)
+
+    def _loop(
+        self, node: Node, loop: ops.Repeat, scope: _Scope, stacks: Mapping[Value, _Stack]
+    ) -> tuple[Value, ...]:
+        inside, carried, inner_stacks = _Scope(scope), {}, {}
+        for i, (inner, outer) in enumerate(zip(loop.body.inputs, node.operands, strict=True)):
+            if i < loop.carried:
+                carried[inner] = scope[outer]
+                continue
+            (inside.sliced if loop.is_sliced(i) else inside.invariant)[inner] = scope[outer]
+            if stack := stacks.get(outer):
+                depths = (*stack.depths, inside.depth) if loop.is_sliced(i) else stack.depths
+                inner_stacks[inner] = stack._replace(depths=depths)
+        body = self.rewrite(loop.body, inside, inner_stacks)
+        return inside.close(replace(loop, body=body), carried, node.origin)
+
+    def _viewed(self, stack: _Stack, node: Node) -> _Stack:
+        assert isinstance(node.op, ops.Reindex)
+        counts = stack.constant.shape[: len(stack.depths)]
+        view = ops.Reindex(node.op.view.for_each(math.prod(counts)), (*counts, *node.op.shape))
+
+        def viewed(_: Array) -> Array:
+            (folded,) = fold(view, [stack.constant])
+            assert folded.data is not None
+            return folded.data
+
+        return stack._replace(constant=self._derived(stack.constant, view, viewed))
+
+    def _derived(self, constant: Value, key: object, make: Callable[[Array], Array]) -> Value:
+        assert constant.data is not None
+        if (id(constant.data), key) not in self._arrays:
+            self._arrays[id(constant.data), key] = constant.data, make(constant.data)
+        _, data = self._arrays[id(constant.data), key]
+        return replace(constant, shape=data.shape, data=data)
+
+    # Cutting a product
+
+    def _multiply(self, product: _Product, weights: _Stack, other: Value, scope: _Scope) -> Value:
+        """The product, in as many parts as its weights need."""
+        size = math.prod(weights.shape) * (1 if product.op.scales else weights.constant.dtype.bytes)
+        axes = [axis for axis in (product.outer_axis, product.inner_axis) if weights.shape[axis] > GRAIN]
+        if not axes or (size <= MOST_CHUNKS_AT_ONCE * self._chunk_bytes and not weights.kept):
+            return _whole(product, weights, other, scope, on_host=True)
+
+        axis, origin = axes[0], product.origin
+        runs = _runs(weights.shape[axis], weights.kept, weights.shape[axis] * self._chunk_bytes // size)
+        # FP8 scales that differ from layer to layer follow the innermost loop, which must stay the layers'.
+        if any(len(scale) > 1 for scale in product.op.scales or ()):
+            runs = [x._replace(start=x.start + i * x.width, parts=1) for x in runs for i in range(x.parts)]
+        parts = (self._part(product, weights, other, scope, axis, run) for run in runs)
+        if axis == product.outer_axis:
+            joined = list(parts)
+            concat = ops.Concat(len(joined[0].shape) + axis)
+            return scope.emit(concat, joined, origin)[0] if len(joined) > 1 else joined[0]
+        total = None
+        for part in parts:
+            total = scope.accumulate(total, part, origin)
+        assert total
+        item = Value(weights.shape, weights.constant.dtype)
+        (result,) = product.op.infer(*(x.type for x in product.ordered(item, other)))
+        return scope.cast(total, result.dtype, origin)
+
+    def _part(
+        self, product: _Product, weights: _Stack, other: Value, scope: _Scope, axis: int, run: _Run
+    ) -> Value:
+        """The product with one run of the weights' axis."""
+        origin, is_inner = product.origin, axis == product.inner_axis
+        weights = self._cut(weights, axis, run, scope.depth + 1)
+        at = len(other.shape) + product.outer_axis  # the other operand's inner axis
+        if is_inner:
+            other = scope.slice(other, at, run.start, run.start + run.parts * run.width, origin)
+        if not run.on_host:
+            return _whole(product, weights, other, scope, on_host=False)
+        if run.parts == 1:
+            return self._multiply(product, weights, other, scope)
+
+        inside = _Scope(scope)
+        if is_inner:
+            split = (*other.shape[:at], run.parts, run.width, *other.shape[at + 1 :])
+            other = scope.moved_axis(other, split, at, 0, origin)
+        result = self._multiply(product, weights, inside.take(other, is_inner), inside)
+        carried = {}
+        if is_inner:
+            total = Value(result.shape, _sum_type(result.dtype), origin.name)
+            carried[total] = replace(total, data=np.broadcast_to(np.zeros((), total.dtype.wide), total.shape))
+            result = inside.accumulate(total, result, origin)
+        loop = ops.Repeat(Block((), tuple(inside.nodes), (result,)), run.parts, len(carried), 0)
+        (results,) = inside.close(loop, carried, origin)
+        if is_inner:
+            return results
+        at = len(result.shape) + axis
+        side_by_side = scope.moved_axis(results, results.shape, 0, at, origin)
+        shape = (*result.shape[:at], run.parts * run.width, *result.shape[at + 1 :])
+        return scope.reshape(side_by_side, shape, origin)
+
+    def _cut(self, weights: _Stack, axis: int, run: _Run, depth: int) -> _Stack:
+        """One run of the weights. If it has several parts, they are for a loop at `depth` to slice."""
+
+        def cut(data: Array) -> Array:
+            at = data.ndim + axis
+            data = data[(*[slice(None)] * at, slice(run.start, run.start + run.parts * run.width))]
+            if run.parts == 1:
+                return data
+            order = list(range(data.ndim + 1))
+            order.insert(len(weights.depths), order.pop(at))
+            return data.reshape(*data.shape[:at], run.parts, run.width, *data.shape[at + 1 :]).transpose(
+                order
+            )
+
+        depths = (*weights.depths, depth) if run.parts > 1 else weights.depths
+        return _Stack(self._derived(weights.constant, (axis, run, len(weights.depths)), cut), depths, 0)
+
+
+def _whole(product: _Product, weights: _Stack, other: Value, scope: _Scope, on_host: bool) -> Value:
+    item = scope.item_of(replace(weights.constant, on_host=on_host), weights.depths)
+    return scope.emit(product.op, product.ordered(item, other), product.origin)[0]
+
+
+def _runs(size: int, kept: float, chunk: int) -> Sequence[_Run]:
+    """Cut an axis into a resident share, equal parts of about a `chunk` or less, and any remainder."""
+    resident = int(size * kept) // PANEL_COLUMNS * PANEL_COLUMNS
+    rest, widest = size - resident, max(chunk // GRAIN * GRAIN, GRAIN)
+    runs = [_Run(0, resident, on_host=False)] if resident else []
+    if rest <= MOST_CHUNKS_AT_ONCE * chunk or rest <= GRAIN:
+        return [*runs, _Run(resident, rest)]
+    # A width that leaves no remainder saves the code of one more product.
+    even = [width for width in range(widest, widest // 2, -GRAIN) if rest % width == 0]
+    width = even[0] if even else round_up(ceil_div(rest, ceil_div(rest, widest)), GRAIN)
+    runs.append(_Run(resident, width, rest // width))
+    if tail := rest % width:
+        runs.append(_Run(size - tail, tail))
+    return runs
