@@ -162,6 +162,24 @@ def test_a_generator_streams_its_layers_and_its_tied_embedding():
     assert any(read.table for _, read in reads_of(generator.program.entry("decode")))
 
 
+@pytest.mark.parametrize("parallel", ["pipeline", "tensor"])
+def test_the_chips_of_a_cut_model_stream_and_share_their_machines_rate(parallel, tmp_path):
+    def compiled(machine_rate):
+        path = tmp_path / "slow.toml"
+        path.write_text(
+            f'base = "bow"\n[host]\nread_gb_per_second = 1\nmachine_gb_per_second = {machine_rate}'
+        )
+        options = {"target": path, "chips": 2, "parallel": parallel, "stream": True, "effort": 0}
+        return run_and_compare(*layers(4), "f16", tiles=1, **options).report("summary")
+
+    apart, sharing = compiled(2), compiled(1)
+    assert apart["streamed_bytes"] == sum(chip["streamed_bytes"] for chip in apart["per_chip"]) > 1e6
+    # Stages take turns in one run, and overlap only in runs that follow each other. Ranks work side by side.
+    slowing = sharing["stream_cycles"] / apart["stream_cycles"]
+    assert slowing == 1 if parallel == "pipeline" else 1.4 < slowing < 2
+    assert sharing["interval_cycles"] > 1.3 * apart["interval_cycles"]
+
+
 def test_a_saved_program_has_the_hosts_weights(tmp_path):
     graph, inputs = embedding(20_000, 21, 7)
     for program, given in (streamed_layers(), layers()[1]), (tw.compile(graph, tiles=1, stream=True), inputs):

@@ -132,9 +132,9 @@ _STREAMING = "read weights from the host with --stream"
 
 
 def _refuse_overfull(cutter: Cutter, candidate: Candidate, options: Options) -> None:
-    """Raise DoesNotFitError if some chip's weights and state alone are more than it has."""
+    """Raise DoesNotFitError if some chip's weights and state are more than it has, and cannot stream."""
     needed, available = candidate.balance.fullest, chip_bytes(options.target)
-    if needed <= available:
+    if needed <= available or options.stream:
         return
     chips = max(cutter.fewest_chips(options.parallel, weight_room(options.target)), candidate.chips + 1)
     cause = (

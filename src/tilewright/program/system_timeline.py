@@ -3,22 +3,23 @@
 Each chip runs on its own clock until it comes to a link phase. The phase begins when the last of its chips
 arrives, and they all go on when it ends. Phases that overlap in time add up their bytes on the edges that
 they share. The *critical path* goes back from the chip that ends last, and at each link phase follows the
-chip that arrived last.
+chip that arrived last. Chips in one machine that stream weights at the same time share its rate to the host.
 
     chip 0    ████████░░                  █ its own work
     chip 1    ········░░██████░░          ░ a link phase
     chip 2    ················░░█████     · waiting
 """
 
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Literal, NamedTuple
 
 from tilewright.arrays import ceil_div
 from tilewright.program.system import System
 from tilewright.program.timeline import Stretch, Timing, stretches, timing_of
-from tilewright.target.transfers import LinkLoad, link_cycles, link_load
+from tilewright.target.transfers import LinkLoad, link_cycles, link_load, sharing_the_host
 
 MOST_STEPS = 200_000
 """The stretches that are played out to find the interval between runs, unless four runs take more."""
@@ -60,18 +61,58 @@ class SystemTimeline:
 
     def __init__(self, system: System) -> None:
         self.system = system
-        distinct = {program.entry: program for program in system.active.values()}
-        found = {entry: list(stretches(program)) for entry, program in distinct.items()}
-        self.stretches = {chip: found[program.entry] for chip, program in system.active.items()}
+        self._found: dict[object, list[Stretch]] = {}
+        self.stretches = {chip: self._stretches_of(chip, sharing=1) for chip in system.active}
         """Each chip's own work, before, between and after its link phases."""
-        lengths = {entry: [stretch.cycles for stretch in own] for entry, own in found.items()}
-        self.lengths = {chip: lengths[program.entry] for chip, program in system.active.items()}
+        self.lengths = _lengths(self.stretches)
         columns = ("source", "source_tile", "destination", "destination_tile", "size")
         self.loads = [
             link_load(system.target, len(system.chips), *(phase.transfers[name] for name in columns))
             for phase in system.entry.phases
         ]
-        self._played = _Player(self, runs=1)
+        self._played = _Player(self, self.lengths, runs=1)
+        if self._streaming_chips:  # the run so far shows which of their stretches overlap
+            self.stretches = self._with_shared_host(self._played.works)
+            self.lengths = _lengths(self.stretches)
+            self._played = _Player(self, self.lengths, runs=1)
+
+    def _stretches_of(self, chip: int, sharing: int) -> list[Stretch]:
+        """If `sharing` chips of its machine read from the host whenever it does. Alike chips share a list."""
+        program = self.system.active[chip]
+        if (program.entry, sharing) not in self._found:
+            shared = replace(program, target=sharing_the_host(program.target, sharing))
+            self._found[program.entry, sharing] = list(stretches(shared))
+        return self._found[program.entry, sharing]
+
+    @cached_property
+    def _streaming_chips(self) -> list[int]:
+        return [chip for chip, own in self.stretches.items() if any(x.stream_cycles for x in own)]
+
+    def _machine_of(self, chip: int) -> int:
+        return chip // self.system.target.host.machine_chips
+
+    def _with_shared_host(self, works: list[_Work]) -> dict[int, list[Stretch]]:
+        """Each stretch that streams, slowed by the other chips of its machine that stream during it."""
+        shared = {chip: list(own) for chip, own in self.stretches.items()}
+        by_machine: dict[int, list[_Work]] = defaultdict(list)
+        for work in works:
+            if self.stretches[work.chip][work.position].stream_cycles:
+                by_machine[self._machine_of(work.chip)].append(work)
+        for streaming in by_machine.values():
+            for work in streaming:
+                chips = {
+                    other.chip for other in streaming if other.start < work.end and work.start < other.end
+                }
+                shared[work.chip][work.position] = self._stretches_of(work.chip, len(chips))[work.position]
+        return shared
+
+    def _lengths_when_busy(self) -> dict[int, list[int]]:
+        """The stretches' cycles while runs follow each other, so that all chips that stream do so at once."""
+        sharing = Counter(map(self._machine_of, self._streaming_chips))
+        busy = {
+            chip: self._stretches_of(chip, sharing[self._machine_of(chip)]) for chip in self._streaming_chips
+        }
+        return self.lengths | _lengths(busy)
 
     @property
     def cycles(self) -> int:
@@ -106,7 +147,7 @@ class SystemTimeline:
         """
         steps = sum(map(len, self.lengths.values()))
         half = max(min(len(self.lengths) + 1, MOST_STEPS // (2 * steps)), 2)
-        finishes = _Player(self, runs=2 * half).finishes
+        finishes = _Player(self, self._lengths_when_busy(), runs=2 * half).finishes
         return min(int(ceil_div(finishes[-1] - finishes[half - 1], half)), self.cycles)
 
     def spans(self, chip: int) -> list[Span]:
@@ -123,17 +164,22 @@ class SystemTimeline:
             yield Span("compute", work.start, work.end)
 
 
+def _lengths(by_chip: Mapping[int, list[Stretch]]) -> dict[int, list[int]]:
+    return {chip: [stretch.cycles for stretch in own] for chip, own in by_chip.items()}
+
+
 class _Player:
     """Plays out some runs, one event after another in the order of time."""
 
-    def __init__(self, timeline: SystemTimeline, runs: int) -> None:
+    def __init__(self, timeline: SystemTimeline, lengths: Mapping[int, list[int]], runs: int) -> None:
+        self._lengths = lengths
         self._timeline, self._entry = timeline, timeline.system.entry
         self.works: list[_Work] = []
         self.finishes = [0] * runs
         self._gathering: dict[tuple[int, int], _Meeting] = {}  # by run and number
         self._due: list[_Meeting] = []  # whose start is known
         self._open: list[_Meeting] = []
-        for chip in timeline.lengths:
+        for chip in lengths:
             self._work(chip, 0, 0, 0, None)
         while self._due or self._open:
             beginning = min(self._due, key=lambda meeting: meeting.start, default=None)
@@ -147,7 +193,7 @@ class _Player:
         """A chip works from `start` until it arrives at a meeting, or has done its last run."""
         order = self._entry.orders[chip]
         while run < len(self.finishes):
-            work = _Work(chip, run, position, start, start + self._timeline.lengths[chip][position], after)
+            work = _Work(chip, run, position, start, start + self._lengths[chip][position], after)
             self.works.append(work)
             if position < len(order):
                 self._arrive(work, order[position])

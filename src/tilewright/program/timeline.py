@@ -125,6 +125,7 @@ class Stretch(NamedTuple):
     compute: Ints  # for each kind of evidence
     exchange_cycles: int
     sync_cycles: int
+    stream_cycles: int = 0  # the part of `exchange_cycles` in which it reads weights from the host
 
     @property
     def cycles(self) -> int:
@@ -139,6 +140,7 @@ def stretches(program: Executable) -> Iterator[Stretch]:
     critical = np.zeros(len(Evidence), np.int64)
     since_barrier = np.zeros((len(Evidence), target.tiles), np.int64)
     clock, began, sync = np.zeros(target.tiles, np.int64), 0, 0
+    streaming = 0
     for lap in laps(program):
         since_barrier += work[lap.number]
         since_barrier[list(Evidence).index(Evidence.EMULATED)] += lap.calls_begin - lap.begins
@@ -148,12 +150,15 @@ def stretches(program: Executable) -> Iterator[Stretch]:
         critical += since_barrier[:, lap.arrives.argmax()]
         since_barrier[:] = 0
         if steps[lap.number].link:
-            yield Stretch(critical, int(lap.arrives.max() - began - critical.sum()) - sync, sync)
+            yield Stretch(critical, int(lap.arrives.max() - began - critical.sum()) - sync, sync, streaming)
             critical, began, sync = np.zeros_like(critical), int(clock.max()), 0
+            streaming = 0
         else:
             sync += target.barrier
+        if steps[lap.number].host_read:
+            streaming += int(clock.max() - lap.arrives.max()) - target.barrier
     critical += since_barrier[:, clock.argmax()]
-    yield Stretch(critical, int(clock.max() - began - critical.sum()) - sync, sync)
+    yield Stretch(critical, int(clock.max() - began - critical.sum()) - sync, sync, streaming)
 
 
 def timing_of(path: Sequence[Stretch]) -> Timing:

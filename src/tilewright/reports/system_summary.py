@@ -17,7 +17,7 @@ from tilewright.target.transfers import LINK_NOTE
 
 Summary = dict[str, Any]
 
-_OF_EACH_CHIP = ("weight_bytes", "peak_tile_bytes", "fullest_tile", "row_bytes")
+_OF_EACH_CHIP = ("weight_bytes", "streamed_bytes", "peak_tile_bytes", "fullest_tile", "row_bytes")
 
 
 def summarise_system(
@@ -37,6 +37,9 @@ def summarise_system(
         "interval_cycles": timeline.interval_cycles,
         **host_figures(_host_cycles(system), target),
         **_along_critical_path(timeline, chips),
+        "extrapolated": any(summary["extrapolated"] for summary in chips),
+        "streamed_bytes": sum(summary["streamed_bytes"] for summary in chips),
+        "stream_cycles": sum(stretch.stream_cycles for _, stretch in timeline.critical_path),
         "fullest_chip": fullest,
         "weight_bytes": sum(summary["weight_bytes"] for summary in chips),
         "row_bytes": max(summary["row_bytes"] for summary in chips),

@@ -15,6 +15,7 @@ from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 import numpy as np
+from msgspec.structs import replace
 
 from tilewright.arrays import Array, Ints, ceil_div, round_up
 from tilewright.target.chip import Target
@@ -113,6 +114,13 @@ def host_cycles(target: Target, load: HostLoad, overlapping: Iterable[HostLoad] 
         together = sum(each.read + each.written for each in (load, *overlapping))
         seconds = max(seconds, together / (host.machine_gb_per_second * 1e9))
     return _cycles(target, host.latency_us, seconds, load.context_bytes)
+
+
+def sharing_the_host(target: Target, chips: int) -> Target:
+    """The target as each of some chips in one machine sees it, while they all read from the host."""
+    host = target.host
+    rate = min(host.read_gb_per_second, host.machine_gb_per_second / chips)
+    return replace(target, host=replace(host, read_gb_per_second=rate)) if chips > 1 else target
 
 
 def packet_code_bytes(target: Target, sizes: Array, from_host: bool = False) -> Ints:
