@@ -32,6 +32,15 @@ def test_the_best_real_plan_stands_beside_the_best_imagined_one(program):
     assert "MissingKernel" not in report["real_dot"]
 
 
+@pytest.mark.parametrize("model", ["program", "small_program"])
+def test_a_kernel_saves_no_more_at_worst_than_at_best(model, request):
+    report = request.getfixturevalue(model).report("opportunities")
+    assert report["kernels"]
+    for row in report["kernels"]:
+        assert 0 <= row["saves_conservative"] <= row["saves_optimistic"]
+        assert row["saves_optimistic"] <= report["real_cycles"] - report["optimistic_cycles"]
+
+
 def test_an_imagined_plan_cannot_become_a_program(program):
     compiled = program._compiled
     real = compiled.limits

@@ -36,7 +36,7 @@ def opportunities_report(compiled: Compiled) -> dict[str, Any]:
             {
                 "kernel": name,
                 "saves_optimistic": real.estimated_cycles - plan.estimated_cycles,
-                "saves_conservative": _sure_saving(plan),
+                "saves_conservative": _sure_saving(plan, real),
                 "operations": [
                     operation for kernel, operation in _uses(best) + _uses(plan) if kernel == name
                 ],
@@ -60,10 +60,15 @@ def _uses(plan: Plan) -> Counter[tuple[str, str]]:
     return Counter((step.assumption.kernel, step.origin.name) for step in plan.walk() if step.assumption)
 
 
-def _sure_saving(plan: Plan) -> int:
-    """The cycles that a plan saves at the conservative price, from only those uses that would still pay."""
+def _sure_saving(plan: Plan, real: Plan) -> int:
+    """The cycles by which a plan beats the real one at the conservative price.
+
+    A step goes back to the real kernels where they are then cheaper. If the plan is still the slower, the
+    real plan would be kept, so the saving is 0.
+    """
     uses = [(step.assumption, runs) for step, runs in plan.runs() if step.assumption]
-    return round(sum(runs * max(use.instead_of - CAUTION * use.cycles, 0) for use, runs in uses))
+    added = sum(runs * (min(CAUTION * use.cycles, use.instead_of) - use.cycles) for use, runs in uses)
+    return max(real.estimated_cycles - plan.estimated_cycles - round(added), 0)
 
 
 def _conservative(plan: Plan) -> int:
