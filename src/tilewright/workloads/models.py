@@ -1,6 +1,8 @@
 """The built-in models. A keyword argument is a size that `--dim` can set."""
 
+import inspect
 from collections.abc import Sequence
+from pathlib import Path
 
 from tilewright.bounds import MOST_COMPUTED, check_iterations, check_shape
 from tilewright.errors import InputError
@@ -81,19 +83,25 @@ def siglip(
     return g
 
 
+def _use_of_helper() -> str:
+    """The line that called the calling helper. A profile cites it, since all uses share the helper's own."""
+    frame = inspect.currentframe()
+    return f"{Path(__file__).name}:{inspect.getouterframes(frame, 0)[2].lineno}"
+
+
 def _linear(g: Graph, name: str, x: Value, parameters: Sequence[Value]) -> Value:
-    with g.named(name):
+    with g.named(name, _use_of_helper()):
         product = g.matmul(x, parameters[0])
         return g.map("add", product, parameters[1]) if len(parameters) > 1 else product
 
 
 def _norm(g: Graph, name: str, x: Value, parameters: Sequence[Value]) -> Value:
-    with g.named(name):
+    with g.named(name, _use_of_helper()):
         return g.norm(x, parameters[0], parameters[1], EPSILON)
 
 
 def _residual(g: Graph, name: str, x: Value, branch: Value) -> Value:
-    with g.named(name):
+    with g.named(name, _use_of_helper()):
         return g.map("add", x, branch)
 
 
