@@ -12,8 +12,9 @@ from tilewright.calibration.measuring import measure
 from tilewright.calibration.patterns import kept_by_name
 from tilewright.graph import Block, Node, ops
 from tilewright.graph.constants import distinct
-from tilewright.graph.passes.fp8 import candidates, default_scales, in_fp8
+from tilewright.graph.passes.fp8 import candidates, default_scales, in_fp8, is_softmax
 from tilewright.graph.passes.split_loops import with_products
+from tilewright.graph.products import Site
 
 Finding = dict[str, Any]
 
@@ -50,6 +51,15 @@ def use_fp8(
                 "in_fp8": not kept[node][i],
                 "kept": ("by name" if named[node][i] else "by measurement") if kept[node][i] else None,
                 "scales": scales[:, i].tolist(),
+                "operands": _operand_kinds(site),
             }
             findings.append(row | (found.figures(i) if found else {}))
     return with_products(block, runs)
+
+
+def _operand_kinds(site: Site) -> list[str]:
+    """What each operand of a product is. Only the scale of activations depends on samples."""
+    return [
+        "weights" if weights else "softmax" if is_softmax(site.block, operand) else "activations"
+        for operand, weights in zip(site.node.operands, site.weights, strict=True)
+    ]

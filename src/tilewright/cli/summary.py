@@ -166,7 +166,10 @@ def _rows(f: Figures) -> Iterator[list[str]]:
     yield memory_row(f)
     yield from weights_rows(f)
     if f["fp8_share"]:
-        yield ["FP8", f"{f['fp8_share']:.0%} of the arithmetic in products with weights"]
+        share = f"{f['fp8_share']:.0%}"
+        if share == "100%" and f["fp8_share"] < 1:
+            share = f"{min(f['fp8_share'], 0.999):.1%}"
+        yield ["FP8", f"{share} of the arithmetic in products with weights"]
     if f["kept_in_f16"]:
         yield ["Kept in F16", *f["kept_in_f16"]]
     if "cosine" in f:
