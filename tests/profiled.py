@@ -1,6 +1,6 @@
 """What the profiler's tests share: a model whose name is markup, and reports in ipu-stack's shapes."""
 
-from support import normal
+from support import make_phase, normal
 
 import tilewright as tw
 
@@ -15,6 +15,17 @@ def marked_up_network(name=MARKUP):
     with g.named("project"):
         g.output(g.matmul(x, g.constant(normal(96, 64), "w")), "y")
     return g
+
+
+def scattered_words():
+    """Eight tiles each send a column of single words to one tile. Gathering them first is faster."""
+    return make_phase(
+        *(
+            (1 + tile, 0x80000 + 64 * i, 1, 0, [(0, 0x90000 + 4 * (200 * tile + i))])
+            for tile in range(8)
+            for i in range(200)
+        )
+    )
 
 
 def calls(kernel, tiles, start, end, operation="operation.1"):

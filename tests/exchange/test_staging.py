@@ -1,11 +1,12 @@
 import numpy as np
 import pytest
+from profiled import scattered_words
 from support import make_phase, random_phase
 
 from tilewright.exchange import schedule
 from tilewright.exchange.staging import stage
 from tilewright.program.checker import check_phase
-from tilewright.reports.staging import MODES, phase_staging_report
+from tilewright.reports.staging import MODES, overall_verdict, phase_staging_report
 from tilewright.target import load_target
 
 TARGET = load_target(tiles=12)
@@ -63,6 +64,19 @@ def test_the_report_for_a_column_that_is_sent_to_two_tiles():
     assert records[1]["copy_cycles"] == 294 + 6 * 7 * 14
     assert records[1]["scheduled_row_max_bytes"] < records[0]["scheduled_row_max_bytes"] / 5
     assert records[0]["verdict"].startswith("keep: staging source would save")
+    assert overall_verdict(records) == "Staging would not pay: it saves cycles in no exchange."
+
+
+def test_staging_saves_cycles_where_single_words_are_scattered():
+    records = phase_staging_report(scattered_words(), "words", TARGET)
+    cycles = {record["mode"]: record["total_cycles"] for record in records}
+    saved = cycles["original"] - min(cycles.values())
+    assert saved > 0
+    assert records[0]["verdict"] == f"stage {min(cycles, key=cycles.get)}: saves {saved:,} cycles"
+    in_a_loop = [record | {"iterations": 3} for record in records]
+    assert overall_verdict(in_a_loop).endswith(
+        f"in 1 of 1 exchanges, and save {3 * saved:,} cycles of the run."
+    )
 
 
 def test_scratch_that_does_not_fit_is_said_so():

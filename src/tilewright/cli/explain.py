@@ -58,6 +58,10 @@ def print_costs(report: Report) -> None:
             columns += [
                 [round(table.get(name, (0, 0))[part]) for name in operations] for part in parts.values()
             ]
+        if plan in simulated:
+            headings.append(f"{plan}\ndifference" if len(plans) > 1 else "difference")
+            pairs = [[table.get(name, (0, 0))[0] for table in sides.values()] for name in operations]
+            columns.append([round(cycles - estimate) for estimate, cycles in pairs])
     rows = [*zip(operations, *columns, strict=True), ("All", *map(sum, columns))]
     print_table(headings, rows, "Cycles by operation, over all its runs")
     for plan, total in report.get("totals", {}).items():

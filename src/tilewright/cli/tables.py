@@ -10,6 +10,7 @@ from rich.table import Table
 from rich.text import Text
 
 from tilewright.cli.terminal import plain, print_rendered
+from tilewright.reports.staging import overall_verdict
 
 _PERCENTAGE = re.compile(r"[ +-]*[\d.]+%")
 
@@ -62,11 +63,9 @@ def print_staging(records: Sequence[Mapping[str, Any]]) -> None:
         "Copies": "copy_cycles",
         "Cycles": "total_cycles",
     }
-    print(
-        "Exchanges, the most fragmented first. Cycles are simulated."
-        if records
-        else "There are no exchanges."
-    )
+    print(overall_verdict(records))
+    if records:
+        print("The most fragmented exchange is first. Cycles are simulated.")
     for phase, group in groupby(records, lambda record: record["phase"]):
         modes = list(group)
         print(plain(f"\nPhase {phase}: {modes[0]['label']}\n{modes[0].get('verdict', '')}".rstrip()))

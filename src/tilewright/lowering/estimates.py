@@ -24,6 +24,10 @@ def estimates_of(plan: EntryPlan, schedule: EntrySchedule) -> Estimates:
         traffic, fragments, cycles = np.sum([(x.traffic, x.fragments, x.exchange) for x in costs], axis=0)
         name = names.pop() if len(names) == 1 else "None"
         phases[site.number] = name, round(traffic), round(fragments), round(cycles)
-    return Estimates(
-        {name: (round(total), round(part)) for name, (total, part) in operations.items()}, phases
-    )
+    # Rounding the running sum keeps the operations' estimates adding up to the plan's.
+    totals = np.diff(np.cumsum([0, *(total for total, _ in operations.values())]).round()).astype(int)
+    rounded = {
+        name: (total, min(round(exchange), total))
+        for (name, (_, exchange)), total in zip(operations.items(), totals.tolist(), strict=True)
+    }
+    return Estimates(rounded, phases)

@@ -33,6 +33,7 @@ def memory_report(program: Executable) -> dict[str, Any]:
         "needed": fullest.constants + fullest.live,
         "available": memory.size - memory.reserved - fullest.code,
         "weights": fullest.constants,
+        "state": int(live["size"][live["role"] == Role.STATE].sum()),
         "code": fullest.code,
         "tensors": largest_tensors(tensors),
         "advice": [],

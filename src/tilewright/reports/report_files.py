@@ -52,6 +52,7 @@ class _Staging(msgspec.Struct):
     scheduled_horizon_cycles: int | None = None
     scheduled_row_max_bytes: int | None = None
     total_cycles: int | None = None
+    iterations: int = 1
     verdict: str = ""
 
 

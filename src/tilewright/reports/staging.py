@@ -1,10 +1,12 @@
 """Would packing a fragmented exchange pay? Each phase in four modes, scheduled and encoded.
 
-The records have the shape of osmarks/ipu-stack's staging report, and three more fields: `copy_cycles`,
-the copies' price on the slowest tile; `total_cycles`; and the phase's `verdict`.
+The records have the shape of osmarks/ipu-stack's staging report, and four more fields: `copy_cycles`,
+the copies' price on the slowest tile; `total_cycles`; and the phase's `iterations` and `verdict`.
 """
 
-from collections.abc import Iterator
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -119,6 +121,7 @@ def _record(setting: _Setting, mode: str) -> Record:
         "phase": setting.number,
         "mode": mode,
         "label": setting.label,
+        "iterations": math.prod(setting.counts),
         "transfers": len(sent),
         "receive_fragments": len(received),
         "maximum_endpoint_fragments": int(fragments.max()),
@@ -208,3 +211,31 @@ def _verdict(records: list[Record]) -> str:
         return "keep: no staging saves cycles or much row space"
     cost = smallest["total_cycles"] - original["total_cycles"]
     return f"keep: staging {smallest['mode']} would save {saved:,} bytes of row, for {cost:,} more cycles"
+
+
+def overall_verdict(report: Sequence[Mapping[str, Any]]) -> str:
+    """Whether staging would pay anywhere in a report, which may have been read from a file."""
+    phases = defaultdict(list)
+    for record in report:
+        phases[record["phase"]].append(record)
+    if not phases:
+        return "There are no exchanges."
+    scheduled = all(any(record.get("total_cycles") for record in modes) for modes in phases.values())
+    gains = [
+        _gain(modes, "total_cycles" if scheduled else "maximum_endpoint_fragments")
+        for modes in phases.values()
+    ]
+    where = f"{np.count_nonzero(gains)} of {len(phases)}"
+    if not scheduled:
+        return f"This report has no cycles. Staging would leave fewer fragments in {where} exchanges."
+    if not any(gains):
+        return "Staging would not pay: it saves cycles in no exchange."
+    runs = [modes[0].get("iterations", 1) for modes in phases.values()]
+    return f"Staging would pay in {where} exchanges, and save {np.dot(gains, runs):,} cycles of the run."
+
+
+def _gain(modes: Sequence[Mapping[str, Any]], figure: str) -> int:
+    """How far the best mode whose scratch fits lowers one of a phase's figures."""
+    original = next((record for record in modes if record["mode"] == "original"), modes[0]).get(figure) or 0
+    possible = [x[figure] for x in modes if x["replay_address_ranges_valid"] and x.get(figure) is not None]
+    return int(original - min([original, *possible]))
