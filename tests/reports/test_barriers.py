@@ -128,3 +128,13 @@ def test_the_parts_and_the_shares_add_up_to_the_programs_cycles(small_program):
     assert split(records).barrier == small_program.report("summary")["sync_cycles"]
     for record in records:
         assert sum((share.parts for share in shares(record)), Parts()) == record.total
+
+
+def test_work_at_the_end_of_a_section_is_counted_once():
+    phase = make_phase((736, 0x80000, 80, 0, [(100, 0x90000)]))
+    tail, body = Superstep((work("copy", [7], 4000),)), Superstep((work("copy", [7], 100, 1),), phase)
+    program = only_timing([tail, Loop(3, (body,))], (("norm", ""), ("next", "")))
+    before, inside = simulated_barriers(program)
+    assert (before.total.compute, inside.outer_loop.iterations) == (4000, 3)
+    assert 100 <= inside.total.compute <= 300
+    assert sum(loss.cycles for loss in largest_losses([before, inside])) <= inside.total.compute

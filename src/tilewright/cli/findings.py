@@ -19,7 +19,7 @@ def print_barriers(report: Sequence[Row]) -> None:
     headings = ["Step", "Compute", "Exchange", "Barrier", "Busy", "Last tile", "Its longest kernel"]
     for epoch, section in groupby(records, lambda record: record.epoch):
         steps = list(section)
-        repeats = f", the first of {steps[0].iterations} iterations" if steps[0].iterations > 1 else ""
+        repeats = f", the mean of {steps[0].iterations} iterations" if steps[0].iterations > 1 else ""
         print()
         print_table(headings, map(_barrier_row, steps), f"Section {epoch}{repeats}")
     parts = split(records)
@@ -38,9 +38,8 @@ def print_barriers(report: Sequence[Row]) -> None:
 def _barrier_row(record: Barrier) -> list[object]:
     calls = next(iter(record.late_tile_kernels or record.kernels), None)
     blamed = calls and (f"{calls.kernel} ({calls.operation})" if calls.operation else calls.kernel)
-    once, exchange = record.once, record.exchange
-    after_the_last = record.total.compute // record.iterations or None
-    cycles = (once.compute, once.exchange, once.barrier) if exchange else (after_the_last, None, None)
+    total, exchange = record.total, record.exchange
+    cycles = [round(x / record.iterations) or None for x in (total.compute, total.exchange, total.barrier)]
     return [record.superstep, *cycles, f"{record.occupancy:4.0%}", exchange and exchange.late_tile, blamed]
 
 

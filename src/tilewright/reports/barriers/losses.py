@@ -32,8 +32,9 @@ class Loss(Struct):
 def largest_losses(records: Sequence[Barrier]) -> list[Loss]:
     """The largest first. Stragglers are small but the easiest to cure, so they have places of their own."""
     losses = sorted((loss for record in records for loss in _losses(record)), key=lambda x: -x.cycles)
-    listed = [x for kind in (True, False) for x in [y for y in losses if y.straggler == kind][:LISTED]]
-    return sorted(listed, key=lambda loss: -loss.cycles)
+    stragglers = [loss for loss in losses if loss.straggler]
+    others = [loss for loss in losses if not loss.straggler]
+    return sorted(stragglers[:LISTED] + others[:LISTED], key=lambda loss: -loss.cycles)
 
 
 def _losses(record: Barrier) -> Iterator[Loss]:
@@ -45,7 +46,8 @@ def _losses(record: Barrier) -> Iterator[Loss]:
         max(calls.work_cycles - sum(x.work_cycles for x in family) / tiles, 0)
         for calls, family in zip(late, families, strict=True)
     ]
-    lost = min(sum(calls.work_cycles for calls in late) - record.work_cycles / tiles, record.once.compute)
+    exposed = record.total.compute / record.iterations
+    lost = min(sum(calls.work_cycles for calls in late) - record.work_cycles / tiles, exposed)
     for calls, family, excess in zip(late, families, excesses, strict=True):
         if excess and (share := lost * excess / sum(excesses)) >= 1:
             running = min(sum(x.tiles for x in family), tiles)
@@ -76,12 +78,13 @@ def _loss(record: Barrier, exchange: Exchange, calls: Calls, running: int, lost:
     ]
     if earlier:
         where += f", after {max(earlier, key=lambda x: x.work_cycles).kernel},"
-    origin = ", ".join(filter(None, (calls.operation, calls.source)))
-    sentence = (
-        f"{calls.kernel}{f' ({origin})' * bool(origin)} on {where} held up {_count(held, 'tile')} "
-        f"for {'' if whole else 'an average of '}{_count(cycles, 'cycle')}"
-        f"{f' in each of {record.iterations} iterations' * (record.iterations > 1)}."
-    )
+    kernel = calls.kernel
+    if origin := ", ".join(filter(None, (calls.operation, calls.source))):
+        kernel += f" ({origin})"
+    wait = _count(cycles, "cycle") if whole else f"an average of {_count(cycles, 'cycle')}"
+    if record.iterations > 1:
+        wait += f" in each of {record.iterations} iterations"
+    sentence = f"{kernel} on {where} held up {_count(held, 'tile')} for {wait}."
     straggler = running <= max(FEW * tiles, 1)
     return Loss(
         record.superstep,
@@ -97,4 +100,4 @@ def _loss(record: Barrier, exchange: Exchange, calls: Calls, running: int, lost:
 
 
 def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
+    return f"1 {noun}" if number == 1 else f"{number:,} {noun}s"

@@ -5,7 +5,10 @@
       |-- exposed preparation -----------|-- barrier --|-- scheduled exchange --|
 
 Those three lengths tile the run. A loop's body has one record for each superstep, with the times of its
-first iteration. The fields with defaults are ours alone, so a file from ipu-stack reads as well.
+first iteration. Work at the end of a section has no barrier of its own, so it lies within the next record's
+exposed preparation. `total_cycles` counts that work once, in its own record, and every sum is made from it.
+
+The fields with defaults are ours alone, so a file from ipu-stack reads as well.
 """
 
 from collections.abc import Iterable, Sequence
@@ -80,6 +83,13 @@ class Parts(Struct):
         return self.compute + self.exchange + self.barrier
 
 
+class OuterLoop(Struct):
+    """The outermost loop around a superstep."""
+
+    number: Count
+    iterations: Positive
+
+
 class Barrier(Struct, rename="camel"):
     """One superstep."""
 
@@ -101,20 +111,19 @@ class Barrier(Struct, rename="camel"):
     chip_tiles: Annotated[int, Meta(ge=1, le=fabric.MOST_TILES)] = fabric.TILES
     superstep: Count | None = None
     iterations: Positive = 1
+    outer_loop: OuterLoop | None = None
     total_cycles: Parts | None = None  # over all the iterations
 
     @property
-    def once(self) -> Parts:
-        """The cycles of the one run that it shows. Work after the last barrier counts towards the next."""
+    def total(self) -> Parts:
+        """The cycles of all its runs. A measured file has one run, and no cycles without a barrier."""
+        if self.total_cycles is not None:
+            return self.total_cycles
         if not self.exchange:
             return Parts()
         scheduled = self.exchange.scheduled_event_cycles
         waited = self.exchange.after_last_arrival_cycles
         return Parts(self.exposed_preparation_cycles or 0, scheduled, waited - scheduled)
-
-    @property
-    def total(self) -> Parts:
-        return self.once if self.total_cycles is None else self.total_cycles
 
 
 def derive(record: Barrier, previous_exit: int | None) -> Barrier:

@@ -6,15 +6,25 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 
 from tilewright.program import Executable, Phase, Superstep
+from tilewright.program.regions import LoopSite, sites_in
 from tilewright.program.timeline import Lap, Spans, call_spans, laps
 from tilewright.progress import track
-from tilewright.reports.barriers.records import FIRST_PHASE, Barrier, Calls, Exchange, Parts, Traffic, derive
+from tilewright.reports.barriers.records import (
+    FIRST_PHASE,
+    Barrier,
+    Calls,
+    Exchange,
+    OuterLoop,
+    Parts,
+    Traffic,
+    derive,
+)
 from tilewright.target import Target, fabric
 
 
 def simulated_barriers(program: Executable) -> list[Barrier]:
     """A record for each superstep, in time order. Their totals add up to the Program's cycles."""
-    places = [(site.section, site.runs, step) for site, step in program.supersteps()]
+    places = list(program.supersteps())
     firsts: dict[int, tuple[Lap, int]] = {}
     totals, last_exit = [Parts() for _ in places], 0
     done = 0
@@ -23,14 +33,23 @@ def simulated_barriers(program: Executable) -> list[Barrier]:
         began = done  # so that a loop's own cycles, which come before a lap, count as its compute
         entry, done = int(lap.arrives.max()), int(lap.leaves.max())
         barrier = 0
-        if places[lap.number][2].exchange:
+        if places[lap.number][1].exchange:
             barrier, last_exit = program.target.barrier, done
         totals[lap.number] += Parts(entry - began, done - entry - barrier, barrier)
+    loops = [item for item in program.numbering.tree if isinstance(item, LoopSite)]
+    outer_loops = {
+        site.number: OuterLoop(number, loop.iterations)
+        for number, loop in enumerate(loops)
+        for site in sites_in(loop.body)
+    }
     records: list[Barrier] = []
-    for number, (epoch, iterations, step) in enumerate(track("Reading the timeline", places)):
+    for number, (site, step) in enumerate(track("Reading the timeline", places)):
         lap, previous_exit = firsts[number]
-        record = _record(program, step, lap, epoch, FIRST_PHASE + sum(bool(x.exchange) for x in records))
-        record.iterations, record.total_cycles = iterations, totals[number]
+        phase = FIRST_PHASE + sum(bool(x.exchange) for x in records)
+        record = _record(program, step, lap, site.section, phase)
+        record.iterations = site.runs
+        record.outer_loop = outer_loops.get(number)
+        record.total_cycles = totals[number]
         records.append(derive(record, previous_exit))
     return records
 
