@@ -69,7 +69,7 @@ def test_each_layer_of_one_loop_gets_scales_of_its_own(tmp_path):
 
 def test_the_profiler_counts_products_whose_scales_change_in_a_loop():
     program = compiled(network([1, 4000, 1 / 2000, 1]), calibration=SAMPLES)
-    (counted,) = program_profile("scaled", program._executable, program._provenance, {})["arithmetic"]
+    (counted,) = program_profile("scaled", program._executable, program._provenance, {}).parts["arithmetic"]
     assert (counted["type"], counted["flops"]) == ("FP8", 8 * 2 * 16 * WIDTH * WIDTH)
 
 

@@ -12,7 +12,7 @@ from tilewright.cli.options import Request
 from tilewright.errors import InputError
 from tilewright.progress import busy
 from tilewright.reports.report_files import is_report_file, read_report
-from tilewright.viewer import Profile, file_profile, program_profile, write_page
+from tilewright.viewer import Profile, program_profile, report_profile, write_page
 
 
 def report_of(kind: str, request: Request) -> Any:
@@ -34,48 +34,51 @@ def report_of(kind: str, request: Request) -> Any:
 
 def view(request: Request, others: Sequence[str], output: Path, quick: bool) -> None:
     """Write the page. The request's options apply to each model that has still to be compiled."""
-    names = [request.model, *others]
+    names = list(dict.fromkeys([request.model, *others]))
     if all(map(_is_finished, names)):
         _refuse_options(request)
-    profiles = {  # files first, so that a bad one is refused before minutes of compiling
-        name: _profile(name, request, quick) for name in sorted(set(names), key=lambda x: not _is_finished(x))
-    }
-    titles = [profiles[name]["name"] for name in names]
+    titles = [Path(name).name if Path(name).is_file() else name for name in names]
+    profiles = {}
+    for name in sorted(names, key=lambda x: not _is_finished(x)):  # a bad file is refused before compiling
+        title = titles[names.index(name)]
+        profiles[name] = _profiles(name, title if titles.count(title) == 1 else name, request, quick)
     with busy("Writing the page"):
-        write_page(
-            [
-                profiles[name] | {"name": name if titles.count(title) > 1 else title}
-                for name, title in zip(names, titles, strict=True)
-            ],
-            output,
-        )
+        write_page([profile for name in names for profile in profiles[name]], output)
 
 
 def write_run_page(job: Job, figures: Mapping[str, Any], output: Path) -> None:
-    profile = _job_profile(job, figures["model"], quick=False) | {"summary": figures}
+    """Write the page of the entry point that was run, with the run's figures as its summary."""
+    profiles = _entry_profiles(job.program, figures["model"], _report_kinds(job, False), {"summary": figures})
     with busy("Writing the page"):
-        write_page([profile], output)
+        write_page(profiles, output)
 
 
-def _profile(name: str, request: Request, quick: bool) -> Profile:
+def _profiles(name: str, title: str, request: Request, quick: bool) -> list[Profile]:
+    """The profiles of one file: of the entry point that is asked for, or else of all."""
     if is_report_file(name):
-        return file_profile(Path(name))
+        return [report_profile(title, *read_report(Path(name)))]
     if phases.is_phase_file(name):
-        return {"name": Path(name).name, "staging": phases.staging_of_file(Path(name), request.target)}
-    job = Job(
-        Request(name, entry=request.entry, chip=request.chip)
-        if api.is_saved(name)
-        else replace(request, model=name)
-    )
-    return _job_profile(job, Path(name).name if Path(name).is_file() else name, quick)
+        return [report_profile(title, "staging", phases.staging_of_file(Path(name), request.target))]
+    job = Job(Request(name, entry=request.entry, chip=request.chip) if api.is_saved(name) else replace(request, model=name))
+    return [
+        profile
+        for entry in ([request.entry] if request.entry else job.program.entries)
+        for profile in _entry_profiles(job.program.entry(entry), title, _report_kinds(job, quick), {})
+    ]
 
 
-def _job_profile(job: Job, title: str, quick: bool) -> Profile:
-    program, kinds = job.program._for_report("costs"), ["costs"]
-    if not quick:
-        kinds += ["staging", "opportunities"] if job.model else ["staging"]
+def _report_kinds(job: Job, quick: bool) -> list[str]:
+    if quick:
+        return ["costs"]
+    return ["costs", "staging", "opportunities"] if job.model else ["costs", "staging"]
+
+
+def _entry_profiles(
+    program: api.Program, title: str, kinds: Sequence[str], known: Mapping[str, Any]
+) -> list[Profile]:
+    program = program._for_report("costs")
     reports = {kind: program.report(kind) for kind in kinds}
-    return program_profile(title, program._executable, program._provenance, reports)
+    return [program_profile(title, program._executable, program._provenance, {**reports, **known})]
 
 
 def _is_finished(name: str) -> bool:

@@ -1,11 +1,12 @@
 """The profiler's page: one HTML file with its data, scripts and styles inside it.
 
-A *profile* is what the page knows of one Program or report file (`profiles.py`). The page is `assets/`,
-where each view is a JavaScript module, and `page.py` puts the two together.
+A *profile* is what the page knows of one entry point of a Program on one chip, or of a report file
+(`profiles.py`). The page is `assets/`, where each view is a JavaScript module, and `page.py` puts the two
+together.
 """
 
 from tilewright.viewer.notebook import notebook_summary
 from tilewright.viewer.page import write_page
-from tilewright.viewer.profiles import Profile, file_profile, program_profile
+from tilewright.viewer.profiles import Profile, program_profile, report_profile
 
-__all__ = ["Profile", "file_profile", "notebook_summary", "program_profile", "write_page"]
+__all__ = ["Profile", "notebook_summary", "program_profile", "report_profile", "write_page"]

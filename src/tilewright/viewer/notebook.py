@@ -28,7 +28,7 @@ def notebook_summary(figures: Mapping[str, Any], program: Executable | None = No
     facts = [
         f"The fullest tile holds {peak / 1024:,.0f} of {room / 1024:,.0f} KiB.",
         *figures["notes"],
-        *(loss.sentence for loss in losses[:3]),
+        *(f"Superstep {loss.superstep}: {loss.sentence}" for loss in losses[:3]),
     ]
     chip = f"{figures['tiles']:,} {figures['target'].upper()} {'tiles' if figures['tiles'] > 1 else 'tile'}"
     if figures["chips"] > 1:

@@ -1,9 +1,8 @@
-"""What the page knows of a Program or a report file. A view appears if some profile has its part."""
+"""What the page knows of a Program or a report file. A view appears if the profile has its part."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,37 +12,49 @@ from tilewright.program import Executable
 from tilewright.program.provenance import Provenance
 from tilewright.reports.barriers import Barrier, largest_losses, simulated_barriers
 from tilewright.reports.barriers.shares import shares
-from tilewright.reports.report_files import barrier_records, read_report
+from tilewright.reports.report_files import barrier_records
+from tilewright.reports.staging import overall_verdict
 from tilewright.reports.summary import summarise
-from tilewright.viewer.tiles import memory_tables, timeline_tables
+from tilewright.viewer.listings import listings
+from tilewright.viewer.tiles import call_tables, memory_tables, timeline_tables
 
-Profile = dict[str, Any]
+
+class Profile(NamedTuple):
+    """One entry point of a file, on one chip."""
+
+    file: str
+    parts: Mapping[str, Any]  # the views' data, by name
+    entry: str = ""  # empty for a report file
+    chip: int = 0
 
 
 def program_profile(
     name: str, program: Executable, provenance: Provenance, reports: Mapping[str, Any]
 ) -> Profile:
-    """A Program's profile. `reports` adds further parts by name, or a fuller `summary`."""
-    return {
-        "name": name,
+    """The profile of the selected entry point. `reports` adds parts by name, or a fuller `summary`."""
+    parts = {
         "summary": summarise(program, provenance),
         "arithmetic": _arithmetic(program),
         "barriers": _barriers(simulated_barriers(program)),
         "timeline": timeline_tables(program),
+        "calls": call_tables(program),
         "memory": memory_tables(program),
+        "listings": listings(program),
         "plan": provenance.drawing,
-        "fp8": provenance.fp8 or None,
-    } | {kind: _part(kind, report) for kind, report in reports.items()}
+        "fp8": provenance.fp8,
+    }
+    return Profile(name, parts | {kind: _part(kind, x) for kind, x in reports.items()}, program.entry.name)
 
 
-def file_profile(path: Path) -> Profile:
-    kind, report = read_report(path)
-    return {"name": path.name, kind: _part(kind, report)}
+def report_profile(name: str, kind: str, report: Any) -> Profile:
+    return Profile(name, {kind: _part(kind, report)})
 
 
 def _part(kind: str, report: Any) -> Any:
     if kind == "barriers":
         return _barriers(barrier_records(report))
+    if kind == "staging":
+        return {"records": report, "verdict": overall_verdict(report)}
     if kind == "opportunities":
         figures = {key: value for key, value in report.items() if not key.endswith("dot")}
         return {"kernels": []} | figures
@@ -58,7 +69,6 @@ def _barriers(records: Sequence[Barrier]) -> dict[str, Any]:
         "steps": [
             {
                 "record": record,
-                "once": record.once,
                 "total": record.total,
                 "lateTile": record.exchange.late_tile if record.exchange else None,
                 "shares": [share._asdict() for share in shares(record)],

@@ -33,29 +33,33 @@ def timeline_tables(program: Executable) -> dict[str, Any]:
                 "lateTile": int(lap.arrives.argmax()),
             }
         )
-    return {
-        "barrier": program.target.barrier,
-        "laps": listed,
-        "patterns": begins,
-        "steps": [_step(program, step) for _, step in program.supersteps()],
-    }
+    return {"barrier": program.target.barrier, "laps": listed, "patterns": begins}
 
 
-def _step(program: Executable, step: Superstep) -> dict[str, Any]:
+def call_tables(program: Executable) -> list[dict[str, Any]]:
+    """Each superstep's calls and exchange, tile by tile."""
+    return [_calls(program, step) | _exchange(program, step) for _, step in program.supersteps()]
+
+
+def _calls(program: Executable, step: Superstep) -> dict[str, Any]:
+    """Every call, in order of tile and then of time. Its `kind` is an index into `kinds`."""
     tiles = program.target.tiles
-    batches = [
-        {
-            "kernel": spans.kernel,
-            "operation": program.labels[spans.label][0],
-            "source": program.labels[spans.label][1],
-            "cycles": np.bincount(spans.tile, spans.end - spans.start, tiles),
-        }
-        for spans in call_spans(program, step, np.zeros(tiles, np.int64))
-    ]
+    kinds, columns = [], [np.zeros((4, 0), np.int64)]
+    for number, spans in enumerate(call_spans(program, step, np.zeros(tiles, np.int64))):
+        operation, source = program.labels[spans.label]
+        kinds.append({"kernel": spans.kernel, "operation": operation, "source": source})
+        columns.append(np.stack([spans.tile, spans.start, spans.end, np.full_like(spans.tile, number)]))
+    tile, start, end, kind = np.concatenate(columns, axis=1)
+    order = np.lexsort((start, tile))
+    counts = np.bincount(tile, minlength=tiles)
+    return {"kinds": kinds, "counts": counts, "kind": kind[order], "cycles": (end - start)[order]}
+
+
+def _exchange(program: Executable, step: Superstep) -> dict[str, Any]:
+    tiles = program.target.tiles
     if not (phase := step.exchange):
-        return {"batches": batches, "rows": None}
+        return {"rows": None}
     return {
-        "batches": batches,
         "rows": phase.row_ends(program.target),
         "sent": np.bincount(phase.src_tile, WORD * phase.words, tiles),
         "received": np.bincount(phase.dst_tile, WORD * phase.words[phase.transfer], tiles),

@@ -1,22 +1,35 @@
 // Who keeps the chip waiting: the table of supersteps, one superstep's details, and the largest losses.
 
 import { partsBar, partsLegend, split } from "charts";
-import { cyclesOf, familyOf, nameOf, timingOf } from "data";
+import { PARTS, cyclesOf, dividedBy, familyOf, nameOf, timingOf } from "data";
 import { card, facts, h, soft, stack, withAside } from "dom";
-import { count, largest, percent, plural } from "format";
-import { isStepSelected, selectOperation, selectStep, selectedStep, state } from "state";
-import { number, picture, table, text } from "table";
+import { capital, count, largest, mean, percent, plural } from "format";
+import {
+  isLit,
+  isStepSelected,
+  hasSelection,
+  selectOperation,
+  selectStep,
+  selectedLap,
+  selectedStep,
+} from "state";
+import { amount, number, picture, table, text } from "table";
 
-/** One iteration. A Program also knows what the work after a section's last barrier adds. */
-function shownParts({ record, once, total }) {
-  return record.exchange ? once : { ...once, compute: total.compute / record.iterations };
-}
+/** A superstep's runs differ a little, by what came before each. */
+const meanParts = ({ record, total }) => dividedBy(total, record.iterations);
 
 export function barriersView(profile) {
   const { steps } = profile.barriers;
-  const longest = largest(steps, (step) => cyclesOf(shownParts(step)));
+  const longest = largest(steps, (step) => cyclesOf(meanParts(step)));
   const blamed = ({ record }) => record.lateTileKernels[0] ?? record.kernels[0];
-  const part = (name) => (step) => shownParts(step)[name] || null;
+  const repeats = steps.some((step) => step.record.iterations > 1);
+  const partColumn = (part) =>
+    amount(
+      capital(part),
+      (step) => meanParts(step)[part] || null,
+      mean,
+      (step) => step.total[part],
+    );
   const listing = table(
     "barrier-table",
     steps,
@@ -27,11 +40,10 @@ export function barriersView(profile) {
         (step) => step.operation,
         (step) => [nameOf(step.operation), " ", soft(familyOf(blamed(step)?.kernel ?? ""))],
       ),
-      steps.some((step) => step.record.iterations > 1) && number("Runs", (step) => step.record.iterations),
-      number("Compute", part("compute")),
-      number("Exchange", part("exchange")),
-      number("Barrier", part("barrier")),
-      picture((step) => partsBar(shownParts(step), longest)),
+      repeats && number("Runs", (step) => step.record.iterations),
+      ...PARTS.map(partColumn),
+      amount(repeats ? "All runs" : "Cycles", (step) => cyclesOf(step.total)),
+      picture((step) => partsBar(meanParts(step), longest)),
       number("Busy", (step) => step.record.occupancy, percent),
       number(
         "Last tile",
@@ -43,26 +55,34 @@ export function barriersView(profile) {
       selected: (step) => isStepSelected(step.number),
       choose: (step) => selectStep(step.number),
       height: "tall",
+      totalLabel: repeats ? "Total of all runs" : "Total",
     },
   );
-  const note = `In time order, with the ${timingOf(profile)} cycles of one run. Busy is the share of the tiles' time that its calls fill.`;
+  const note =
+    `In time order, with the ${timingOf(profile)} cycles of ${repeats ? "its mean run" : "each"}. ` +
+    "Busy is the share of the tiles' time that its calls fill.";
   return withAside(
     card({ title: "Supersteps", note, controls: partsLegend() }, listing),
-    selectedStep() ? stepCard(selectedStep()) : lossesCard(profile),
+    stack(selectedStep() && stepCard(profile, selectedStep()), lossesCard(profile)),
   );
 }
 
-export function lossesCard(profile, most = Infinity) {
-  const losses = profile.barriers.losses.slice(0, most);
+export function lossesCard(profile, limit = Infinity) {
+  const { losses } = profile.barriers;
   const title = "Who keeps the chip waiting";
   if (!losses.length) return card({ title, note: "No tile keeps the others waiting at a barrier." });
   const listing = table(
     "losses",
     losses,
-    [text("Loss", (loss) => loss.sentence), number("Cycles lost", (loss) => loss.cycles)],
+    [
+      number("Step", (loss) => loss.superstep),
+      text("Loss", (loss) => loss.sentence),
+      number("Cycles lost", (loss) => loss.cycles),
+    ],
     {
-      selected: (loss) => loss.superstep === state.superstep || loss.operation === state.operation,
-      choose: (loss) => selectStep(loss.superstep, loss.tile),
+      selected: (loss) => hasSelection() && isLit(loss.superstep, loss),
+      choose: (loss) => selectStep(loss.superstep, { tile: loss.tile }),
+      limit,
       height: "tall",
     },
   );
@@ -72,13 +92,19 @@ export function lossesCard(profile, most = Infinity) {
   );
 }
 
-export function stepCard(step) {
+export function stepCard(profile, step) {
   const { record, lateTile } = step;
   const { exchange } = record;
+  const lap = profile.timeline && record.iterations > 1 && selectedLap();
   const runs =
     record.iterations > 1 &&
-    `It runs ${record.iterations} times, for ${count(cyclesOf(step.total))} cycles in all. This is the first.`;
+    `It runs ${record.iterations} times, for ${count(cyclesOf(step.total))} cycles in all. ` +
+      "The bar is its mean run, and the details are of its first.";
   const details = facts(
+    lap && [
+      `Run ${lap.run}`,
+      `${count(lap.exit - lap.began)} cycles from cycle ${count(lap.began)}, of which ${count(lap.entry - lap.began)} are exposed compute`,
+    ],
     [
       "Calls",
       record.activeTiles
@@ -96,14 +122,12 @@ export function stepCard(step) {
     ],
     !exchange && ["Exchange", "none: this is the work after the section's last barrier"],
   );
-  return stack(
-    card(
-      { title: `Superstep ${step.number}`, note: runs },
-      cyclesOf(shownParts(step)) > 0 && split(shownParts(step)),
-      details,
-      callsTable(`On tile ${lateTile}`, "late-calls", record.lateTileKernels, false),
-      callsTable("On all tiles", "all-calls", record.kernels, true),
-    ),
+  return card(
+    { title: `Superstep ${step.number}`, note: runs },
+    cyclesOf(step.total) > 0 && split(meanParts(step)),
+    details,
+    callsTable(`On tile ${lateTile}`, "late-calls", record.lateTileKernels, false),
+    callsTable("On all tiles", "all-calls", record.kernels, true),
   );
 }
 

@@ -40,9 +40,11 @@ export function split(parts, names = PART_NAMES) {
 /**
  * A canvas as wide as its card. `draw(pen, width, height)` paints it in CSS pixels, and `find(x, y, width)`
  * says what is at a point: {lines} for the tooltip, and {choose} for a click. Its `repaint()` draws it again.
+ * `keys` has a handler for each key that it answers to.
  */
-export function canvas({ id, label, height, draw, find }) {
-  const element = h("canvas", { id, role: "img", "aria-label": label });
+export function canvas({ id, label, height, draw, find, keys }) {
+  const element = h("canvas", { id, role: "img", "aria-label": label, tabindex: keys && 0 });
+  element.keys = keys;
   const heightAt = typeof height === "function" ? height : () => height;
   element.repaint = () => {
     const width = element.clientWidth;

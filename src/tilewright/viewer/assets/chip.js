@@ -1,11 +1,22 @@
 // A map of the die, with each tile shaded by one figure.
 
+import { option, setter } from "address";
+import { BARRIER, EXCHANGE, callsOf, startOf, walk } from "calls";
 import { bar, box, canvas, palette, rgb } from "charts";
 import { card, choice, columns, facts, h } from "dom";
-import { bytes, count, largest, range } from "format";
+import { bytes, count, largest, percent, range, sum } from "format";
 import { occupancyOf } from "occupancy";
-import { hasSelection, isLit, isStepSelected, selectTile, setter, settingsOf, state } from "state";
-import { number, picture, table } from "table";
+import {
+  hasSelection,
+  isExchangeLit,
+  isLit,
+  isStepSelected,
+  selectTile,
+  selectedStep,
+  selectionPhrase,
+  state,
+} from "state";
+import { amount, number, picture, table, word } from "table";
 
 const ACROSS = 64; // a physical id is 64 × row + column
 const DIE = 1472; // tiles that have a place on the die
@@ -32,26 +43,28 @@ const shownSteps = (profile) =>
   profile.barriers.steps.filter((step) => !hasSelection() || isStepSelected(step.number));
 
 function addCompute(totals, step, detail, runs) {
-  for (const batch of detail.batches) {
-    if (isLit(step.number, batch.operation))
-      batch.cycles.forEach((cycles, tile) => (totals[tile] += runs * cycles));
+  const lit = detail.kinds.map((work) => isLit(step.number, work));
+  for (let tile = 0; tile < totals.length; tile++) {
+    for (let call = detail.first[tile]; call < detail.first[tile + 1]; call++)
+      if (lit[detail.kind[call]]) totals[tile] += runs * detail.cycles[call];
   }
 }
 
 function addTable(name) {
-  return (totals, _, detail, runs) =>
-    detail[name]?.forEach((amount, tile) => (totals[tile] += runs * amount));
+  return (totals, step, detail, runs) => {
+    if (isExchangeLit(step.number)) detail[name]?.forEach((amount, tile) => (totals[tile] += runs * amount));
+  };
 }
 
-function waiting({ timeline, barriers }) {
-  const totals = new Float64Array(barriers.tiles);
-  for (const lap of timeline.laps) {
-    const { batches, rows } = timeline.steps[lap.superstep];
-    if (!rows || (hasSelection() && !isStepSelected(lap.superstep))) continue;
-    timeline.patterns[lap.pattern].forEach(
-      (begins, tile) => (totals[tile] += lap.entry - lap.origin - begins),
-    );
-    for (const batch of batches) batch.cycles.forEach((cycles, tile) => (totals[tile] -= cycles));
+function waiting(profile) {
+  const totals = new Float64Array(profile.barriers.tiles);
+  for (const step of shownSteps(profile)) {
+    const { first, cycles, rows } = callsOf(profile, step.number);
+    for (let tile = 0; rows && tile < totals.length; tile++) {
+      let work = 0;
+      for (let call = first[tile]; call < first[tile + 1]; call++) work += cycles[call];
+      for (const lap of step.laps) totals[tile] += lap.entry - startOf(profile, lap, tile) - work;
+    }
   }
   return totals;
 }
@@ -71,18 +84,25 @@ function measure(profile, metric) {
   if (metric.of) return metric.of(profile);
   const totals = new Float64Array(profile.barriers.tiles);
   for (const step of shownSteps(profile))
-    metric.add(totals, step, profile.timeline.steps[step.number], step.record.iterations);
+    metric.add(totals, step, callsOf(profile, step.number), step.record.iterations);
   return totals;
+}
+
+/** What a figure covers, in words. Memory is a peak, and the other figures are sums. */
+function scopeOf(profile, name) {
+  if (!hasSelection()) return "the whole run";
+  const repeats =
+    profile.timeline && name !== "Memory" && shownSteps(profile).some((step) => step.laps.length > 1);
+  if (!repeats) return selectionPhrase();
+  return `all ${selectedStep() ? `${selectedStep().laps.length} ` : ""}runs of ${selectionPhrase()}`;
 }
 
 export function chipView(profile) {
   const names = profile.timeline ? Object.keys(METRICS) : ["Last to arrive"];
-  const own = settingsOf("chip", { metric: "Waiting" });
-  const name = names.includes(own.metric) ? own.metric : names[0];
+  const name = option("metric", names, profile.timeline ? "Waiting" : names[0]);
   const { unit, format = count, colour: hue } = METRICS[name];
   const values = measure(profile, METRICS[name]);
   const [least, most] = [Math.min(...values), largest(values)];
-  const scope = state.operation ?? (hasSelection() ? `superstep ${state.superstep}` : "the whole run");
   const shade = shader(hue);
   const ramp = h("i", {
     class: "ramp",
@@ -91,16 +111,16 @@ export function chipView(profile) {
   const ranked = range(values.length).sort((a, b) => values[b] - values[a]);
   const listing = table(
     "tile-table",
-    ranked.slice(0, 8),
+    ranked,
     [
       number("Tile", (tile) => tile, String),
       number("Physical", (tile) => state.physicalIds[tile], String),
       number(name, (tile) => values[tile], format),
       picture((tile) => bar([[hue, values[tile]]], most)),
     ],
-    { selected: (tile) => tile === state.tile, choose: selectTile },
+    { selected: (tile) => tile === state.tile, choose: toggleTile, limit: 8, height: "short" },
   );
-  const tile = state.tile !== null && state.tile < values.length ? state.tile : ranked[0];
+  const tile = state.tile ?? ranked[0];
   const figure = (each) => [
     each,
     `${(METRICS[each].format ?? count)(measure(profile, METRICS[each])[tile])} ${METRICS[each].unit}`,
@@ -108,21 +128,62 @@ export function chipView(profile) {
   return [
     card(
       {
-        title: `The chip, over ${scope}`,
+        title: `The chip, over ${scopeOf(profile, name)}`,
         note:
-          "Tiles lie as their physical ids do, in 23 rows." +
+          "Tiles lie as their physical ids do, in 23 rows. Click one, or move with the arrow keys." +
           (values.length < state.physicalIds.length ? " Dots are tiles that are not used." : "") +
           (values.length > DIE ? " The tiles that an IPU21 lacks follow in order." : ""),
-        controls: choice(names, name, setter(own, "metric")),
+        controls: choice(names, name, setter("metric")),
       },
-      dieMap(values, shade, [least, most], (tile) => `${format(values[tile])} ${unit}`),
+      dieMap(values, tile, shade, [least, most], (tile) => `${format(values[tile])} ${unit}`),
       h("div", { class: "legend" }, h("span", {}, format(least), ramp, `${format(most)} ${unit}`)),
     ),
     columns(
       card({ title: "The tiles with the most" }, listing),
-      card({ title: `Tile ${tile}` }, facts(...names.map(figure))),
+      card(
+        { title: `Tile ${tile}` },
+        facts(...names.map(figure)),
+        profile.calls && !hasSelection() && tileTime(profile, tile),
+      ),
     ),
   ];
+}
+
+const toggleTile = (tile) => selectTile(tile === state.tile ? null : tile);
+
+/** Where every cycle of the run goes, on one tile. */
+function tileTime(profile, tile) {
+  const uses = {
+    Kernels: 0,
+    Waiting: 0,
+    Barriers: 0,
+    Exchange: 0,
+    "Loops' own code": 0,
+    "Finished early": 0,
+  };
+  let clock = 0;
+  for (const lap of profile.laps) {
+    uses["Loops' own code"] += startOf(profile, lap, tile) - clock;
+    clock = startOf(profile, lap, tile);
+    walk(profile, lap, tile, (activity, start, end) => {
+      uses.Waiting += start - clock;
+      uses[{ [BARRIER]: "Barriers", [EXCHANGE]: "Exchange" }[activity] ?? "Kernels"] += end - start;
+      clock = end;
+    });
+  }
+  uses["Finished early"] = largest(profile.laps, (lap) => lap.exit) - clock;
+  const whole = sum(Object.values(uses));
+  const columns = [
+    word("Its time", ([name]) => name),
+    amount("Cycles", ([, cycles]) => cycles),
+    number("Share", ([, cycles]) => cycles / whole, percent),
+  ];
+  return table(
+    "tile-time",
+    Object.entries(uses).filter(([, cycles]) => cycles),
+    columns,
+    { search: false },
+  );
 }
 
 /** From 0 to 1, a colour from the page's ground, through the hue, and on towards its ink. */
@@ -132,7 +193,7 @@ function shader(hue) {
   return (share) => (share < 0.5 ? mix(ground, full, 2 * share) : mix(full, ink, 1.2 * (share - 0.5)));
 }
 
-function dieMap(values, shade, [least, most], describe) {
+function dieMap(values, present, shade, [least, most], describe) {
   const places = Math.max(DIE, values.length);
   const rows = Math.ceil(places / ACROSS);
   const pitchAt = (width) => (width - GAP * (ACROSS / GROUP - 1)) / ACROSS;
@@ -160,11 +221,20 @@ function dieMap(values, shade, [least, most], describe) {
     if (tile === undefined) return null;
     return {
       lines: [`Tile ${tile} (physical ${state.physicalIds[tile]})`, describe(tile)],
-      choose: () => selectTile(tile),
+      choose: () => toggleTile(tile),
     };
   }
+  /** Selects the nearest tile in use in one direction, or first the tile that is described. */
+  const move = (step) => () => {
+    if (state.tile === null) return selectTile(present);
+    for (let id = state.physicalIds[present] + step; id >= 0 && id < rows * ACROSS; id += step) {
+      const tile = state.physicalIds.indexOf(id);
+      if (tile >= 0 && tile < values.length) return selectTile(tile);
+    }
+  };
   return canvas({
     id: "die",
+    keys: { ArrowLeft: move(-1), ArrowRight: move(1), ArrowUp: move(-ACROSS), ArrowDown: move(ACROSS) },
     label: "A map of the chip",
     height: (width) => rows * pitchAt(width) + 4,
     draw,

@@ -1,5 +1,6 @@
 // Two files side by side: their headline figures, their supersteps on one scale, and what changed.
 
+import { go, option, setter } from "address";
 import { box, canvas, palette, partsLegend } from "charts";
 import { estimateOf } from "costs";
 import {
@@ -7,6 +8,7 @@ import {
   PART_NAMES,
   addParts,
   cyclesOf,
+  dividedBy,
   familyOf,
   loopOf,
   nameOf,
@@ -14,35 +16,53 @@ import {
   timeBy,
   timingOf,
 } from "data";
-import { card, choice, columns, h, menu, soft } from "dom";
-import { bytes, count, largest, percent, signed, sum } from "format";
+import { card, choice, columns, h, menu, soft, stack } from "dom";
+import { bytes, count, largest, mean, percent, plural, signed, sum } from "format";
 import { boundsOf } from "plan";
 import { phasesOf } from "staging";
-import { hasSelection, isOperationSelected, selectOperation, setter, settingsOf, state, update } from "state";
-import { number, table, text } from "table";
+import {
+  NO_SELECTION,
+  hasSelection,
+  isOperationSelected,
+  isStepSelected,
+  selectOperation,
+  selected,
+  showing,
+  state,
+} from "state";
+import { amount, number, table, text } from "table";
 
 const [WHOLE, ONCE] = ["Whole run", "One iteration"];
 
-export function compareView() {
-  const own = settingsOf("compare", { a: 0, b: 1, scope: null, by: null });
-  const pair = [own.a, own.b].map((index) => state.profiles[index]);
-  const names = state.profiles.map((profile) => profile.name);
-  const loops = pair.filter((profile) => profile.barriers && loopOf(profile).length);
-  const timed = pair.every((profile) => profile.barriers);
-  const unlike = timed && timingOf(pair[0]) !== timingOf(pair[1]);
-  const scope = loops.length ? (own.scope ?? (unlike ? ONCE : WHOLE)) : WHOLE;
-  const sides = pair.map((profile) => ({ profile, steps: profile.barriers && stepsOf(profile, scope) }));
+/** The two profiles that the address names. By default they are of the first two files. */
+export function comparedProfiles() {
+  const { profiles } = state;
+  const names = profiles.map((profile) => profile.name);
+  const others = profiles.filter((profile) => profile.file !== profiles[0].file);
+  const rival = others.find((profile) => profile.entry === profiles[0].entry) ?? others[0] ?? profiles[1];
+  return [option("a", names), option("b", names, rival.name)].map((name) => profiles[names.indexOf(name)]);
+}
 
-  const controls = [
-    soft("A"),
-    menu("File A", names, own.a, setter(own, "a")),
-    soft("B"),
-    menu("File B", names, own.b, setter(own, "b")),
-    loops.length && choice([WHOLE, ONCE], scope, setter(own, "scope")),
+export function compareView() {
+  const pair = comparedProfiles();
+  const names = state.profiles.map((profile) => profile.name);
+  const timed = pair.every((profile) => profile.barriers);
+  const hasLoop = timed && pair.some(loopOf);
+  const unlike = timed && timingOf(pair[0]) !== timingOf(pair[1]);
+  const scope = hasLoop ? option("scope", [WHOLE, ONCE], unlike ? ONCE : WHOLE) : WHOLE;
+  const sides = pair.map((profile) => sideOf(profile, scope));
+
+  const chooser = (letter, i) => [
+    soft(letter),
+    menu(`File ${letter}`, names, names.indexOf(pair[i].name), (index) =>
+      go({ [letter.toLowerCase()]: names[index] }),
+    ),
   ];
+  const controls = [["A", "B"].map(chooser), hasLoop && choice([WHOLE, ONCE], scope, setter("scope"))];
   const note =
     unlike && "One side is simulated and the other measured, so read a difference under 5% as a tie.";
-  if (!timed) return card({ title: "Comparison", controls }, headlines(sides));
+  if (!timed)
+    return card({ title: "Comparison", controls }, headlines("headlines", [...TIMES, ...WHOLES], sides));
   const longest = largest(sides, ({ steps }) => cyclesOf(addParts(steps)));
   return [
     card(
@@ -50,31 +70,43 @@ export function compareView() {
       sides.map((side, i) => strip("AB"[i], side, longest)),
       partsLegend(),
     ),
-    columns(card({ title: "Headline figures" }, headlines(sides)), differences(sides, own)),
+    columns(
+      stack(
+        card({ title: scope }, headlines("headlines", TIMES, sides)),
+        card({ title: "Figures of the whole program" }, headlines("whole-figures", WHOLES, sides)),
+      ),
+      differences(sides),
+    ),
   ];
 }
 
-/** Each with the `parts` and `shares` of the scope. A file without a loop is taken whole. */
-function stepsOf(profile, scope) {
-  const loop = scope === ONCE ? loopOf(profile) : [];
-  if (!loop.length) return profile.barriers.steps.map((step) => ({ ...step, parts: step.total }));
-  const mean = (parts) =>
-    Object.fromEntries(PARTS.map((part) => [part, parts[part] / loop[0].record.iterations]));
-  return loop.map((step) => ({
+/**
+ * A profile with its steps in the scope, each with its `parts`, `shares` and `runs` there. One iteration is the
+ * mean over the loop, in all its pieces if it is split. A file without a loop is taken whole.
+ */
+function sideOf(profile, scope) {
+  if (!profile.barriers) return { profile };
+  const loop = scope === ONCE ? loopOf(profile) : undefined;
+  const iterations = loop?.iterations ?? 1;
+  const steps = (loop ?? profile.barriers).steps.map((step) => ({
     ...step,
-    single: true,
-    parts: mean(step.total),
-    shares: step.shares.map((x) => ({ ...x, parts: mean(x.parts) })),
+    runs: step.record.iterations / iterations,
+    parts: dividedBy(step.total, iterations),
+    shares: step.shares.map((share) => ({ ...share, parts: dividedBy(share.parts, iterations) })),
   }));
+  let extent = scope === ONCE ? "the whole run, which has no loop" : "the whole run";
+  if (loop) extent = `the mean of ${iterations} iterations`;
+  if (loop?.pieces.length > 1) extent += `, which are split over ${plural(loop.pieces.length, "loop")}`;
+  return { profile, steps, extent };
 }
 
-function strip(letter, { profile, steps }, longest) {
+function strip(letter, { profile, steps, extent }, longest) {
   let clock = 0;
   const placed = steps.map((step) => ({ step, start: clock, end: (clock += cyclesOf(step.parts)) }));
   const lit = (step) =>
     !hasSelection() ||
-    step.operations.has(state.operation) ||
-    (profile === state.profile && step.number === state.superstep);
+    step.work.some((work) => work.operation === selected("operation")) ||
+    (profile === state.profile && isStepSelected(step.number));
   function draw(pen, width, height) {
     const ink = palette(...PARTS);
     for (const { step, start } of placed) {
@@ -93,13 +125,15 @@ function strip(letter, { profile, steps }, longest) {
       `Superstep ${step.number}: ${nameOf(step.operation)}`,
       ...PARTS.map((part) => `${PART_NAMES[part]}: ${count(step.parts[part])}`),
     ];
-    return step && { lines, choose: () => update({ profile, superstep: step.number, operation: null }) };
+    return (
+      step && { lines, choose: () => go({ ...NO_SELECTION, ...showing(profile), superstep: step.number }) }
+    );
   }
   const heading = h(
     "h3",
     {},
     `${letter}: ${profile.name} `,
-    soft(`${count(clock)} ${timingOf(profile)} cycles`),
+    soft(`${count(clock)} ${timingOf(profile)} cycles in ${extent}`),
   );
   return [
     heading,
@@ -108,14 +142,18 @@ function strip(letter, { profile, steps }, longest) {
 }
 
 /** Each is a name, how to find it, how to write it, and 1 if more is better. */
-const HEADLINES = [
+const TIMES = [
   ["Cycles", ({ steps }) => steps && cyclesOf(addParts(steps))],
   ...PARTS.map((part) => [PART_NAMES[part], ({ steps }) => steps && addParts(steps)[part]]),
   [
     "Barriers passed",
-    ({ steps }) =>
-      steps && sum(steps, ({ record, single }) => (record.exchange ? (single ? 1 : record.iterations) : 0)),
+    ({ steps }) => steps && sum(steps, (step) => (step.record.exchange ? step.runs : 0)),
+    mean,
   ],
+];
+
+/** Likewise, for figures that no single iteration has. */
+const WHOLES = [
   ["Tiles", ({ profile }) => profile.barriers?.tiles, count, 0],
   ["Of the chip's peak", ({ profile }) => profile.summary && peakShare(profile), percent, 1],
   ["Fullest tile", ({ profile }) => profile.summary?.peak_tile_bytes, bytes],
@@ -134,8 +172,8 @@ const HEADLINES = [
   ["With missing kernels, at worst", ({ profile }) => profile.opportunities && boundsOf(profile)[1]],
 ];
 
-function headlines(sides) {
-  const rows = HEADLINES.map(([name, find, format = count, better = -1]) => ({
+function headlines(id, figures, sides) {
+  const rows = figures.map(([name, find, format = count, better = -1]) => ({
     name,
     format,
     better,
@@ -152,12 +190,12 @@ function headlines(sides) {
     x == null ? "–" : judged(`${x > 0 ? "+" : x < 0 ? "−" : ""}${percent(Math.abs(x))}`, x * row.better);
   const both = rows.filter((row) => row.values.every((x) => x != null));
   const known = both.length ? both : rows.filter((row) => row.values.some((x) => x != null));
-  return table("headlines", known, [
-    text("", (row) => row.name),
-    value("A", 0),
-    value("B", 1),
-    number("Change", change, relative),
-  ]);
+  return table(
+    id,
+    known,
+    [text("", (row) => row.name), value("A", 0), value("B", 1), number("Change", change, relative)],
+    { search: false },
+  );
 }
 
 const judged = (words, gain) => h("span", { class: gain > 0 ? "good" : gain < 0 ? "bad" : "soft" }, words);
@@ -181,11 +219,12 @@ const KEYS = {
   "Kind of work": (share) => Object.keys(KINDS).find((kind) => KINDS[kind].test(share.kernel)),
 };
 
-function differences(sides, own) {
+function differences(sides) {
   const timesBy = (by) =>
     sides.map(({ steps }) => new Map(timeBy(steps, KEYS[by]).map((row) => [row.name, row.cycles])));
   const [a, b] = timesBy("Operation");
-  const by = own.by ?? ([...a.keys()].some((name) => name && b.has(name)) ? "Operation" : "Kind of work");
+  const sharesNames = [...a.keys()].some((name) => name && b.has(name));
+  const by = option("by", Object.keys(KEYS), sharesNames ? "Operation" : "Kind of work");
   const times = timesBy(by);
   const change = (name) => (times[1].get(name) ?? 0) - (times[0].get(name) ?? 0);
   const names = [...new Set(times.flatMap((time) => [...time.keys()]))].sort(
@@ -197,8 +236,8 @@ function differences(sides, own) {
     names,
     [
       text(by, nameOf),
-      ...times.map((time, i) => number("AB"[i], (name) => time.get(name))),
-      number("Change", change, (x, name) => judged(signed(x), shared(name) ? -x : 0)),
+      ...times.map((time, i) => amount("AB"[i], (name) => time.get(name))),
+      amount("Change", change, (x, name) => judged(signed(x), name === undefined || shared(name) ? -x : 0)),
     ],
     {
       ...(by === "Operation" && {
@@ -208,8 +247,5 @@ function differences(sides, own) {
       height: "short",
     },
   );
-  return card(
-    { title: "What changed most", controls: choice(Object.keys(KEYS), by, setter(own, "by")) },
-    listing,
-  );
+  return card({ title: "What changed most", controls: choice(Object.keys(KEYS), by, setter("by")) }, listing);
 }

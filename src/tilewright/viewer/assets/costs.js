@@ -1,10 +1,12 @@
 // What the planner believes, for one or more plans, beside the simulated cycles if there are any.
 
+import { option, setter } from "address";
 import { bar, legend } from "charts";
+import { nameOf } from "data";
 import { card, choice, figures, withAside } from "dom";
-import { count, largest, percent, sum } from "format";
-import { isOperationSelected, isStepSelected, selectOperation, selectStep, setter, settingsOf } from "state";
-import { number, picture, table, text } from "table";
+import { count, largest, percent, signed, sum } from "format";
+import { isOperationSelected, isStepSelected, selectOperation, selectStep } from "state";
+import { amount, number, picture, table, text } from "table";
 
 /** ipu-stack's costs and barriers spell one operation in two ways. */
 const operationOf = (key) => (key ?? "None").replace(/^Some\(OperationId\((\d+)\)\)$/, "operation.$1");
@@ -40,7 +42,8 @@ const costOf = (operations, key) => (Object.hasOwn(operations, key) ? operations
 
 function operationsCard(plans, simulated) {
   const costsOf = (key) => plans.map(([, operations]) => costOf(operations, key));
-  const keys = [...new Set(plans.flatMap(([, operations]) => Object.keys(operations)))];
+  const tables = [...plans.map(([, operations]) => operations), ...Object.values(simulated)];
+  const keys = [...new Set(tables.flatMap(Object.keys))];
   const rows = keys
     .map((key) => ({ key, name: operationOf(key), costs: costsOf(key) }))
     .sort((a, b) => b.costs[0][0] - a.costs[0][0]);
@@ -57,22 +60,25 @@ function operationsCard(plans, simulated) {
       ),
     );
   const columns = [
-    text("Operation", (row) => row.name),
-    ...plans.flatMap(([name], i) => [
-      number(plans.length > 1 ? name : "Estimate", (row) => row.costs[i][0]),
-      plans.length === 1 && number("Its exchange", (row) => row.costs[i][1]),
-      simulated[name] &&
-        number(
-          plans.length > 1 ? `${name}, simulated` : "Simulated",
-          (row) => costOf(simulated[name], row.key)[0],
-        ),
-    ]),
+    text("Operation", (row) => nameOf(row.name)),
+    ...plans.flatMap(([name], i) => {
+      const estimate = (row) => row.costs[i][0];
+      const cycles = (row) => costOf(simulated[name], row.key)[0];
+      const titled = (title) => (plans.length > 1 ? `${name}, ${title.toLowerCase()}` : title);
+      return [
+        amount(titled("Estimate"), estimate),
+        plans.length === 1 && amount("Its exchange", (row) => row.costs[i][1]),
+        i > 0 && amount(`Less ${plans[0][0]}`, (row) => estimate(row) - row.costs[0][0], signed),
+        simulated[name] && amount(titled("Simulated"), cycles),
+        simulated[name] && amount(titled("Difference"), (row) => cycles(row) - estimate(row), signed),
+      ];
+    }),
     picture(bars),
   ];
   return card(
     {
       title: "Estimates by operation",
-      note: "Cycles over all iterations. These are what the search ranks plans by; they are not timings.",
+      note: "Cycles over all iterations. The search ranks plans by the estimates. A difference is the simulated cycles less the estimate.",
       controls: legend([
         ["compute", "Compute"],
         ["exchange", "Exchange"],
@@ -95,8 +101,7 @@ const byStep = {
 
 function phasesCard(plans, selection) {
   const names = Object.keys(plans);
-  const own = settingsOf("costs", {});
-  const plan = names.includes(own.plan) ? own.plan : names[0];
+  const plan = option("plan", names);
   const rows = Object.entries(plans[plan] ?? {}).map(([phase, [key, ...sizes]]) => ({
     phase,
     name: operationOf(key),
@@ -111,7 +116,7 @@ function phasesCard(plans, selection) {
     {
       title: "Estimates by exchange",
       note: "One iteration, on the busiest tile.",
-      controls: names.length > 1 && choice(names, plan, setter(own, "plan")),
+      controls: names.length > 1 && choice(names, plan, setter("plan")),
     },
     table("phase-table", rows, columns, { ...selection, height: "tall" }),
   );

@@ -24,7 +24,7 @@ export const present = (children) => children.flat(Infinity).filter(Boolean);
 /** The attributes that make an element act on a click, and on Enter or Space. */
 export function pressable(act) {
   const onkeydown = (event) => {
-    if (event.key !== "Enter" && event.key !== " ") return;
+    if (event.target !== event.currentTarget || (event.key !== "Enter" && event.key !== " ")) return;
     event.preventDefault();
     act();
   };

@@ -1,17 +1,21 @@
 // Numbers as people read them, and a little arithmetic on lists.
 
 export const count = (x) => (x == null ? "–" : Math.round(x).toLocaleString("en-US"));
-export const signed = (x) => (x > 0 ? "+" : x < 0 ? "−" : "") + count(Math.abs(x));
+export const mean = (x) => (x == null ? "–" : x.toLocaleString("en-US", { maximumFractionDigits: 1 }));
+export const signed = (x) => (x == null ? "–" : (x >= 0.5 ? "+" : x <= -0.5 ? "−" : "") + count(Math.abs(x)));
 export const plural = (x, noun) => `${count(x)} ${noun}${x === 1 ? "" : "s"}`;
 export const significant = (x) =>
   x == null ? "–" : x.toLocaleString("en-US", { maximumSignificantDigits: 3 });
 export const hex = (x) => `0x${x.toString(16)}`;
 export const capital = (text) => text[0].toUpperCase() + text.slice(1);
 
+/** It is never rounded to 0% or 100%. */
 export function percent(share) {
   if (!Number.isFinite(share)) return "–";
   if (share > 0 && share < 0.0005) return "<0.1%";
-  return `${(100 * share).toFixed(share !== 0 && Math.abs(share) < 0.0995 ? 1 : 0)}%`;
+  if (share < 1 && share >= 0.9995) return ">99.9%";
+  const nearAnEnd = (share !== 0 && Math.abs(share) < 0.0995) || (share < 1 && share >= 0.995);
+  return `${(100 * share).toFixed(nearAnEnd ? 1 : 0)}%`;
 }
 
 export function bytes(size) {

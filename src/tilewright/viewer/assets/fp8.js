@@ -4,10 +4,29 @@ import { bar } from "charts";
 import { card, figures, h, soft } from "dom";
 import { best, count, largest, percent, plural, significant, sum } from "format";
 import { isOperationSelected, selectOperation } from "state";
-import { number, picture, table, text, word } from "table";
+import { number, picture, table, text } from "table";
 
 const each = (value, format) => (value == null ? "–" : [value].flat().map(format).join(", "));
 const most = (value) => (value == null ? null : Math.max(...[value].flat()));
+
+const REASONS = {
+  "by name": "--keep-f16 names it",
+  "by measurement": "FP8 did too much harm on the samples",
+  "by the plan": "the plan chose F16, as faster or as a plan file says",
+};
+
+/** An operand's scale, what the operand is, and where the scale comes from. Old programs lack `operands`. */
+function scaleOf(product, side) {
+  const operand = product.operands?.[side];
+  const calibrated = product.largest != null;
+  const origins = {
+    weights: "weights, from their values",
+    softmax: "softmax terms, fixed",
+    activations: `activations, ${calibrated ? "calibrated" : "an uncalibrated default"}`,
+  };
+  const origin = origins[operand] ?? (calibrated ? "calibrated" : "not calibrated");
+  return ["2", h("sup", {}, String(product.scales[side]).replace("-", "−")), " ", soft(origin)];
+}
 
 export function fp8View({ fp8: products, summary }) {
   const has = (key) => products.some((product) => product[key] != null);
@@ -22,15 +41,21 @@ export function fp8View({ fp8: products, summary }) {
       (x) => [x.name, " ", soft(x.source)],
     ),
     has("iteration") && number("Iteration", (x) => x.iteration),
-    word("Runs in", (x) => (x.in_fp8 ? "FP8" : "F16")),
-    word(
-      "Scales",
-      (x) => most(x.scales),
-      (x) => [x.scales ?? []].flat().map((scale, i) => [i > 0 && ", ", "2", h("sup", {}, String(scale))]),
+    text(
+      "Runs in",
+      (x) => (x.in_fp8 ? "FP8" : "F16"),
+      (x) => (x.in_fp8 ? "FP8" : ["F16 ", soft(`because ${REASONS[x.kept] ?? x.kept}`)]),
+    ),
+    ...["Left operand's scale", "Right operand's scale"].map((title, side) =>
+      text(
+        title,
+        (x) => x.scales[side],
+        (x) => scaleOf(x, side),
+      ),
     ),
     has("largest") &&
       number(
-        "Largest value",
+        "Largest, left and right",
         (x) => most(x.largest),
         (_, x) => each(x.largest, significant),
       ),

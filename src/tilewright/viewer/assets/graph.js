@@ -1,17 +1,20 @@
 // Drawing a plan: square boxes are values, and round ones are steps.
 
+import { adjust, setting } from "address";
 import { button, h, pressable, svg } from "dom";
 import { best, clamp, largest } from "format";
 import { layOut } from "layers";
-import { isOperationSelected, selectOperation, settingsOf, update } from "state";
+import { isOperationSelected, selectOperation, selected } from "state";
 
 const [CHARACTER, LINE, LONGEST_LINE] = [6.7, 14, 56]; // pixels, pixels, characters
 
 /** The diagram's nodes with their text and places. It is worked out once. */
 export function drawingOf(diagram, profile) {
   if (diagram.drawing) return diagram.drawing;
-  const known = new Set([...profile.steps.values()].flatMap((step) => [...step.operations]));
-  const nodes = new Map(diagram.nodes.map((node, i) => [i, nodeOf(node, groupsAround(node, diagram), known)]));
+  const nodes = new Map(
+    diagram.nodes.map((node, i) => [i, nodeOf(node, groupsAround(node, diagram), profile.operations)]),
+  );
+  numberSections(nodes, diagram.edges);
   const [drawn, edges] = withoutCycles(nodes, diagram.edges);
   return (diagram.drawing = { nodes: drawn, groups: diagram.groups, ...layOut(drawn, edges) });
 }
@@ -21,6 +24,23 @@ function groupsAround(node, { groups }) {
   const around = [];
   for (let i = node.group; i != null; i = groups[i].parent) around.unshift(groups[i]);
   return around;
+}
+
+/**
+ * Gives each node the `section` in which it first takes part. A new one begins wherever a loop opens or closes.
+ * The layout keeps sections apart, except that a tensor from outside the section's loop is not held in it.
+ */
+function numberSections(nodes, edges) {
+  let [section, group] = [0, undefined];
+  for (const ends of edges.map((edge) => edge.map((end) => nodes.get(end)))) {
+    const step = ends.find((node) => node.isStep);
+    if (step && step.section === undefined && step.groups.at(-1) !== group) {
+      section += 1;
+      group = step.groups.at(-1);
+    }
+    for (const node of ends.filter((node) => node.section === undefined))
+      Object.assign(node, { section, isHeld: node.groups.at(-1) === group });
+  }
 }
 
 /** A loop writes the tensor that it began by reading. That is drawn again, and later readers take the copy. */
@@ -34,8 +54,8 @@ function withoutCycles(nodes, numberedEdges) {
   };
   const edges = numberedEdges.map(([source, target]) => {
     const from = nodes.get(source);
-    if (reaches(nodes.get(target), from)) {
-      drawn.push({ ...nodes.get(target), groups: from.groups });
+    if (nodes.get(target).section < from.section || reaches(nodes.get(target), from)) {
+      drawn.push({ ...nodes.get(target), groups: from.groups, section: from.section, isHeld: from.isHeld });
       nodes.set(target, drawn.at(-1));
       users.set(drawn.at(-1), []);
     }
@@ -66,7 +86,7 @@ function nodeOf(node, groups, known) {
 
 /** The picture, and the buttons that scale it. */
 export function graphPicture(id, drawing) {
-  const own = settingsOf(id, { scale: null });
+  let scale = null;
   const { width, height, nodes, groups, routes } = drawing;
   const arrow = svg(
     "marker",
@@ -83,53 +103,43 @@ export function graphPicture(id, drawing) {
   );
   const picture = h("div", { id, class: "graph scroller tall" }, image);
   const fitting = () => (picture.clientWidth - 16) / width;
-  picture.showStart = () => {
-    own.scale ??= clamp(fitting(), 0.75, 1);
-    Object.assign(image.style, { width: `${width * own.scale}px`, height: `${height * own.scale}px` });
-    if (nodes.length)
-      picture.scrollLeft = best(nodes, (node) => -node.y).x * own.scale - picture.clientWidth / 2;
+  const resize = (to) => {
+    scale = clamp(to, 0.05, 2);
+    Object.assign(image.style, { width: `${width * scale}px`, height: `${height * scale}px` });
   };
-  const scale = (to) => () => {
-    const [factor, middle] = [to() / own.scale, picture.clientHeight / 2];
-    const [left, top] = [
-      (picture.scrollLeft + picture.clientWidth / 2) * factor - picture.clientWidth / 2,
-      (picture.scrollTop + middle) * factor - middle,
-    ];
-    own.scale *= factor;
-    update();
-    document.getElementById(id).scrollTo(left, top);
+  picture.showStart = () => {
+    resize(Number(setting("zoom")) || clamp(fitting(), 0.75, 1));
+    if (nodes.length) picture.scrollLeft = best(nodes, (node) => -node.y).x * scale - picture.clientWidth / 2;
+  };
+  /** Scales the picture about the middle of what is in sight. */
+  const zoomTo = (wanted) => {
+    const [across, down] = [picture.clientWidth / 2, picture.clientHeight / 2];
+    const [x, y] = [(picture.scrollLeft + across) / scale, (picture.scrollTop + down) / scale];
+    resize(wanted);
+    picture.scrollTo(x * scale - across, y * scale - down);
+    adjust({ zoom: scale.toFixed(3) });
   };
   const controls = [
-    button(
-      "+",
-      scale(() => Math.min(own.scale * 1.3, 2)),
-      { "aria-label": "Zoom in" },
-    ),
-    button(
-      "−",
-      scale(() => Math.max(own.scale / 1.3, 0.05)),
-      { "aria-label": "Zoom out" },
-    ),
-    button(
-      "Fit the width",
-      scale(() => Math.min(fitting(), 1)),
-    ),
+    button("+", () => zoomTo(scale * 1.3), { "aria-label": "Zoom in" }),
+    button("−", () => zoomTo(scale / 1.3), { "aria-label": "Zoom out" }),
+    button("Fit the width", () => zoomTo(Math.min(fitting(), 1))),
   ];
   return { picture, controls };
 }
 
-function shapeOf(node) {
+function shapeOf(node, key) {
   const { x, y, width, height, lines, operation } = node;
   const marks = {
     step: node.isStep,
     assumed: node.assumption,
     result: node.isResult,
-    selected: operation && isOperationSelected(operation),
+    selected:
+      selected("missing") === null ? isOperationSelected(operation) : node.assumption === selected("missing"),
   };
   const classes = ["node", ...Object.keys(marks).filter((mark) => marks[mark])].join(" ");
   return svg(
     "g",
-    { class: classes, ...(operation && pressable(() => selectOperation(operation))) },
+    { class: classes, "data-key": key, ...(operation && pressable(() => selectOperation(operation))) },
     svg("rect", {
       x: x - width / 2,
       y: y - height / 2,

@@ -3,7 +3,7 @@
 import { box, palette, write } from "charts";
 import { familyOf, isProduct, nameOf } from "data";
 import { count, plural, sum } from "format";
-import { hasSelection, isLit, isStepSelected, selectStep } from "state";
+import { isExchangeLit, isLit, selectStep } from "state";
 
 const PITCH = 26; // pixels
 
@@ -24,7 +24,6 @@ export function kernelLanes({ barriers: { steps, tiles } }) {
     ],
     hint: "A bar runs from a kernel's first call to its last, and is as tall as its share of the tiles.",
     describe: () => "",
-    around: () => undefined,
     draw(pen, frame) {
       const ink = palette("compute", "other", "reserved", "exchange", "line", "soft");
       lanes.forEach((lane, i) => {
@@ -34,9 +33,7 @@ export function kernelLanes({ barriers: { steps, tiles } }) {
       for (const mark of marks) {
         const [x, end] = [frame.x(mark.start), frame.x(mark.end)];
         const height = Math.max((PITCH - 5) * mark.share, 2);
-        const lit = mark.calls
-          ? isLit(mark.step, mark.calls.operation)
-          : !hasSelection() || isStepSelected(mark.step);
+        const lit = mark.calls ? isLit(mark.step, mark.calls) : isExchangeLit(mark.step);
         pen.globalAlpha = lit ? 1 : 0.22;
         if (end > x)
           box(

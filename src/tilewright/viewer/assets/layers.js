@@ -11,7 +11,7 @@ const CENTRING = 0.04; // a pull towards the middle, or a long chain would wande
 /** Gives each node {width, height} an x and y, of its centre. Returns the size, and each edge's points. */
 export function layOut(nodes, edges) {
   for (const node of nodes) Object.assign(node, { above: [], below: [], x: 0 });
-  rank(nodes, edges);
+  rank(...withBoundaries(nodes, edges));
   const points = [...nodes];
   const routes = edges.map(([from, to]) => {
     const between = range(to.layer - from.layer - 1).map((i) => ({
@@ -51,6 +51,21 @@ export function layOut(nodes, edges) {
     height: height + LAYER_GAP,
     routes,
   };
+}
+
+/** Adds an unseen node between each section and the next, so that no two sections share a layer. */
+function withBoundaries(nodes, edges) {
+  const held = nodes.filter((node) => node.isHeld);
+  const sections = [...groupBy(held, (node) => node.section)].sort(([a], [b]) => a - b).map(([, all]) => all);
+  const boundaries = sections.slice(1).map(() => ({}));
+  const ordering = boundaries.flatMap((boundary, i) => [
+    ...sections[i].map((node) => [node, boundary]),
+    ...sections[i + 1].map((node) => [boundary, node]),
+  ]);
+  return [
+    [...nodes, ...boundaries],
+    [...edges, ...ordering],
+  ];
 }
 
 function rank(nodes, edges) {

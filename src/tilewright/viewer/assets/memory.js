@@ -1,9 +1,10 @@
 // Memory by tile; and for one tile, over time and down to each tensor's address.
 
+import { go, integer } from "address";
 import { box, canvas, legend, palette, write } from "charts";
 import { nameOf } from "data";
-import { card, columns, soft, stack } from "dom";
-import { best, bytes, clamp, count, hex, range, ticks } from "format";
+import { button, card, columns, facts, soft, stack } from "dom";
+import { best, bytes, clamp, count, hex, range, sum, ticks } from "format";
 import { occupancyOf } from "occupancy";
 import {
   hasSelection,
@@ -12,29 +13,35 @@ import {
   selectOperation,
   selectStep,
   selectTile,
+  selectionPhrase,
   state,
 } from "state";
-import { number, table, text, word } from "table";
+import { amount, number, table, text, word } from "table";
 
 const USES = {
   reserved: "Reserved",
   code: "Code and rows",
   constant: "Weights and tables",
+  state: "State",
   temporary: "Live tensors",
 };
 const ROLES = { constant: "constant", temporary: "temporary", port: "input or output", state: "state" };
 const [GUTTER, FOOT] = [56, 20]; // pixels for the axes
+const SNAP = 3; // a click within this many pixels of the fullest tile is on it
 
 export function memoryView(profile) {
   const occupancy = occupancyOf(profile);
   const steps = profile.barriers.steps.filter((step) => isStepSelected(step.number));
   const points = occupancy.fullest(steps);
   const fullest = best(range(occupancy.tiles), (tile) => occupancy.total(tile, points[tile]));
-  const tile = state.tile !== null && state.tile < occupancy.tiles ? state.tile : fullest;
-  const point = points[tile];
+  const tile = state.tile ?? fullest;
+  const point = integer("moment", occupancy.points) ?? points[tile];
   const buffers = occupancy.buffersOn(tile);
-  const scope = steps.length ? ` during ${state.operation ?? `superstep ${state.superstep}`}` : "";
-  const key = legend(Object.entries(USES));
+  const scope = steps.length ? ` during ${selectionPhrase()}` : "";
+  const key = legend(
+    Object.entries(USES).filter(([use]) => use !== "state" || occupancy.state.some(Boolean)),
+  );
+  const step = (by) => () => selectTile(clamp(tile + by, 0, occupancy.tiles - 1));
 
   const byTile = stackedChart(occupancy, {
     id: "memory-by-tile",
@@ -43,6 +50,8 @@ export function memoryView(profile) {
     uses: (each) => occupancy.uses(each, points[each]),
     name: (each) => `Tile ${each}`,
     choose: selectTile,
+    magnet: fullest,
+    keys: { ArrowLeft: step(-1), ArrowRight: step(1) },
     axis: (width) => ticks(0, occupancy.tiles - 1, width / 90).map((each) => [each, `${each}`]),
   });
   const overTime = stackedChart(occupancy, {
@@ -51,7 +60,7 @@ export function memoryView(profile) {
     marked: point,
     uses: (each) => occupancy.uses(tile, each),
     name: (each) => `Superstep ${occupancy.stepAt(each)}`,
-    choose: (each) => selectStep(occupancy.stepAt(each), tile),
+    choose: (each) => selectStep(occupancy.stepAt(each), { tile, moment: each }),
     axis: (width) => stepAxis(occupancy, width),
   });
   const live = buffers.filter((buffer) => buffer.first <= point && point <= buffer.last);
@@ -59,8 +68,8 @@ export function memoryView(profile) {
     card(
       {
         title: `Each tile at its fullest${scope}`,
-        note: `The fullest is tile ${fullest}, with ${bytes(occupancy.total(fullest, points[fullest]))}. Click a tile to look inside it.`,
-        controls: key,
+        note: `The fullest is tile ${fullest}, with ${bytes(occupancy.total(fullest, points[fullest]))}. Click a tile to look inside it, or move with the arrow keys.`,
+        controls: [key, button("Fullest tile", () => selectTile(fullest))],
       },
       byTile,
     ),
@@ -72,8 +81,9 @@ export function memoryView(profile) {
         ),
         card(
           { title: `Tensors on tile ${tile} in superstep ${occupancy.stepAt(point)}` },
-          tensorTable(profile, live),
+          tensorTable(profile, live, occupancy.uses(tile, point)),
         ),
+        tensorCard(profile, occupancy, buffers[integer("tensor")]),
       ),
       card(
         {
@@ -92,39 +102,70 @@ function stepAxis({ memory }, width) {
 
 /** A weight is named after its operation, so `block.up.weight` belongs to `block.up`. */
 function operationOf(profile, buffer) {
-  profile.operations ??= new Set(profile.barriers.steps.flatMap((step) => [...step.operations]));
   return [buffer.name, buffer.name.replace(/\.[^.]*$/, "")].find((name) => profile.operations.has(name));
 }
 
-function chooseOwner(profile, buffer) {
-  if (operationOf(profile, buffer)) selectOperation(operationOf(profile, buffer));
+/** Selecting a tensor changes neither the tile nor the moment that is shown. */
+const isChosen = (buffer) => buffer.number === integer("tensor");
+const chooseTensor = (buffer) => go({ tensor: isChosen(buffer) ? null : buffer.number });
+
+function isHighlighted(profile, buffer) {
+  return integer("tensor") === null ? isOperationSelected(operationOf(profile, buffer)) : isChosen(buffer);
 }
 
-function tensorTable(profile, buffers) {
+function tensorCard(profile, occupancy, buffer) {
+  if (!buffer) return null;
+  const operation = operationOf(profile, buffer);
+  const [first, last] = [buffer.first, buffer.last].map((point) => occupancy.stepAt(point));
+  return card(
+    {
+      title: nameOf(buffer.name),
+      note: buffer.source,
+      controls: operation && button("Select its operation", () => selectOperation(operation)),
+    },
+    facts(
+      ["Kind", ROLES[buffer.role]],
+      ["Place", `${count(buffer.size)} bytes at ${hex(buffer.address)}`],
+      ["Live", first === last ? `in superstep ${first}` : `from superstep ${first} to ${last}`],
+    ),
+  );
+}
+
+/** The live buffers, and the tile's other bytes, so that the total is all that it holds. */
+function tensorTable(profile, buffers, uses) {
+  const others = ["code", "reserved"].map((role) => ({ name: USES[role], role, size: uses[role] }));
   const columns = [
     text(
       "Tensor",
       (x) => x.name,
       (x) => [nameOf(x.name), " ", soft(x.source)],
     ),
-    word("Kind", (x) => ROLES[x.role]),
-    number("Address", (x) => x.address, hex),
-    number("Bytes", (x) => x.size),
+    word("Kind", (x) => ROLES[x.role] ?? ""),
+    number(
+      "Address",
+      (x) => x.address,
+      (x) => (x == null ? "" : hex(x)),
+    ),
+    amount("Bytes", (x) => x.size),
   ];
-  return table(
-    "tensor-table",
-    buffers.sort((a, b) => b.size - a.size),
-    columns,
-    {
-      selected: (buffer) => isOperationSelected(operationOf(profile, buffer)),
-      choose: (buffer) => chooseOwner(profile, buffer),
-      height: "short",
-    },
-  );
+  return table("tensor-table", [...buffers.sort((a, b) => b.size - a.size), ...others], columns, {
+    selected: (buffer) => isHighlighted(profile, buffer),
+    choose: chooseTensor,
+    height: "short",
+  });
 }
 
-function stackedChart({ memory }, { id, length, marked, uses, name, choose, axis }) {
+function stackedChart({ memory }, { id, length, marked, uses, name, choose, axis, magnet, keys }) {
   const capacity = memory.end - memory.start;
+
+  /** The item that a column of pixels shows: the fullest of those that share it. */
+  function itemIn(column, plot) {
+    const first = Math.floor((column * length) / plot);
+    const sharing = range(Math.max(Math.floor(((column + 1) * length) / plot) - first, 1)).map(
+      (i) => first + i,
+    );
+    return best(sharing, (item) => sum(Object.values(uses(item))));
+  }
   function draw(pen, width, height) {
     const ink = palette(...Object.keys(USES), "waiting", "soft", "ink");
     const [plot, floor] = [width - GUTTER, height - FOOT];
@@ -132,14 +173,8 @@ function stackedChart({ memory }, { id, length, marked, uses, name, choose, axis
     const tall = (size) => (size / capacity) * (floor - 6);
     box(pen, ink.waiting, GUTTER, 6, plot, floor - 6);
     for (let column = 0; column < plot; column++) {
-      const first = Math.floor((column * length) / plot);
-      const sharing = range(Math.max(Math.floor(((column + 1) * length) / plot) - first, 1)).map((i) =>
-        uses(first + i),
-      );
       let y = floor;
-      for (const [use, size] of Object.entries(
-        best(sharing, (each) => each.code + each.constant + each.temporary),
-      )) {
+      for (const [use, size] of Object.entries(uses(itemIn(column, plot)))) {
         box(pen, ink[use], GUTTER + column, (y -= tall(size)), 1, tall(size));
       }
     }
@@ -150,13 +185,16 @@ function stackedChart({ memory }, { id, length, marked, uses, name, choose, axis
     box(pen, ink.ink, x(marked + 0.5) - 0.75, 0, 1.5, floor + 3);
   }
   function find(x, _, width) {
-    const item = clamp(Math.floor(((x - GUTTER) / (width - GUTTER)) * length), 0, length - 1);
+    const plot = width - GUTTER;
+    const snaps = Math.abs(GUTTER + ((magnet + 0.5) * plot) / length - x) <= SNAP;
+    const item = snaps ? magnet : itemIn(clamp(Math.floor(x - GUTTER), 0, plot - 1), plot);
     const lines = Object.entries(uses(item))
+      .filter(([, size]) => size)
       .reverse()
       .map(([use, size]) => `${USES[use]}: ${bytes(size)}`);
     return { lines: [name(item), ...lines], choose: () => choose(item) };
   }
-  return canvas({ id, label: "Bytes in use", height: 170, draw, find });
+  return canvas({ id, label: "Bytes in use", height: 170, draw, find, keys });
 }
 
 function addressMap(profile, occupancy, tile, buffers, point) {
@@ -183,7 +221,7 @@ function addressMap(profile, occupancy, tile, buffers, point) {
     for (const block of blocks) {
       const [left, top] = [x(block.first), y(block.address + block.size)];
       const [wide, tall] = [x(block.last + 1) - left, y(block.address) - top];
-      const lit = !hasSelection() || isOperationSelected(operationOf(profile, block));
+      const lit = (!hasSelection() && integer("tensor") === null) || isHighlighted(profile, block);
       pen.globalAlpha = lit ? 1 : 0.3;
       box(
         pen,
@@ -226,7 +264,7 @@ function addressMap(profile, occupancy, tile, buffers, point) {
       block.source,
       `${count(block.size)} bytes at ${hex(block.address)}`,
     ];
-    return block && { lines, choose: () => chooseOwner(profile, block) };
+    return block && { lines, choose: () => chooseTensor(block) };
   }
   return canvas({ id: "address-map", label: "Buffers by address and time", height, draw, find });
 }

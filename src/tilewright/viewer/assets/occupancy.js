@@ -16,9 +16,11 @@ class Occupancy {
       ) + 1;
     this.reserved = sum(memory.reserved, ([start, end]) => end - start);
     this.constants = new Int32Array(tiles);
+    this.state = new Int32Array(tiles);
     this.live = new Int32Array((this.points + 1) * tiles);
     this.forEachBuffer((tensor, tile, _, size) => {
       if (tensor.role === "constant") this.constants[tile] += size;
+      else if (tensor.role === "state") this.state[tile] += size;
       else {
         this.live[tensor.first * tiles + tile] += size;
         this.live[(tensor.last + 1) * tiles + tile] -= size;
@@ -35,12 +37,12 @@ class Occupancy {
     }
   }
 
-  /** A tile's buffers. Weights are there from first to last. */
+  /** A tile's buffers. Weights and state are there from first to last. */
   buffersOn(wanted) {
     const found = [];
     this.forEachBuffer((tensor, tile, address, size) => {
-      const always = tensor.role === "constant" && { first: 0, last: this.points - 1 };
-      if (tile === wanted) found.push({ ...tensor, ...always, address, size });
+      const always = ["constant", "state"].includes(tensor.role) && { first: 0, last: this.points - 1 };
+      if (tile === wanted) found.push({ ...tensor, ...always, address, size, number: found.length });
     });
     return found;
   }
@@ -52,6 +54,7 @@ class Occupancy {
       reserved: this.reserved,
       code,
       constant: this.constants[tile],
+      state: this.state[tile],
       temporary: this.live[point * this.tiles + tile],
     };
   }

@@ -3,20 +3,25 @@
 import { card, figures, h, stack, withAside } from "dom";
 import { count, groupBy, plural, sum } from "format";
 import { drawingOf, graphPicture } from "graph";
-import { isOperationSelected, selectOperation } from "state";
-import { number, table, text } from "table";
+import { isOperationSelected, select, selectOperation, selected } from "state";
+import { amount, number, table, text } from "table";
 
 export function planView(profile) {
   const drawing = drawingOf(profile.plan, profile);
   const { picture, controls } = graphPicture("plan-graph", drawing);
   const steps = drawing.nodes.filter((node) => node.isStep && node.operation);
+  // A step's own figure is rounded for one run, so the cost report's sums are the more exact.
+  const [estimates = {}] = Object.values(profile.costs?.mid ?? {});
   const listing = table(
     "plan-operations",
     [...groupBy(steps, (node) => node.operation)],
     [
       text("Operation", ([name]) => name),
       number("Steps", ([, nodes]) => nodes.length),
-      number("Estimate", ([, nodes]) => sum(nodes, (node) => node.cycles?.[0] ?? 0)),
+      amount(
+        "Estimate",
+        ([name, nodes]) => estimates[name]?.[0] ?? sum(nodes, (node) => node.cycles?.[0] ?? 0),
+      ),
     ],
     {
       selected: ([name]) => isOperationSelected(name),
@@ -38,6 +43,10 @@ export function boundsOf(profile) {
   if (least != null) return [least, most];
   const { nodes } = drawingOf(profile.opportunities.diagram, profile);
   return [0, 1].map((i) => sum(nodes, (node) => node.cycles?.[i] ?? 0));
+}
+
+function isMissingSelected(name, operations) {
+  return selected("missing") === null ? operations.some(isOperationSelected) : selected("missing") === name;
 }
 
 export function opportunitiesView(profile) {
@@ -65,8 +74,8 @@ export function opportunitiesView(profile) {
       number("At worst", (x) => x.saves_conservative),
     ],
     {
-      selected: (x) => x.operations?.some(isOperationSelected),
-      choose: (x) => x.operations?.length && selectOperation(x.operations[0]),
+      selected: (x) => isMissingSelected(x.kernel, x.operations ?? []),
+      choose: (x) => select("missing", x.kernel),
     },
   );
   const uses = table(
@@ -79,8 +88,12 @@ export function opportunitiesView(profile) {
       number("At worst", cycles(1)),
     ],
     {
-      selected: ([, nodes]) => nodes.some((node) => node.operation && isOperationSelected(node.operation)),
-      choose: ([, [node]]) => node.operation && selectOperation(node.operation),
+      selected: ([name, nodes]) =>
+        isMissingSelected(
+          name,
+          nodes.map((node) => node.operation),
+        ),
+      choose: ([name]) => select("missing", name),
       height: "short",
     },
   );
@@ -111,7 +124,10 @@ export function opportunitiesView(profile) {
       stack(
         kernels.length &&
           card(
-            { title: "Kernels worth writing", note: "Estimated cycles that each would save alone." },
+            {
+              title: "Kernels worth writing",
+              note: "Estimated cycles that each would save alone, against the best real plan.",
+            },
             ranked,
           ),
         card(

@@ -3,15 +3,15 @@
 // A pixel may cover many tiles and many calls. Its colour is the exact mean of what happens in it, which is
 // found by adding each interval's two ends to a table of differences, and then summing along the row.
 
+import { ACTIVITIES, EXCHANGE, OTHER, PRODUCT, describe, intervalsOf, startOf, walk } from "calls";
 import { box, palette, rgb, write } from "charts";
-import { isProduct, nameOf } from "data";
 import { clamp, count, ticks } from "format";
-import { hasSelection, isLit, isStepSelected, selectStep, state } from "state";
+import { pickedCall } from "picking";
+import { isExchangeLit, isLit, selectStep, state } from "state";
 
-const KINDS = ["compute", "other", "exchange", "barrier"];
-const [PRODUCT, OTHER, EXCHANGE, BARRIER] = KINDS.keys();
 const DIMMED = 0.22; // the strength of what lies outside the selection
 const HEADER = 52; // pixels for the chart of how many tiles are busy
+const DIVIDED = 4; // a tile's row has a line between its calls from this many pixels
 const LABELLED = 13; // a tile's row has names from this many pixels
 
 export function tileRaster(profile) {
@@ -31,48 +31,29 @@ export function tileRaster(profile) {
       ["exchange", "Exchange"],
       ["bad", "Last to arrive"],
     ],
-    hint: "Scroll to zoom in time, and with Shift to zoom in on tiles. Drag to pan; click to select.",
+    hint:
+      "Scroll or press + and − to zoom in time; scroll with Shift or press ] and [ to zoom on tiles. " +
+      "Drag or press the arrows to pan. Click, or press the arrows with Shift, to pick a tile and a call.",
     describe: (rows) => `, tiles ${count(shownTiles(rows)[0])} to ${count(shownTiles(rows)[1] - 1)}`,
-    around: (tile) => (tile === null ? undefined : [tile - 12, tile + 12]),
-    draw: (pen, frame) => draw(pen, profile.timeline, frame, shownTiles(frame.rows)),
+    draw: (pen, frame) => draw(pen, profile, frame, shownTiles(frame.rows)),
     find(frame, cycle, y) {
       const [first, end] = shownTiles(frame.rows);
       const share = (y - frame.top - HEADER) / (frame.height - HEADER);
-      return find(
-        profile.timeline,
-        frame,
-        cycle,
-        clamp(Math.floor(first + share * (end - first)), first, end - 1),
-      );
+      return find(profile, frame, cycle, clamp(Math.floor(first + share * (end - first)), first, end - 1));
     },
   };
 }
 
-/** Calls `visit(kind, start, end, batch)` for all that a tile does in a lap, except to wait. */
-function walk(timeline, lap, tile, visit) {
-  const step = timeline.steps[lap.superstep];
-  let clock = lap.origin + timeline.patterns[lap.pattern][tile];
-  for (const batch of step.batches) {
-    const cycles = batch.cycles[tile];
-    if (cycles)
-      visit((batch.kind ??= isProduct(batch.kernel) ? PRODUCT : OTHER), clock, (clock += cycles), batch);
-  }
-  if (!step.rows) return;
-  const release = lap.entry + timeline.barrier;
-  visit(BARRIER, lap.entry, release, null);
-  if (step.rows[tile]) visit(EXCHANGE, release, release + step.rows[tile], null);
-}
-
-function draw(pen, timeline, frame, [first, end]) {
+function draw(pen, profile, frame, [first, end]) {
   const [top, height] = [frame.top + HEADER, frame.height - HEADER];
   const rows = Math.min(end - first, Math.round(height));
-  const { image, busy } = paint(timeline, frame, first, end, rows);
+  const { image, busy } = paint(profile, frame, first, end, rows);
   const sheet = new OffscreenCanvas(image.width, rows);
   sheet.getContext("2d").putImageData(image, 0, 0);
   pen.imageSmoothingEnabled = false;
   pen.drawImage(sheet, frame.left, top, frame.width, height);
 
-  const ink = palette(...KINDS, "soft", "waiting", "card", "bad", "ink");
+  const ink = palette(...ACTIVITIES, "soft", "waiting", "card", "bad", "ink");
   const pitch = height / (end - first);
   const y = (tile) => top + (tile - first) * pitch;
   drawBusy(pen, ink, frame, busy);
@@ -81,29 +62,38 @@ function draw(pen, timeline, frame, [first, end]) {
       align: "right",
     });
   }
-  for (let tile = first; tile < end && pitch >= LABELLED; tile++) {
-    box(pen, ink.card, frame.left, Math.round(y(tile)), frame.width, 1);
-    for (const lap of frame.laps) {
-      walk(timeline, lap, tile, (kind, start, stop, batch) => {
-        const [x, width] = [frame.x(start), frame.x(stop) - frame.x(start)];
-        if (!batch || width < 4) return;
-        box(pen, ink.card, x, y(tile), 1, pitch);
-        const onColour = kind === PRODUCT ? "#ffffff" : "#1b2230";
-        const style = isLit(lap.superstep, batch.operation) ? onColour : ink.soft;
-        write(pen, style, batch.kernel, x + 5, y(tile + 0.5) + 1, { room: width - 8 });
-      });
-    }
-  }
+  for (let tile = first; tile < end && pitch >= DIVIDED; tile++)
+    drawCalls(pen, ink, profile, frame, tile, y(tile), pitch);
   for (const lap of frame.laps.length < frame.width / 12 ? frame.laps : []) {
     const x = frame.x(lap.entry);
     const visible =
       lap.lateTile >= first && lap.lateTile < end && x > frame.left && x < frame.left + frame.width;
-    if (visible && timeline.steps[lap.superstep].rows)
+    if (visible && profile.calls[lap.superstep].rows)
       dot(pen, ink, x, clamp(y(lap.lateTile + 0.5), top, top + height - 4));
   }
   if (state.tile !== null && state.tile >= first && state.tile < end) {
     Object.assign(pen, { strokeStyle: ink.ink, lineWidth: 1 });
     pen.strokeRect(frame.left, y(state.tile), frame.width, pitch);
+    const call = pickedCall(profile)?.interval;
+    pen.lineWidth = 3;
+    if (call && frame.x(call.end) > frame.x(call.start))
+      pen.strokeRect(frame.x(call.start), y(state.tile), frame.x(call.end) - frame.x(call.start), pitch);
+  }
+}
+
+/** The lines between one tile's calls, and their names where there is room. */
+function drawCalls(pen, ink, profile, frame, tile, top, pitch) {
+  if (pitch >= LABELLED) box(pen, ink.card, frame.left, Math.round(top), frame.width, 1);
+  for (const lap of frame.laps) {
+    walk(profile, lap, tile, (activity, start, end, work) => {
+      const [x, width] = [frame.x(start), frame.x(end) - frame.x(start)];
+      if (!work || width < 4) return;
+      box(pen, ink.card, x, top, 1, pitch);
+      if (pitch < LABELLED) return;
+      const onColour = activity === PRODUCT ? "#ffffff" : "#1b2230";
+      const style = isLit(lap.superstep, work) ? onColour : ink.soft;
+      write(pen, style, work.kernel, x + 5, top + pitch / 2 + 1, { room: width - 8 });
+    });
   }
 }
 
@@ -116,7 +106,7 @@ function dot(pen, ink, x, y) {
 }
 
 /** The image, and for each kind and column the share of the tiles that do it. */
-function paint(timeline, frame, first, end, rows) {
+function paint(profile, frame, first, end, rows) {
   const width = Math.max(Math.round(frame.width), 1);
   const [low, scale, stride] = [
     frame.cycleAt(frame.left),
@@ -126,12 +116,12 @@ function paint(timeline, frame, first, end, rows) {
   const image = new ImageData(width, rows);
   const ground = rgb("waiting");
   const tints = [1, DIMMED].flatMap((strength) =>
-    KINDS.map((kind) => rgb(kind).map((x, i) => strength * (x - ground[i]))),
+    ACTIVITIES.map((kind) => rgb(kind).map((x, i) => strength * (x - ground[i]))),
   );
   const changes = new Float32Array(tints.length * stride);
-  const busy = KINDS.map(() => new Float32Array(width));
+  const busy = ACTIVITIES.map(() => new Float32Array(width));
   const pixels = new Float32Array(3 * width);
-  const lit = frame.laps.map((lap) => !hasSelection() || isStepSelected(lap.superstep));
+  const exchangeLit = frame.laps.map((lap) => isExchangeLit(lap.superstep));
   let current = 0;
 
   function edge(table, cycle, sign) {
@@ -140,9 +130,9 @@ function paint(timeline, frame, first, end, rows) {
     changes[table + column] += sign * (1 - x + column);
     changes[table + column + 1] += sign * (x - column);
   }
-  function add(kind, start, stop, batch) {
-    const strong = lit[current] && (!batch || isLit(frame.laps[current].superstep, batch.operation));
-    const table = (strong ? kind : kind + KINDS.length) * stride;
+  function add(kind, start, stop, work) {
+    const strong = work ? isLit(frame.laps[current].superstep, work) : exchangeLit[current];
+    const table = (strong ? kind : kind + ACTIVITIES.length) * stride;
     edge(table, start, 1);
     edge(table, stop, -1);
   }
@@ -152,10 +142,10 @@ function paint(timeline, frame, first, end, rows) {
     changes.fill(0);
     pixels.fill(0);
     for (current = 0; current < frame.laps.length; current++) {
-      for (let tile = from; tile < to; tile++) walk(timeline, frame.laps[current], tile, add);
+      for (let tile = from; tile < to; tile++) walk(profile, frame.laps[current], tile, add);
     }
     tints.forEach(([red, green, blue], table) => {
-      const shares = busy[table % KINDS.length];
+      const shares = busy[table % ACTIVITIES.length];
       for (let x = 0, covered = 0; x < width; x++) {
         covered += changes[table * stride + x];
         if (covered < 1e-4) continue;
@@ -182,33 +172,18 @@ function drawBusy(pen, ink, frame, busy) {
     let y = frame.top + height;
     for (const kind of [PRODUCT, OTHER, EXCHANGE]) {
       const tall = busy[kind][x] * height;
-      box(pen, ink[KINDS[kind]], frame.left + x, (y -= tall), 1, tall);
+      box(pen, ink[ACTIVITIES[kind]], frame.left + x, (y -= tall), 1, tall);
     }
   }
 }
 
-function find(timeline, frame, cycle, tile) {
-  const lap = frame.laps.findLast((lap) => lap.origin + timeline.patterns[lap.pattern][tile] <= cycle);
+function find(profile, frame, cycle, tile) {
+  const lap = frame.laps.findLast((lap) => startOf(profile, lap, tile) <= cycle);
   if (!lap) return null;
-  const step = timeline.steps[lap.superstep];
-  let lines = step.rows ? [`Waiting for tile ${lap.lateTile}`] : ["Finished"];
-  walk(timeline, lap, tile, (kind, start, end, batch) => {
-    if (cycle < start || cycle >= end) return;
-    const length = `${count(end - start)} cycles`;
-    if (batch)
-      lines = [
-        `${batch.kernel}, ${length}`,
-        [nameOf(batch.operation), batch.source].filter(Boolean).join(", "),
-      ];
-    else if (kind === BARRIER) lines = [`Barrier, ${length}`];
-    else
-      lines = [
-        `Exchange, ${length}`,
-        `sends ${count(step.sent[tile])} bytes, receives ${count(step.received[tile])}`,
-      ];
-  });
+  const intervals = intervalsOf(profile, lap, tile);
+  const call = intervals.findIndex(({ start, end }) => start <= cycle && cycle < end);
   return {
-    lines: [...lines, `Tile ${tile}, superstep ${lap.superstep}, cycle ${count(cycle)}`],
-    choose: () => selectStep(lap.superstep, tile),
+    lines: describe(profile, lap, tile, intervals[call]),
+    choose: () => selectStep(lap.superstep, { run: lap.run, tile, call: call < 0 ? null : call }),
   };
 }

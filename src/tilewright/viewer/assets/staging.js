@@ -1,8 +1,8 @@
 // Would packing a fragmented exchange pay? A row for each phase, and the four modes of one of them.
 
-import { card, facts, withAside } from "dom";
+import { card, facts, h, withAside } from "dom";
 import { best, bytes, count, groupBy } from "format";
-import { isStepSelected, selectStep, state } from "state";
+import { isStepSelected, selectStep, selected } from "state";
 import { number, table, text, word } from "table";
 
 /** The fields of a mode. Those that a file lacks are left out. */
@@ -20,7 +20,7 @@ const FIELDS = [
 ];
 
 export function phasesOf(profile) {
-  const phases = [...groupBy(profile.staging, (record) => record.phase).values()];
+  const phases = [...groupBy(profile.staging.records, (record) => record.phase).values()];
   return phases.map((modes) => ({
     ...(modes.find((record) => record.mode === "original") ?? modes[0]),
     modes,
@@ -40,7 +40,7 @@ function verdictOf(phase) {
 export function stagingView(profile) {
   const phases = phasesOf(profile);
   if (!phases.length) return card({ title: "Staging", note: "There are no exchanges." });
-  const has = (key) => profile.staging.some((record) => record[key] != null);
+  const has = (key) => profile.staging.records.some((record) => record[key] != null);
   const isSelected = (phase) => isStepSelected(phase.phase);
   const listing = table(
     "staging-table",
@@ -50,6 +50,7 @@ export function stagingView(profile) {
       text("What it moves", (phase) => phase.label.replace(/^moves for /, "")),
       number("Transfers", (phase) => phase.transfers),
       number("Most on a tile", (phase) => phase.maximum_endpoint_fragments),
+      profile.staging.records.some((x) => x.iterations > 1) && number("Runs", (phase) => phase.iterations),
       has("total_cycles") && number("Cycles", (phase) => phase.total_cycles),
       text("Verdict", verdictOf),
     ],
@@ -58,8 +59,9 @@ export function stagingView(profile) {
   const note =
     "Staging packs short transfers into scratch, at the sender, the receiver or both. The most fragmented exchange is first.";
   const shown =
-    phases.find((phase) => phase.phase === state.superstep) ?? phases.find(isSelected) ?? phases[0];
-  return withAside(card({ title: "Would staging pay?", note }, listing), modesCard(shown, has));
+    phases.find((phase) => phase.phase === selected("superstep")) ?? phases.find(isSelected) ?? phases[0];
+  const verdict = h("p", { id: "staging-verdict", class: "verdict" }, profile.staging.verdict);
+  return withAside(card({ title: "Would staging pay?", note }, verdict, listing), modesCard(shown, has));
 }
 
 function modesCard(phase, has) {
@@ -77,7 +79,7 @@ function modesCard(phase, has) {
   const rows = [...FIELDS.filter(([, key]) => has(key)), ["Scratch fits"]];
   return card(
     { title: `Exchange ${phase.phase} in each mode`, note: phase.label },
-    table("staging-modes", rows, [word("", ([name]) => name), ...columns]),
+    table("staging-modes", rows, [word("", ([name]) => name), ...columns], { search: false }),
     facts(
       [
         "Sent",

@@ -10,7 +10,7 @@ import { largestOperations } from "operations";
 export function summaryView(profile) {
   const parts = addParts(profile.barriers.steps, (step) => step.total);
   const [time, peak] = [timeCard(profile, parts), peakCard(profile, parts)];
-  const dearest = card({ title: "The dearest operations" }, largestOperations(profile, 8));
+  const dearest = card({ title: "The operations that take longest" }, largestOperations(profile, 8));
   return [
     headline(profile, cyclesOf(parts)),
     profile.summary
@@ -35,9 +35,7 @@ function headline(profile, cycles) {
     [
       "Barriers",
       count(passed),
-      loop.length
-        ? `a loop runs ${loop[0].record.iterations} times`
-        : plural(barriers.steps.length, "superstep"),
+      loop ? `a loop runs ${loop.iterations} times` : plural(barriers.steps.length, "superstep"),
     ],
     summary && [
       "Fullest tile",
@@ -113,7 +111,12 @@ function peakCard(profile, parts) {
 
 function evidenceCard({ summary }) {
   const colours = { measured: "temporary", vendor: "code", derived: "reserved", emulated: "constant" };
-  const names = { measured: "Measured on a C600", vendor: "The vendor's estimate", derived: "Derived", emulated: "Emulated" };
+  const names = {
+    measured: "Measured on a C600",
+    vendor: "The vendor's estimate",
+    derived: "Derived",
+    emulated: "Emulated",
+  };
   const shares = Object.entries(summary.evidence).filter(([, share]) => share);
   return card(
     {

@@ -2,15 +2,18 @@
 //
 // What fills the frame is a *body*: every tile of a Program (raster.js), or a report file's kernels (lanes.js).
 
+import { adjust, integer, settle, span, spanText } from "address";
 import { stepCard } from "barriers";
+import { describe } from "calls";
 import { box, canvas, colour, legend, palette, write } from "charts";
 import { loopOf, nameOf, timingOf } from "data";
 import { button, card, h } from "dom";
 import { clamp, count, largest, ticks } from "format";
 import { kernelLanes } from "lanes";
-import { operationCard } from "operations";
+import { selectionCard } from "operations";
+import { pickedCall, pickingKeys } from "picking";
 import { tileRaster } from "raster";
-import { hasSelection, isStepSelected, selectStep, selectedStep, settingsOf, state } from "state";
+import { hasSelection, isStepSelected, selectStep, selectedStep, state } from "state";
 
 const AXIS = 20; // pixels high
 const STRIP = 22;
@@ -21,67 +24,92 @@ export function timelineView(profile) {
   const { laps } = profile;
   if (!laps.length) return card({ title: "Timeline", note: "This program has nothing to run." });
   const body = (profile.timeline ? tileRaster : kernelLanes)(profile);
-  const whole = [
-    laps[0].origin,
-    Math.max(
-      largest(laps, (lap) => lap.exit),
-      laps[0].origin + 1,
-    ),
-  ];
-  const loop = loopOf(profile);
-  const iteration =
-    loop.length && spanOf(loop.map((step) => laps.find((lap) => lap.superstep === step.number)));
-  const view = settingsOf(`timeline ${profile.number}`, { cycles: iteration || whole, rows: [0, body.rows] });
+  const end = largest(laps, (lap) => lap.exit);
+  const whole = [profile.timeline ? 0 : laps[0].origin, Math.max(end, laps[0].origin + 1)];
+  const allRows = [0, body.rows];
+  const iteration = firstIteration(profile);
+  if (!span("cycles"))
+    settle({ cycles: spanText(within(openingWindow(profile, iteration ?? whole), whole, FEWEST_CYCLES)) });
 
-  const chosen = selectedRun(profile, view);
-  if (chosen.length && !chosen.some((lap) => lap.exit > view.cycles[0] && lap.origin < view.cycles[1])) {
-    view.cycles = within(zoomed(spanOf(chosen), 3), whole, FEWEST_CYCLES); // it was selected in another view
-  }
-
-  const chart = mainCanvas(profile, body, view);
-  const overview = overviewCanvas(profile, whole, view, (cycles) => show({ cycles }));
+  const view = {};
   const status = h("span", { id: "timeline-window", class: "soft" });
-  const describe = () =>
-    (status.textContent = `Cycles ${count(view.cycles[0])} to ${count(view.cycles[1])}${body.describe(view.rows)}`);
+  function setWindow(cycles, rows) {
+    view.cycles = within(cycles, whole, FEWEST_CYCLES);
+    view.rows = within(rows, allRows, body.fewestRows);
+    status.textContent = `Cycles ${count(view.cycles[0])} to ${count(view.cycles[1])}${body.describe(view.rows)}`;
+  }
   let frame = 0;
   function show({ cycles = view.cycles, rows = view.rows }) {
-    view.cycles = within(cycles, whole, FEWEST_CYCLES);
-    view.rows = within(rows, [0, body.rows], body.fewestRows);
-    describe();
+    setWindow(cycles, rows);
+    const allShown = view.rows[1] - view.rows[0] >= body.rows;
+    adjust({ cycles: spanText(view.cycles), tiles: allShown ? null : spanText(view.rows) });
     cancelAnimationFrame(frame);
     frame = requestAnimationFrame(() => [chart, overview].forEach((each) => each.repaint()));
   }
-  listen(chart, body, view, show);
-  describe();
+  setWindow(span("cycles") ?? whole, span("tiles") ?? allRows);
 
+  const keys = { ...movingKeys(view, show), ...(profile.calls && pickingKeys(profile, view)) };
+  const chart = mainCanvas(profile, body, view, keys);
+  const overview = overviewCanvas(profile, whole, view, (cycles) => show({ cycles }));
+  listen(chart, body, view, show);
+
+  const showSelection = () =>
+    show({
+      cycles: zoomed(spanOf(selectedRun(profile, view.cycles)), 1.15),
+      rows: state.tile === null ? view.rows : [state.tile - 12, state.tile + 12],
+    });
   const controls = [
     status,
     button("+", () => show({ cycles: zoomed(view.cycles, 0.5) }), { "aria-label": "Zoom in" }),
     button("−", () => show({ cycles: zoomed(view.cycles, 2) }), { "aria-label": "Zoom out" }),
-    button("Whole run", () => show({ cycles: whole, rows: [0, body.rows] })),
-    iteration && button("One iteration", () => show({ cycles: iteration, rows: [0, body.rows] })),
-    button("Selection", () => show({ cycles: zoomed(spanOf(chosen), 1.15), rows: body.around(state.tile) }), {
-      disabled: !chosen.length,
-    }),
+    button("Whole run", () => show({ cycles: whole, rows: allRows })),
+    iteration && button("One iteration", () => show({ cycles: iteration, rows: allRows })),
+    button("Selection", showSelection, { disabled: !selectedRun(profile, whole).length }),
   ];
+  const title = `Timeline, ${timingOf(profile)}`;
   return [
     card(
-      { title: `Timeline, ${timingOf(profile)}`, controls },
+      { title, controls },
       overview,
       chart,
-      h("div", { class: "heading" }, legend(body.legend), h("span", { class: "note" }, body.hint)),
+      reading(profile),
+      legend(body.legend),
+      h("p", { class: "note" }, body.hint),
     ),
-    selectedStep() ? stepCard(selectedStep()) : state.operation !== null && operationCard(profile),
+    selectedStep() ? stepCard(profile, selectedStep()) : hasSelection() && selectionCard(profile),
   ];
+}
+
+/** The picked call in words. */
+function reading(profile) {
+  const picked = pickedCall(profile);
+  const lines = picked && describe(profile, picked.lap, state.tile, picked.interval);
+  return h("p", { id: "timeline-reading", role: "status" }, lines && `${lines.join(". ")}.`);
 }
 
 const spanOf = (laps) => [laps[0].origin, laps.at(-1).exit];
 
-/** The selection's laps in the iteration that is on screen, or else in its first. */
-function selectedRun({ laps }, view) {
+/** The cycles of the longest loop's first iteration. A report file has no other. */
+function firstIteration(profile) {
+  const piece = loopOf(profile)?.pieces[0];
+  if (!piece) return undefined;
+  const numbers = new Set(piece.steps.map((step) => step.number));
+  const laps = profile.laps.filter((lap) => numbers.has(lap.superstep));
+  return spanOf(profile.timeline ? laps.slice(0, laps.length / piece.iterations) : laps);
+}
+
+/** The usual window, unless the selection lies outside it. */
+function openingWindow(profile, usual) {
+  const chosen = selectedRun(profile, usual);
+  const hidden = chosen.length && !chosen.some((lap) => lap.exit > usual[0] && lap.origin < usual[1]);
+  return hidden ? zoomed(spanOf(chosen), 3) : usual;
+}
+
+/** The selection's laps in one run: the run that was clicked, or else the first from the start of a window. */
+function selectedRun({ laps }, [low]) {
   const all = laps.filter((lap) => isStepSelected(lap.superstep));
-  const later = all.filter((lap) => lap.exit > view.cycles[0]);
-  const from = later.length ? later : all;
+  const clicked = all.filter((lap) => lap.run === integer("run"));
+  const from = [clicked, all.filter((lap) => lap.exit > low), all].find((some) => some.length) ?? [];
   const again = from.findIndex((lap, i) => i > 0 && lap.superstep <= from[i - 1].superstep);
   return again < 0 ? from : from.slice(0, again);
 }
@@ -130,25 +158,31 @@ function listen(chart, body, view, show) {
     chart.dragged ||= Math.hypot(dx, dy) > 4;
     if (chart.dragged) show({ cycles: shifted(grip.cycles, across(dx)), rows: shifted(grip.rows, down(dy)) });
   });
-
-  chart.tabIndex = 0;
-  chart.addEventListener("keydown", (event) => {
-    const moves = {
-      "+": { cycles: zoomed(view.cycles, 0.7) },
-      "-": { cycles: zoomed(view.cycles, 1 / 0.7) },
-      ArrowLeft: { cycles: shifted(view.cycles, -0.15) },
-      ArrowRight: { cycles: shifted(view.cycles, 0.15) },
-      ArrowUp: { rows: shifted(view.rows, -0.15) },
-      ArrowDown: { rows: shifted(view.rows, 0.15) },
-    };
-    if (!moves[event.key] || event.ctrlKey || event.metaKey || event.altKey) return;
-    event.preventDefault();
-    show(moves[event.key]);
-  });
 }
 
-function mainCanvas(profile, body, view) {
-  const height = () => TOP + body.height(innerHeight - 330);
+function movingKeys(view, show) {
+  const zoom = (axis, factor) => () => show({ [axis]: zoomed(view[axis], factor, focusOf(axis)) });
+  const pan = (axis, share) => () => show({ [axis]: shifted(view[axis], share) });
+  const focusOf = (axis) => {
+    const [low, high] = view.rows;
+    const onTile = axis === "rows" && state.tile !== null && state.tile >= low && state.tile < high;
+    return onTile ? (state.tile + 0.5 - low) / (high - low) : 0.5;
+  };
+  return {
+    "+": zoom("cycles", 0.7),
+    "=": zoom("cycles", 0.7),
+    "-": zoom("cycles", 1 / 0.7),
+    "]": zoom("rows", 0.5),
+    "[": zoom("rows", 2),
+    ArrowLeft: pan("cycles", -0.15),
+    ArrowRight: pan("cycles", 0.15),
+    ArrowUp: pan("rows", -0.15),
+    ArrowDown: pan("rows", 0.15),
+  };
+}
+
+function mainCanvas(profile, body, view, keys) {
+  const height = () => TOP + body.height(innerHeight - 360);
   const frameAt = (width) => {
     const [low, high] = view.cycles;
     const scale = (width - body.gutter) / (high - low);
@@ -183,15 +217,9 @@ function mainCanvas(profile, body, view) {
       `Superstep ${lap.superstep}: ${nameOf(profile.steps.get(lap.superstep).operation)}`,
       `${count(lap.exit - lap.began)} cycles`,
     ];
-    return lap && { lines, choose: () => selectStep(lap.superstep) };
+    return lap && { lines, choose: () => selectStep(lap.superstep, { run: lap.run }) };
   }
-  return canvas({
-    id: "timeline",
-    label: "The timeline. Plus and minus zoom, and the arrows pan.",
-    height,
-    draw,
-    find,
-  });
+  return canvas({ id: "timeline", label: "The timeline", height, draw, find, keys });
 }
 
 /** Runs of supersteps that work mostly for one operation, by its name. */
