@@ -1,6 +1,8 @@
 """Calling the command as a user does, without the time that a new process takes."""
 
+import base64
 import json
+import zlib
 
 from typer.testing import CliRunner
 
@@ -18,4 +20,7 @@ def figures(*arguments):
 
 
 def profiles_of(page):
-    return json.loads(page.read_text().split('id="data">')[1].split("</script>")[0])["profiles"]
+    """Each profile of a page with its parts unpacked, but for their arrays."""
+    data = json.loads(page.read_text().split('id="data">')[1].split("</script>")[0])
+    parts = [json.loads(zlib.decompress(base64.b64decode(x)).partition(b"\n")[0]) for x in data["blobs"]]
+    return [x | {name: parts[number] for name, number in x["parts"].items()} for x in data["profiles"]]

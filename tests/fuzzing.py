@@ -149,7 +149,7 @@ def show_report(path):
     }
     kind, report = read_report(path)
     printers[kind](report)
-    report_profile(path.name, *read_report(path))
+    report_profile(path.name, kind, report)
 
 
 def readers(folder):

@@ -39,7 +39,7 @@ def test_a_measured_file_is_printed_as_measured(measured):
 def test_view_compiles_models_beside_files_and_keeps_their_order(measured, tmp_path):
     tilewright("view", *GEMM, measured, "-o", tmp_path / "page.html")
     model, file = profiles_of(tmp_path / "page.html")
-    assert (model["name"], model["summary"]["tiles"], file["name"]) == ("gemm", 7, "measured.json")
+    assert (model["file"], model["summary"]["tiles"], file["file"]) == ("gemm", 7, "measured.json")
     assert {"staging", "costs", "opportunities", "plan"} < set(model)
     tilewright("view", *GEMM, "--quick", "-o", tmp_path / "page.html")
     assert "staging" not in profiles_of(tmp_path / "page.html")[0]
@@ -86,5 +86,5 @@ def test_the_page_shows_the_entry_point_that_is_asked_for(tmp_path):
         g.output(g.map(name, g.input("x", (8,))))
     tw.compile(graphs, tiles=1).save(tmp_path / "a.twp")
     tilewright("view", tmp_path / "a.twp", "--entry=tanh", "--quick", "-o", tmp_path / "a.html")
-    assert "tanh1" in (tmp_path / "a.html").read_text()
-    assert "neg1" not in (tmp_path / "a.html").read_text()
+    assert "tanh1" in str(profiles_of(tmp_path / "a.html"))
+    assert "neg1" not in str(profiles_of(tmp_path / "a.html"))

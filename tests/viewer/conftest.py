@@ -1,6 +1,7 @@
 import shutil
 
 import pytest
+from browsing import profile_of, small_siglip
 
 from tilewright.viewer import write_page
 
@@ -26,12 +27,28 @@ def opened(browser, tmp_path):
     page.on("pageerror", lambda error: complaints.append(error.stack))
     page.on("request", lambda x: x.url.startswith(("file:", "data:")) or complaints.append(x.url))
 
-    def open_page(*profiles):
+    def open_page(*profiles, at=""):
         write_page(profiles, tmp_path / "page.html")
-        page.goto((tmp_path / "page.html").as_uri())
+        page.goto(f"{(tmp_path / 'page.html').as_uri()}#{at}")
         page.locator(".card").first.wait_for()
         return page
 
     yield open_page
     context.close()
     assert complaints == []
+
+
+@pytest.fixture(scope="session")
+def small(small_program):
+    return profile_of(small_program, "small")
+
+
+@pytest.fixture(scope="session")
+def siglip():
+    return profile_of(small_siglip(), "siglip")
+
+
+@pytest.fixture(scope="session")
+def split_siglip():
+    """Its middle layer has a product in F16, so its loop is split in three."""
+    return profile_of(small_siglip(keep_f16="layers.1.up"), "split")

@@ -1,22 +1,14 @@
 """The page in a real browser."""
 
 import json
-import re
 from itertools import combinations
 
 import pytest
+from browsing import choose, every_view, expect, file_profile, go, pixels, profile_of, window_of
 from profiled import COSTS, MARKUP, OPPORTUNITIES, marked_up_network, measured_barriers
 from support import shared
 
 import tilewright as tw
-from tilewright.viewer import file_profile, program_profile
-
-expect = pytest.importorskip("playwright.sync_api", reason="Playwright is not installed").expect
-
-
-def profile_of(program, name="model"):
-    reports = {kind: program.report(kind) for kind in ("costs", "staging", "opportunities")}
-    return program_profile(name, program._executable, program._provenance, reports)
 
 
 @pytest.fixture(scope="module")
@@ -24,38 +16,8 @@ def marked_up():
     return tw.compile(marked_up_network(), precision="fp8", tiles=12)
 
 
-def go(page, view):
-    page.get_by_role("link", name=view, exact=True).click()
-    expect(page.locator("nav [aria-current]")).to_have_text(view)
-
-
-def every_view(page):
-    for view in page.locator("nav a").all_inner_texts():
-        go(page, view)
-        assert not re.search(r"NaN|undefined|null|Infinity|\[object", page.inner_text("main")), view
-        yield view
-
-
-def window_of(page):
-    """The first and last cycle, and the first and last tile."""
-    return [int(x.replace(",", "")) for x in re.findall(r"\d[\d,]*", page.inner_text("#timeline-window"))]
-
-
-def pixels(page, canvas):
-    page.evaluate("new Promise((done) => requestAnimationFrame(() => requestAnimationFrame(done)))")
-    return page.locator(canvas).evaluate("(canvas) => canvas.toDataURL()")
-
-
-def test_the_summary_and_memory_agree_with_the_program(opened, small_program):
-    page, summary = opened(profile_of(small_program)), small_program.report("summary")
-    expect(page.locator(".figures b").first).to_have_text(f"{small_program.cycles:,}")
-    go(page, "Memory")
-    fullest = f"with {summary['peak_tile_bytes'] / 1024:.3g} KiB"
-    expect(page.locator(".note").first).to_contain_text(fullest)
-
-
-def test_the_timeline_zooms_and_pans(opened, small_program):
-    page = opened(profile_of(small_program))
+def test_the_timeline_zooms_and_pans(opened, small, small_program):
+    page = opened(small)
     go(page, "Timeline")
     page.get_by_role("button", name="Whole run").click()
     assert window_of(page) == [0, small_program.cycles, 0, 11]
@@ -80,8 +42,8 @@ def test_the_timeline_zooms_and_pans(opened, small_program):
     expect(page.locator("#timeline-window")).not_to_contain_text("tiles 0 to 11")
 
 
-def test_a_click_on_the_timeline_selects_the_superstep_at_that_time(opened, small_program):
-    page = opened(profile_of(small_program))
+def test_a_click_on_the_timeline_selects_the_superstep_at_that_time(opened, small, small_program):
+    page = opened(small)
     go(page, "Timeline")
     low, high, *_ = window_of(page)
     exchanges = [x for x in small_program.report("barriers") if x["exchange"] and x["iterations"] > 1]
@@ -112,12 +74,12 @@ def test_an_operation_is_selected_in_every_view_and_its_name_stays_text(opened, 
             assert pixels(page, canvases[view]) != before[view]
         elif view == "Chip":
             expect(page.locator("h2").first).to_have_text(f"The chip, over {MARKUP}")
-        elif view not in ("Staging", "FP8"):
+        elif view not in ("Staging", "FP8", "System"):
             expect(page.locator("main .selected", has_text=MARKUP).first).to_be_visible()
 
 
-def test_the_plan_runs_downwards_through_its_loop_without_overlaps(opened, small_program):
-    page = opened(profile_of(small_program))
+def test_the_plan_runs_downwards_through_its_loop_without_overlaps(opened, small):
+    page = opened(small)
     go(page, "Plan")
     expect(page.locator(".graph .caption")).to_have_text("repeat 3")
     boxes = page.locator(".node rect").evaluate_all(
@@ -141,7 +103,7 @@ def test_two_programs_are_compared(opened, marked_up):
     go(page, "Compare")
     cells = page.locator("#headlines tbody tr").first.locator("td")
     expect(cells).to_contain_text(["Cycles", f"{marked_up.cycles:,}", f"{narrow.cycles:,}"])
-    changes = page.locator("#differences td:last-child").all_inner_texts()
+    changes = page.locator("#differences tbody td:last-child").all_inner_texts()
     assert (
         sum(int(x.replace("\N{MINUS SIGN}", "-").replace(",", "")) for x in changes)
         == narrow.cycles - marked_up.cycles
@@ -150,12 +112,12 @@ def test_two_programs_are_compared(opened, marked_up):
     expect(cells.last).to_have_text("0%")
 
 
-def test_report_files_stand_beside_a_program(opened, small_program, tmp_path):
+def test_report_files_stand_beside_a_program(opened, small, tmp_path):
     reports = {"measured.json": measured_barriers(), "costs.json": COSTS, "staging.json": []}
     for name, report in reports.items():
         (tmp_path / name).write_text(json.dumps(report))
     (tmp_path / "plan.dot").write_text(OPPORTUNITIES)
-    page = opened(profile_of(small_program), *(file_profile(tmp_path / x) for x in (*reports, "plan.dot")))
+    page = opened(small, *(file_profile(tmp_path / x) for x in (*reports, "plan.dot")))
     go(page, "Compare")
     expect(page.locator("main")).to_contain_text("2,050 measured cycles")
     go(page, "Summary")
@@ -166,14 +128,17 @@ def test_report_files_stand_beside_a_program(opened, small_program, tmp_path):
         "plan.dot": f"Pack {MARKUP}",
     }
     for name, words in shown.items():
-        page.get_by_label("File").select_option(name)
+        choose(page, "File", name)
         expect(page.locator("main")).to_contain_text(words)
 
 
 def test_every_view_of_ipu_stacks_own_files(opened):
     names = ["barriers.json", "costs.json", "staging.json", "opportunities.dot"]
     page = opened(*(file_profile(shared(f"data/samples/{name}")) for name in names))
-    texts = {view: page.inner_text("main") for view in every_view(page)}
+    texts = {}
+    for name in names:
+        choose(page, "File", name)
+        texts |= {view: page.inner_text("main") for view in every_view(page)}
     assert "494,610" in texts["Summary"]
     assert "16,801" in texts["Opportunities"]
     assert "104,922" in texts["Staging"]

@@ -59,7 +59,11 @@ def _profiles(name: str, title: str, request: Request, quick: bool) -> list[Prof
         return [report_profile(title, *read_report(Path(name)))]
     if phases.is_phase_file(name):
         return [report_profile(title, "staging", phases.staging_of_file(Path(name), request.target))]
-    job = Job(Request(name, entry=request.entry, chip=request.chip) if api.is_saved(name) else replace(request, model=name))
+    job = Job(
+        Request(name, entry=request.entry, chip=request.chip)
+        if api.is_saved(name)
+        else replace(request, model=name)
+    )
     return [
         profile
         for entry in ([request.entry] if request.entry else job.program.entries)

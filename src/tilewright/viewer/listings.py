@@ -1,7 +1,8 @@
 """Assembly kernels' listings with their cycles by line.
 
 For each kernel of each operation, the longest call is run in the emulator. It has its real addresses and its
-tile's constants. The other operands are zeros, since a profile is made without inputs.
+tile's constants. A profile is made without inputs, so the other operands are seeded random numbers, or zeros
+if they are integers.
 """
 
 from collections.abc import Sequence
@@ -14,6 +15,7 @@ from tilewright.assembly.profile import ProfileLine
 from tilewright.errors import InputError
 from tilewright.kernels import Calls
 from tilewright.kernels.assembled import ENTRY, Assembled
+from tilewright.numerics import DType, encode
 from tilewright.program import Executable, Role
 
 
@@ -61,8 +63,18 @@ def _emulated_lines(program: Executable, kernel: Assembled, call: Calls) -> Sequ
     tile = Tile(code)
     tile.write(memory.start, bytes(code.origin - memory.start))
     tile.write(code.end, bytes(memory.end - code.end))
+    _write_random_operands(tile, kernel, call)
     constants = residents[(residents["tile"] == call["tile"][0]) & (residents["role"] == Role.CONSTANT)]
     for address, size, start in constants[["address", "size", "image"]].tolist():
         tile.write(address, np.asarray(program.image[start : start + size]))
     tile.call(ENTRY, *kernel.argument_words(call)[0].tolist())
     return tile.profile().lines
+
+
+def _write_random_operands(tile: Tile, kernel: Assembled, call: Calls) -> None:
+    """Some kernels take a shorter path through equal values, so zeros would make them look too fast."""
+    random, sizes = np.random.default_rng(0), kernel.sizes(call)
+    for operand, address in zip(kernel.operands, call["address"][0].tolist(), strict=False):
+        if operand.dtype in (DType.F32, DType.F16, DType.FP8) and operand.shape is not None:
+            count = int(operand.bytes(sizes).max()) // operand.dtype.bytes
+            tile.write(address, encode(random.standard_normal(count, np.float32), operand.dtype)[0])

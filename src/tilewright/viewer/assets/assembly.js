@@ -68,7 +68,7 @@ function listingCard(call, source) {
   return card(
     {
       title: call.kernel,
-      note: "Emulated cycles, with zeros for the operands that are not constants. Executions are those of all six workers.",
+      note: "Emulated cycles, on random inputs. Executions are those of all six workers.",
       controls: source && choice([RUN, WHOLE], extent, setter("lines")),
     },
     about,

@@ -203,8 +203,8 @@ const judged = (words, gain) => h("span", { class: gain > 0 ? "good" : gain < 0 
 /** Two compilers name their kernels differently, but do the same kinds of work. The first match counts. */
 const KINDS = {
   "Exchange and barriers": /^\(exchange/,
-  Products: /^(matmul|gemm)/,
-  Sums: /^(sum_partials|reduce)/,
+  Products: /^(asm_)?(matmul|gemm)/,
+  Sums: /^(asm_)?(sum_partials|reduce)/,
   Norms: /norm/,
   Softmax: /softmax|^attention/,
   GELU: /gelu/,

@@ -143,7 +143,7 @@ export function timeBy(steps, key) {
   return rows.map((row) => ({ ...row, cycles: cyclesOf(row.parts) })).sort((a, b) => b.cycles - a.cycles);
 }
 
-export const isProduct = (kernel) => /^(matmul|gemm)/.test(kernel);
+export const isProduct = (kernel) => /^(asm_)?(matmul|gemm)/.test(kernel);
 
 /** ipu-stack's kernel names go on to give a variant and its sizes. */
 export function familyOf(kernel) {

@@ -56,10 +56,12 @@ async function redraw() {
 
   const needed = [profile, ...(view === COMPARE ? comparedProfiles() : [])];
   if (needed.some((each) => !each.steps)) {
+    main.setAttribute("aria-busy", "true");
     await Promise.all(needed.map(load));
     return redraw(); // the address may have changed meanwhile
   }
   if (setting("view") !== view.name.toLowerCase()) settle({ view: view.name.toLowerCase() });
+  main.removeAttribute("aria-busy");
   enter(profile);
   render(views, view, addressed);
 }
