@@ -118,8 +118,8 @@ def _earlier_twins(items: Sequence[Node]) -> Ints:
 
 
 def _narrowest(crossing: Ints, first: int, second: int) -> int:
-    """The best gap after one item and before another."""
-    return first + 1 + int(crossing[first + 1 : second + 1].argmin())
+    """The best gap between two items. Of equals it is the last, so a product keeps its activation."""
+    return second - int(crossing[second:first:-1].argmin())
 
 
 def _between_anchors(order: Order, tied: dict[Node, int]) -> list[int]:
