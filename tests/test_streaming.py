@@ -111,6 +111,19 @@ def test_fp8_weights_are_streamed_in_fp8_with_each_layers_scale(kernels):
     assert 0.5e6 < streamed.report("summary")["streamed_bytes"] < 1.05e6
 
 
+@pytest.mark.parametrize(("weight_format", "count"), [("int8", 3), ("int4", 6)])
+def test_packed_weights_are_streamed_packed_and_partly_stay_resident(weight_format, count):
+    graph, inputs = layers(count, 256, 1024)
+    options = {"precision": "f16", "effort": 0, "weight_format": weight_format}
+    streamed, resident = (
+        tw.compile(graph, tiles=1, stream=True, **options),
+        tw.compile(graph, tiles=8, **options),
+    )
+    assert_close(streamed.run(*inputs).outputs[0], resident.run(*inputs).outputs[0], "f16")
+    summary = streamed.report("summary")
+    assert 300_000 < summary["weight_bytes"] < summary["streamed_bytes"] < 1.5e6
+
+
 @pytest.mark.parametrize(
     ("rows", "width", "count", "tiles"), [(20_000, 21, 7, 3), (50, 9000, 5, 3), (3000, 96, 200, 1)]
 )

@@ -151,15 +151,18 @@ def with_packed_weights(prepared: Prepared, pack_quantised: bool = False) -> Pre
 
 
 def packing_if_need_be(prepared: Prepared, attempt: Callable[[Prepared], Form]) -> Form:
-    """Compile with a quantised model's weights expanded, or if that does not fit, with them packed."""
-    first = with_packed_weights(prepared)
-    try:
+    """Compile with a quantised model's weights expanded, or if that does not fit, with them packed.
+
+    Packing comes before streaming, which is far slower.
+    """
+    options, first = prepared.options, with_packed_weights(prepared)
+    if options.weight_format or not options.quantised:
         return attempt(first)
+    try:
+        return attempt(first._replace(options=replace(options, stream=False)))
     except DoesNotFitError:
-        if prepared.options.weight_format or not prepared.options.quantised:
-            raise
         second = with_packed_weights(prepared, pack_quantised=True)
-        if len(second.packed) == len(first.packed):
+        if len(second.packed) == len(first.packed) and not options.stream:
             raise
     return attempt(second)
 

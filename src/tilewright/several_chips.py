@@ -4,6 +4,7 @@ A cut is chosen from estimates of memory. If a chip then does not fit, the model
 on each chip, and with more chips if their number is ours to choose.
 """
 
+from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple, cast
 
@@ -59,11 +60,11 @@ class CompiledChips(NamedTuple):
 def compile_for_chips(prepared: Prepared) -> CompiledChips:
     """`prepared` is the whole model, as `prepare_model` gives it."""
     _refuse_empty_ports(prepared.model)
-    try:
+    options = prepared.options
+    if options.weight_format or not options.quantised:
         return _until_fitted(prepared, pack_quantised=False)
-    except DoesNotFitError:
-        if prepared.options.weight_format or not prepared.options.quantised:
-            raise
+    with suppress(DoesNotFitError):  # packing comes before streaming, which is far slower
+        return _until_fitted(prepared._replace(options=replace(options, stream=False)), pack_quantised=False)
     return _until_fitted(prepared, pack_quantised=True)
 
 

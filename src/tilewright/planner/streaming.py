@@ -15,6 +15,7 @@ from tilewright.errors import DoesNotFitError
 from tilewright.graph import Block, Node, Value, ops
 from tilewright.graph.constants import distinct
 from tilewright.graph.module import Module
+from tilewright.graph.packed import Packed
 from tilewright.graph.passes.streaming import MOST_CHUNKS_AT_ONCE, only_rearranges, stream_constants
 from tilewright.planner.capacity import least_working_bytes, resident_bytes, stored_constants
 from tilewright.target import Target
@@ -111,11 +112,15 @@ def _candidates(module: Module, target: Target) -> list[_Candidate]:
             if not (candidate := found.get(id(constant.data))):
                 continue
             size = min(value.size * candidate.element_bytes, candidate.size)
-            if node and isinstance(node.op, ops.MatMul):
-                candidate.products.add((node.operands.index(value), value.shape))
-            elif node and isinstance(node.op, ops.Gather) and value is node.operands[0]:
+            kind, position = (node.op.kind, node.operands.index(value)) if node else ("", 0)
+            is_packed = node and isinstance(node.op, Packed)  # whose operands after the first are weights
+            if kind == "matmul" and (position == 1 or not is_packed):
+                candidate.products.add((position, value.shape))
+            elif kind == "matmul" and position > 1:  # the scales of packed weights, which are cut with them
+                candidate.has_other_uses = True
+            elif node and kind == "gather" and bool(position) == bool(is_packed):
                 row = max(value.shape[1] * candidate.element_bytes, target.host.least_row_bytes)
-                size = min(size, node.operands[1].size * row)
+                size = min(size, node.results[0].shape[0] * row)
                 candidate.has_other_uses = True
             else:
                 candidate.largest_read = max(candidate.largest_read, size)

@@ -14,8 +14,7 @@ from tilewright.graph import ops
 from tilewright.graph.constants import fold
 from tilewright.graph.ir import Block, Node, Value
 from tilewright.graph.packed import Packed
-from tilewright.graph.passes.rewrite import Rewriter
-from tilewright.graph.passes.simplify import without_unused_operands
+from tilewright.graph.passes.scopes import Scope
 from tilewright.numerics import DType
 
 
@@ -84,48 +83,20 @@ def _use(stack: Stack, side: int) -> Use:
     return Use(side, stack.constant.name, data.swapaxes(-1, -2) if side else data, stack.levels)
 
 
-def replace_weights(block: Block, replacements: Mapping[Node, Replacement]) -> Block:
-    return _Scope(replacements, None).rewrite(block)
-
-
-class _Scope:
-    """Rewrites one block. If that is a loop's body, it collects the operands that the loop gains."""
-
-    def __init__(self, replacements: Mapping[Node, Replacement], outer: "_Scope | None") -> None:
-        self.replacements = replacements
-        self.outer = outer
-        self.level: int = outer.level + 1 if outer else -1  # of the loop whose body this is
-        self.sliced: dict[Value, Value] = {}  # the operand behind each new input
-        self.invariant: dict[Value, Value] = {}
-
-    def rewrite(self, block: Block) -> Block:
-        graph = Rewriter()
-        for node in block.nodes:
-            if isinstance(node.op, ops.Repeat):
-                loop, operands = self._loop(node.op, graph.operands(node))
-                graph.substitute(node.results, graph.emit(loop, operands, node.origin))
-            elif node in self.replacements:
-                op, constants, levels = self.replacements[node]
-                operands = [graph[node.operands[1 - op.side]], *(self._item(x, levels) for x in constants)]
-                graph.substitute(node.results, graph.emit(op, operands, node.origin))
-            else:
-                graph.copy(node)
-        return graph.finish(block)
-
-    def _item(self, constant: Value, levels: tuple[int, ...]) -> Value:
-        """What this block sees of a constant that the loops at `levels` slice."""
-        if not self.outer or not levels or self.level < levels[0]:
-            return constant
-        operand, is_sliced = self.outer._item(constant, levels), self.level in levels
-        item = Value(operand.shape[1:] if is_sliced else operand.shape, operand.dtype, operand.name)
-        (self.sliced if is_sliced else self.invariant)[item] = operand
-        return item
-
-    def _loop(self, loop: ops.Repeat, operands: list[Value]) -> tuple[ops.Repeat, list[Value]]:
-        inner, at = _Scope(self.replacements, self), loop.carried
-        body = inner.rewrite(loop.body)
-        body = replace(body, inputs=(*body.inputs[:at], *inner.sliced, *body.inputs[at:], *inner.invariant))
-        operands = [*operands[:at], *inner.sliced.values(), *operands[at:], *inner.invariant.values()]
-        return without_unused_operands(
-            replace(loop, body=body, sliced=loop.sliced + len(inner.sliced)), operands
-        )
+def replace_weights(
+    block: Block, replacements: Mapping[Node, Replacement], scope: Scope | None = None
+) -> Block:
+    """`scope` is given for a loop's body."""
+    scope = scope or Scope()
+    for node in block.nodes:
+        if isinstance(node.op, ops.Repeat):
+            inside = scope.body_of(node, node.op)
+            loop = replace(node.op, body=replace_weights(node.op.body, replacements, inside))
+            scope.substitute(node.results, inside.close(loop, node.origin))
+        elif node in replacements:
+            op, constants, levels = replacements[node]
+            operands = [scope[node.operands[1 - op.side]], *(scope.item_of(x, levels) for x in constants)]
+            scope.substitute(node.results, scope.emit(op, operands, node.origin))
+        else:
+            scope.copy(node)
+    return scope.finish(block)

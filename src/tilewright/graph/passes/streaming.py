@@ -21,7 +21,8 @@ from tilewright.graph import ops
 from tilewright.graph.constants import fold
 from tilewright.graph.ir import Block, Node, Origin, Value
 from tilewright.graph.module import Module
-from tilewright.graph.passes.rewrite import Rewriter
+from tilewright.graph.packed import Packed
+from tilewright.graph.passes.scopes import Scope
 from tilewright.kernels.matmul import PANEL_COLUMNS
 from tilewright.layout import View
 from tilewright.layout.view import Shape
@@ -31,6 +32,8 @@ GRAIN = 32
 """Chunks are multiples of this many elements, which are whole panels in every format."""
 MOST_CHUNKS_AT_ONCE = 2
 """Weights that are no larger than this many chunks are read whole."""
+PACKED_SHARES = 16
+"""Packed weights keep a whole number of this many equal shares resident."""
 
 
 def stream_constants(module: Module, kept: Mapping[int, float], chunk_bytes: int) -> Module:
@@ -39,7 +42,7 @@ def stream_constants(module: Module, kept: Mapping[int, float], chunk_bytes: int
     Only a constant that nothing but products use may keep a share.
     """
     streamer = _Streamer(kept, chunk_bytes)
-    return module.map(lambda block: streamer.rewrite(block, _Scope(), {}))
+    return module.map(lambda block: streamer.rewrite(block, Scope(), {}))
 
 
 def only_rearranges(node: Node) -> bool:
@@ -51,13 +54,13 @@ class _Stack(NamedTuple):
     """The constant behind a value. It has a leading axis for each loop that slices it."""
 
     constant: Value
-    depths: tuple[int, ...]  # of those loops' bodies
-    kept: float  # the share of it that stays resident
+    levels: tuple[int, ...]  # the depths of those loops; the outermost is 0
+    kept: float  # the share of it that stays resident: 1 unless it is streamed
 
     @property
     def shape(self) -> Shape:
         """That of one iteration's item."""
-        return self.constant.shape[len(self.depths) :]
+        return self.constant.shape[len(self.levels) :]
 
 
 class _Product(NamedTuple):
@@ -78,56 +81,22 @@ class _Product(NamedTuple):
         return [other, weights] if self.side else [weights, other]
 
 
-class _Scope(Rewriter):
-    """A block that is being built. A loop's body may gain inputs, each with its operand in the parent."""
+def _cast(scope: Scope, x: Value, dtype: DType, origin: Origin) -> Value:
+    return x if x.dtype is dtype else scope.emit(ops.Cast(dtype), [x], origin)[0]
 
-    def __init__(self, parent: "_Scope | None" = None) -> None:
-        super().__init__()
-        self.parent = parent
-        self.depth: int = parent.depth + 1 if parent else 0
-        self.sliced: dict[Value, Value] = {}
-        self.invariant: dict[Value, Value] = {}
 
-    def take(self, outer: Value, is_sliced: bool) -> Value:
-        """A new input of this body, for a value of its parent."""
-        inner = Value(outer.shape[1:] if is_sliced else outer.shape, outer.dtype, outer.name)
-        (self.sliced if is_sliced else self.invariant)[inner] = outer
-        return inner
+def _accumulate(scope: Scope, total: Value | None, term: Value, origin: Origin) -> Value:
+    """Add a term to a sum, which is in F32 if it is floating-point."""
+    term = _cast(scope, term, _sum_type(term.dtype), origin)
+    return scope.emit(ops.Map("add"), [total, term], origin)[0] if total else term
 
-    def item_of(self, constant: Value, depths: tuple[int, ...]) -> Value:
-        """What this block sees of a constant that the loops at `depths` slice."""
-        if not depths:
-            return constant
-        assert self.parent
-        is_sliced = depths[-1] == self.depth
-        return self.take(self.parent.item_of(constant, depths[:-1] if is_sliced else depths), is_sliced)
 
-    def close(self, loop: ops.Repeat, carried: Mapping[Value, Value], origin: Origin) -> tuple[Value, ...]:
-        """Add a loop to the parent. Its body gets those of this scope's inputs that it uses."""
-        assert self.parent
-        sliced, invariant = (
-            {inner: outer for inner, outer in pairs.items() if loop.body.users[inner]}
-            for pairs in (self.sliced, self.invariant)
-        )
-        operands = {**carried, **sliced, **invariant}
-        body = replace(loop.body, inputs=tuple(operands))
-        loop = replace(loop, body=body, sliced=len(sliced), in_place=())
-        return self.parent.emit(loop, list(operands.values()), origin)
-
-    def cast(self, x: Value, dtype: DType, origin: Origin) -> Value:
-        return x if x.dtype is dtype else self.emit(ops.Cast(dtype), [x], origin)[0]
-
-    def accumulate(self, total: Value | None, term: Value, origin: Origin) -> Value:
-        """Add a term to a sum, which is in F32 if it is floating-point."""
-        term = self.cast(term, _sum_type(term.dtype), origin)
-        return self.emit(ops.Map("add"), [total, term], origin)[0] if total else term
-
-    def moved_axis(self, x: Value, shape: Shape, source: int, destination: int, origin: Origin) -> Value:
-        """`x` in another shape, and then with one axis moved."""
-        order = list(range(len(shape)))
-        order.insert(destination, order.pop(source))
-        view = ops.Reindex(View.transpose(shape, order), tuple(shape[axis] for axis in order))
-        return self.emit(view, [x], origin)[0]
+def _move_axis(scope: Scope, x: Value, shape: Shape, source: int, destination: int, origin: Origin) -> Value:
+    """`x` in another shape, and then with one axis moved."""
+    order = list(range(len(shape)))
+    order.insert(destination, order.pop(source))
+    view = ops.Reindex(View.transpose(shape, order), tuple(shape[axis] for axis in order))
+    return scope.emit(view, [x], origin)[0]
 
 
 def _sum_type(dtype: DType) -> DType:
@@ -152,14 +121,15 @@ class _Streamer:
 
     # Following constants to their products
 
-    def rewrite(self, block: Block, scope: _Scope, stacks: dict[Value, _Stack]) -> Block:
-        """`stacks` has the block's inputs that are streamed weights."""
+    def rewrite(self, block: Block, scope: Scope, stacks: dict[Value, _Stack]) -> Block:
+        """`stacks` has the block's inputs that are constants."""
         for value in block.users:
-            if value.data is not None and id(value.data) in self._kept:
-                scope.substitute([value], [replace(value, on_host=True)])
-                stacks[value] = _Stack(value, (), self._kept[id(value.data)])
+            if value.data is not None:
+                stacks[value] = _Stack(value, (), self._kept.get(id(value.data), 1))
+                if stacks[value].kept < 1:
+                    scope.substitute([value], [replace(value, on_host=True)])
         for node in block.nodes:
-            streamed = [i for i, x in enumerate(node.operands) if x in stacks]
+            streamed = [i for i, x in enumerate(node.operands) if x in stacks and stacks[x].kept < 1]
             if isinstance(node.op, ops.Repeat):
                 scope.substitute(node.results, self._loop(node, node.op, scope, stacks))
             elif isinstance(node.op, ops.MatMul) and streamed:
@@ -167,6 +137,9 @@ class _Streamer:
                 weights, other = stacks[node.operands[side]], scope[node.operands[1 - side]]
                 product = _Product(node.op, side, node.origin)
                 scope.substitute(node.results, [self._multiply(product, weights, other, scope)])
+            elif isinstance(node.op, Packed) and 1 in streamed and stacks[node.operands[1]].kept:
+                arrays = [stacks[x] for x in node.operands[1:]]
+                scope.substitute(node.results, [self._multiply_packed(node, node.op, arrays, scope)])
             else:
                 scope.copy(node)
                 if streamed and only_rearranges(node):
@@ -174,23 +147,18 @@ class _Streamer:
         return scope.finish(block)
 
     def _loop(
-        self, node: Node, loop: ops.Repeat, scope: _Scope, stacks: Mapping[Value, _Stack]
+        self, node: Node, loop: ops.Repeat, scope: Scope, stacks: Mapping[Value, _Stack]
     ) -> tuple[Value, ...]:
-        inside, carried, inner_stacks = _Scope(scope), {}, {}
+        inside, inner_stacks = scope.body_of(node, loop), {}
         for i, (inner, outer) in enumerate(zip(loop.body.inputs, node.operands, strict=True)):
-            if i < loop.carried:
-                carried[inner] = scope[outer]
-                continue
-            (inside.sliced if loop.is_sliced(i) else inside.invariant)[inner] = scope[outer]
-            if stack := stacks.get(outer):
-                depths = (*stack.depths, inside.depth) if loop.is_sliced(i) else stack.depths
-                inner_stacks[inner] = stack._replace(depths=depths)
-        body = self.rewrite(loop.body, inside, inner_stacks)
-        return inside.close(replace(loop, body=body), carried, node.origin)
+            if i >= loop.carried and (stack := stacks.get(outer)):
+                levels = (*stack.levels, inside.level) if loop.is_sliced(i) else stack.levels
+                inner_stacks[inner] = stack._replace(levels=levels)
+        return inside.close(replace(loop, body=self.rewrite(loop.body, inside, inner_stacks)), node.origin)
 
     def _viewed(self, stack: _Stack, node: Node) -> _Stack:
         assert isinstance(node.op, ops.Reindex)
-        counts = stack.constant.shape[: len(stack.depths)]
+        counts = stack.constant.shape[: len(stack.levels)]
         view = ops.Reindex(node.op.view.for_each(math.prod(counts)), (*counts, *node.op.shape))
 
         def viewed(_: Array) -> Array:
@@ -209,7 +177,7 @@ class _Streamer:
 
     # Cutting a product
 
-    def _multiply(self, product: _Product, weights: _Stack, other: Value, scope: _Scope) -> Value:
+    def _multiply(self, product: _Product, weights: _Stack, other: Value, scope: Scope) -> Value:
         """The product, in as many parts as its weights need."""
         size = math.prod(weights.shape) * (1 if product.op.scales else weights.constant.dtype.bytes)
         axes = [axis for axis in (product.outer_axis, product.inner_axis) if weights.shape[axis] > GRAIN]
@@ -228,18 +196,18 @@ class _Streamer:
             return scope.emit(concat, joined, origin)[0] if len(joined) > 1 else joined[0]
         total = None
         for part in parts:
-            total = scope.accumulate(total, part, origin)
+            total = _accumulate(scope, total, part, origin)
         assert total
         item = Value(weights.shape, weights.constant.dtype)
         (result,) = product.op.infer(*(x.type for x in product.ordered(item, other)))
-        return scope.cast(total, result.dtype, origin)
+        return _cast(scope, total, result.dtype, origin)
 
     def _part(
-        self, product: _Product, weights: _Stack, other: Value, scope: _Scope, axis: int, run: _Run
+        self, product: _Product, weights: _Stack, other: Value, scope: Scope, axis: int, run: _Run
     ) -> Value:
         """The product with one run of the weights' axis."""
         origin, is_inner = product.origin, axis == product.inner_axis
-        weights = self._cut(weights, axis, run, scope.depth + 1)
+        weights = self._cut(weights, axis, run, scope.level + 1)
         at = len(other.shape) + product.outer_axis  # the other operand's inner axis
         if is_inner:
             other = scope.slice(other, at, run.start, run.start + run.parts * run.width, origin)
@@ -248,27 +216,52 @@ class _Streamer:
         if run.parts == 1:
             return self._multiply(product, weights, other, scope)
 
-        inside = _Scope(scope)
+        inside = Scope(scope)
         if is_inner:
             split = (*other.shape[:at], run.parts, run.width, *other.shape[at + 1 :])
-            other = scope.moved_axis(other, split, at, 0, origin)
+            other = _move_axis(scope, other, split, at, 0, origin)
         result = self._multiply(product, weights, inside.take(other, is_inner), inside)
-        carried = {}
         if is_inner:
             total = Value(result.shape, _sum_type(result.dtype), origin.name)
-            carried[total] = replace(total, data=np.broadcast_to(np.zeros((), total.dtype.wide), total.shape))
-            result = inside.accumulate(total, result, origin)
-        loop = ops.Repeat(Block((), tuple(inside.nodes), (result,)), run.parts, len(carried), 0)
-        (results,) = inside.close(loop, carried, origin)
+            inside.carried[total] = replace(
+                total, data=np.broadcast_to(np.zeros((), total.dtype.wide), total.shape)
+            )
+            result = _accumulate(inside, total, result, origin)
+        loop = ops.Repeat(Block((), tuple(inside.nodes), (result,)), run.parts, carried=0, sliced=0)
+        (results,) = inside.close(loop, origin)
         if is_inner:
             return results
         at = len(result.shape) + axis
-        side_by_side = scope.moved_axis(results, results.shape, 0, at, origin)
+        side_by_side = _move_axis(scope, results, results.shape, 0, at, origin)
         shape = (*result.shape[:at], run.parts * run.width, *result.shape[at + 1 :])
         return scope.reshape(side_by_side, shape, origin)
 
-    def _cut(self, weights: _Stack, axis: int, run: _Run, depth: int) -> _Stack:
-        """One run of the weights. If it has several parts, they are for a loop at `depth` to slice."""
+    def _multiply_packed(self, node: Node, op: Packed, arrays: Sequence[_Stack], scope: Scope) -> Value:
+        """The product with the resident rows of packed weights, joined to that with the other rows.
+
+        Those need no chunks, since packed weights are expanded in as many rounds as memory demands. The
+        rounds must divide the rows evenly, so the cut is at a simple fraction of them.
+        """
+        words, axis = arrays[0], -1 if op.side else -2
+        rows, size = words.shape[-2], op.weights.shape[axis]
+        resident = rows * int(PACKED_SHARES * words.kept) // PACKED_SHARES // PANEL_COLUMNS * PANEL_COLUMNS
+        if not 0 < resident < size:
+            return scope.emit(op, scope.operands(node), node.origin)[0]
+        parts = []
+        for run in (_Run(0, resident, on_host=False), _Run(resident, rows - resident)):
+            shape = list(op.weights.shape)
+            shape[axis] = min(run.width, size - run.start)
+            operands = [scope[node.operands[0]]]
+            for array in arrays:
+                on_host = run.on_host if array is words else array.kept < 1
+                cut = replace(self._cut(array, -2, run, scope.level).constant, on_host=on_host)
+                operands.append(scope.item_of(cut, array.levels))
+            part = replace(op, weights=op.weights._replace(shape=tuple(shape)))
+            parts.append(scope.emit(part, operands, node.origin)[0])
+        return scope.emit(ops.Concat(len(parts[0].shape) + axis), parts, node.origin)[0]
+
+    def _cut(self, weights: _Stack, axis: int, run: _Run, level: int) -> _Stack:
+        """One run of the weights. If it has several parts, they are for a loop at `level` to slice."""
 
         def cut(data: Array) -> Array:
             at = data.ndim + axis
@@ -276,17 +269,17 @@ class _Streamer:
             if run.parts == 1:
                 return data
             order = list(range(data.ndim + 1))
-            order.insert(len(weights.depths), order.pop(at))
+            order.insert(len(weights.levels), order.pop(at))
             return data.reshape(*data.shape[:at], run.parts, run.width, *data.shape[at + 1 :]).transpose(
                 order
             )
 
-        depths = (*weights.depths, depth) if run.parts > 1 else weights.depths
-        return _Stack(self._derived(weights.constant, (axis, run, len(weights.depths)), cut), depths, 0)
+        levels = (*weights.levels, level) if run.parts > 1 else weights.levels
+        return _Stack(self._derived(weights.constant, (axis, run, len(weights.levels)), cut), levels, 0)
 
 
-def _whole(product: _Product, weights: _Stack, other: Value, scope: _Scope, on_host: bool) -> Value:
-    item = scope.item_of(replace(weights.constant, on_host=on_host), weights.depths)
+def _whole(product: _Product, weights: _Stack, other: Value, scope: Scope, on_host: bool) -> Value:
+    item = scope.item_of(replace(weights.constant, on_host=on_host), weights.levels)
     return scope.emit(product.op, product.ordered(item, other), product.origin)[0]
 
 

@@ -32,7 +32,7 @@ UNIT = 8
 
 def gather(op: ops.Gather, request: Request) -> Iterator[Builder]:
     """Cut the positions into groups, each of which has the whole table, cut by rows and columns."""
-    yield from _gather_from_host(request)
+    yield from gather_from_host(request)
     for groups, rows, columns in _gather_grids(request):
         yield look_up(request, groups, rows, columns)
 
@@ -57,7 +57,7 @@ def look_up(request: Request, groups: int, rows: Cut, columns: Cut) -> Builder:
     return builder
 
 
-def _gather_from_host(request: Request) -> Iterator[Builder]:
+def gather_from_host(request: Request) -> Iterator[Builder]:
     """If the table stays on the host, read only the rows that are asked for."""
     (table, positions), (result,), start = request.node.operands, request.node.results, request.start
     source, view = start.find(table)

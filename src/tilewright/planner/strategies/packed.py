@@ -18,7 +18,7 @@ from tilewright.numerics import DType
 from tilewright.numerics.packing import PANEL, Packing
 from tilewright.planner.builder import Builder, Request
 from tilewright.planner.resharding import fetch
-from tilewright.planner.strategies.indexing import look_up
+from tilewright.planner.strategies.indexing import gather_from_host, look_up
 
 FEWEST_WEIGHTS = 256
 """On a tile. Expanding fewer takes little longer than starting the kernel does."""
@@ -54,6 +54,7 @@ def expand(op: Expand, request: Request) -> Iterator[Builder]:
 
 def gather_codes(op: GatherCodes, request: Request) -> Iterator[Builder]:
     home = _home(request.node.operands[0], op.packing, request.start.tiles)
+    yield from gather_from_host(request)
     yield look_up(request, 1, home.rows, home.columns)
 
 
