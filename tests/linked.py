@@ -29,9 +29,9 @@ def module_of(**graphs):
     return Module.of({name: (g._block(), list(g._outputs)) for name, g in graphs.items()})
 
 
-def compile_chip(graph, tiles, precision="model", plan=None):
+def compile_chip(graph, tiles, precision="model", plan=None, kernels="published"):
     fixed = read_choices(plan) if plan else Choices()
-    options = Options(precision, load_target("c600", tiles), effort=0, fixed=fixed)
+    options = Options(precision, load_target("c600", tiles), effort=0, fixed=fixed, kernels=kernels)
     return compile_module(module_of(**{MAIN: graph}), options)[0]
 
 

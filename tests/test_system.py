@@ -360,6 +360,14 @@ def test_a_saved_program_runs_again_and_stores_alike_chips_once(pipeline, saved)
     assert "chip 2: as chip 1" in str(loaded._tables)
 
 
+def test_chips_come_from_the_cache(pipeline, tmp_path, monkeypatch):
+    monkeypatch.setenv("TILEWRIGHT_CACHE", str(tmp_path))
+    first, second = pipeline_of(4), pipeline_of(4)
+    assert (first.cached, second.cached) == (False, True)
+    np.testing.assert_array_equal(second(X), pipeline(X))
+    assert second.cycles == pipeline.cycles
+
+
 def test_a_saved_program_keeps_its_entry_points(counter, tmp_path):
     counter.save(tmp_path / "counter.twp")
     loaded = tw.load(tmp_path / "counter.twp")

@@ -50,6 +50,18 @@ def test_prompts_end_at_different_times_and_may_outnumber_the_batch():
     assert set(made.stopped) == {"end token", "max_new_tokens"}
 
 
+def test_a_generator_on_two_chips_is_saved_and_counts_the_caches_of_both(tmp_path):
+    model, alone = generator_of("llama")
+    tw.compile_generator(model, 22, 2, "model", tiles=4, effort=0, chunk=4, chips=2).save(tmp_path / "g.twp")
+    generator = tw.compile_generator(tmp_path / "g.twp")
+    assert generator.generate(BATCHES[0], 10).tokens == alone.generate(BATCHES[0], 10).tokens
+    summary = generator.report()
+    assert summary["chips"] == 2
+    assert 0 < summary["link_cycles"] < summary["cycles_per_token"]
+    assert summary["cache_bytes"] >= alone.report()["cache_bytes"]
+    assert generator.report("memory", chip=1)["chip"] == 1
+
+
 def test_the_layers_are_one_loop_that_writes_its_caches_in_place():
     decode = generator_of("llama")[1].program.entry("decode")
     assert 2 in loop_counts(decode)

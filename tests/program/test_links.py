@@ -60,9 +60,11 @@ def layers():
     return compile_chip(layers_with_links(echoed), tiles=6)
 
 
-@pytest.mark.parametrize("precision", ["model", "f16"])
-def test_layers_with_links_are_rolled_and_computed(precision):
-    program = compile_chip(layers_with_links(echoed), tiles=6, precision=precision).executable
+@pytest.mark.parametrize(("precision", "kernels"), [("model", "published"), ("f16", "assembly")])
+def test_layers_with_links_are_rolled_and_computed(precision, kernels):
+    program = compile_chip(
+        layers_with_links(echoed), tiles=6, precision=precision, kernels=kernels
+    ).executable
     assert [loop.iterations for loop in program.numbering.loops] == [4]
     assert link_names(program) == ["layer*.before", "layer*.link"] * 4
     (wanted,) = layers_with_links(lambda _, y: y).evaluate(normal(8, 32))

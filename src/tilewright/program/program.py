@@ -179,10 +179,8 @@ class Executable:
 
     def select(self, name: str) -> "Executable":
         """The same Program, with another entry point selected."""
-        names = [entry.name for entry in self.entries]
-        if name not in names:
-            raise InputError(f"the program has no entry point named {name!r}; it has: {', '.join(names)}")
-        return self if name == self.entry.name else replace(self, selected=names.index(name))
+        number = entry_number([entry.name for entry in self.entries], name)
+        return self if number == self.selected else replace(self, selected=number)
 
     # The selected entry point
 
@@ -300,6 +298,13 @@ class Executable:
                 yield f"    exchange: {size}, {time}"
             if transfer := supersteps[item.number].off_chip:
                 yield f"    {transfer}  # {self.labels[transfer.label][0]}"
+
+
+def entry_number(names: list[str], name: str) -> int:
+    """The position of an entry point that the user has named."""
+    if name not in names:
+        raise InputError(f"the program has no entry point named {name!r}; it has: {', '.join(names)}")
+    return names.index(name)
 
 
 def user_kernels(program: Executable) -> list[UserKernel]:

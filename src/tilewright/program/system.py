@@ -18,9 +18,9 @@ from functools import cached_property
 import numpy as np
 
 from tilewright.arrays import Array, Ints, ranks
-from tilewright.errors import CheckError, InputError
+from tilewright.errors import CheckError
 from tilewright.program.off_chip import OffChip
-from tilewright.program.program import Executable, Port
+from tilewright.program.program import Executable, Port, entry_number
 from tilewright.program.wiring import Message, Place, Wiring
 from tilewright.target import Target
 
@@ -76,10 +76,8 @@ class System:
 
     def select(self, name: str) -> "System":
         """The same System, with another entry point selected."""
-        names = [entry.name for entry in self.entries]
-        if name not in names:
-            raise InputError(f"the program has no entry point named {name!r}; it has: {', '.join(names)}")
-        return self if name == self.entry.name else replace(self, selected=names.index(name))
+        number = entry_number([entry.name for entry in self.entries], name)
+        return self if number == self.selected else replace(self, selected=number)
 
     @property
     def target(self) -> Target:
