@@ -39,7 +39,8 @@ class Huge(torch.nn.Module):
         (lambda: tw.Graph().input("x", [2**16, 2**16]), "at most 2,147,483,647 elements"),
         (outer_product_of_constants, "at most 536,870,912 elements"),
         (lambda: tw.compile("gemm", dims={"k": 40_000, "n": 40_000}), "its weights take 3,200,000,000 bytes"),
-        (lambda: tw.compile("siglip-so400m", dims={"layers": 100}), "the layers' weights"),
+        (lambda: tw.compile("siglip-so400m", dims={"layers": 100}), "its weights take"),
+        (lambda: tw.compile("siglip-so400m", dims={"layers": 100}, chips=8), "the layers' weights"),
         (lambda: tw.compile("siglip-so400m", dims={"batch": 10**6}), "the input patches"),
     ],
 )

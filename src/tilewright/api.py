@@ -3,20 +3,19 @@
 import os
 from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from tilewright.cache import compile_through_cache
 from tilewright.errors import DoesNotFitError, InputError
 from tilewright.exchange import Scheduler
-from tilewright.frontends import Convention, Model, checked_sizes, import_model
+from tilewright.frontends import Convention, Model, import_model
 from tilewright.frontends.entries import by_entry_point, has_entry_points, with_shared_state
 from tilewright.frontends.samples import gather_samples, with_examples
 from tilewright.graph.module import MAIN, Module
-from tilewright.numerics.packing import bytes_per_weight
 from tilewright.options import AUTO, Options
 from tilewright.pipeline import Prepared, packing_if_need_be, prepare_for_chip, prepare_model
-from tilewright.planner.capacity import refuse_weights
 from tilewright.planner.choices import Choices, read_choices
 from tilewright.program import file
 from tilewright.program.checker import check
@@ -26,10 +25,9 @@ from tilewright.runtime import LoadedEntry
 from tilewright.runtime import Program as Program
 from tilewright.runtime import Result as Result
 from tilewright.several_chips import compile_for_chips
+from tilewright.sizing import advising, refuse_before_loading
 from tilewright.system_runtime import program_of_chips, program_of_saved
 from tilewright.target import load_target
-from tilewright.workloads import WORKLOADS
-from tilewright.workloads.weights import count_weights
 
 
 def compile(
@@ -106,7 +104,7 @@ def compile(
     )
     if is_saved(model) and not (weights or state):
         return load_unchanged(model, options, bool(dims) or calibration is not None)
-    refuse_huge_builtin(model, dims, options)
+    refuse_before_loading(model, options, partial(import_model, model, example_inputs, dims, no_weights=True))
     if has_entry_points(model):
         inputs = by_entry_point(example_inputs, model, "example_inputs")
         calibrations = by_entry_point(calibration, model, "calibration")
@@ -195,22 +193,6 @@ def load_unchanged(path: str | os.PathLike[str], options: Options, otherwise_cha
     return load(path)
 
 
-def refuse_huge_builtin(model: object, dims: Mapping[str, int] | None, options: Options) -> None:
-    """Raise DoesNotFitError for a built-in model whose weights cannot fit, before any are drawn."""
-    if (
-        isinstance(model, str)
-        and model in WORKLOADS
-        and dims
-        and options.chips_asked == 1
-        and not options.stream
-    ):
-        workload, sizes = WORKLOADS[model], checked_sizes(dims)
-        element_bytes = {"fp8": 1, "f16": 2, "model": 4}[options.precision or workload.precision]
-        weights = count_weights(lambda: workload.graph(sizes))
-        each = bytes_per_weight(options.weight_format) if options.weight_format else element_bytes
-        refuse_weights(int(each * weights), options.target)
-
-
 def is_saved(model: object) -> bool:
     """By its suffix, or by how it begins."""
     if not isinstance(model, str | os.PathLike):
@@ -224,13 +206,14 @@ def compile_model(model: Model, options: Options) -> Program:
 
 def compile_models(models: Mapping[str, Model], options: Options) -> Program:
     """Compile a model for each entry point into one Program."""
-    usual = next(iter(models.values())).precision
-    if options.weight_format and usual == "fp8":
-        usual = "f16"
-    quantised = any(model.quantised for model in models.values())
-    options = replace(options, precision=options.precision or usual, quantised=quantised)
+    options = options.with_usual_precision(next(iter(models.values())).precision)
+    options = replace(options, quantised=any(model.quantised for model in models.values()))
     module = Module.of({name: (model.graph, model.output_names) for name, model in models.items()})
-    whole = prepare_model(module, options)
+    with advising(module.blocks, options):
+        return _on_chips(models, prepare_model(module, options), options)
+
+
+def _on_chips(models: Mapping[str, Model], whole: Prepared, options: Options) -> Program:
     if options.chips_asked in (1, AUTO):
         try:
             return _on_one_chip(models, whole, options.samples)

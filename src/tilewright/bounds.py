@@ -15,6 +15,9 @@ MOST_OPERATIONS, MOST_DEPTH, MOST_ITERATIONS = 200_000, 40, 2**16
 MOST_RUNS = 2**24
 """Of the body of a loop within loops: the product of all their counts."""
 
+TO_TRY = "What to try: "
+"""In the message of a DoesNotFitError, this comes before the advice."""
+
 
 class BeyondBoundsError(UnsupportedError):
     """A front end does not go on after this to look for more to refuse."""
@@ -35,7 +38,7 @@ def too_large(
         "tensors": [{"name": tensor or "the weights", "source": "", "kind": kind, "bytes": needed}],
         "advice": advice,
     }
-    return DoesNotFitError(f"the model does not fit: {cause}.\nWhat to try: {'; '.join(advice)}", report)
+    return DoesNotFitError(f"the model does not fit: {cause}.\n{TO_TRY}{'; '.join(advice)}", report)
 
 
 def check_shape(sizes: Sequence[int], what: str, most: int = MOST_ELEMENTS) -> None:

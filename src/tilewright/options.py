@@ -1,7 +1,7 @@
 """Everything, apart from the model, that decides what a compile gives."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from tilewright.arrays import Array
 from tilewright.errors import InputError, UnsupportedError
@@ -95,6 +95,12 @@ class Options:
         if stated and number and stated != number:
             raise InputError(f"{self.fixed.source} is for {stated} chips, and not for {number}")
         return stated or number or AUTO
+
+    def with_usual_precision(self, usual: str) -> "Options":
+        """These options, with a model's usual precision if they name none. Packed weights rule out FP8."""
+        if self.weight_format and usual == "fp8":
+            usual = "f16"
+        return replace(self, precision=self.precision or usual)
 
     @property
     def library(self) -> Library:

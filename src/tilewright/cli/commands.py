@@ -142,6 +142,30 @@ def compile_(
 
 
 @app.command()
+def size(
+    model: options.Model,
+    dims: options.Dims = None,
+    precision: options.Precision = None,
+    weight_format: options.WeightFormat = None,
+    target: options.Target = "c600",
+    tiles: options.Tiles = None,
+    fp8_cache: options.Fp8Cache = False,
+    no_weights: Annotated[bool, Option("--no-weights", hidden=True)] = True,  # it never reads them
+    json: options.Json = False,
+) -> None:
+    """Estimate a model's bytes and the fewest chips that hold them, without compiling or fetching weights.
+
+    A model that can generate is sized as a generator, and --dim sets its context and batch.
+    """
+    with supervised():
+        from tilewright.cli import sizing
+
+        request = options.Request(model, dims, precision, target, tiles, weight_format=weight_format)
+        figures = sizing.size_of(request, fp8_cache)
+    (print_json if json else sizing.print_size)(figures)
+
+
+@app.command()
 @options.takes_a_model
 def generate(
     request: options.Request,
@@ -157,7 +181,7 @@ def generate(
     ] = None,
     seed: Annotated[int, Option(metavar="N", min=0, help="For sampling.")] = 0,
     chat: Annotated[bool, Option(help="Put each text into the model's chat template, if it has one.")] = True,
-    fp8_cache: Annotated[bool, Option("--fp8-cache", help="Keep the keys and values in FP8.")] = False,
+    fp8_cache: options.Fp8Cache = False,
     output: Annotated[
         Path | None, Option("-o", "--output", metavar="GENERATOR.twp", help="Save the generator here.")
     ] = None,

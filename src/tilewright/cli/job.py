@@ -7,7 +7,7 @@ import zipfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -29,6 +29,7 @@ from tilewright.program import Port
 from tilewright.progress import busy
 from tilewright.reports.agreement import Predictions, agreement, predictions, top_labels
 from tilewright.reports.evaluation import evaluate
+from tilewright.sizing import refuse_before_loading
 
 
 class Job:
@@ -37,16 +38,11 @@ class Job:
         self.options = options_of(request)
         dims = sizes(request)
         images, texts, sounds = request.images or (), texts_of(request), request.sounds or ()
-        api.refuse_huge_builtin(request.model, dims, self.options)
+        importing = partial(import_model, request.model, None, dims, images, texts, sounds=sounds)
+        refuse_before_loading(request.model, self.options, partial(importing, no_weights=True))
         with self._timed("import_seconds"):
             saved = api.is_saved(request.model) and not (images or texts or sounds)
-            self.model = (
-                None
-                if saved
-                else import_model(
-                    request.model, None, dims, images, texts, sounds=sounds, no_weights=request.no_weights
-                )
-            )
+            self.model = None if saved else importing(no_weights=request.no_weights)
             self._loaded = (
                 api.load_unchanged(request.model, self.options, bool(dims or request.calibrate))
                 if saved

@@ -128,6 +128,7 @@ Evaluate = Annotated[
 MinCosine = Annotated[
     float | None, Option(metavar="X", min=-1, max=1, help="The least cosine that counts as success.")
 ]
+Fp8Cache = Annotated[bool, Option("--fp8-cache", help="Keep the keys and values in FP8.")]
 Json = Annotated[bool, Option("--json", help="Print the result as one JSON object.")]
 
 

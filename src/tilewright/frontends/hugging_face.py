@@ -115,9 +115,28 @@ def load_pretrained(name: str, no_weights: bool = False) -> Any:
     return module
 
 
-def _from_configuration(name: str, config: Any, dtype: torch.dtype) -> Any:
+def count_parameters(name: str) -> int | None:
+    """From a checkpoint's configuration. None if it is quantised, since they then say little of its size."""
+    with loading(name):
+        config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
+        if getattr(config, "quantization_config", None):
+            return None
+        return sum(x.numel() for x in _on_meta(config, torch.float32).parameters())
+
+
+def _on_meta(config: Any, dtype: torch.dtype) -> Any:
     with torch.device("meta"):
-        module = _architecture_of(config)._from_config(config, dtype=dtype)
+        return _architecture_of(config)._from_config(config, dtype=dtype)
+
+
+def _from_configuration(name: str, config: Any, dtype: torch.dtype) -> Any:
+    if getattr(config, "quantization_config", None):
+        warnings.warn(
+            f"hf:{name} is quantised, but without its weights it is taken for a floating-point model: "
+            "say how they are packed with --weight-format",
+            stacklevel=2,
+        )
+    module = _on_meta(config, dtype)
     if module.can_generate():
         with suppress(OSError):  # without that file, the settings come from the configuration
             module.generation_config = transformers.GenerationConfig.from_pretrained(name)

@@ -16,13 +16,7 @@ from tilewright.generation.settings import end_tokens, notes_on
 from tilewright.options import Options
 from tilewright.program.provenance import GeneratorShape
 from tilewright.progress import busy
-
-DEFAULT_CONTEXT = 512
-CHUNK_TOKENS, CHUNK_RANGE = 256, (16, 128)
-"""By default a chunk has this many tokens over the whole batch, and each prompt's part lies in this range."""
-WIDEST_FOR_LONG_CHUNKS = 1536
-"""A wider model has the shortest chunk. Its weights leave a chip little room for more, and its products are
-already near their best speed with 16 tokens."""
+from tilewright.sizing import may_be_hopeless, refuse_hopeless
 
 SAMPLING = {
     "configure": sampling.configure,
@@ -82,10 +76,7 @@ def with_fp8_cache(options: Options) -> Options:
     return replace(options, fp8_state=("cache.", "cross."))
 
 
-def generator_of(
-    model: Any, sizes: dict[str, int], options: Options, tokenizer: Any = None, prompts: int = 1
-) -> Generator:
-    """Unless `sizes` has a batch, that is the number of `prompts`."""
+def check_sizes(sizes: dict[str, int]) -> None:
     for name, size in sizes.items():
         if name not in ("context", "batch", "chunk", "source"):
             raise InputError(
@@ -93,6 +84,13 @@ def generator_of(
             )
         if not isinstance(size, int) or size < 1:
             raise InputError(f"the size {name} must be a whole number of at least 1, not {size!r}")
+
+
+def generator_of(
+    model: Any, sizes: dict[str, int], options: Options, tokenizer: Any = None, prompts: int = 1
+) -> Generator:
+    """Unless `sizes` has a batch, that is the number of `prompts`."""
+    check_sizes(sizes)
     if api.is_saved(model):
         return Generator(
             api.load_unchanged(model, options, bool(sizes or options.fp8_state)), tokenizer=tokenizer
@@ -102,16 +100,18 @@ def generator_of(
     from tilewright.frontends.pytorch.tensors import holds_codes
     from tilewright.generation import checkpoints
     from tilewright.generation.entries import EntryPoints
+    from tilewright.generation.sizes import holdings_of_generator, sizes_of
     from tilewright.generation.tracing import position_limit
 
+    options = replace(options.with_usual_precision("f16"), full_precision=frozenset(SAMPLING))
+    sizes = {"batch": max(prompts, 1)} | sizes
     with busy("Importing"), ExitStack() as stand_ins:
+        if may_be_hopeless(model, options):
+            module, name = checkpoints.load(model, no_weights=True)
+            refuse_hopeless(holdings_of_generator(module, sizes_of(module, name, sizes)), options)
         module, name = checkpoints.load(model, options.no_weights)
         stand_ins.enter_context(standing_in(module))
-        limit, batch = position_limit(module), sizes.get("batch", max(prompts, 1))
-        context = sizes.get("context", min(DEFAULT_CONTEXT, limit or DEFAULT_CONTEXT))
-        source = checkpoints.example_source(module, name, batch, sizes.get("source", context))
-        chunk = 1 if source else min(sizes.get("chunk", _usual_chunk(module, batch)), context)
-
+        batch, context, chunk, source = sizes_of(module, name, sizes)
         entries = EntryPoints(module, batch, context, chunk, source)
         graphs = {
             "decode": entries.decode(),
@@ -125,7 +125,7 @@ def generator_of(
     shape = GeneratorShape(
         context=context,
         vocabulary=entries.vocabulary,
-        position_limit=limit,
+        position_limit=position_limit(module),
         end_tokens=end_tokens(settings),
         start_token=checkpoints.start_token(module) if source else None,
         prompt_steps=entries.rules.prompt_steps,
@@ -136,12 +136,4 @@ def generator_of(
         entry: replace(import_model(graph), name=name, notices=notices, generator=shape, quantised=quantised)
         for entry, graph in graphs.items()
     }
-    options = replace(options, precision=options.precision or "f16", full_precision=frozenset(SAMPLING))
     return Generator(api.compile_models(models, options), module, tokenizer)
-
-
-def _usual_chunk(module: Any, batch: int) -> int:
-    shortest, longest = CHUNK_RANGE
-    if getattr(module.config.get_text_config(decoder=True), "hidden_size", 0) > WIDEST_FOR_LONG_CHUNKS:
-        return shortest
-    return min(max(CHUNK_TOKENS // batch, shortest), longest)

@@ -7,7 +7,7 @@ import os
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +25,7 @@ from tilewright.graph.passes import PRECISIONS
 from tilewright.kernels import LIBRARIES, check_prices
 from tilewright.options import Options
 from tilewright.planner.choices import Choices, read_choices
+from tilewright.sizing import refuse_before_loading
 from tilewright.target import Target, load_target
 from tilewright.target.changes import FIELDS, TABLE_FIELDS, changed
 from tilewright.target.system import TABLES
@@ -184,8 +185,9 @@ def _summary(point: Point, options: Options) -> Any:
     s = point.settings
     if point.location.startswith("hf:") and "context" in s.dims:
         return generator_of(point.location, dict(s.dims), options).report("summary")
-    api.refuse_huge_builtin(point.location, point.settings.dims, options)
-    model = import_model(point.location, None, s.dims, s.images, s.texts)
+    importing = partial(import_model, point.location, None, s.dims, s.images, s.texts)
+    refuse_before_loading(point.location, options, partial(importing, no_weights=True))
+    model = importing()
     if s.calibrate and (s.precision or model.precision) == "fp8":
         options = replace(options, samples={MAIN: gather_samples(model, s.calibrate).runs})
     return api.compile_model(model, options).report("summary")

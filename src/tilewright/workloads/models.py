@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Sequence
 from pathlib import Path
 
-from tilewright.bounds import MOST_COMPUTED, check_iterations, check_shape
+from tilewright.bounds import MOST_COMPUTED, check_iterations
 from tilewright.errors import InputError
 from tilewright.graph import Graph, Value
 from tilewright.workloads.weights import Weights
@@ -39,11 +39,9 @@ def siglip(
     if width % heads:
         raise InputError(f"width ({width}) must be a multiple of heads ({heads})")
     check_iterations(layers)
-    check_shape(
-        (layers, 4 * width + 2 * hidden, width), "the stack of the layers' weights", 2 * MOST_COMPUTED
-    )
     g = Graph()
     weights, stacks = Weights(g), Weights(g, "layers.*.", layers)
+    stacks.check_size((4 * width + 2 * hidden, width), "the stack of the layers' weights", 2 * MOST_COMPUTED)
 
     def layer(_: Value, x: Value, *items: Value) -> Value:
         norm1, qkv, out, norm2, up, down = (items[i : i + 2] for i in range(0, len(items), 2))

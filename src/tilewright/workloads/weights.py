@@ -2,7 +2,7 @@
 
 import math
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
@@ -11,8 +11,6 @@ import numpy as np
 from tilewright.blank import blank
 from tilewright.bounds import MOST_COMPUTED, check_shape
 from tilewright.graph import Graph, Value
-from tilewright.graph.builder import finish
-from tilewright.graph.products import products
 from tilewright.parallel import in_parallel
 from tilewright.workloads.normals import fill_normal
 
@@ -32,13 +30,6 @@ def blank_weights() -> Iterator[None]:
         _are_blank.reset(token)
 
 
-def count_weights(build: Callable[[], Graph]) -> int:
-    """The elements of a model's matrices."""
-    with blank_weights():
-        block = finish(build())[0]
-    return sum(x.data.size for site in products(block) for x in site.weights if x)
-
-
 class Weights:
     """Draws a model's constants. With `layers`, each is a stack with an item for every layer."""
 
@@ -46,11 +37,16 @@ class Weights:
         self.graph, self.prefix = graph, prefix
         self.stack = () if layers is None else (layers,)
 
+    def check_size(self, shape: tuple[int, ...], what: str, most: int = MOST_COMPUTED) -> None:
+        """Refuse to draw more than the host can be expected to hold."""
+        if not _are_blank.get():
+            check_shape(self.stack + shape, what, most)
+
     def normal(self, name: str, shape: tuple[int, ...], deviation: float) -> Value:
         name = self.prefix + name
         if _are_blank.get():
             return self.graph.constant(blank(self.stack + shape, np.float32), name)
-        check_shape(self.stack + shape, name, MOST_COMPUTED)
+        self.check_size(shape, name)
         layers = np.empty((math.prod(self.stack), *shape), np.float32)
 
         def draw(layer: int) -> None:
@@ -70,5 +66,6 @@ class Weights:
         ]
 
     def norm(self, name: str, width: int) -> list[Value]:
+        check_shape((*self.stack, width), self.prefix + name, MOST_COMPUTED)
         scales = self.graph.constant(np.ones((*self.stack, width), np.float32), f"{self.prefix}{name}.weight")
         return [scales, self.normal(f"{name}.bias", (width,), TINY)]
