@@ -5,12 +5,12 @@ import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 from unittest.mock import Mock
 from xml.etree import ElementTree
 
 import pytest
 from command_line import figures, tilewright
+from dask_cluster import dask_process
 from distributed import Client, LocalCluster
 
 import tilewright as tw
@@ -212,20 +212,6 @@ def test_a_pipe_gets_the_table_once(compiled, tmp_path):
         tilewright("sweep", *GEMM, "--vary=m=1,2", "-o", pipe)
     assert len(received.result().splitlines()) == 3
     assert list(tmp_path.iterdir()) == [pipe]
-
-
-@contextmanager
-def dask_process(program, *arguments, has_tilewright):
-    block = "" if has_tilewright else "import sys; sys.modules['tilewright'] = None; "
-    script = f"{block}from distributed.cli.dask_{program} import main; main()"
-    command = [sys.executable, "-c", script, *arguments, "--no-dashboard", "--host=127.0.0.1"]
-    with subprocess.Popen(
-        [*command, "--dashboard-address=127.0.0.1:0"], stderr=subprocess.DEVNULL
-    ) as process:
-        try:
-            yield
-        finally:
-            process.kill()
 
 
 def test_only_a_clusters_workers_need_tilewright_and_there_must_be_some(tmp_path):

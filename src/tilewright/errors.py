@@ -27,5 +27,9 @@ class CheckError(Error):
     """A Graph, Plan or Program breaks one of its rules."""
 
 
+class LostWorkerError(Error):
+    """A Dask cluster has failed, or has lost a worker that the work cannot do without."""
+
+
 class SaturationWarning(UserWarning):
     """Values were clipped to the largest that F16 or FP8 can hold, or a constant is too small for F16."""
