@@ -1,6 +1,7 @@
 """`tw.compile` and `tw.load`."""
 
 import os
+import warnings
 from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -51,6 +52,7 @@ def compile(
     no_weights: bool = False,
     chips: int | str | None = None,
     parallel: str = "auto",
+    cluster: str | None = None,
     stream: bool = False,
 ) -> Program:
     """Compile a model for a simulated chip.
@@ -82,6 +84,7 @@ def compile(
         chips: how many chips to cut the model over, or "auto" for the fewest. By default one.
         parallel: "pipeline" gives each chip some layers, "tensor" gives each a part of every layer, and
             "auto" takes whichever is estimated to be faster, or both.
+        cluster: the address of a Dask scheduler, on whose workers several chips are compiled and simulated.
         stream: whether weights that do not fit the chip are read from the host in each run.
     """
     options = replace(
@@ -100,6 +103,7 @@ def compile(
         ),
         scheduler=exchange_scheduler,
         no_weights=no_weights,
+        cluster=cluster,
         stream=stream,
     )
     if is_saved(model) and not (weights or state):
@@ -162,12 +166,13 @@ def _patterns(given: str | Sequence[str]) -> tuple[str, ...]:
     return patterns
 
 
-def load(path: str | os.PathLike[str]) -> Program:
-    """Open a saved program, and check it as a new one is checked."""
+def load(path: str | os.PathLike[str], *, cluster: str | None = None) -> Program:
+    """Open a saved program, and check it as a new one is checked. `cluster` is as for `compile`."""
     with busy("Reading"):
         saved = file.load(_path(path, "saved program"))
     if isinstance(saved, file.SavedSystem):
-        return program_of_saved(saved)
+        return program_of_saved(saved, cluster)
+    _warn_of_unused(cluster)
     executable, provenances = saved
     check(executable)
     entries = {
@@ -177,6 +182,11 @@ def load(path: str | os.PathLike[str]) -> Program:
         for entry, provenance in zip(executable.entries, provenances, strict=True)
     }
     return Program(entries)
+
+
+def _warn_of_unused(cluster: str | None) -> None:
+    if cluster:
+        warnings.warn("the program has only one chip, so it stays on this computer", stacklevel=3)
 
 
 def _path(path: object, what: str) -> Path:
@@ -190,7 +200,7 @@ def load_unchanged(path: str | os.PathLike[str], options: Options, otherwise_cha
         raise InputError(
             f"{path} is already compiled, so its sizes, precision, plan, kernels and chip cannot be changed"
         )
-    return load(path)
+    return load(path, cluster=options.cluster)
 
 
 def is_saved(model: object) -> bool:
@@ -230,6 +240,7 @@ def _on_chips(models: Mapping[str, Model], whole: Prepared, options: Options) ->
 def _on_one_chip(models: Mapping[str, Model], whole: Prepared, calibrated: Container[str]) -> Program:
     compilation = packing_if_need_be(prepare_for_chip(whole), compile_through_cache)
     prepared = compilation.prepared
+    _warn_of_unused(prepared.options.cluster)
     entries = {}
     for entry, decisions in zip(prepared.module.entries, compilation.decisions, strict=True):
         model, executable = models[entry.name], compilation.executable.select(entry.name)

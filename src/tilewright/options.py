@@ -37,6 +37,7 @@ class Options:
     quantised: bool = False  # whether the model came with quantised weights
     chips: int | str | None = None  # a number, or AUTO for the fewest. None is one, unless the plan says
     parallel: str = AUTO
+    cluster: str | None = field(default=None, compare=False)  # the Dask scheduler for several chips' work
     stream: bool = False  # whether weights that do not fit stay on the host, and are read in each run
 
     def __post_init__(self) -> None:

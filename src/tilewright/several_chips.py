@@ -6,13 +6,13 @@ on each chip, and with more chips if their number is ours to choose.
 
 from contextlib import suppress
 from dataclasses import replace
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
 import msgspec
 
 from tilewright.bounds import too_large
-from tilewright.cache import Compilation, compile_through_cache
-from tilewright.cache.alike import alike_groups, with_common_names, with_other_weights
+from tilewright.cache import Compilation
+from tilewright.cache.alike import alike_groups, compile_alike, compile_on_cluster, with_common_names
 from tilewright.errors import DoesNotFitError, InputError, UnsupportedError
 from tilewright.graph.module import Module
 from tilewright.graph.passes import reroll, simplify
@@ -163,11 +163,13 @@ def _compile(whole: Prepared, partition: Partition, cut: Cut, pack_quantised: bo
             planned = prepared._replace(fixed=for_model(plan, *prepared.module.blocks))
             chips[number] = with_packed_weights(planned, pack_quantised)
 
-    groups, compiled = alike_groups(chips), dict[int, Compilation]()
+    groups = alike_groups(chips)
     fullest_first = sorted(groups, key=lambda group: -resident_bytes(chips[group[0]].module))
-    for first, *others in track("Compiling chips", fullest_first):
-        compiled[first] = _compile_chip(chips[first], first)
-        compiled.update({number: with_other_weights(compiled[first], chips[number]) for number in others})
+    work = [{number: chips[number] for number in group} for group in fullest_first]
+    if address := whole.options.cluster:
+        compiled = compile_on_cluster(work, address)
+    else:
+        compiled = {n: x for group in track("Compiling chips", work) for n, x in compile_alike(group).items()}
     return CompiledChips([compiled[number] for number in range(len(chips))], partition.wirings, cut, groups)
 
 
@@ -178,12 +180,3 @@ def _prepare_chip(whole: Prepared, module: Module) -> Prepared:
         module = passes.run_on_each(step, module)
     options = replace(whole.options, chips=None, parallel=AUTO, fixed=Choices())
     return prepare_for_chip(Prepared(module, options, Choices(), module, whole.findings, passes))
-
-
-def _compile_chip(prepared: Prepared, number: int) -> Compilation:
-    try:
-        return compile_through_cache(prepared)
-    except DoesNotFitError as error:
-        advice = [*cast(list[str], error.report.get("advice", [])), "use more chips"]
-        report = error.report | {"chip": number, "advice": advice}
-        raise DoesNotFitError(f"on chip {number}, {error}; use more chips", report) from None

@@ -156,7 +156,9 @@ class SystemProgram(Program):
             )
         arrays = self._checked(inputs or self._examples or random_inputs(system.inputs, 0))
         # It compares a first run, and must not disturb the state of this Program's own chips.
-        with (Device() if system.has_state else self._device).running(system) as machine:
+        with (Device(cluster=self._device.cluster) if system.has_state else self._device).running(
+            system
+        ) as machine:
             outputs, _ = machine.run(arrays)
         wanted = model.first_run(*arrays)
         return outputs_report(system.outputs, outputs, wanted, self._model_provenance, self.cycles)
@@ -225,10 +227,10 @@ def program_of_chips(
             )
             own[number] = LoadedEntry(executable, provenance, model.convention, chips[number], model.inputs)
         entries[entry.name] = _WholeEntry(selected, whole, own, model.graph, entry.block)
-    return SystemProgram(entries)
+    return SystemProgram(entries, device=Device(cluster=prepared.options.cluster))
 
 
-def program_of_saved(saved: SavedSystem) -> SystemProgram:
+def program_of_saved(saved: SavedSystem, cluster: str | None) -> SystemProgram:
     """Check what a file holds, and make it a Program."""
     check_system(saved.system)
     entries = {}
@@ -240,4 +242,4 @@ def program_of_saved(saved: SavedSystem) -> SystemProgram:
             for number, chip in system.active.items()
         }
         entries[entry.name] = _WholeEntry(system, provenance, own)
-    return SystemProgram(entries)
+    return SystemProgram(entries, device=Device(cluster=cluster))

@@ -8,7 +8,7 @@ from support import assert_close, loop_counts, normal, run_and_compare, small_ne
 from tiny_decoders import tiny_model
 
 import tilewright as tw
-from tilewright import several_chips
+from tilewright.cache import alike
 
 SMALL_SIGLIP = ["siglip-so400m", "--tiles", 8, "--effort", 0]
 SMALL_SIGLIP += [f"--dim={size}" for size in ("layers=4", "tokens=9", "width=32", "heads=4", "hidden=64")]
@@ -27,8 +27,8 @@ def layers(count, width=64):
 @pytest.fixture
 def compiles(monkeypatch):
     """The Modules that are really compiled."""
-    seen, original = [], several_chips.compile_through_cache
-    monkeypatch.setattr(several_chips, "compile_through_cache", lambda x: seen.append(x) or original(x))
+    seen, original = [], alike.compile_through_cache
+    monkeypatch.setattr(alike, "compile_through_cache", lambda x: seen.append(x) or original(x))
     return seen
 
 
@@ -146,6 +146,22 @@ def test_what_cannot_apply_is_refused_with_the_cause(options, plan, cause, tmp_p
     (tmp_path / "plan.toml").write_text(plan)
     result = tilewright("compile", *SMALL_SIGLIP, *options, "--plan", tmp_path / "plan.toml", status=2)
     assert cause in " ".join(result.output.split())
+
+
+def test_a_sweep_varies_the_chips_and_resumes(tmp_path):
+    command = [
+        "sweep",
+        *SMALL_SIGLIP,
+        "--vary=chips=1,2",
+        "--parallel=pipeline",
+        "--no-weights",
+        "--workers=1",
+    ]
+    one, two = figures(*command, "-o", path := tmp_path / "a.csv")["rows"]
+    assert (one["chips_used"], two["chips_used"], one["link_cycles"]) == ("1", "2", "0")
+    assert int(two["interval_cycles"]) < int(one["interval_cycles"])
+    path.write_text(path.read_text().replace(two["row_bytes"] + ",", "123456,"))
+    assert figures(*command, "-o", path)["rows"][1]["row_bytes"] == "123456"
 
 
 def test_a_model_with_nothing_to_cut_is_refused():

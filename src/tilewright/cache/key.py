@@ -53,7 +53,8 @@ def key_of(prepared: Prepared, with_names: bool = True) -> Key:
     description = describer.describe(
         (
             (sys.modules["tilewright"].__version__, SOURCE, np.__version__, current_price_list()),
-            dataclasses.replace(prepared.options, samples={}),  # they have already set the Graph's scales
+            # The samples have already set the Graph's scales.
+            dataclasses.replace(prepared.options, samples={}, cluster=None),
             prepared.fixed,
             [
                 [(describer.name(x.name), x.type) for x in side] for sides in ports for side in sides

@@ -370,7 +370,8 @@ def sweep(
         list[str] | None,
         Option(
             metavar="NAME=A,B,...",
-            help="A size, precision, plan, effort, kernels, target, a target's field, or prices.KERNEL.",
+            help="A size, precision, plan, effort, kernels, chips, parallel, target, "
+            "a target's field, or prices.KERNEL.",
         ),
     ] = None,
     output: Annotated[
@@ -379,7 +380,6 @@ def sweep(
     plot: Annotated[
         Path | None, Option(metavar="FILE", help="An .svg, .png or .pdf. By default: an .svg beside the CSV.")
     ] = None,
-    cluster: Annotated[str | None, Option(metavar="ADDRESS", help="Compile on this Dask cluster.")] = None,
     workers: Annotated[
         int | None, Option(metavar="N", min=1, help="How many local processes to use.")
     ] = None,
@@ -400,7 +400,9 @@ def sweep(
         varied = sweeps.parse_varied(vary or [])
         _check_outputs([output, plot], request, others=others or [])
         check_outputs([output, plot], map(Path, [*varied.get("plan", ()), *varied.get("target", ())]))
-        rows = sweeps.run_sweep(request, others or [], varied, output, plot, Workers(cluster, workers, wait))
+        rows = sweeps.run_sweep(
+            request, others or [], varied, output, plot, Workers(request.cluster, workers, wait)
+        )
     if json:
         print_json({"rows": rows, "csv": str(output), "plot": str(plot) if plot else None})
     else:

@@ -219,10 +219,10 @@ def options_of(request: Request) -> Options:
         request.kernels,
         request.keep_f32 or (),
         request.weight_format,
-        _chips(request.chips),
+        chips_of(request),
         request.parallel.lower(),
     )
-    return replace(options, stream=request.stream, no_weights=request.no_weights)
+    return replace(options, stream=request.stream, no_weights=request.no_weights, cluster=request.cluster)
 
 
 def texts_of(request: Request) -> tuple[Text, ...]:
@@ -239,7 +239,8 @@ def texts_of(request: Request) -> tuple[Text, ...]:
     return tuple(zip(texts, seconds, strict=True))
 
 
-def _chips(text: str | None) -> int | str | None:
+def chips_of(request: Request) -> int | str | None:
+    text = request.chips
     if text is None:
         return None
     return int(text) if text.strip().isdecimal() else text.lower()

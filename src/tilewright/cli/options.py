@@ -47,6 +47,10 @@ Parallel = Annotated[
         help="Give each chip some layers, or a part of every layer. auto chooses by cost, and may do both.",
     ),
 ]
+Cluster = Annotated[
+    str | None,
+    Option(metavar="ADDRESS", help="A Dask scheduler, whose workers take several chips or a sweep's points."),
+]
 Effort = Annotated[int, Option(metavar="0..3", help="How widely to search for a plan.")]
 Kernels = Annotated[
     str,
@@ -143,6 +147,7 @@ class Request:
     tiles: Tiles = None
     chips: Chips = None
     parallel: Parallel = "auto"
+    cluster: Cluster = None
     effort: Effort = 1
     kernels: Kernels = "published"
     no_weights: NoWeights = False

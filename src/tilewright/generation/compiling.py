@@ -47,6 +47,7 @@ def compile_generator(
     no_weights: bool = False,
     chips: int | str | None = None,
     parallel: str = "auto",
+    cluster: str | None = None,
     stream: bool = False,
 ) -> Generator:
     """Compile a model that generates text, with its cache on the simulated chip.
@@ -66,7 +67,7 @@ def compile_generator(
     options = api.options_of(
         precision, target, tiles, effort, plan, keep_f16, kernels, keep_f32, weight_format, chips, parallel
     )
-    options = replace(options, no_weights=no_weights, stream=stream)
+    options = replace(options, no_weights=no_weights, cluster=cluster, stream=stream)
     sizes = {"context": context, "batch": batch, "chunk": chunk, "source": source}
     given = {name: x for name, x in sizes.items() if x is not None}
     return generator_of(model, given, with_fp8_cache(options) if fp8_cache else options, tokenizer)

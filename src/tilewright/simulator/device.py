@@ -7,17 +7,20 @@ from contextlib import AbstractContextManager, contextmanager
 from typing import Any, overload
 from weakref import WeakSet
 
-from tilewright.errors import Error
+from tilewright.errors import Error, LostWorkerError
 from tilewright.program import Executable
 from tilewright.program.system import System
 from tilewright.simulator.chip import Chip
 from tilewright.simulator.machine import Machine
+from tilewright.simulator.remote import ClusterSteppers
 
 
 class Device:
     """It loads them when it is first used, and lends them to one thread at a time."""
 
-    def __init__(self, state: list[Any] | None = None) -> None:
+    def __init__(self, state: list[Any] | None = None, cluster: str | None = None) -> None:
+        """`cluster` is the address of the Dask scheduler on whose workers several chips are to live."""
+        self.cluster = cluster
         self._chip: Chip | Machine | None = None
         self._lock = threading.Lock()
         self._state_to_load = state  # in place of its first values
@@ -38,28 +41,41 @@ class Device:
             if self._state_is_torn:
                 raise Error("a run was interrupted while it changed the program's state: call reset() first")
             if self._chip is None:
-                chip = Machine(program) if isinstance(program, System) else Chip(program)
+                chip = self._load(program)
                 if self._state_to_load:
                     chip.set_state(self._state_to_load)
                 self._chip = chip
             self._chip.program = program
             self._state_is_torn = program.has_state
-            yield self._chip
+            try:
+                yield self._chip
+            except LostWorkerError:
+                self._chip = None
+                raise
             self._state_is_torn = False
+
+    def _load(self, program: Executable | System) -> Chip | Machine:
+        if isinstance(program, Executable):
+            return Chip(program)
+        program.require_weights()
+        return Machine(program, ClusterSteppers(program.chips, self.cluster) if self.cluster else None)
 
     def reset(self) -> None:
         """Give the state its first values again."""
         with self._lock:
             self._state_to_load = None
             self._state_is_torn = False
-            if self._chip:
-                self._chip.reset()
+            try:
+                if self._chip:
+                    self._chip.reset()
+            except LostWorkerError:  # the next run loads new chips, which start with those values
+                self._chip = None
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy loads a chip of its own, and goes on from this one's state."""
         with self._lock:
             state = self._chip.copy_state() if self._chip else self._state_to_load
-            return Device, (state,), {"_state_is_torn": self._state_is_torn}
+            return Device, (state, self.cluster), {"_state_is_torn": self._state_is_torn}
 
 
 _DEVICES: "WeakSet[Device]" = WeakSet()
