@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from tilewright.cli.job import pairs, sizes, texts_of
+from tilewright.cli.job import chips_of, pairs, sizes, texts_of
 from tilewright.cli.options import Request
 from tilewright.cli.tables import print_table
 from tilewright.errors import InputError
@@ -48,6 +48,9 @@ def run_sweep(
         weight_format=request.weight_format,
         keep_f32=tuple(request.keep_f32 or ()),
         stream=request.stream,
+        chips=chips_of(request),
+        parallel=request.parallel.lower(),
+        no_weights=request.no_weights,
     )
     rows = sweep(make_points([request.model, *others], settings, varied), output, workers)
     if plot:

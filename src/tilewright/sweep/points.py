@@ -23,7 +23,8 @@ from tilewright.generation.compiling import generator_of
 from tilewright.graph.module import MAIN
 from tilewright.graph.passes import PRECISIONS
 from tilewright.kernels import LIBRARIES, check_prices
-from tilewright.options import Options
+from tilewright.options import AUTO, Options
+from tilewright.partition.choosing import PARALLELISMS
 from tilewright.planner.choices import Choices, read_choices
 from tilewright.sizing import refuse_before_loading
 from tilewright.target import Target, load_target
@@ -38,13 +39,15 @@ FIGURES = ("cycles", "compute_cycles", "exchange_cycles", "sync_cycles", "peak_t
 FRACTIONS = ("milliseconds", "fp8_share")
 OPTIONAL_FIGURES = (
     "host_cycles",
+    "link_cycles",
+    "interval_cycles",
     "streamed_bytes",
     "stream_cycles",
     "first_token_cycles",
     "tokens_per_second",
     "cache_bytes",
 )
-"""A row is whole without these: older sweeps lack the host's, and only generators have the others."""
+"""A row is whole without these. Older sweeps lack some, and only generators have the last three."""
 SEARCHED = "searched"
 """The name that stands for the planner's own search, in place of a plan's file."""
 MOST_POINTS = 100_000
@@ -68,6 +71,9 @@ class Settings:
     keep_f32: tuple[str, ...] = ()
     weight_format: str | None = None
     stream: bool = False
+    chips: int | str | None = None
+    parallel: str = AUTO
+    no_weights: bool = False
 
 
 @dataclass(frozen=True)
@@ -94,6 +100,10 @@ class Point:
             own += (s.weight_format,)
         if s.stream:
             own += ("stream",)
+        if s.chips:
+            own += (s.chips, s.parallel)
+        if s.no_weights:
+            own += ("no weights",)
         text = f"({version!r}, {self.model!r}, {own!r}, {_described(self.target)}, {files!r})"
         return "p" + hashlib.sha256(text.encode()).hexdigest()[:16]
 
@@ -109,6 +119,9 @@ class Point:
             keep_f32=s.keep_f32,
             weight_format=s.weight_format,
             stream=s.stream,
+            chips=s.chips,
+            parallel=s.parallel,
+            no_weights=s.no_weights,
             kernels=s.kernels,
         )
 
@@ -177,6 +190,8 @@ def evaluate(point: Point) -> Row:
     row = (
         point.row(FITS) | {x: str(summary[x]) for x in FIGURES} | {x: f"{summary[x]:.6g}" for x in FRACTIONS}
     )
+    if point.settings.chips:
+        row["chips_used"] = str(summary["chips"])
     return row | {x: str(round(summary[x])) for x in OPTIONAL_FIGURES if x in summary}
 
 
@@ -187,7 +202,7 @@ def _summary(point: Point, options: Options) -> Any:
         return generator_of(point.location, dict(s.dims), options).report("summary")
     importing = partial(import_model, point.location, None, s.dims, s.images, s.texts)
     refuse_before_loading(point.location, options, partial(importing, no_weights=True))
-    model = importing()
+    model = importing(no_weights=s.no_weights)
     if s.calibrate and (s.precision or model.precision) == "fp8":
         options = replace(options, samples={MAIN: gather_samples(model, s.calibrate).runs})
     return api.compile_model(model, options).report("summary")
@@ -208,7 +223,7 @@ def _point(model: str, base: Settings, varied: Mapping[str, str]) -> Point:
     own = {
         name: _parsed(name, text)
         for name, text in varied.items()
-        if name in ("precision", "target", "tiles", "effort", "plan", "kernels")
+        if name in ("precision", "target", "tiles", "effort", "plan", "kernels", "chips", "parallel")
     }
     prices = {
         name.removeprefix("prices."): text for name, text in varied.items() if name.startswith("prices.")
@@ -243,7 +258,10 @@ def _is_target_field(name: str) -> bool:
 def _parsed(name: str, text: str) -> Any:
     if name in ("target", "plan"):
         return text
-    if names := {"precision": tuple(PRECISIONS), "kernels": tuple(LIBRARIES)}.get(name):
+    if name == "chips" and text.lower() == AUTO:
+        return AUTO
+    choices = {"precision": tuple(PRECISIONS), "kernels": tuple(LIBRARIES), "parallel": PARALLELISMS}
+    if names := choices.get(name):
         if text.lower() not in names:
             raise InputError(f"{name} must be one of {', '.join(names)}, not {text!r}")
         return text.lower()

@@ -38,7 +38,10 @@ class Results:
         if row.get("status") != FITS:
             return row.get("status") == DOES_NOT_FIT
         fractions = all(re.fullmatch(r"\d+(\.\d+)?(e[-+]\d+)?", row.get(name, "")) for name in FRACTIONS)
-        return fractions and all(map(str.isdecimal, parts)) and int(parts[0]) == sum(map(int, parts[1:4]))
+        links = row.get("link_cycles") or "0"
+        if not (fractions and all(map(str.isdecimal, [*parts, links]))):
+            return False
+        return int(parts[0]) == sum(map(int, [*parts[1:4], links]))
 
     def add(self, row: Row) -> None:
         self._rows[row["point"]] = self._rows.get(row["point"], {}) | row  # with any columns of the user's
