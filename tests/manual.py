@@ -5,8 +5,10 @@ import textwrap
 from pathlib import Path
 
 from tilewright.frontends import hlo  # noqa: F401 (which fills its rules)
+from tilewright.frontends.hlo.translator import COMPLEX_RULES as COMPLEX_HLO
 from tilewright.frontends.hlo.translator import RULES as HLO
 from tilewright.frontends.onnx.rules import RULES as ONNX
+from tilewright.frontends.pytorch.rules import COMPLEX_RULES
 from tilewright.frontends.pytorch.rules import RULES as PYTORCH
 
 DOCS = Path(__file__).parents[1] / "docs"
@@ -15,12 +17,17 @@ LISTS = {
         "These ATen operations, and any that PyTorch decomposes into them",
         [x.removeprefix("aten.") for x in PYTORCH if x.startswith("aten.")],
     ),
+    "PyTorch's complex numbers": (
+        "These ATen operations take or give `complex64`, as do any that PyTorch decomposes into them",
+        [x.removeprefix("aten.") for x in COMPLEX_RULES],
+    ),
     "ONNX": (
         "These operators, `If`, `Loop`, `Scan`, and any that ONNX or the model defines by them, "
         "such as `Attention`",
         ONNX,
     ),
     "HLO": ("These opcodes", HLO),
+    "HLO's complex numbers": ("These opcodes take or give `c64`, within a module", COMPLEX_HLO),
 }
 
 

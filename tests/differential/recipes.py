@@ -263,6 +263,16 @@ def positions(p, x):
 
 
 @recipe(2, only=("torch", "jax"))
+def signals(p, x):
+    name = available(p, "cosine_transform", "fold", "hypot", "recurrent")
+    if name == "recurrent":
+        return x.recurrent(p.weights(x.shape[-1], 4, scale=0.3), p.weights(4, 4, scale=0.3))
+    if name == "fold":
+        return x.fold(stride=p.choose(1, 2, 3))
+    return x.hypot(p.operand(x.shape[-1])) if name == "hypot" else x.cosine_transform()
+
+
+@recipe(2, only=("torch", "jax"))
 def whole_parts(p, x):
     if p.framework == "torch" and p.chance(0.4):
         return x.abs().log2().floor()

@@ -81,6 +81,82 @@ def resizing(d):
     return "Resize", [d.image(), none, *target], attributes
 
 
+def resizing_further(d):
+    """Antialiasing, keeping the aspect ratio, and cropping."""
+    d.opset, none = 19, np.zeros(0, "f")
+    attributes = {"mode": d.one("linear", "cubic"), "axes": [2, 3], "extrapolation_value": 9.0}
+    own = d.one(
+        {"antialias": 1, "exclude_outside": d.one(0, 1)},
+        {"keep_aspect_ratio_policy": d.one("not_larger", "not_smaller")},
+        {"coordinate_transformation_mode": "tf_crop_and_resize"},
+    )
+    ends = d.floats(4) / 4 + np.float32([0.2, 0.2, 0.8, 0.8])
+    return "Resize", [d.image(), ends, none, np.int64(d.ints(2, 9))], attributes | own
+
+
+def sampling(d):
+    d.opset, rank = d.one((16, 2), (20, 2), (20, 3), (22, 2))
+    mode = d.one("nearest", "linear", *(["cubic"] if rank == 2 else []))
+    attributes = {
+        "mode": f"bi{mode}" if d.opset == 16 and mode != "nearest" else mode,
+        "padding_mode": d.one("zeros", "border", "reflection"),
+        "align_corners": d.one(0, 1),
+    }
+    grid = d.floats(2, *d.ints(2, 4, rank), rank) * 2
+    return (
+        "GridSample",
+        [d.floats(2, 3, *d.ints(2, 5, rank)), d.one(grid, (grid * 4).round() / 4)],
+        attributes,
+    )
+
+
+def regions(d):
+    d.opset = d.one(11, 16)
+    attributes = {"output_height": 2, "output_width": 3, "sampling_ratio": d.one(1, 2), "spatial_scale": 0.5}
+    if d.opset == 16:
+        attributes["coordinate_transformation_mode"] = d.one("half_pixel", "output_half_pixel")
+    corners = d.floats(3, 2) * 4 + 2
+    boxes = np.hstack([corners, corners + np.abs(d.floats(3, 2)) * 6])
+    return "RoiAlign", [d.floats(2, 3, 5, 6), boxes, np.int64(d.ints(0, 1, 3))], attributes
+
+
+def placed_windows(d):
+    d.opset, sizes, lengths = 19, d.ints(1, 3), d.ints(5, 7)
+    window = {"strides": d.ints(1, 3), "dilations": d.ints(1, 2), "pads": d.ints(0, 2, 4)}
+    strides, dilations, pads = map(np.array, window.values())
+    counts = (lengths + pads[:2] + pads[2:] - dilations * (np.array(sizes) - 1) - 1) // strides + 1
+    taps, groups = np.prod(sizes), {"group": d.one(1, 2), "offset_group": 2}
+    deforming = [d.floats(2, 4 * taps, *counts), d.floats(6), d.floats(2, 2 * taps, *counts)]
+    return d.one(
+        ("Col2Im", [d.floats(2, 3 * taps, counts.prod()), np.int64(lengths), np.int64(sizes)], window),
+        (
+            "DeformConv",
+            [d.floats(2, 4, *lengths), d.floats(6, 4 // groups["group"], *sizes), *deforming],
+            window | groups,
+        ),
+    )
+
+
+def signals(d):
+    d.opset, parts, length = d.one(17, 20), d.one(1, 2), np.array(d.one(4, 7, 8))
+    x, onesided, axis = (
+        d.floats(2, 6, 9, parts),
+        {"onesided": d.one(0, 1) if parts == 1 else 0},
+        d.one(1, 2, -2),
+    )
+    return d.one(
+        ("DFT", [x, length], onesided | {"axis": axis})
+        if d.opset == 17
+        else ("DFT", [x, length, np.array(axis)], onesided),
+        (
+            "STFT",
+            [d.floats(2, 20, 1), np.array(d.one(1, 3)), d.floats(length.item()), length],
+            {"onesided": d.one(0, 1)},
+        ),
+        ("ReverseSequence", [x, np.int64(d.ints(1, 6))], {"batch_axis": 0, "time_axis": 1}),
+    )
+
+
 def padding(d):
     mode = d.one("constant", "edge", "reflect", *(["wrap"] if d.opset >= 19 else []))
     return "Pad", [d.floats(5, 6), np.int64(d.ints(-1, 2, 4)), d.floats()], {"mode": mode}
@@ -148,6 +224,11 @@ def model_with(opset, operator, operands, attributes):
         transposed_convolution,
         pooling,
         resizing,
+        resizing_further,
+        sampling,
+        regions,
+        placed_windows,
+        signals,
         padding,
         slicing,
         reduction,

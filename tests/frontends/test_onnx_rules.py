@@ -168,6 +168,26 @@ def test_a_scale_that_f32_rounds_resizes_as_in_onnx_runtime(scale):
     assert run(model, x).tolist() == by_onnx_runtime(model, x=x)[0].tolist()
 
 
+def test_the_mel_matrix_is_onnx_runtimes():
+    text = "net () => (y) { y = MelWeightMatrix(bands, points, rate, low, high) }"
+    for bands, points, low in [(8, 16, 0), (80, 400, 0), (23, 512, 125)]:
+        sizes = {"bands": np.array(bands), "points": np.array(points), "rate": np.array(16000)}
+        model = model_of(text, low=np.array(low, "f"), high=np.array(7600, "f"), **sizes)
+        assert_close(import_model(model).graph.outputs[0].data, by_onnx_runtime(model)[0])
+
+
+@pytest.mark.parametrize("order", [0, 1])
+def test_pooling_gives_the_positions_that_unpooling_takes(order):
+    window = "kernel_shape = [3, 3], strides = [2, 2], pads = [1, 1, 1, 1]"
+    text = f"""net (float[2, 3, 5, 7] x) => (y, positions, back) {{
+        y, positions = MaxPool <{window}, storage_order = {order}> (x)
+        back = MaxUnpool <{window}> (y, positions)
+    }}"""
+    model, x = model_of(text), normal(2, 3, 5, 7).round() - 2
+    for got, wanted in zip(run(model, x), by_onnx_runtime(model, x=x), strict=True):
+        np.testing.assert_array_equal(got, wanted)
+
+
 def test_cropping_is_refused_even_where_the_size_stays():
     text = """net (float[4] x) => (y) <float[2] part = {0.2, 0.6}, int64[1] size = {4}> {
         y = Resize <mode = "linear", coordinate_transformation_mode = "tf_crop_and_resize"> (x, part, , size)

@@ -48,10 +48,10 @@ def test_a_module_in_training_mode_is_compiled_for_inference_and_left_as_it_was(
 def test_everything_unsupported_is_listed_at_once_with_its_line():
     def spectral(x):
         values = torch.linalg.svd(x).S
-        return torch.fft.fft(values + 1).real
+        return torch.special.zeta(values + 1, 2)
 
     with pytest.raises(
-        tw.UnsupportedError, match=r"(?s)svd, at test_pytorch.py:\d+.*fft.*, at test_pytorch.py:\d+"
+        tw.UnsupportedError, match=r"(?s)svd, at test_pytorch.py:\d+.*zeta.*, at test_pytorch.py:\d+"
     ):
         tw.compile(Function(spectral), (W,))
 

@@ -9,7 +9,7 @@ from torch.nn import functional as f
 from torch_models import Function, seeded
 
 import tilewright as tw
-from tilewright.frontends.pytorch.rules import RULES
+from tilewright.frontends.pytorch.rules import COMPLEX_RULES, RULES
 
 W, B = seeded(6, 6), seeded(6)
 FILTERS = seeded(4, 5, 3), seeded(6, 1, 3, 2), seeded(2, 3, 2, 3)
@@ -278,4 +278,5 @@ def test_pytorchs_own_layers(make):
 
 def test_every_rule_is_for_an_operation_that_exists():
     spaces = {"aten": torch.ops.aten, "tilewright": torch.ops.tilewright, "operator": operator}
-    assert [name for name in RULES if not hasattr(spaces[name.split(".")[0]], name.split(".")[1])] == []
+    names = [*RULES, *COMPLEX_RULES]
+    assert [name for name in names if not hasattr(spaces[name.split(".")[0]], name.split(".")[1])] == []

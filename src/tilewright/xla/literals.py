@@ -95,6 +95,12 @@ def read_literal(literal: Message) -> list[Array]:
     ]
 
 
+def read_complex(literal: Message) -> Array:
+    """A c64 array, with a last axis for the two parts of each number."""
+    numbers = _shaped(_elements(b"".join(literal.c64s), "complex64"), literal.shape)
+    return np.stack([numbers.real, numbers.imag], -1)
+
+
 def read_raw(shape: Message, take: Callable[[int], bytes]) -> list[Array]:
     """The arrays of a literal in XLA's other form: plain bytes, end to end, with a bit for a boolean."""
     arrays = []

@@ -25,7 +25,7 @@ MESSAGES = {
     "LiteralProto": """
         shape:ShapeProto=1 preds:*bytes=2 u8s:bytes=3 s32s:*int32=4 s64s:*int64=5 u32s:*uint32=6
         f32s:*bytes=8 tuple_literals:*LiteralProto=10 f16s:bytes=11 bf16s:bytes=13 s8s:bytes=15
-        u16s:bytes=16 s16s:bytes=17""",
+        u16s:bytes=16 s16s:bytes=17 c64s:*bytes=12""",
     # What instructions are configured with
     "OpMetadata": """
         op_type:string=1 op_name:string=2 source_file:string=3 source_line:int32=4 stack_frame_id:int32=15""",
@@ -73,7 +73,7 @@ MESSAGES = {
         feature_group_count:int64=50 precision_config:PrecisionConfig=51 batch_group_count:int64=58
         comparison_direction:string=63 frontend_attributes:FrontendAttributes=68 comparison_type:string=72
         largest:bool=85 result_accuracy:ResultAccuracy=91 sparsity_config:SparsityConfig=98
-        comparison_order:string=102""",
+        comparison_order:string=102 fft_type:int32=31 fft_length:*int64=32""",
     "HloComputationProto": """
         name:string=1 instructions:*HloInstructionProto=2 program_shape:ProgramShapeProto=4 id:int64=5
         root_id:int64=6""",

@@ -51,6 +51,8 @@ def translate(
         values.append(_argument(t, name, shape, resident.get(k), is_state=k in state))
     rest = iter(values)
     outputs = leaves(t.call(entry, [nested(x.proto.shape, rest) for x in entry.parameters]))
+    if any(type_of(shape) == "complex64" for shape in (*shapes, *arrays_in(entry.root.proto.shape))):
+        t.refusals["a parameter or result of the type complex64"].append(entry.name)
     if t.refusals:
         raise unsupported(t.refusals)
     if not outputs:

@@ -33,6 +33,9 @@ Rule = TypeVar("Rule", bound=Callable[..., Any])
 RULES: dict[str, Callable[..., Tree]] = {}
 """Each takes the Translator, the Instruction, and the operands."""
 
+COMPLEX_RULES: dict[str, Callable[..., Tree]] = {}
+"""The rules for instructions that take or give c64, which is carried with a last axis of two parts."""
+
 POINTWISE: set[str] = set()
 """Opcodes whose rules do to whole arrays what they would do to scalars."""
 
@@ -67,9 +70,18 @@ def carrier(shape: Message) -> str:
     return dtype_for(type_of(shape))
 
 
+def _carried_shape(shape: Message) -> tuple[int, ...]:
+    return (*shape.dimensions, 2) if type_of(shape) == "complex64" else tuple(shape.dimensions)
+
+
 def carried_as(type_name: str) -> str:
     """A u32 is carried as the s32 that has its bits, since hashes and random numbers use all 32."""
     return "int32" if type_name == "uint32" else type_name
+
+
+def _require_fixed_sizes(shapes: Sequence[Message]) -> None:
+    if any(any(shape.is_dynamic_dimension) for shape in shapes):
+        raise UnsupportedError("a dimension whose size is dynamic")
 
 
 class MalformedError(InputError):
@@ -160,7 +172,7 @@ class Translator:
         values = [
             self.g.input(
                 f"stand-in {next(self._serials)}",
-                [max(size, 0) for size in part.dimensions],
+                [max(size, 0) for size in _carried_shape(part)],
                 carrier(part) if type_of(part) in FIELDS else "f32",
             )
             for part in arrays_in(shape)
@@ -190,15 +202,17 @@ class Translator:
 
     def _translate(self, instruction: Instruction, operands: list[Tree]) -> Tree:
         opcode, shape = instruction.opcode, instruction.proto.shape
+        parts = [part for x in (instruction, *instruction.operands) for part in arrays_in(x.proto.shape)]
+        if opcode in COMPLEX_RULES and not self._lifted and "complex64" in map(type_of, parts):
+            _require_fixed_sizes(parts)
+            with self.naming(instruction):
+                return COMPLEX_RULES[opcode](self, instruction, *operands)
         if opcode not in RULES:
             raise UnsupportedError(opcode)
         if opcode not in TRANSPARENT and opcode != "custom-call":
-            for part in (
-                part for x in (instruction, *instruction.operands) for part in arrays_in(x.proto.shape)
-            ):
+            for part in parts:
                 carrier(part)
-                if any(part.is_dynamic_dimension):
-                    raise UnsupportedError("a dimension whose size is dynamic")
+            _require_fixed_sizes(parts)
         if self._lifted and opcode not in POINTWISE:
             if (
                 opcode not in ("broadcast", "reshape", "bitcast")
@@ -224,6 +238,8 @@ class Translator:
             parts = shape.tuple_shapes
             is_tuple = shape.element_type in (TUPLE, TOKEN) and len(result) == len(parts)
             return is_tuple and all(map(self._gives, parts, result))
+        if type_of(shape) == "complex64" and not self._lifted:
+            return result.shape == _carried_shape(shape)
         if type_of(shape) not in FIELDS:  # which has been refused where it was made
             return shape.element_type not in (TUPLE, TOKEN)
         return str(result.dtype) == carrier(shape) and (

@@ -154,7 +154,7 @@ class _Walk:
         operands = [scope[name] if name else None for name in node.input]
         blocked = any(name and x is None for name, x in zip(node.input, operands, strict=True))
         if function := self._functions.get((node.domain, node.op_type, node.overload)):
-            return self._call(function, node, operands)
+            return self._call(function, node, operands, opsets)
         schema = _schema(node, opsets)
         if node.op_type == "If":
             return [] if blocked else self._branches(node, operands[0], scope, opsets)
@@ -168,7 +168,7 @@ class _Walk:
             return []
         try:
             if node.op_type not in RULES and functions.has_definition(schema):
-                return self._call(functions.definition(schema, node, operands), node, operands)
+                return self._call(functions.definition(schema, node, operands), node, operands, opsets)
             if is_constant:
                 return self._fold(schema, node, operands)
             return self._by_rule(node, _with_limits_in_range(node, operands), schema.since_version)
@@ -231,13 +231,19 @@ class _Walk:
         return Computed(value, kind, inputs)
 
     def _call(
-        self, function: onnx.FunctionProto, node: onnx.NodeProto, operands: Sequence[Tensor | None]
+        self,
+        function: onnx.FunctionProto,
+        node: onnx.NodeProto,
+        operands: Sequence[Tensor | None],
+        opsets: Opsets,
     ) -> list[Tensor | None]:
+        """A function has its caller's opset of any domain that it does not import itself."""
         scope: Scope = dict(zip(function.input, operands, strict=False))
         wanted = [inner if outer else "" for inner, outer in zip(function.output, node.output, strict=False)]
+        opsets = {**opsets, **_opsets(function.opset_import)}
         self._callers.append(node)
         try:
-            return self._run(functions.called(function, node), wanted, scope, _opsets(function.opset_import))
+            return self._run(functions.called(function, node), wanted, scope, opsets)
         finally:
             self._callers.pop()
 

@@ -13,7 +13,7 @@ from torch.utils import _pytree as pytree
 from tilewright.arrays import Array
 from tilewright.errors import InputError
 from tilewright.frontends.model import Convention, bind
-from tilewright.frontends.pytorch.tensors import as_numpy, memory_of, overlapping_arrays
+from tilewright.frontends.pytorch.tensors import as_numpy, as_tensor, memory_of, overlapping_arrays
 
 _call = threading.local()
 """Its `tensors` are the inputs of this thread's current call that the model changes in place."""
@@ -66,6 +66,7 @@ class TorchConvention(Convention):
         _call.tensors = [flat[position] for position in self.changed.values()]
         if self.changed:
             self._require_apart(flat)
+        flat = [torch.tensor(x) if isinstance(x, np.ndarray) and x.dtype.kind == "c" else x for x in flat]
         return [as_numpy(leaf) if isinstance(leaf, torch.Tensor) else leaf for leaf in flat]
 
     def _require_apart(self, inputs: Sequence[Any]) -> None:
@@ -80,7 +81,8 @@ class TorchConvention(Convention):
 
     def rebuild(self, outputs: Sequence[Array]) -> Any:
         for tensor, contents in zip(_call.tensors[::-1], outputs[::-1], strict=False):
-            torch.as_tensor(tensor).detach().copy_(torch.from_numpy(np.array(contents)))
+            target = torch.as_tensor(tensor).detach()
+            target.copy_(as_tensor(contents, target.dtype))
         return pytree.tree_unflatten(_with_tensors(self.results, outputs), self.out_spec)
 
     def arguments(self, inputs: Sequence[Array]) -> tuple[Sequence[Any], Mapping[str, Any]]:
@@ -110,7 +112,4 @@ class TorchConvention(Convention):
 def _with_tensors(examples: Sequence[Any], arrays: Sequence[Array]) -> list[Any]:
     """`examples`, with each tensor replaced by the next array in that tensor's type."""
     rest = iter(arrays)
-    return [
-        torch.from_numpy(np.array(next(rest))).to(x.dtype) if isinstance(x, torch.Tensor) else x
-        for x in examples
-    ]
+    return [as_tensor(next(rest), x.dtype) if isinstance(x, torch.Tensor) else x for x in examples]

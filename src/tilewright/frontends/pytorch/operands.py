@@ -1,6 +1,6 @@
 """Calling a rule: its operands in the types that PyTorch promotes them to, and its result in its own."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
@@ -14,6 +14,7 @@ from tilewright.frontends.pytorch.nodes import name_of
 from tilewright.frontends.pytorch.rules import KEPT, RULES, Result, Rule
 from tilewright.frontends.pytorch.tensors import as_numpy, type_name
 from tilewright.graph import Value, composites
+from tilewright.graph.composites.complex_numbers import Complex, from_pairs, from_real, to_pairs
 
 _NUMBER_TYPES = {torch.SymInt: torch.int64, torch.SymFloat: torch.float32, torch.SymBool: torch.bool}
 """The types in which the chip holds Python numbers that depend on data, such as `position.item()`."""
@@ -32,8 +33,13 @@ class Operands:
         self._constants: dict[tuple[Node, torch.dtype], Value] = {}
 
     def value(self, node: Any, dtype: torch.dtype | None = None) -> Any:
-        """A tensor as a value of the Graph, by default in its own type. Anything else stays as it is."""
+        """A tensor as a value of the Graph, by default in its own type. Anything else stays as it is.
+
+        A complex tensor gains a last axis for its two parts.
+        """
         known = self._known[node] if isinstance(node, Node) else node
+        if isinstance(known, Complex) or (isinstance(known, torch.Tensor) and known.is_complex()):
+            return to_pairs(self._graph, self._complex(node))
         if not isinstance(known, Value | torch.Tensor):
             return known
         dtype = dtype or _type_of(node)
@@ -55,9 +61,7 @@ class Operands:
     def apply(self, rule: Rule, node: Node) -> Any:
         """Build an operation by its rule. The result is a value, or a list of them."""
         examples = pytree.tree_leaves(node.meta["val"])
-        shapes = [tuple(getattr(example, "shape", ())) for example in examples]
-        if not all(isinstance(size, int) for shape in shapes for size in shape):
-            raise UnsupportedError("a shape that depends on data")
+        shapes = _shapes(examples)
         if not examples:
             return []
         types = [_type_of(example) for example in examples]
@@ -74,6 +78,38 @@ class Operands:
             if isinstance(built, Value):
                 return self._graph.convert(built, type_name(types[0]))
             return [self._graph.convert(x, type_name(dtype)) for x, dtype in zip(built, types, strict=False)]
+
+    def apply_complex(self, build: Callable[..., Any], node: Node) -> Any:
+        """As `apply`, for an operation that takes or gives complex numbers."""
+        examples = pytree.tree_leaves(node.meta["val"])
+        shapes, dtype = _shapes(examples), examples[0].dtype
+        if dtype not in (torch.complex64, torch.float32, torch.float16, torch.bfloat16):
+            raise UnsupportedError(f"a result of {type_name(dtype)}")
+        if any(isinstance(x, torch.dtype) for x in node.args) and name_of(node.target) == "aten.view":
+            raise UnsupportedError("reading bits as another type")
+
+        def argument(name: str, given: Any) -> Any:
+            return torch.fx.map_arg(given, self.value if name in KEPT else self._complex)
+
+        args = map(argument, _names(node), node.args)
+        kwargs = {name: argument(name, x) for name, x in node.kwargs.items()}
+        built = build(self._graph, Result(shapes, "f32"), *args, **kwargs)
+        if isinstance(built, list):
+            return built
+        if dtype.is_complex:
+            return built.each(lambda part: self._graph.broadcast(part, shapes[0]))
+        return self._graph.convert(built.real if isinstance(built, Complex) else built, type_name(dtype))
+
+    def _complex(self, node: Node) -> Any:
+        """A tensor of any type as complex numbers."""
+        known = self._known[node]
+        if isinstance(known, torch.Tensor) and known.is_complex():
+            return from_pairs(
+                self._graph, self._graph.constant(as_numpy(known), self.names.get(node, ""), "f32")
+            )
+        if isinstance(known, Value | torch.Tensor):
+            return from_real(self._graph, self.value(node, torch.float32))
+        return known
 
     def _common_type(self, rule: Rule, node: Node, result: torch.dtype) -> torch.dtype:
         """The type that an operation's operands are brought to."""
@@ -103,6 +139,19 @@ class Operands:
         if rule.examines and common.is_floating_point:  # a comparison first rounds its number
             return torch.tensor(argument, dtype=torch.float64).to(common).item()
         return wrap_number(argument, type_name(common)) if type(argument) is int else argument
+
+
+def _shapes(examples: list[Any]) -> list[tuple[int, ...]]:
+    shapes = [tuple(getattr(example, "shape", ())) for example in examples]
+    if not all(isinstance(size, int) for shape in shapes for size in shape):
+        raise UnsupportedError("a shape that depends on data")
+    return shapes
+
+
+def has_complex_numbers(node: Node) -> bool:
+    """Whether an operation takes or gives any."""
+    examples = pytree.tree_leaves([x.meta.get("val") for x in (node, *node.all_input_nodes)])
+    return any(isinstance(x, torch.Tensor) and x.is_complex() for x in examples)
 
 
 def is_only_narrowed(node: Node) -> bool:

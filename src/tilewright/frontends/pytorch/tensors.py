@@ -19,10 +19,19 @@ def as_numpy(tensor: torch.Tensor) -> Array:
     """A tensor's values, or a blank if it has none."""
     if lacks_values(tensor):
         return as_blank(tensor, "float32" if tensor.dtype is torch.bfloat16 else type_name(tensor.dtype))
+    """A complex tensor becomes real, with a last axis for the two parts of each number."""
     tensor = tensor.detach().cpu().resolve_neg()
+    if tensor.is_complex():
+        tensor = torch.view_as_real(tensor.resolve_conj())
     if tensor.dtype is torch.bfloat16:
         tensor = tensor.float()
     return tensor.numpy()
+
+
+def as_tensor(array: Array, dtype: torch.dtype) -> torch.Tensor:
+    """A copy of what `as_numpy` gave, as a tensor of its own type again."""
+    tensor = torch.from_numpy(np.array(array))
+    return (torch.complex(*tensor.float().unbind(-1)) if dtype.is_complex else tensor).to(dtype)
 
 
 def type_name(dtype: torch.dtype) -> str:

@@ -24,12 +24,13 @@ from tilewright.frontends.integers import IntegerGraph
 from tilewright.frontends.pytorch.functionalise import Pure, decompose, functionalise
 from tilewright.frontends.pytorch.meta import lacks_values, name_results, stand_in
 from tilewright.frontends.pytorch.nodes import autocast_of, label_of, name_of, place_of, source_of
-from tilewright.frontends.pytorch.operands import Operands, is_only_narrowed
-from tilewright.frontends.pytorch.rules import RULES
+from tilewright.frontends.pytorch.operands import Operands, has_complex_numbers, is_only_narrowed
+from tilewright.frontends.pytorch.rules import COMPLEX_RULES, RULES
 from tilewright.frontends.pytorch.tensors import Place, as_numpy, overlapping, type_name
 from tilewright.frontends.pytorch.user_kernels import tied_rule
 from tilewright.frontends.refusals import unsupported
 from tilewright.graph import Graph, Value, composites
+from tilewright.graph.composites.complex_numbers import from_pairs
 
 _REFUSED = object()
 """Stands for the result of an operation that has been refused."""
@@ -146,6 +147,8 @@ class _Translation:
         example = node.meta.get("val")
         if not isinstance(example, torch.Tensor):
             return example
+        if example.dtype is torch.complex64:
+            return from_pairs(self.graph, self.graph.input(name, (*example.shape, 2)))
         dtype = torch.float32 if is_only_narrowed(node) else example.dtype
         try:
             return self.graph.typed_input(name, example.shape, type_name(dtype))
@@ -194,14 +197,18 @@ class _Translation:
             return _REFUSED if is_refused else self._both_branches(node, *args[1:])
         if not is_refused and not any(isinstance(x, Value) for x in leaves) and _can_be_computed(node):
             return self._computed(node, args, kwargs)
-        if rule := RULES.get(name) or tied_rule(node):
+        if has_complex_numbers(node):
+            if name in COMPLEX_RULES:
+                with self._named(node):
+                    return _REFUSED if is_refused else self.operands.apply_complex(COMPLEX_RULES[name], node)
+        elif rule := RULES.get(name) or tied_rule(node):
             with self._named(node):
                 return _REFUSED if is_refused else self.operands.apply(rule, node)
         if parts := decompose(node):
             return self._decomposed(node, parts)
         if is_refused and not isinstance(node.target, torch._ops.OperatorBase):
             return _REFUSED  # arithmetic on the size of what was refused says nothing new
-        raise UnsupportedError
+        raise UnsupportedError("complex numbers" if has_complex_numbers(node) else "")
 
     def _arguments(self, node: Node) -> tuple[list[Any], dict[str, Any]]:
         args: Any = torch.fx.map_arg(node.args, self._known.__getitem__)
@@ -257,6 +264,8 @@ class _Translation:
             self.walk(branch, arguments)
         if self.refusals:
             return _REFUSED
+        if any(x.is_complex() for x in pytree.tree_leaves(node.meta["val"]) if torch.is_tensor(x)):
+            raise UnsupportedError("a complex result")
         with self._named(node):
             condition = self.graph.reshape(self.operands.tensor(node.args[0], torch.bool), ())
             pairs = zip(branches[0].results, branches[1].results, strict=True)

@@ -7,6 +7,9 @@ from tilewright.frontends.onnx.rules import (
     quantisation,
     recurrent,
     reductions,
+    resizing,
+    sampling,
+    signals,
     views,
     windows,
 )
@@ -21,6 +24,9 @@ __all__ = [
     "quantisation",
     "recurrent",
     "reductions",
+    "resizing",
+    "sampling",
+    "signals",
     "views",
     "windows",
 ]

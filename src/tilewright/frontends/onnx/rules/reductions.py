@@ -86,6 +86,12 @@ def _global_pool(name: str, n: Call, x: Value) -> Value:
     return n.g.reduce(name, x, range(2, len(x.shape)), keepdims=True)
 
 
+@rule("GlobalLpPool")
+def _global_norm(n: Call, x: Value, p: float = 2) -> Value:
+    powers = composites.power(n.g, n.g.map("abs", n.g.cast(x, "f32")), p)
+    return n.g.cast(composites.power(n.g, _global_pool("sum", n, powers), 1 / p), str(x.dtype))
+
+
 rule("ArgMax")(partial(_position, "argmax"))
 rule("ArgMin")(partial(_position, "argmin"))
 rule("CumSum", static=[1])(partial(_scan, "sum"))

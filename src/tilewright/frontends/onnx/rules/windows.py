@@ -1,13 +1,14 @@
-"""Convolution, pooling and resizing."""
+"""Convolution and pooling."""
 
+import math
 from collections.abc import Sequence
 from functools import partial
 
 import numpy as np
 
-from tilewright.arrays import Array, ceil_div
+from tilewright.arrays import ceil_div
 from tilewright.errors import UnsupportedError
-from tilewright.frontends.onnx.rules.registry import Call, integers, rule
+from tilewright.frontends.onnx.rules.registry import Call, rule
 from tilewright.graph import Value, composites
 
 Sizes = Sequence[int]
@@ -89,7 +90,7 @@ def _pool(
     pads: Sizes = (),
     storage_order: int = 0,
     strides: Sizes = (),
-) -> Value:
+) -> Value | list[Value]:
     """`ceil_mode` adds a window that hangs over the end, unless it would start in the padding."""
     g, lengths, reaches = n.g, x.shape[2:], _reaches(kernel_shape, dilations)
     declared, padding = _padding(lengths, reaches, strides, pads, auto_pad), []
@@ -105,94 +106,27 @@ def _pool(
             raise UnsupportedError("counting a dilated window beyond the padding, on which runtimes differ")
         return composites.average_pool(g, x, *window, declared if count_include_pad else ())
     if kind == "max":
-        return composites.reduce_window(g, "max", x, *window)
+        largest = composites.reduce_window(g, "max", x, *window)
+        return [largest, _positions_of(n, largest, x, window, storage_order)] if n.outputs > 1 else largest
     sums = composites.reduce_window(g, "sum", composites.power(g, g.map("abs", x), p), *window)
     return composites.power(g, sums, 1 / p)
 
 
+def _positions_of(
+    n: Call, largest: Value, x: Value, window: tuple[Sizes, Sizes, Padding, Sizes], by_columns: int
+) -> Value:
+    """Where in all of `x` each window first has its largest element, or a NaN."""
+    g, lengths, area = n.g, x.shape[2:], math.prod(x.shape[2:])
+    elements = composites.window_view(g, x, *window)
+    places = composites.window_view(g, g.constant(np.arange(area).reshape(lengths)), *window, fill=area)
+    is_largest = g.map("eq", elements, g.reshape(largest, largest.shape + (1,) * len(lengths)))
+    candidates = g.map("select", g.map("or", is_largest, composites.is_nan(g, elements)), places, area)
+    found = g.reduce("min", candidates, range(-len(lengths), 0))
+    if by_columns:
+        found = g.gather(g.constant(np.arange(area).reshape(lengths[::-1]).T.ravel()), found)
+    planes = np.arange(0, x.size, area).reshape(*x.shape[:2], *[1] * len(lengths))
+    return g.map("add", found, g.constant(planes))
+
+
 for _kind in ("Average", "Max", "Lp"):
     rule(f"{_kind}Pool")(partial(_pool, _kind.lower()))
-
-
-@rule("Resize", static=[1, 2, 3])
-def _resize(
-    n: Call,
-    x: Value,
-    roi: Array | None = None,
-    scales: Array | None = None,
-    sizes: Array | None = None,
-    antialias: int = 0,
-    axes: Sizes = (),
-    coordinate_transformation_mode: str = "half_pixel",
-    cubic_coeff_a: float = -0.75,
-    exclude_outside: int = 0,
-    extrapolation_value: float = 0,
-    keep_aspect_ratio_policy: str = "stretch",
-    mode: str = "nearest",
-    nearest_mode: str = "round_prefer_floor",
-) -> Value:
-    if antialias or keep_aspect_ratio_policy != "stretch":
-        raise UnsupportedError("antialiasing, or keeping the aspect ratio")
-    if mode != "nearest" and not x.dtype.is_float:
-        raise UnsupportedError("interpolating integers")
-    if coordinate_transformation_mode == "tf_crop_and_resize":
-        raise UnsupportedError("the mode tf_crop_and_resize")
-    for i, axis in enumerate(axes or range(len(x.shape))):
-        old = x.shape[axis]
-        scale = None if scales is None or not scales.size else np.float32(scales[i])
-        new = integers(sizes)[i] if scale is None else int(np.float32(old) * scale)
-        if new != old or scale not in (None, 1):
-            places = _places(coordinate_transformation_mode, old, new, scale)
-            taps, weights = _taps(places, mode, nearest_mode, cubic_coeff_a)
-            weights = weights * ((taps >= 0) & (taps < old) if exclude_outside and mode != "nearest" else 1)
-            matrix = np.zeros((old, new))
-            np.add.at(matrix, (taps.clip(0, old - 1), np.arange(new)), weights / weights.sum(axis=0))
-            reads = np.zeros((old, new), bool)
-            reads[taps.clip(0, old - 1), np.arange(new)] = True
-            x = composites.resample(n.g, x, matrix, axis, reads)
-    return x
-
-
-def _places(mode: str, old: int, new: int, scale: np.float32 | None) -> Array:
-    """Where each new item lies among the old ones.
-
-    The nearest item jumps at whole numbers and halves, so rounding must not move a place off those.
-    Without a `scale`, each place takes one division of exact numbers. A `scale` has itself been rounded
-    to F32, and so is divided by in F32, as ONNX Runtime does: 6 / 1.2 is then 5, and not a little less.
-    """
-
-    def unscaled(positions: Array) -> Array:
-        if scale is None:
-            return np.asarray(positions * old / new)
-        return np.asarray(positions.astype(np.float32) / scale, np.float64)
-
-    items = np.arange(new)
-    centred = unscaled(items + 0.5) - 0.5
-    cropped = 0 if scale is None else 1 - new / float(np.float32(old) * scale)
-    ways = {
-        "half_pixel": centred,
-        "half_pixel_symmetric": centred + old / 2 * cropped,
-        "pytorch_half_pixel": centred if new > 1 else np.zeros(new),
-        "tf_half_pixel_for_nn": centred + 0.5,
-        "align_corners": items * (old - 1) / (new - 1 or 1),
-        "asymmetric": unscaled(items),
-    }
-    if mode not in ways:
-        raise UnsupportedError(f"the mode {mode}")
-    return np.asarray(ways[mode])
-
-
-def _taps(places: Array, mode: str, rounding: str, a: float) -> tuple[Array, Array]:
-    """[tap, new item]: the old items that each is made of, and their weights."""
-    if mode == "nearest":
-        nearest = {
-            "floor": np.floor(places),
-            "ceil": np.ceil(places),
-            "round_prefer_floor": np.ceil(places - 0.5),
-            "round_prefer_ceil": np.floor(places + 0.5),
-        }[rounding]
-        return nearest.astype(int)[None], np.ones((1, len(places)))
-    taps = np.floor(places).astype(int) + np.array({"linear": [0, 1], "cubic": [-1, 0, 1, 2]}[mode])[:, None]
-    d = np.abs(taps - places)
-    cubic = np.where(d <= 1, ((a + 2) * d - (a + 3)) * d * d + 1, a * (((d - 5) * d + 8) * d - 4))
-    return taps, 1 - d if mode == "linear" else cubic

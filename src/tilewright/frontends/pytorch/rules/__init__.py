@@ -2,27 +2,33 @@
 
 from tilewright.frontends.pytorch.rules import (
     arithmetic,
+    distances,
     indexing,
     layers,
     recurrent,
     reductions,
     resizing,
+    sampling,
     scattering,
     views,
 )
+from tilewright.frontends.pytorch.rules.complex_numbers import COMPLEX_RULES
 from tilewright.frontends.pytorch.rules.registry import KEPT, RULES, Result, Rule
 
 __all__ = [
+    "COMPLEX_RULES",
     "KEPT",
     "RULES",
     "Result",
     "Rule",
     "arithmetic",
+    "distances",
     "indexing",
     "layers",
     "recurrent",
     "reductions",
     "resizing",
+    "sampling",
     "scattering",
     "views",
 ]

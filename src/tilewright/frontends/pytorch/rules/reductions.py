@@ -65,7 +65,7 @@ def _top_k(
 
 
 @rule("var")
-def _variance(
+def variance(
     g: Graph,
     out: Result,
     x: Value,
@@ -86,7 +86,7 @@ def _variance(
 
 
 @rule("linalg_vector_norm")
-def _vector_norm(
+def vector_norm(
     g: Graph, out: Result, x: Value, ord: float = 2, dim: Dims = None, *_: Any, **__: Any
 ) -> Value:
     if math.isinf(ord):
