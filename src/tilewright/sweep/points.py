@@ -39,6 +39,7 @@ FIGURES = ("cycles", "compute_cycles", "exchange_cycles", "sync_cycles", "peak_t
 FRACTIONS = ("milliseconds", "fp8_share")
 OPTIONAL_FIGURES = (
     "host_cycles",
+    "chips_used",
     "link_cycles",
     "interval_cycles",
     "streamed_bytes",
@@ -190,8 +191,7 @@ def evaluate(point: Point) -> Row:
     row = (
         point.row(FITS) | {x: str(summary[x]) for x in FIGURES} | {x: f"{summary[x]:.6g}" for x in FRACTIONS}
     )
-    if point.settings.chips:
-        row["chips_used"] = str(summary["chips"])
+    summary["chips_used"] = summary["chips"]  # the column `chips` is for what was asked, which may be auto
     return row | {x: str(round(summary[x])) for x in OPTIONAL_FIGURES if x in summary}
 
 

@@ -12,7 +12,16 @@ from pathlib import Path
 
 from tilewright.errors import InputError
 from tilewright.files import is_stream, read_table, replacing
-from tilewright.sweep.points import DOES_NOT_FIT, FIGURES, FITS, FRACTIONS, UNSUPPORTED, Point, Row
+from tilewright.sweep.points import (
+    DOES_NOT_FIT,
+    FIGURES,
+    FITS,
+    FRACTIONS,
+    OPTIONAL_FIGURES,
+    UNSUPPORTED,
+    Point,
+    Row,
+)
 
 FASTEST, LARGEST = "fastest", "largest batch"
 
@@ -21,7 +30,7 @@ class Results:
     def __init__(self, path: Path, points: Sequence[Point]) -> None:
         self._path, self._points = path, points
         self._rows: dict[object, Row] = {}
-        columns = {name.lower(): name for name in points[0].row(FITS)}
+        columns = {name.lower(): name for name in (*points[0].row(FITS), *OPTIONAL_FIGURES)}
         for line, row in _read(path, columns) if path.exists() and path.stat().st_size else ():
             self._rows[row["point"] if row["point"] and row["point"] not in self._rows else line] = row
 
@@ -74,6 +83,8 @@ class Results:
 
 
 _RESULTS = {"status", "cause", "version", *FIGURES, *FRACTIONS}
+_SEPARATORS = re.compile(r"[\s,.'_](?=\d{3}\b)|[.,]0{1,2}$")
+"""What a spreadsheet adds to a whole number."""
 
 
 def _as_text(cell: str) -> str:
@@ -95,11 +106,8 @@ def _read(path: Path, columns: dict[str, str]) -> Iterator[tuple[int, Row]]:
         row = {name: x for name, x in zip(header, cells, strict=False) if name}
         row |= {name: row.get(name, "").lower() for name in ("point", "status")}
         row |= {name: row.get(name, "").replace(",", ".").lower() for name in FRACTIONS}
-        yield (
-            line,
-            row
-            | {name: re.sub(r"[\s,.'_](?=\d{3}\b)|[.,]0{1,2}$", "", row.get(name, "")) for name in FIGURES},
-        )
+        figures = [*FIGURES, *(name for name in OPTIONAL_FIGURES if name in row)]
+        yield line, row | {name: _SEPARATORS.sub("", row.get(name, "")) for name in figures}
 
 
 def per_item(row: Row) -> float:
