@@ -77,7 +77,8 @@ def _portable(prepared: Prepared) -> Prepared:
 
 def _compile_on_worker(chips: Mapping[int, Prepared]) -> dict[int, tuple[Executable, list[Decisions], bool]]:
     """A pickle does not keep which arrays share memory, so the chips are compared again."""
-    numbers, compiled = list(chips), {}
+    numbers = list(chips)
+    compiled: dict[int, Compilation] = {}
     for group in alike_groups(list(chips.values())):
         compiled |= compile_alike({numbers[x]: chips[numbers[x]] for x in group})
     return {number: (x.executable, x.decisions, x.cached) for number, x in compiled.items()}

@@ -77,7 +77,8 @@ def source_part(op: ops.Reindex, source: Shape, part: Part) -> Part | None:
     used = np.zeros(math.prod(source), bool)
     used[positions] = True
     axes = range(len(source))
-    found = tuple(_runs(used.reshape(source).any(tuple(a for a in axes if a != axis))) for axis in axes)
+    by_axis = (used.reshape(source).any(tuple(a for a in axes if a != axis)) for axis in axes)
+    found = tuple(_runs(np.asarray(indices)) for indices in by_axis)
     return found if _strided(positions, source, found) else None
 
 

@@ -37,7 +37,7 @@ def _in_pieces(graph: Peephole, node: Node, matrix: Value, count: int) -> Value:
     width = ceil_div(columns, count)
     if width > PANEL_COLUMNS:
         width = round_up(width, PANEL_COLUMNS)
-    pieces = []
+    pieces: list[Value] = []
     for number, (start, stop) in enumerate(pairwise([*range(0, columns, width), columns])):
         origin = Origin(f"{node.origin.name}.piece{number}", node.origin.source)
         piece = take(graph, matrix, everything, with_axis(everything, -1, range(start, stop)), origin)
