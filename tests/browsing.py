@@ -4,27 +4,23 @@ import re
 
 import pytest
 
-import tilewright as tw
+from tilewright.cli.profiler import entry_profiles
 from tilewright.reports.report_files import read_report
-from tilewright.viewer import program_profile, report_profile
+from tilewright.viewer import report_profiles
 
 
 def expect(subject):
     return pytest.importorskip("playwright.sync_api").expect(subject)
 
 
-def small_siglip(**options):
-    dims = {"layers": 3, "tokens": 16, "width": 32, "heads": 2, "hidden": 64}
-    return tw.compile("siglip-so400m", dims=dims, tiles=8, effort=0, **options)
-
-
 def profile_of(program, name="model", kinds=("costs", "staging", "opportunities")):
-    reports = {kind: program.report(kind) for kind in kinds}
-    return program_profile(name, program._executable, program._provenance, reports)
+    (profile,) = entry_profiles(program, name, kinds)
+    return profile
 
 
 def file_profile(path):
-    return report_profile(path.name, *read_report(path))
+    (profile,) = report_profiles(path.name, *read_report(path))
+    return profile
 
 
 def drawn(page):

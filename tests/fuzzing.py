@@ -29,7 +29,7 @@ from tilewright.planner.choices import read_choices
 from tilewright.program.phase_file import write_phase
 from tilewright.reports.report_files import read_report
 from tilewright.target import load_target
-from tilewright.viewer import report_profile
+from tilewright.viewer import report_profiles
 from tilewright.xla import export
 from tilewright.xla.schema import parsed
 
@@ -149,7 +149,7 @@ def show_report(path):
     }
     kind, report = read_report(path)
     printers[kind](report)
-    report_profile(path.name, kind, report)
+    report_profiles(path.name, kind, report)
 
 
 def readers(folder):

@@ -1,5 +1,9 @@
 """What the profiler's tests share: a model whose name is markup, and reports in ipu-stack's shapes."""
 
+from functools import cache
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
 from support import make_phase, normal
 
 import tilewright as tw
@@ -15,6 +19,27 @@ def marked_up_network(name=MARKUP):
     with g.named("project"):
         g.output(g.matmul(x, g.constant(normal(96, 64), "w")), "y")
     return g
+
+
+def small_siglip(**options):
+    dims = {"layers": 3, "tokens": 16, "width": 32, "heads": 2, "hidden": 64}
+    return tw.compile("siglip-so400m", dims=dims, tiles=8, effort=0, **options)
+
+
+@cache
+def on_several_chips():
+    """Two stages of two chips each, so that it has both collectives and hand-overs."""
+    with TemporaryDirectory() as folder:
+        plan = Path(folder, "plan.toml")
+        plan.write_text('[cut]\nranks = 2\nstarts = ["layers.1.norm2"]\n')
+        return small_siglip(plan=plan, precision="f16")
+
+
+@cache
+def streamed():
+    return tw.compile(
+        "gemm", dims={"m": 4, "k": 512, "n": 2048}, tiles=2, precision="f16", effort=0, stream=True
+    )
 
 
 def scattered_words():

@@ -386,7 +386,7 @@ def test_a_transfer_that_is_dropped_from_a_file_is_missed(saved):
         tw.load(saved)
 
 
-def test_reports_are_about_one_chip_and_say_which(pipeline, counter):
+def test_a_report_about_one_chip_says_which(pipeline, counter):
     assert pipeline.report("memory")["chip"] == pipeline.report("summary")["fullest_chip"]
     for name in ("memory", "costs", "opportunities"):
         assert pipeline.report(name, chip=2)["chip"] == 2

@@ -174,8 +174,8 @@ class Program:
         """A report as plain data: "summary", or one of those of `tilewright report`.
 
         That of "accuracy" runs on `inputs`, or else on the example inputs, or else on random ones.
-        With several chips, that and the summary are about them all. Any other is about `chip`, which by
-        default is the fullest for "memory", and otherwise the busiest.
+        With several chips, `chip` makes any but those two about one chip alone. Without it, "staging" and
+        "opportunities" are about the busiest chip, and the others about all.
         """
         if name == "accuracy" and chip is not None:  # a model may have an input of that name
             named["chip"] = chip

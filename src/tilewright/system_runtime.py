@@ -27,6 +27,9 @@ from tilewright.program.system_timeline import SystemTimeline
 from tilewright.program.wiring import Wiring
 from tilewright.progress import busy
 from tilewright.reports.accuracy import outputs_report
+from tilewright.reports.barriers import Barrier, as_report, system_barriers
+from tilewright.reports.costs import system_costs_report
+from tilewright.reports.memory import memory_of_chips
 from tilewright.reports.provenance import joined_decisions, provenance_of
 from tilewright.reports.system_summary import summarise_system
 from tilewright.runtime import LoadedEntry, Program
@@ -49,6 +52,10 @@ class _WholeEntry:
         return SystemTimeline(self.system)
 
     @cached_property
+    def barriers(self) -> list[Barrier]:
+        return system_barriers(self.timeline)
+
+    @cached_property
     def summary(self) -> dict[str, Any]:
         provenances = {number: chip.provenance for number, chip in self.chips.items()}
         return summarise_system(self.timeline, self.provenance, provenances)
@@ -57,7 +64,7 @@ class _WholeEntry:
 class SystemProgram(Program):
     """A compiled and checked model on several chips. Get one from `tw.compile` or `tw.load`.
 
-    Runs, cycles and the summary are those of all the chips. Any other report is about one of them.
+    Runs, cycles and most reports are those of all the chips, unless one chip has been chosen.
     """
 
     def __init__(
@@ -138,11 +145,19 @@ class SystemProgram(Program):
         return self._on_chip(max(self._whole.chips, key=lambda chip: self._summary["per_chip"][chip][key]))
 
     def _chip_report(self, name: str) -> Any:
-        """Each report, or each of its records, says which chip it is about."""
+        """A report of all the chips, or one that says which chip it is about."""
+        whole, of_all = self._whole, self._chosen_chip is None
+        if of_all and name == "barriers":
+            return as_report(whole.barriers)
+        if of_all and name == "costs":
+            provenances = {number: chip.provenance for number, chip in whole.chips.items()}
+            return system_costs_report(whole.barriers, provenances, whole.summary)
         program = self._for_report(name)
         chip, report = program._chosen_chip, Program._chip_report(program, name)
         if isinstance(report, list):
             return [record | {"chip": chip} for record in report]
+        if of_all and name == "memory":
+            report["per_chip"] = memory_of_chips(whole.system, whole.summary)
         return report | {"chip": chip}
 
     def _emulate(self, inputs: Sequence[Any]) -> Emulation:

@@ -2,7 +2,7 @@ from collections import defaultdict
 
 import pytest
 from perfetto.protos.perfetto.trace.perfetto_trace_pb2 import Trace, TrackEvent
-from profiled import MARKUP, marked_up_network
+from profiled import MARKUP, marked_up_network, on_several_chips, streamed
 
 import tilewright as tw
 from tilewright.reports import perfetto
@@ -10,7 +10,10 @@ from tilewright.reports import perfetto
 
 def slices_of(program, path):
     """By track name, each as (name, start, end, annotations), read with Perfetto's own schema."""
-    perfetto.export_perfetto(program._executable, "model", path)
+    if len(program.report("summary").get("per_chip", ())) > 1:
+        perfetto.export_system_perfetto(program._timeline, 2, "model", path)
+    else:
+        perfetto.export_perfetto(program._executable, "model", path)
     trace = Trace.FromString(path.read_bytes())
     size = trace.ByteSize()
     trace.DiscardUnknownFields()
@@ -62,3 +65,28 @@ def test_each_of_nested_loops_is_cut_short_by_itself(nested_program, drawn, tmp_
     skipped = [name.partition(",")[0] for name, *_ in slices["Tile 0"] if name.startswith("iterations")]
     wanted = [*[f"iterations {drawn + 1} to 3"] * drawn, f"iterations {drawn + 1} to 4"]
     assert skipped == (wanted if drawn < 3 else [])
+
+
+def cycles_named(pieces, start):
+    return sum(notes["cycles"] for name, *_, notes in pieces if name.startswith(start))
+
+
+def test_several_chips_and_the_host_have_a_track_each(tmp_path):
+    slices, summary = slices_of(on_several_chips(), tmp_path / "trace"), on_several_chips().report("summary")
+    inputs, outputs = slices["model: the host (extrapolated)"]
+    assert inputs[3]["cycles"] + outputs[3]["cycles"] == summary["host_cycles"]
+    tracks = [slices[f"Chip {chip} (simulated)"] for chip in range(4)]
+    for pieces, chip in zip(tracks, summary["per_chip"], strict=True):
+        assert [start for _, start, _, _ in pieces] == [inputs[2]] + [end for _, _, end, _ in pieces[:-1]]
+        assert cycles_named(pieces, "link phase") == chip["link_cycles"]
+        assert cycles_named(pieces, "waiting for other chips") == chip["waiting_cycles"]
+    assert max(cycles_named(pieces, "") for pieces in tracks) == summary["cycles"]
+    assert max(pieces[-1][2] for pieces in tracks) == outputs[1]
+    assert cycles_named(slices["Tile 0"], "link phase") == summary["per_chip"][2]["link_cycles"]
+
+
+def test_reads_from_the_host_are_slices(tmp_path):
+    slices, summary = slices_of(streamed(), tmp_path / "trace"), streamed().report("summary")
+    assert cycles_named(slices["model: the chip (simulated)"], "") == summary["cycles"]
+    for pieces in slices.values():
+        assert cycles_named(pieces, "read from the host") == summary["stream_cycles"] > 0

@@ -1,7 +1,8 @@
 import shutil
 
 import pytest
-from browsing import profile_of, small_siglip
+from browsing import profile_of
+from profiled import small_siglip
 
 from tilewright.viewer import write_page
 

@@ -5,17 +5,31 @@ from itertools import pairwise
 
 import numpy as np
 import pytest
-from browsing import choose, click_timeline, column, expect, go, numbers_in, profile_of, totals, window_of
-from profiled import scattered_words
+from browsing import (
+    choose,
+    click_timeline,
+    column,
+    drawn,
+    every_view,
+    expect,
+    go,
+    numbers_in,
+    profile_of,
+    totals,
+    window_of,
+)
+from command_line import profiles_of
+from profiled import on_several_chips, scattered_words, streamed
 from support import with_entry
 from tiny_decoders import tiny_model
 
 import tilewright as tw
+from tilewright.cli.profiler import entry_profiles
 from tilewright.program.regions import map_leaves
 from tilewright.program.timeline import call_spans, laps
 from tilewright.reports.staging import phase_staging_report
 from tilewright.target import load_target
-from tilewright.viewer import program_profile, report_profile
+from tilewright.viewer import program_profile, report_profiles
 
 
 def assert_totals(page, summary):
@@ -81,6 +95,59 @@ def test_totals_of_each_entry_point_of_a_generator(opened):
     for name, entry in zip(program.entries, entries, strict=True):
         choose(page, "Entry point", name)
         assert_totals(page, entry.report("summary"))
+
+
+def test_totals_with_weights_that_are_read_from_the_host(opened):
+    summary = streamed().report("summary")
+    page = opened(profile_of(streamed()))
+    assert_totals(page, summary)
+    assert "System" in list(every_view(page))
+    go(page, "System")
+    (work,), (reading,) = (column(page, "chip-table", x) for x in ("Own work", "Reading weights"))
+    assert (work + reading, reading) == (summary["cycles"], summary["stream_cycles"])
+
+
+def test_totals_of_several_chips_and_of_each_one(opened):
+    program = on_several_chips()
+    summary, profiles = program.report("summary"), entry_profiles(program, "model", ["costs"])
+    page, cycles = opened(*profiles), summary["cycles"]
+    assert list(every_view(page)) == ["System", "Operations", "Costs", "Compare"]
+    go(page, "Operations")
+    keys = ("sync_cycles", "link_cycles", "cycles")
+    assert totals(page, "operation-table")[2:] == [summary[key] for key in keys]
+    go(page, "Costs")
+    assert totals(page, "cost-table")[::2] == [summary["estimated_cycles"], cycles]
+
+    go(page, "System")
+    expect(page.locator(".figures b").first).to_have_text(f"{cycles:,}")
+    times = [column(page, "chip-table", x) for x in ("Own work", "Waiting", "Links", "Finished early")]
+    assert np.sum(times, axis=0).tolist() == [cycles] * 4
+    for found, key in zip(times, ("busy_cycles", "waiting_cycles", "link_cycles"), strict=False):
+        assert found == [chip[key] for chip in summary["per_chip"]]
+    assert column(page, "chip-table", "Stage") == [0, 0, 1, 1]
+    assert sum(profiles[0].parts["system"]["host"]) == summary["host_cycles"]
+
+    page.locator("#chip-table tbody tr").nth(2).click()
+    drawn(page)
+    expect(page.get_by_label("Chip", exact=True)).to_have_value("Chip 2")
+    expect(page.locator(".banner")).to_contain_text("This is chip 2 by itself")
+    own = profiles[3].parts["summary"]
+    barriers = len(program._tables.entry.orders[2]) * program._tables.target.barrier
+    assert own["cycles"] == summary["per_chip"][2]["busy_cycles"] + barriers
+    assert_totals(page, own)
+    assert "Timeline" in list(every_view(page))
+
+
+def test_chips_that_are_alike_are_stored_once_and_a_link_phase_can_be_linked_to(opened, tmp_path):
+    program = on_several_chips()
+    page = opened(*entry_profiles(program, "model", []))
+    stored = {str(profile["parts"]) for profile in profiles_of(tmp_path / "page.html")[1:]}
+    assert len(stored) == 2  # one for each stage
+
+    page.locator("#link-table tbody tr").nth(1).click()
+    chosen = page.inner_text("#link-table .selected")
+    page.reload()
+    expect(page.locator("#link-table .selected")).to_have_text(chosen, use_inner_text=True)
 
 
 def test_each_call_on_a_tile_is_drawn_and_read_by_itself(opened, small_program):
@@ -163,7 +230,7 @@ def test_opportunities_save_no_more_at_worst_than_at_best(opened, siglip):
 def test_staging_has_an_overall_verdict(opened):
     records = phase_staging_report(scattered_words(), "words", load_target())
     saved = records[0]["total_cycles"] - min(record["total_cycles"] for record in records)
-    page = opened(report_profile("phase", "staging", records))
+    page = opened(*report_profiles("phase", "staging", records))
     expect(page.locator("#staging-verdict")).to_contain_text(
         f"pay in 1 of 1 exchanges, and save {saved:,} cycles"
     )

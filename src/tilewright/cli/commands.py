@@ -327,7 +327,8 @@ def report(
         Report.STAGING: tables.print_staging,
     }
     first = data[0] if data and isinstance(data, list) else data
-    if not json and "chip" in first:
+    of_all_chips = first and (first.get("ownCycles") or first.get("per_chip"))
+    if not json and first and first.get("chip") is not None and not of_all_chips:
         print(f"This is chip {first['chip']}'s own work, without its links. --chip N chooses another.\n")
     (print_json if json else printers[kind])(data)
     if kind is Report.MEMORY and not data["fits"]:

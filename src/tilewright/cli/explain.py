@@ -11,7 +11,7 @@ from tilewright.cli.tables import print_table
 from tilewright.cli.terminal import plain
 from tilewright.errors import DoesNotFitError, InputError
 from tilewright.planner.choices import read_choices
-from tilewright.reports.costs import costs_report
+from tilewright.reports.costs import side_by_side
 
 Report = Mapping[str, Any]
 SEARCHED = "searched"
@@ -34,8 +34,7 @@ def costs_of(request: Request) -> Report:
     programs |= {SEARCHED: job.program} if len(programs) == 1 else {}
     if request.chip is not None:
         programs = {name: program._on_chip(request.chip) for name, program in programs.items()}
-    chips = {name: program._for_report("costs") for name, program in programs.items()}
-    return costs_report({name: (x._executable, x._provenance) for name, x in chips.items()})
+    return side_by_side({name: program.report("costs") for name, program in programs.items()})
 
 
 def memory_of(request: Request) -> Report:
@@ -70,12 +69,20 @@ def print_costs(report: Report) -> None:
 
 
 def print_memory(report: Report) -> None:
+    if chips := report.get("per_chip"):
+        keys = ("chip", "weight_bytes", "state_bytes", "peak_tile_bytes")
+        print_table(
+            ["Chip", "Weights", "State", "Fullest tile"], ([x[k] for k in keys] for x in chips), "Bytes"
+        )
+        print(f"\nThe fullest tile is on chip {report['chip']}. --chip N chooses another.")
     place = "The chip" if report["tile"] is None else f"Tile {report['tile']}"
     when = f" in superstep {report['step']}, at {report['operation']}" if report["step"] is not None else ""
     verdict = "fits" if report["fits"] else f"does not fit. The cause is {report['cause']}"
     what = "for code and rows" if report["cause"] == "code" else "for tensors"
     amounts = f"{report['needed']:,} of its {report['available']:,} bytes {what}"
     print(plain(f"The model {verdict}.\n{place} needs {amounts}{when}."))
+    if report.get("state"):
+        print(f"Of those, {report['state']:,} are state.")
     if peaks := report.get("peak_bytes"):
         print(
             f"With code and reservations, tiles peak at {peaks['least']:,} to {peaks['most']:,} "

@@ -8,8 +8,10 @@ from tilewright.errors import UnsupportedError
 from tilewright.machine_code import export as image_export
 from tilewright.program.system import System
 from tilewright.progress import busy
-from tilewright.reports.perfetto import export_perfetto
+from tilewright.reports.perfetto import export_perfetto, export_system_perfetto
 from tilewright.reports.tables import export_system_tables, export_tables, files_replaced
+from tilewright.runtime import Program
+from tilewright.system_runtime import SystemProgram
 from tilewright.xla import export
 
 
@@ -63,4 +65,14 @@ def write_timeline(job: Job, tables: Path | None, perfetto: Path | None) -> None
             else:
                 export_tables(selected, folder)
     if perfetto:
-        export_perfetto(job.program._executable, job.program._provenance.model, perfetto)
+        _write_trace(job.program, perfetto)
+
+
+def _write_trace(program: Program, path: Path) -> None:
+    model = program._provenance.model
+    if isinstance(program, SystemProgram):
+        detailed = program._for_report("timeline")._chosen_chip
+        assert detailed is not None
+        export_system_perfetto(program._timeline, detailed, model, path)
+    else:
+        export_perfetto(program._executable, model, path)

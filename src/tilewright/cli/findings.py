@@ -4,9 +4,11 @@ from collections.abc import Mapping, Sequence
 from itertools import groupby
 from typing import Any
 
+from msgspec.structs import astuple
+
 from tilewright.cli.tables import print_table
 from tilewright.cli.terminal import plain
-from tilewright.reports.barriers import Barrier, largest_losses, split
+from tilewright.reports.barriers import Barrier, by_chip, largest_losses, split
 from tilewright.reports.report_files import barrier_records
 
 Row = Mapping[str, Any]
@@ -16,6 +18,31 @@ def print_barriers(report: Sequence[Row]) -> None:
     records = barrier_records(report)
     kind = "simulated" if all(record.simulated for record in records) else "measured"
     print(f"Supersteps in time order. Cycles are {kind}.")
+    if any(record.own_cycles for record in records):
+        _print_system(records)
+    else:
+        _print_chip(records, kind)
+
+
+def _print_system(records: Sequence[Barrier]) -> None:
+    chips = by_chip(records)
+    for chip, own in chips.items():
+        first = next(number for number, other in chips.items() if other == own)
+        if first == chip:
+            print(f"\nChip {chip} by itself, where a link phase is only a barrier:")
+            _print_chip(own, "simulated")
+        else:
+            print(f"\nChip {chip} does the same as chip {first}.")
+    on_path = {chip: split([record for record in records if record.chip == chip]) for chip in chips}
+    rows = [
+        (chip, *astuple(parts), parts.cycles) for chip, parts in (*on_path.items(), ("All", split(records)))
+    ]
+    print()
+    headings = ["Chip", "Compute", "Exchange", "Barrier", "Link phases", "Cycles"]
+    print_table(headings, rows, "The critical path through the chips")
+
+
+def _print_chip(records: Sequence[Barrier], kind: str) -> None:
     headings = ["Step", "Compute", "Exchange", "Barrier", "Busy", "Last tile", "Its longest kernel"]
     for epoch, section in groupby(records, lambda record: record.epoch):
         steps = list(section)
@@ -37,8 +64,12 @@ def print_barriers(report: Sequence[Row]) -> None:
 
 def _barrier_row(record: Barrier) -> list[object]:
     calls = next(iter(record.late_tile_kernels or record.kernels), None)
-    blamed = calls and (f"{calls.kernel} ({calls.operation})" if calls.operation else calls.kernel)
+    blamed = None
+    if calls:
+        blamed = f"{calls.kernel} ({calls.operation})" if calls.operation else calls.kernel
     total, exchange = record.total, record.exchange
+    if exchange and exchange.peer:
+        blamed = ", then ".join(filter(None, (blamed, f"a transfer with the {exchange.peer}")))
     cycles = [round(x / record.iterations) or None for x in (total.compute, total.exchange, total.barrier)]
     return [record.superstep, *cycles, f"{record.occupancy:4.0%}", exchange and exchange.late_tile, blamed]
 

@@ -12,7 +12,15 @@ from tilewright.cli.options import Request
 from tilewright.errors import InputError
 from tilewright.progress import busy
 from tilewright.reports.report_files import is_report_file, read_report
-from tilewright.viewer import Profile, program_profile, report_profile, write_page
+from tilewright.system_runtime import SystemProgram
+from tilewright.viewer import (
+    Profile,
+    chip_parts,
+    program_profile,
+    report_profiles,
+    system_profiles,
+    write_page,
+)
 
 
 def report_of(kind: str, request: Request) -> Any:
@@ -48,27 +56,26 @@ def view(request: Request, others: Sequence[str], output: Path, quick: bool) -> 
 
 def write_run_page(job: Job, figures: Mapping[str, Any], output: Path) -> None:
     """Write the page of the entry point that was run, with the run's figures as its summary."""
-    profiles = _entry_profiles(job.program, figures["model"], _report_kinds(job, False), {"summary": figures})
+    profiles = entry_profiles(job.program, figures["model"], _report_kinds(job, quick=False), figures)
     with busy("Writing the page"):
         write_page(profiles, output)
 
 
 def _profiles(name: str, title: str, request: Request, quick: bool) -> list[Profile]:
-    """The profiles of one file: of the entry point that is asked for, or else of all."""
+    """The profiles of one file: of the entry point and the chip that are asked for, or else of all."""
     if is_report_file(name):
-        return [report_profile(title, *read_report(Path(name)))]
+        return report_profiles(title, *read_report(Path(name)))
     if phases.is_phase_file(name):
-        return [report_profile(title, "staging", phases.staging_of_file(Path(name), request.target))]
+        return report_profiles(title, "staging", phases.staging_of_file(Path(name), request.target))
     job = Job(
         Request(name, entry=request.entry, chip=request.chip)
         if api.is_saved(name)
         else replace(request, model=name)
     )
-    return [
-        profile
-        for entry in ([request.entry] if request.entry else job.program.entries)
-        for profile in _entry_profiles(job.program.entry(entry), title, _report_kinds(job, quick), {})
-    ]
+    program, kinds = job.program, _report_kinds(job, quick)
+    if request.entry or request.chip is not None:
+        return entry_profiles(program, title, kinds)
+    return [each for entry in program.entries for each in entry_profiles(program.entry(entry), title, kinds)]
 
 
 def _report_kinds(job: Job, quick: bool) -> list[str]:
@@ -77,12 +84,24 @@ def _report_kinds(job: Job, quick: bool) -> list[str]:
     return ["costs", "staging", "opportunities"] if job.model else ["costs", "staging"]
 
 
-def _entry_profiles(
-    program: api.Program, title: str, kinds: Sequence[str], known: Mapping[str, Any]
+def entry_profiles(
+    program: api.Program, title: str, kinds: Sequence[str], summary: Mapping[str, Any] | None = None
 ) -> list[Profile]:
-    program = program._for_report("costs")
-    reports = {kind: program.report(kind) for kind in kinds}
-    return [program_profile(title, program._executable, program._provenance, {**reports, **known})]
+    """The profiles of one entry point, with the reports of some `kinds`. Chips that are alike share parts."""
+    summary = summary or program.report("summary")
+    if not isinstance(program, SystemProgram):
+        reports = {kind: program.report(kind) for kind in kinds} | {"summary": summary}
+        return [program_profile(title, program._executable, program._provenance, reports)]
+    distinct, chips = {}, {}
+    for number in program._tables.active if program._chosen_chip is None else [program._chosen_chip]:
+        chip = program._on_chip(number)
+        if chip._executable.entry not in distinct:
+            reports = {kind: chip.report(kind) for kind in kinds}
+            distinct[chip._executable.entry] = chip_parts(chip._executable, chip._provenance, reports)
+        chips[number] = distinct[chip._executable.entry]
+    costs = program.entry(program._tables.entry.name).report("costs")  # of all chips, even if one is chosen
+    whole = {"summary": summary, "costs": costs, "fp8": program._model_provenance.fp8}
+    return system_profiles(title, program._timeline, program._whole.barriers, whole, chips)
 
 
 def _is_finished(name: str) -> bool:

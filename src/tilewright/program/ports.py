@@ -5,6 +5,7 @@ is then copied to its place. The outputs are priced with the first transfer.
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -26,6 +27,12 @@ def port_cycles(program: Executable, neighbours: Sequence[Executable] = ()) -> i
         if largest_read:
             cycles += int(COPY.on(target, COPY.price(np.array([largest_read])))[0])
     return cycles
+
+
+def with_ports(program: Executable, inputs: Sequence[Port], outputs: Sequence[Port]) -> Executable:
+    """The selected entry point with only some of its ports, so that they can be priced by themselves."""
+    entry = replace(program.entry, inputs=tuple(inputs), outputs=tuple(outputs))
+    return replace(program, entries=(entry,), selected=0)
 
 
 def _transfers(program: Executable) -> list[tuple[HostLoad, int]]:

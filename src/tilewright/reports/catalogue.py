@@ -12,7 +12,7 @@ from tilewright.reports.staging import staging_report
 
 REPORTS: dict[str, Callable[[Executable, Provenance], Any]] = {
     "barriers": lambda program, _: barriers_report(program),
-    "costs": lambda program, provenance: costs_report({provenance.model: (program, provenance)}),
+    "costs": costs_report,
     "memory": lambda program, _: memory_report(program),
     "staging": lambda program, _: staging_report(program),
 }

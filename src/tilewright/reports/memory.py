@@ -1,5 +1,6 @@
 """What fills the fullest tile. A `DoesNotFitError` carries a report of the same shape."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -7,6 +8,7 @@ import numpy as np
 from tilewright.program import Executable, Role
 from tilewright.program.occupancy import fullest_tile, live_bytes
 from tilewright.program.residents import largest_tensors
+from tilewright.program.system import System
 
 
 def memory_report(program: Executable) -> dict[str, Any]:
@@ -40,6 +42,23 @@ def memory_report(program: Executable) -> dict[str, Any]:
         "tile_bytes": memory.size,
         "peak_bytes": {"least": int(peaks.min()), "median": int(np.median(peaks)), "most": int(peaks.max())},
     }
+
+
+def resident_bytes(program: Executable) -> dict[str, int]:
+    """The weights and the state on the whole chip."""
+    sizes, roles = program.residents["size"], program.residents["role"]
+    return {
+        "weight_bytes": int(sizes[roles == Role.CONSTANT].sum()),
+        "state_bytes": int(sizes[roles == Role.STATE].sum()),
+    }
+
+
+def memory_of_chips(system: System, summary: Mapping[str, Any]) -> list[dict[str, int]]:
+    """Each chip's weights, state and fullest tile. A chip that is idle in the entry point has them too."""
+    return [
+        {"chip": row["chip"], "peak_tile_bytes": row["peak_tile_bytes"], **resident_bytes(chip)}
+        for chip, row in zip(system.chips, summary["per_chip"], strict=True)
+    ]
 
 
 def _step_at(program: Executable, point: int) -> tuple[int, str]:

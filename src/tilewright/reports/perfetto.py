@@ -1,5 +1,7 @@
 """The timeline as a Perfetto trace: a track for each tile, and one for the chip as a whole.
 
+Several chips have a track each, and the host has one. Only one of those chips has tracks for its tiles.
+
 A trace is a run of protobuf packets. It needs so few fields that they are written here by number, from
 Perfetto's `trace_packet.proto`, `track_event.proto` and `track_descriptor.proto`. Its clock counts whole
 nanoseconds, so every slice also says its exact cycles.
@@ -9,7 +11,7 @@ import math
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
-from itertools import groupby
+from itertools import chain, groupby
 from pathlib import Path
 from typing import NamedTuple
 
@@ -18,13 +20,16 @@ import numpy as np
 from tilewright.files import replacing
 from tilewright.program import Executable, Superstep
 from tilewright.program.regions import Iteration, Site
-from tilewright.program.timeline import Lap, call_spans, laps
-from tilewright.progress import track
+from tilewright.program.system_timeline import Span, SystemTimeline
+from tilewright.program.timeline import Lap, call_spans
+from tilewright.progress import busy
+from tilewright.reports.activity import alone, system_laps
+from tilewright.reports.system_summary import host_times
 
 SLICES = 500_000
 """About how many the tiles' tracks may have. Past that, a loop's later iterations are one slice."""
 
-CHIP, TILES, FIRST_TILE = 1, 2, 16
+CHIP, TILES, HOST, FIRST_TILE, FIRST_CHIP = 1, 2, 3, 16, 2**20
 """The numbers of tracks."""
 
 _BEGIN, _END = 1, 2
@@ -41,36 +46,75 @@ class _Slice(NamedTuple):
     source: str = ""
 
 
+_Runs = Iterable[tuple[Lap, Span | None]]
+"""A chip's laps, each with the link phase that ends it, if one does."""
+
+
 def export_perfetto(program: Executable, model: str, path: Path) -> None:
-    writer = _Writer(program.target.clock_hz)
-    with replacing(path) as file:
+    """Write the trace of one chip."""
+    tracks = [
+        _track(CHIP, f"{model}: the chip (simulated)", 0),
+        *_tile_tracks(program, "Tiles (simulated)", 1),
+    ]
+    slices = chain(_chip_slices(program, alone(program), CHIP), _tiles_slices(program, alone(program)))
+    _write(tracks, slices, program.target.clock_hz, path)
+
+
+def export_system_perfetto(timeline: SystemTimeline, detailed: int, model: str, path: Path) -> None:
+    """Write the trace of several chips, with the tiles of the chip `detailed`. It begins with the inputs."""
+    system = timeline.system
+    before, after = host_times(system)
+    tracks = [
+        _track(HOST, f"{model}: the host (extrapolated)", 0),
+        *(_track(FIRST_CHIP + chip, f"Chip {chip} (simulated)", 1 + chip) for chip in system.active),
+        *_tile_tracks(
+            system.active[detailed], f"Tiles of chip {detailed} (simulated)", 1 + len(system.chips)
+        ),
+    ]
+    slices = chain(
+        [
+            _Slice(HOST, -before, 0, "inputs"),
+            _Slice(HOST, timeline.cycles, timeline.cycles + after, "outputs"),
+        ],
+        *(
+            _chip_slices(x, system_laps(timeline, chip), FIRST_CHIP + chip)
+            for chip, x in system.active.items()
+        ),
+        _tiles_slices(system.active[detailed], system_laps(timeline, detailed)),
+    )
+    later = (piece._replace(start=piece.start + before, end=piece.end + before) for piece in slices)
+    _write(tracks, later, system.target.clock_hz, path)
+
+
+def _write(tracks: Iterable[bytes], slices: Iterable[_Slice], clock_hz: int, path: Path) -> None:
+    writer = _Writer(clock_hz)
+    with busy("Writing the trace"), replacing(path) as file:
         file.write(_packet(_field(13, _STATE_CLEARED)))
-        file.write(_track(CHIP, f"{model}: the chip (simulated)", 0))
-        file.write(_track(TILES, "Tiles (simulated)", 1))
-        for tile in range(program.target.tiles):
-            file.write(_track(FIRST_TILE + tile, f"Tile {tile}", tile, TILES))
-        runs = zip(track("Writing the trace", list(program.numbering.runs())), laps(program), strict=True)
-        for piece in _slices(program, runs):
-            if piece.end > piece.start:
-                file.write(writer.events(piece))
+        file.writelines(tracks)
+        file.writelines(writer.events(piece) for piece in slices if piece.end > piece.start)
 
 
-def _slices(program: Executable, runs: Iterable[tuple[tuple[Site, Iteration], Lap]]) -> Iterator[_Slice]:
-    """The chip's track has every run. The tiles' tracks have only the first iterations of each loop."""
+def _tile_tracks(program: Executable, title: str, rank: int) -> Iterator[bytes]:
+    yield _track(TILES, title, rank)
+    for tile in range(program.target.tiles):
+        yield _track(FIRST_TILE + tile, f"Tile {tile}", tile, TILES)
+
+
+def _tiles_slices(program: Executable, runs: _Runs) -> Iterator[_Slice]:
+    """The tiles' tracks have only the first iterations of each loop."""
     steps, drawn = [step for _, step in program.supersteps()], _iterations_drawn(program)
 
-    def skipped_loop(run: tuple[tuple[Site, Iteration], Lap]) -> int | None:
+    def skipped_loop(run: tuple[tuple[Site, Iteration], object]) -> int | None:
         """The level of the outermost loop that is past the iterations that are drawn."""
         return next((level for level, index in enumerate(run[0][1]) if index >= drawn), None)
 
     previous = np.zeros(program.target.tiles, np.int64)  # when each tile ended its last run
-    for level, group in groupby(runs, skipped_loop):
+    for level, group in groupby(zip(program.numbering.runs(), runs, strict=True), skipped_loop):
         began = previous
-        for (site, _), lap in group:
-            yield from _chip_slices(program, steps[lap.number], lap)
+        for (site, _), (lap, link) in group:
             if level is None:
                 yield from _on_every_tile(lap.begins.tolist(), lap.calls_begin.tolist(), "loop")
-                yield from _tile_slices(program, steps[lap.number], lap)
+                yield from _lap_slices(program, steps[lap.number], lap, link)
             previous, counts = lap.leaves, site.counts
         if level is not None:
             name = f"iterations {drawn + 1} to {counts[level]}, like the one before"
@@ -90,27 +134,42 @@ def _iterations_drawn(program: Executable) -> int:
     return max(bisect_right(range(1, SLICES + 1), SLICES, key=slices), 1)
 
 
-def _chip_slices(program: Executable, step: Superstep, lap: Lap) -> Iterator[_Slice]:
-    began, entry, done = (int(times.max()) for times in (lap.calls_begin, lap.arrives, lap.leaves))
-    yield _Slice(CHIP, int(lap.begins.max()), began, "loop")  # which only machine code spends cycles on
-    if step.batches:
-        name, source = program.labels[max(step.batches, key=lambda x: int(x.calls["cycles"].sum())).label]
-        yield _Slice(CHIP, began, entry, name or "compute", name, source)
+def _chip_slices(program: Executable, runs: _Runs, number: int) -> Iterator[_Slice]:
+    """A chip's track has every run of every superstep."""
+    steps = [step for _, step in program.supersteps()]
+    for lap, link in runs:
+        step = steps[lap.number]
+        began, entry, done = (int(times.max()) for times in (lap.calls_begin, lap.arrives, lap.leaves))
+        yield _Slice(number, int(lap.begins.max()), began, "loop")  # only machine code spends cycles on it
+        if step.batches:
+            name, source = program.labels[max(step.batches, key=lambda x: int(x.calls["cycles"].sum())).label]
+            yield _Slice(number, began, entry, name or "compute", name, source)
+        origin = program.labels[step.off_chip.label] if step.off_chip else ("", "")
+        if link:
+            yield _Slice(number, entry, link.start, "waiting for other chips")
+            yield _Slice(number, link.start, done, f"link phase {link.meeting}", *origin)
+        elif step.has_barrier:
+            release = entry + program.target.barrier
+            yield _Slice(number, entry, release, "barrier")
+            yield _Slice(number, release, done, f"{_transfer_name(step)} of superstep {lap.number}", *origin)
+
+
+def _transfer_name(step: Superstep) -> str:
     if step.exchange:
-        yield _Slice(CHIP, entry, entry + program.target.barrier, "barrier")
-        yield _Slice(CHIP, entry + program.target.barrier, done, f"exchange of superstep {lap.number}")
+        return "exchange"
+    return "link phase" if step.link else "read from the host"
 
 
-def _tile_slices(program: Executable, step: Superstep, lap: Lap) -> Iterator[_Slice]:
+def _lap_slices(program: Executable, step: Superstep, lap: Lap, link: Span | None) -> Iterator[_Slice]:
     for spans in call_spans(program, step, lap.calls_begin):
         for tile, start, end in zip(
             spans.tile.tolist(), spans.start.tolist(), spans.end.tolist(), strict=True
         ):
             yield _Slice(FIRST_TILE + tile, start, end, spans.kernel, *program.labels[spans.label])
-    if step.exchange:
-        rows_start = [int(lap.arrives.max()) + program.target.barrier] * program.target.tiles
-        yield from _on_every_tile(lap.arrives.tolist(), rows_start, "waiting")
-        yield from _on_every_tile(rows_start, lap.leaves.tolist(), "exchange")
+    if step.has_barrier:
+        release = [link.start if link else int(lap.arrives.max()) + program.target.barrier] * len(lap.arrives)
+        yield from _on_every_tile(lap.arrives.tolist(), release, "waiting")
+        yield from _on_every_tile(release, lap.leaves.tolist(), _transfer_name(step))
 
 
 def _on_every_tile(starts: list[int], ends: list[int], name: str) -> Iterator[_Slice]:

@@ -8,7 +8,7 @@ from typing import Any
 from msgspec import structs
 
 from tilewright.program import Executable
-from tilewright.program.ports import port_cycles
+from tilewright.program.ports import port_cycles, with_ports
 from tilewright.program.provenance import Provenance
 from tilewright.program.system import System
 from tilewright.program.system_timeline import SystemTimeline
@@ -35,7 +35,7 @@ def summarise_system(
         **asdict(timeline.on_chips),
         "link_cycles": timeline.link_cycles,
         "interval_cycles": timeline.interval_cycles,
-        **host_figures(_host_cycles(system), target),
+        **host_figures(sum(host_times(system)), target),
         **_along_critical_path(timeline, chips),
         "extrapolated": any(summary["extrapolated"] for summary in chips),
         "streamed_bytes": sum(summary["streamed_bytes"] for summary in chips),
@@ -101,17 +101,16 @@ def _of_chip(timeline: SystemTimeline, chip: int, summary: Summary) -> Summary:
     }
 
 
-def _host_cycles(system: System) -> int:
-    """All chips get their inputs at once before the run, and give the model's outputs at once after it."""
+def host_times(system: System) -> tuple[int, int]:
+    """The host's cycles before the run and after it. It serves all the chips at once."""
     read = sorted({place for _, place in system.entry.outputs})
     before, after = {}, {}
     for chip, program in system.active.items():
         outputs = tuple(program.outputs[port] for owner, port in read if owner == chip)
-        before[chip] = replace(program, entries=(replace(program.entry, outputs=()),), selected=0)
-        after[chip] = replace(
-            program, entries=(replace(program.entry, inputs=(), outputs=outputs),), selected=0
-        )
-    return sum(_slowest(programs, system.target.host.machine_chips) for programs in (before, after))
+        before[chip] = with_ports(program, program.inputs, ())
+        after[chip] = with_ports(program, (), outputs)
+    machine_chips = system.target.host.machine_chips
+    return _slowest(before, machine_chips), _slowest(after, machine_chips)
 
 
 def _slowest(programs: Mapping[int, Executable], machine_chips: int) -> int:

@@ -7,6 +7,14 @@ together.
 
 from tilewright.viewer.notebook import notebook_summary
 from tilewright.viewer.page import write_page
-from tilewright.viewer.profiles import Profile, program_profile, report_profile
+from tilewright.viewer.profiles import Profile, chip_parts, program_profile, report_profiles, system_profiles
 
-__all__ = ["Profile", "notebook_summary", "program_profile", "report_profile", "write_page"]
+__all__ = [
+    "Profile",
+    "chip_parts",
+    "notebook_summary",
+    "program_profile",
+    "report_profiles",
+    "system_profiles",
+    "write_page",
+]

@@ -17,6 +17,7 @@ from tilewright.kernels import Calls
 from tilewright.kernels.assembled import ENTRY, Assembled
 from tilewright.numerics import DType, encode
 from tilewright.program import Executable, Role
+from tilewright.program.program import ABSENT
 
 
 def listings(program: Executable) -> dict[str, Any] | None:
@@ -64,7 +65,8 @@ def _emulated_lines(program: Executable, kernel: Assembled, call: Calls) -> Sequ
     tile.write(memory.start, bytes(code.origin - memory.start))
     tile.write(code.end, bytes(memory.end - code.end))
     _write_random_operands(tile, kernel, call)
-    constants = residents[(residents["tile"] == call["tile"][0]) & (residents["role"] == Role.CONSTANT)]
+    on_tile = residents[residents["tile"] == call["tile"][0]]
+    constants = on_tile[(on_tile["role"] == Role.CONSTANT) & (on_tile["image"] != ABSENT)]
     for address, size, start in constants[["address", "size", "image"]].tolist():
         tile.write(address, np.asarray(program.image[start : start + size]))
     tile.call(ENTRY, *kernel.argument_words(call)[0].tolist())

@@ -10,28 +10,38 @@ from tilewright.kernels import KERNELS
 from tilewright.kernels.matmul import PANEL_COLUMNS, MatMul
 from tilewright.program import Executable
 from tilewright.program.provenance import Provenance
-from tilewright.reports.barriers import Barrier, largest_losses, simulated_barriers
+from tilewright.program.system_timeline import SystemTimeline
+from tilewright.reports.barriers import Barrier, by_chip, largest_losses, simulated_barriers
 from tilewright.reports.barriers.shares import shares
 from tilewright.reports.report_files import barrier_records
 from tilewright.reports.staging import overall_verdict
 from tilewright.reports.summary import summarise
 from tilewright.viewer.listings import listings
+from tilewright.viewer.system import critical_path, one_chip, several_chips
 from tilewright.viewer.tiles import call_tables, memory_tables, timeline_tables
 
 
 class Profile(NamedTuple):
-    """One entry point of a file, on one chip."""
+    """One entry point of a file, on one chip or on all."""
 
     file: str
     parts: Mapping[str, Any]  # the views' data, by name
     entry: str = ""  # empty for a report file
-    chip: int = 0
+    chip: int | None = 0  # None for several chips together
 
 
 def program_profile(
     name: str, program: Executable, provenance: Provenance, reports: Mapping[str, Any]
 ) -> Profile:
-    """The profile of the selected entry point. `reports` adds parts by name, or a fuller `summary`."""
+    """The profile of a program for one chip. `reports` adds parts by name, or a fuller `summary`."""
+    parts = chip_parts(program, provenance, reports)
+    parts["system"] = one_chip(program, parts["summary"])
+    parts["fp8"] = provenance.fp8
+    return Profile(name, parts, program.entry.name)
+
+
+def chip_parts(program: Executable, provenance: Provenance, reports: Mapping[str, Any]) -> dict[str, Any]:
+    """The parts that are about one chip by itself, in its selected entry point."""
     parts = {
         "summary": summarise(program, provenance),
         "arithmetic": _arithmetic(program),
@@ -41,18 +51,38 @@ def program_profile(
         "memory": memory_tables(program),
         "listings": listings(program),
         "plan": provenance.drawing,
-        "fp8": provenance.fp8,
     }
-    return Profile(name, parts | {kind: _part(kind, x) for kind, x in reports.items()}, program.entry.name)
+    return parts | {kind: _part(kind, report) for kind, report in reports.items()}
 
 
-def report_profile(name: str, kind: str, report: Any) -> Profile:
-    return Profile(name, {kind: _part(kind, report)})
+def system_profiles(
+    name: str,
+    timeline: SystemTimeline,
+    records: Sequence[Barrier],
+    whole: Mapping[str, Any],
+    chips: Mapping[int, Mapping[str, Any]],
+) -> list[Profile]:
+    """The profile of several chips together, and then those of some of them.
+
+    `records` are the barrier records of all. `whole` has their `summary` and other parts, and `chips` has
+    each chip's `chip_parts`.
+    """
+    entry, shared = timeline.system.entry.name, {"system": several_chips(timeline, whole["summary"])}
+    return [
+        Profile(name, {**whole, **shared, "path": critical_path(records)}, entry, None),
+        *(Profile(name, {**parts, **shared}, entry, chip) for chip, parts in chips.items()),
+    ]
+
+
+def report_profiles(name: str, kind: str, report: Any) -> list[Profile]:
+    """The profile of a report file. A barrier report of several chips has one for each."""
+    if kind != "barriers":
+        return [Profile(name, {kind: _part(kind, report)})]
+    chips = by_chip(barrier_records(report))
+    return [Profile(name, {kind: _barriers(records)}, chip=chip) for chip, records in chips.items()]
 
 
 def _part(kind: str, report: Any) -> Any:
-    if kind == "barriers":
-        return _barriers(barrier_records(report))
     if kind == "staging":
         return {"records": report, "verdict": overall_verdict(report)}
     if kind == "opportunities":

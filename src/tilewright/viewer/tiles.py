@@ -9,7 +9,7 @@ import numpy as np
 
 from tilewright.arrays import Ints
 from tilewright.program import Executable, Role, Superstep
-from tilewright.program.timeline import call_spans, laps
+from tilewright.program.timeline import Lap, call_spans, laps
 from tilewright.target import WORD
 
 
@@ -38,7 +38,11 @@ def timeline_tables(program: Executable) -> dict[str, Any]:
 
 def call_tables(program: Executable) -> list[dict[str, Any]]:
     """Each superstep's calls and exchange, tile by tile."""
-    return [_calls(program, step) | _exchange(program, step) for _, step in program.supersteps()]
+    some_lap = {lap.number: lap for lap in laps(program)}
+    return [
+        _calls(program, step) | _exchange(program, step, some_lap[site.number])
+        for site, step in program.supersteps()
+    ]
 
 
 def _calls(program: Executable, step: Superstep) -> dict[str, Any]:
@@ -55,14 +59,19 @@ def _calls(program: Executable, step: Superstep) -> dict[str, Any]:
     return {"kinds": kinds, "counts": counts, "kind": kind[order], "cycles": (end - start)[order]}
 
 
-def _exchange(program: Executable, step: Superstep) -> dict[str, Any]:
-    tiles = program.target.tiles
-    if not (phase := step.exchange):
+def _exchange(program: Executable, step: Superstep, lap: Lap) -> dict[str, Any]:
+    """Each tile's cycles after the barrier, which are the same in every lap, and its bytes."""
+    if phase := step.exchange:
+        ends = [(phase.src_tile, WORD * phase.words), (phase.dst_tile, WORD * phase.words[phase.transfer])]
+    elif outside := step.off_chip:
+        ends = [(pieces["tile"], pieces["size"]) for pieces in (outside.sent, outside.received)]
+    else:
         return {"rows": None}
+    sent, received = (np.bincount(tiles, sizes, program.target.tiles) for tiles, sizes in ends)
     return {
-        "rows": phase.row_ends(program.target),
-        "sent": np.bincount(phase.src_tile, WORD * phase.words, tiles),
-        "received": np.bincount(phase.dst_tile, WORD * phase.words[phase.transfer], tiles),
+        "rows": lap.leaves - lap.arrives.max() - program.target.barrier,
+        "sent": sent,
+        "received": received,
     }
 
 

@@ -6,8 +6,9 @@ import msgspec
 
 from tilewright.program import Executable
 from tilewright.reports.barriers.losses import Loss, largest_losses
-from tilewright.reports.barriers.records import Barrier, Parts, in_time_order, split
+from tilewright.reports.barriers.records import Barrier, Parts, by_chip, in_time_order, split
 from tilewright.reports.barriers.simulated import simulated_barriers
+from tilewright.reports.barriers.system import system_barriers
 
 __all__ = [
     "Barrier",
@@ -15,10 +16,12 @@ __all__ = [
     "Parts",
     "as_report",
     "barriers_report",
+    "by_chip",
     "in_time_order",
     "largest_losses",
     "simulated_barriers",
     "split",
+    "system_barriers",
 ]
 
 

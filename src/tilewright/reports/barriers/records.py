@@ -12,10 +12,11 @@ The fields with defaults are ours alone, so a file from ipu-stack reads as well.
 """
 
 from collections.abc import Iterable, Sequence
+from operator import add
 from typing import Annotated
 
 from msgspec import Meta, Struct, field
-from msgspec.structs import replace
+from msgspec.structs import astuple, replace
 
 from tilewright.target import fabric
 
@@ -59,6 +60,7 @@ class Exchange(Struct, rename="camel"):
     after_last_arrival_cycles: int
     scheduled_event_cycles: Count
     operations: list[Traffic] = field(default_factory=list)
+    peer: str | None = None  # "chips" or "host", if a transfer with the outside takes the exchange's place
 
     @property
     def late_tile(self) -> int:
@@ -72,15 +74,14 @@ class Parts(Struct):
     compute: int = 0  # exposed: no exchange was still running
     exchange: int = 0
     barrier: int = 0
+    link: int = 0  # with the link phases' own barriers; only a system's critical path has any
 
     def __add__(self, other: "Parts") -> "Parts":
-        return Parts(
-            self.compute + other.compute, self.exchange + other.exchange, self.barrier + other.barrier
-        )
+        return Parts(*map(add, astuple(self), astuple(other)))
 
     @property
     def cycles(self) -> int:
-        return self.compute + self.exchange + self.barrier
+        return self.compute + self.exchange + self.barrier + self.link
 
 
 class OuterLoop(Struct):
@@ -112,7 +113,9 @@ class Barrier(Struct, rename="camel"):
     superstep: Count | None = None
     iterations: Positive = 1
     outer_loop: OuterLoop | None = None
-    total_cycles: Parts | None = None  # over all the iterations
+    total_cycles: Parts | None = None  # over all the iterations; in a system, those on its critical path
+    chip: Count | None = None  # one of several
+    own_cycles: Parts | None = None  # in a system, the `total_cycles` of the chip by itself
 
     @property
     def total(self) -> Parts:
@@ -165,12 +168,23 @@ def rederive(records: Iterable[Barrier]) -> list[Barrier]:
 
 
 def in_time_order(records: Iterable[Barrier]) -> list[Barrier]:
-    def place(record: Barrier) -> tuple[int, int, bool, int]:
+    def place(record: Barrier) -> tuple[int, int, int, bool, int]:
         time = record.exchange.last_entry if record.exchange else record.end
-        return record.epoch, record.superstep or 0, not record.exchange, time
+        return record.chip or 0, record.epoch, record.superstep or 0, not record.exchange, time
 
     return sorted(records, key=place)
 
 
 def split(records: Sequence[Barrier]) -> Parts:
     return sum((record.total for record in records), Parts())
+
+
+def by_chip(records: Iterable[Barrier]) -> dict[int, list[Barrier]]:
+    """Each chip's records, with the totals that it has by itself."""
+    chips: dict[int, list[Barrier]] = {}
+    for record in records:
+        own = replace(
+            record, chip=None, own_cycles=None, total_cycles=record.own_cycles or record.total_cycles
+        )
+        chips.setdefault(record.chip or 0, []).append(own)
+    return chips

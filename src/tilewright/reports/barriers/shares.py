@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 from tilewright.reports.barriers.records import Barrier, Parts, Traffic
 
-EXCHANGE = "(exchange)"
-"""Stands for the kernel of a move."""
+MOVES = {None: "(exchange)", "chips": "(link)", "host": "(host)"}
+"""What stands for the kernel of a move, by who is at its other end."""
 
 
 class Share(NamedTuple):
@@ -26,19 +26,20 @@ def shares(record: Barrier) -> Iterator[Share]:
     total, late = record.total, record.late_tile_kernels
     groups = late or record.kernels
     weights = [calls.work_cycles if late else calls.maximum_cycles for calls in groups]
-    for calls, cycles in zip(groups, _apportion(total.compute, weights), strict=True):
+    for calls, cycles in zip(groups, apportion(total.compute, weights), strict=True):
         yield Share(calls.operation, calls.source, calls.kernel, Parts(compute=cycles))
     if total.compute and not groups:
         yield Share("", "", "", Parts(compute=total.compute))
     if record.exchange:
         moves = record.exchange.operations or [Traffic("", "", 1)]
         words = [move.words for move in moves]
-        amounts = _apportion(total.exchange, words), _apportion(total.barrier, words)
-        for move, exchange, barrier in zip(moves, *amounts, strict=True):
-            yield Share(move.operation, move.source, EXCHANGE, Parts(0, exchange, barrier))
+        amounts = [apportion(cycles, words) for cycles in (total.exchange, total.barrier, total.link)]
+        kernel = MOVES.get(record.exchange.peer, MOVES[None])
+        for move, *own in zip(moves, *amounts, strict=True):
+            yield Share(move.operation, move.source, kernel, Parts(0, *own))
 
 
-def _apportion(total: int, weights: Sequence[int]) -> list[int]:
+def apportion(total: int, weights: Sequence[int]) -> list[int]:
     """Whole numbers that add up to `total`."""
     edges = list(accumulate((max(weight, 1) for weight in weights), initial=0))
     return [total * high // edges[-1] - total * low // edges[-1] for low, high in pairwise(edges)]

@@ -19,23 +19,21 @@ from tilewright.reports.barriers.records import (
     Traffic,
     derive,
 )
-from tilewright.target import Target, fabric
+from tilewright.target import WORD, Target, fabric
 
 
 def simulated_barriers(program: Executable) -> list[Barrier]:
     """A record for each superstep, in time order. Their totals add up to the Program's cycles."""
     places = list(program.supersteps())
     firsts: dict[int, tuple[Lap, int]] = {}
-    totals, last_exit = [Parts() for _ in places], 0
-    done = 0
+    last_exit = 0
     for lap in laps(program):
         firsts.setdefault(lap.number, (lap, last_exit))
-        began = done  # so that a loop's own cycles, which come before a lap, count as its compute
-        entry, done = int(lap.arrives.max()), int(lap.leaves.max())
-        barrier = 0
-        if places[lap.number][1].exchange:
-            barrier, last_exit = program.target.barrier, done
-        totals[lap.number] += Parts(entry - began, done - entry - barrier, barrier)
+        if places[lap.number][1].has_barrier:
+            last_exit = int(lap.leaves.max())
+    totals = [Parts() for _ in places]
+    for number, parts in lap_parts(program):
+        totals[number] += parts
     loops = [item for item in program.numbering.tree if isinstance(item, LoopSite)]
     outer_loops = {
         site.number: OuterLoop(number, loop.iterations)
@@ -52,6 +50,14 @@ def simulated_barriers(program: Executable) -> list[Barrier]:
         record.total_cycles = totals[number]
         records.append(derive(record, previous_exit))
     return records
+
+
+def lap_parts(program: Executable) -> Iterator[tuple[int, Parts]]:
+    """Each run of a superstep, as its number and its cycles. A loop's own cycles count as compute."""
+    barriers = [program.target.barrier if step.has_barrier else 0 for _, step in program.supersteps()]
+    for lap in laps(program):
+        began, entry, done = (int(times.max()) for times in (lap.begins, lap.arrives, lap.leaves))
+        yield lap.number, Parts(entry - began, done - entry - barriers[lap.number], barriers[lap.number])
 
 
 def _record(program: Executable, step: Superstep, lap: Lap, epoch: int, phase: int) -> Barrier:
@@ -77,7 +83,7 @@ def _record(program: Executable, step: Superstep, lap: Lap, epoch: int, phase: i
         chip_tiles=program.target.tiles,
         superstep=lap.number,
     )
-    if step.exchange:
+    if step.has_barrier:
         scheduled = done - entry - program.target.barrier
         record.exchange = Exchange(
             epoch=epoch,
@@ -89,11 +95,12 @@ def _record(program: Executable, step: Superstep, lap: Lap, epoch: int, phase: i
             arrival_spread_cycles=0,
             after_last_arrival_cycles=0,
             scheduled_event_cycles=scheduled,
-            operations=list(_traffic(program, step.exchange)),
+            operations=list(_traffic(program, step)),
+            peer=str(step.off_chip.peer) if step.off_chip else None,
         )
-        record.exchange_occupancy = _busy_cycles(step.exchange, program.target) / max(
-            program.target.tiles * scheduled, 1
-        )
+        if step.exchange:
+            busy = _busy_cycles(step.exchange, program.target)
+            record.exchange_occupancy = busy / max(program.target.tiles * scheduled, 1)
         record.late_tile_kernels = _grouped(program, (span.where(span.tile == late) for span in spans))
     return record
 
@@ -116,7 +123,12 @@ def _grouped(program: Executable, spans: Iterable[Spans]) -> list[Calls]:
     return sorted(listed, key=lambda calls: -calls.work_cycles)
 
 
-def _traffic(program: Executable, phase: Phase) -> Iterator[Traffic]:
+def _traffic(program: Executable, step: Superstep) -> Iterator[Traffic]:
+    if outside := step.off_chip:
+        size = int(outside.sent["size"].sum() + outside.received["size"].sum())
+        yield Traffic(*program.labels[outside.label], size // WORD)
+    if not (phase := step.exchange):
+        return
     words = np.bincount(phase.label[phase.transfer], phase.words[phase.transfer]).astype(np.int64)
     for label in np.argsort(-words, kind="stable")[: np.count_nonzero(words)]:
         operation, source = program.labels[label]

@@ -1,7 +1,7 @@
 // Who keeps the chip waiting: the table of supersteps, one superstep's details, and the largest losses.
 
 import { partsBar, partsLegend, split } from "charts";
-import { PARTS, cyclesOf, dividedBy, familyOf, nameOf, timingOf } from "data";
+import { cyclesOf, dividedBy, familyOf, nameOf, partsOf, timingOf } from "data";
 import { card, facts, h, soft, stack, withAside } from "dom";
 import { capital, count, largest, mean, percent, plural } from "format";
 import {
@@ -15,6 +15,11 @@ import {
 } from "state";
 import { amount, number, picture, table, text } from "table";
 
+const PEERS = {
+  chips: "a link phase, of which only the barrier counts here; System has the rest",
+  host: "a read from the host",
+};
+
 /** A superstep's runs differ a little, by what came before each. */
 const meanParts = ({ record, total }) => dividedBy(total, record.iterations);
 
@@ -22,6 +27,8 @@ export function barriersView(profile) {
   const { steps } = profile.barriers;
   const longest = largest(steps, (step) => cyclesOf(meanParts(step)));
   const blamed = ({ record }) => record.lateTileKernels[0] ?? record.kernels[0];
+  const kernelsOf = (step) =>
+    [familyOf(blamed(step)?.kernel ?? ""), step.record.exchange?.peer ? step.moves[0].kernel : ""].join(" ");
   const repeats = steps.some((step) => step.record.iterations > 1);
   const partColumn = (part) =>
     amount(
@@ -38,10 +45,10 @@ export function barriersView(profile) {
       text(
         "Operation and kernel",
         (step) => step.operation,
-        (step) => [nameOf(step.operation), " ", soft(familyOf(blamed(step)?.kernel ?? ""))],
+        (step) => [nameOf(step.operation), " ", soft(kernelsOf(step))],
       ),
       repeats && number("Runs", (step) => step.record.iterations),
-      ...PARTS.map(partColumn),
+      ...partsOf(profile).map(partColumn),
       amount(repeats ? "All runs" : "Cycles", (step) => cyclesOf(step.total)),
       picture((step) => partsBar(meanParts(step), longest)),
       number("Busy", (step) => step.record.occupancy, percent),
@@ -62,7 +69,7 @@ export function barriersView(profile) {
     `In time order, with the ${timingOf(profile)} cycles of ${repeats ? "its mean run" : "each"}. ` +
     "Busy is the share of the tiles' time that its calls fill.";
   return withAside(
-    card({ title: "Supersteps", note, controls: partsLegend() }, listing),
+    card({ title: "Supersteps", note, controls: partsLegend(profile) }, listing),
     stack(selectedStep() && stepCard(profile, selectedStep()), lossesCard(profile)),
   );
 }
@@ -115,7 +122,10 @@ export function stepCard(profile, step) {
       "Last to arrive",
       `tile ${lateTile} (physical ${exchange.lastArrivingTile}), ${count(exchange.arrivalSpreadCycles)} cycles after the first`,
     ],
-    exchange && ["Exchange", `tiles send or receive for ${percent(record.exchangeOccupancy)} of it`],
+    exchange && [
+      "Exchange",
+      PEERS[exchange.peer] ?? `tiles send or receive for ${percent(record.exchangeOccupancy)} of it`,
+    ],
     exchange?.operations.length && [
       "It moves for",
       [...new Set(exchange.operations.map((x) => nameOf(x.operation)))].join(", "),

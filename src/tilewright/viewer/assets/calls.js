@@ -4,8 +4,8 @@ import { isProduct, nameOf } from "data";
 import { count } from "format";
 
 /** What a tile can be busy with. Each is also the name of a colour. */
-export const ACTIVITIES = ["compute", "other", "exchange", "barrier"];
-export const [PRODUCT, OTHER, EXCHANGE, BARRIER] = ACTIVITIES.keys();
+export const ACTIVITIES = ["compute", "other", "exchange", "barrier", "host"];
+export const [PRODUCT, OTHER, EXCHANGE, BARRIER, HOST] = ACTIVITIES.keys();
 
 /** A superstep's tables. A tile's calls are those from `first[tile]` to `first[tile + 1]`. */
 export function callsOf(profile, number) {
@@ -13,6 +13,7 @@ export function callsOf(profile, number) {
   if (!step.first) {
     step.first = new Int32Array(step.counts.length + 1);
     step.counts.forEach((calls, tile) => (step.first[tile + 1] = step.first[tile] + calls));
+    step.peer = profile.steps.get(number).record.exchange?.peer;
     for (const work of step.kinds) work.activity = isProduct(work.kernel) ? PRODUCT : OTHER;
   }
   return step;
@@ -32,7 +33,8 @@ export function walk(profile, lap, tile, visit) {
   if (!step.rows) return;
   const release = lap.entry + profile.timeline.barrier;
   visit(BARRIER, lap.entry, release, null);
-  if (step.rows[tile]) visit(EXCHANGE, release, release + step.rows[tile], null);
+  if (step.rows[tile])
+    visit(step.peer === "host" ? HOST : EXCHANGE, release, release + step.rows[tile], null);
 }
 
 /** The same as a list. */
@@ -55,7 +57,8 @@ export function describe(profile, lap, tile, interval) {
     const origin = [nameOf(work.operation), work.source].filter(Boolean).join(", ");
     return [`${work.kernel}, ${length}`, origin, when];
   }
-  if (activity === BARRIER) return [`Barrier, ${length}`, when];
+  if (activity === BARRIER)
+    return [`${step.peer === "chips" ? "Barrier of a link phase" : "Barrier"}, ${length}`, when];
   const traffic = `Sends ${count(step.sent[tile])} bytes, receives ${count(step.received[tile])}`;
-  return [`Exchange, ${length}`, traffic, when];
+  return [`${activity === HOST ? "Reading from the host" : "Exchange"}, ${length}`, traffic, when];
 }

@@ -1,6 +1,6 @@
 // Bars, legends and canvases. A colour is the name of a variable in the style sheet.
 
-import { PARTS, PART_NAMES, cyclesOf } from "data";
+import { PARTS, PART_NAMES, cyclesOf, partsOf } from "data";
 import { h, tooltip } from "dom";
 import { count, percent } from "format";
 
@@ -28,13 +28,16 @@ export const partsBar = (parts, whole, size) =>
     whole,
     size,
   );
-export const partsLegend = () => legend(PARTS.map((part) => [part, PART_NAMES[part]]));
+export const partsLegend = (profile) => legend(partsOf(profile).map((part) => [part, PART_NAMES[part]]));
 
-/** A large bar of the three parts, with their figures beneath it. */
+/** A large bar of a run's parts, with their figures beneath it. */
 export function split(parts, names = PART_NAMES) {
   const whole = cyclesOf(parts);
   const entry = (part) => [part, `${names[part]} ${count(parts[part])} (${percent(parts[part] / whole)})`];
-  return [partsBar(parts, whole, "large"), legend(PARTS.map(entry))];
+  return [
+    partsBar(parts, whole, "large"),
+    legend(PARTS.filter((part) => part !== "link" || parts.link).map(entry)),
+  ];
 }
 
 /**

@@ -1,7 +1,7 @@
 // A map of the die, with each tile shaded by one figure.
 
 import { option, setter } from "address";
-import { BARRIER, EXCHANGE, callsOf, startOf, walk } from "calls";
+import { BARRIER, EXCHANGE, HOST, callsOf, startOf, walk } from "calls";
 import { bar, box, canvas, palette, rgb } from "charts";
 import { card, choice, columns, facts, h } from "dom";
 import { bytes, count, largest, percent, range, sum } from "format";
@@ -158,6 +158,7 @@ function tileTime(profile, tile) {
     Waiting: 0,
     Barriers: 0,
     Exchange: 0,
+    "Reading from the host": 0,
     "Loops' own code": 0,
     "Finished early": 0,
   };
@@ -167,7 +168,10 @@ function tileTime(profile, tile) {
     clock = startOf(profile, lap, tile);
     walk(profile, lap, tile, (activity, start, end) => {
       uses.Waiting += start - clock;
-      uses[{ [BARRIER]: "Barriers", [EXCHANGE]: "Exchange" }[activity] ?? "Kernels"] += end - start;
+      uses[
+        { [BARRIER]: "Barriers", [EXCHANGE]: "Exchange", [HOST]: "Reading from the host" }[activity] ??
+          "Kernels"
+      ] += end - start;
       clock = end;
     });
   }

@@ -12,6 +12,7 @@ import {
   familyOf,
   loopOf,
   nameOf,
+  partsOf,
   peakShare,
   timeBy,
   timingOf,
@@ -46,7 +47,7 @@ export function comparedProfiles() {
 export function compareView() {
   const pair = comparedProfiles();
   const names = state.profiles.map((profile) => profile.name);
-  const timed = pair.every((profile) => profile.barriers);
+  const timed = pair.every((profile) => profile.charged);
   const hasLoop = timed && pair.some(loopOf);
   const unlike = timed && timingOf(pair[0]) !== timingOf(pair[1]);
   const scope = hasLoop ? option("scope", [WHOLE, ONCE], unlike ? ONCE : WHOLE) : WHOLE;
@@ -68,7 +69,7 @@ export function compareView() {
     card(
       { title: "Supersteps, on one scale", note, controls },
       sides.map((side, i) => strip("AB"[i], side, longest)),
-      partsLegend(),
+      partsLegend(pair.find((profile) => profile.path) ?? pair[0]),
     ),
     columns(
       stack(
@@ -85,16 +86,17 @@ export function compareView() {
  * mean over the loop, in all its pieces if it is split. A file without a loop is taken whole.
  */
 function sideOf(profile, scope) {
-  if (!profile.barriers) return { profile };
+  if (!profile.charged) return { profile };
   const loop = scope === ONCE ? loopOf(profile) : undefined;
   const iterations = loop?.iterations ?? 1;
-  const steps = (loop ?? profile.barriers).steps.map((step) => ({
+  const steps = (loop?.steps ?? profile.charged).map((step) => ({
     ...step,
-    runs: step.record.iterations / iterations,
+    runs: step.record && step.record.iterations / iterations,
     parts: dividedBy(step.total, iterations),
     shares: step.shares.map((share) => ({ ...share, parts: dividedBy(share.parts, iterations) })),
   }));
   let extent = scope === ONCE ? "the whole run, which has no loop" : "the whole run";
+  if (profile.path) extent = "the whole run, along the critical path";
   if (loop) extent = `the mean of ${iterations} iterations`;
   if (loop?.pieces.length > 1) extent += `, which are split over ${plural(loop.pieces.length, "loop")}`;
   return { profile, steps, extent };
@@ -112,7 +114,7 @@ function strip(letter, { profile, steps, extent }, longest) {
     for (const { step, start } of placed) {
       let x = (start / longest) * width;
       pen.globalAlpha = lit(step) ? 1 : 0.25;
-      for (const part of ["compute", "barrier", "exchange"]) {
+      for (const part of ["compute", "barrier", "exchange", "link"]) {
         const wide = (step.parts[part] / longest) * width;
         box(pen, ink[part], x, 0, wide, height);
         x += wide;
@@ -122,8 +124,8 @@ function strip(letter, { profile, steps, extent }, longest) {
   function find(x, _, width) {
     const step = placed.find(({ end }) => (x / width) * longest < end)?.step;
     const lines = step && [
-      `Superstep ${step.number}: ${nameOf(step.operation)}`,
-      ...PARTS.map((part) => `${PART_NAMES[part]}: ${count(step.parts[part])}`),
+      profile.path ? `Chip ${step.chip}` : `Superstep ${step.number}: ${nameOf(step.operation)}`,
+      ...partsOf(profile).map((part) => `${PART_NAMES[part]}: ${count(step.parts[part])}`),
     ];
     return (
       step && { lines, choose: () => go({ ...NO_SELECTION, ...showing(profile), superstep: step.number }) }
@@ -147,15 +149,17 @@ const TIMES = [
   ...PARTS.map((part) => [PART_NAMES[part], ({ steps }) => steps && addParts(steps)[part]]),
   [
     "Barriers passed",
-    ({ steps }) => steps && sum(steps, (step) => (step.record.exchange ? step.runs : 0)),
+    ({ steps, profile }) => profile.barriers && sum(steps, (step) => (step.record.exchange ? step.runs : 0)),
     mean,
   ],
 ];
 
 /** Likewise, for figures that no single iteration has. */
 const WHOLES = [
-  ["Tiles", ({ profile }) => profile.barriers?.tiles, count, 0],
-  ["Of the chip's peak", ({ profile }) => profile.summary && peakShare(profile), percent, 1],
+  ["Chips", ({ profile }) => profile.summary?.chips, count, 0],
+  ["Cycles between runs", ({ profile }) => profile.summary?.interval_cycles],
+  ["Tiles", ({ profile }) => (profile.summary ?? profile.barriers)?.tiles, count, 0],
+  ["Of the chip's peak", ({ profile }) => profile.arithmetic && peakShare(profile), percent, 1],
   ["Fullest tile", ({ profile }) => profile.summary?.peak_tile_bytes, bytes],
   ["Exchange code on a tile", ({ profile }) => profile.summary?.row_bytes, bytes],
   [
@@ -188,7 +192,7 @@ function headlines(id, figures, sides) {
     );
   const relative = (x, row) =>
     x == null ? "–" : judged(`${x > 0 ? "+" : x < 0 ? "−" : ""}${percent(Math.abs(x))}`, x * row.better);
-  const both = rows.filter((row) => row.values.every((x) => x != null));
+  const both = rows.filter((row) => row.values.every((x) => x != null) && row.values.some(Boolean));
   const known = both.length ? both : rows.filter((row) => row.values.some((x) => x != null));
   return table(
     id,
@@ -203,6 +207,8 @@ const judged = (words, gain) => h("span", { class: gain > 0 ? "good" : gain < 0 
 /** Two compilers name their kernels differently, but do the same kinds of work. The first match counts. */
 const KINDS = {
   "Exchange and barriers": /^\(exchange/,
+  "Link phases": /^\(link/,
+  "Reading from the host": /^\(host/,
   Products: /^(asm_)?(matmul|gemm)/,
   Sums: /^(asm_)?(sum_partials|reduce)/,
   Norms: /norm/,

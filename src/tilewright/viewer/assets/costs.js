@@ -31,10 +31,9 @@ export function costsView({ costs, timeline }) {
   };
   return [
     figures(...plans.flatMap(totals)),
-    withAside(
-      operationsCard(plans, simulated),
-      phasesCard(costs.phases ?? {}, timeline ? byStep : byOperation),
-    ),
+    Object.values(costs.phases ?? {}).some((phases) => Object.keys(phases).length)
+      ? withAside(operationsCard(plans, simulated), phasesCard(costs.phases, timeline ? byStep : byOperation))
+      : operationsCard(plans, simulated),
   ];
 }
 

@@ -2,11 +2,19 @@
 
 import { best, groupBy, sum } from "format";
 
-export const PARTS = ["compute", "exchange", "barrier"];
-export const PART_NAMES = { compute: "Exposed compute", exchange: "Exchange", barrier: "Barrier" };
+export const PART_NAMES = {
+  compute: "Exposed compute",
+  exchange: "Exchange",
+  barrier: "Barrier",
+  link: "Link phases",
+};
+export const PARTS = Object.keys(PART_NAMES);
 
-/** Stands for the kernel of a move. */
-export const MOVE = "(exchange)";
+/** The parts that a profile can have. Only the critical path through several chips has link phases. */
+export const partsOf = (profile) => PARTS.filter((part) => part !== "link" || profile.path);
+
+/** A move has a word in brackets for its kernel, such as (exchange). */
+export const isMove = (work) => work.kernel.startsWith("(");
 
 let blobs = [];
 const families = new Map(); // the timeline asks for every call's
@@ -63,7 +71,7 @@ function index(profile) {
     const charged = [...groupBy(step.shares, (share) => share.operation)];
     step.number = step.record.superstep;
     step.work = [...step.record.kernels, ...step.shares, ...(profile.calls?.[step.number].kinds ?? [])];
-    step.moves = step.shares.filter((share) => share.kernel === MOVE);
+    step.moves = step.shares.filter(isMove);
     step.operation = best(charged, ([name, shares]) => (name ? cyclesOf(addParts(shares)) : -1))?.[0] ?? "";
   }
   profile.operations = new Set(
@@ -75,6 +83,11 @@ function index(profile) {
     step.laps = laps.get(step.number) ?? [];
     step.laps.forEach((lap, i) => (lap.run = i + 1));
   }
+  for (const chip of profile.path ?? []) {
+    chip.work = chip.shares;
+    for (const share of chip.shares) profile.operations.add(share.operation);
+  }
+  profile.charged = profile.barriers?.steps ?? profile.path; // what the run's cycles are shared among
   profile.steps = new Map(steps.map((step) => [step.number, step]));
 }
 
@@ -87,7 +100,7 @@ function lapOf({ number, total, record }) {
 }
 
 export const cyclesOf = (parts) => sum(PARTS, (part) => parts[part]);
-export const timingOf = (profile) => (profile.barriers.simulated ? "simulated" : "measured");
+export const timingOf = (profile) => (profile.barriers?.simulated === false ? "measured" : "simulated");
 export const nameOf = (operation) => operation || "(unattributed)";
 
 export function addParts(items, of = (item) => item.parts) {
@@ -120,7 +133,7 @@ export function loopOf(profile) {
 
 /** A file that does not number its loops has one for each section that repeats. */
 function outerLoops({ barriers }) {
-  const inLoops = barriers.steps.filter(({ record }) => record.outerLoop || record.iterations > 1);
+  const inLoops = (barriers?.steps ?? []).filter(({ record }) => record.outerLoop || record.iterations > 1);
   return [...groupBy(inLoops, ({ record }) => record.outerLoop?.number ?? record.epoch).values()].map(
     (steps) => ({
       steps,

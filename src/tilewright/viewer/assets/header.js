@@ -38,17 +38,19 @@ function profileMenus() {
   return [
     chooser("File", profiles, "file") || h("h1", {}, profile.file),
     chooser("Entry point", inFile, "entry"),
-    chooser("Chip", inEntry, "chip", (chip) => `Chip ${chip}`),
+    chooser("Chip", inEntry, "chip", (chip) => (chip === null ? "All chips" : `Chip ${chip}`)),
   ];
 }
 
 function badges() {
   const { summary, barriers } = state.profile;
   return present([
-    barriers && timingOf(state.profile),
-    summary?.extrapolated && "extrapolated chip",
+    state.profile.charged && timingOf(state.profile),
+    summary?.extrapolated && "extrapolated",
     summary && (summary.precision === "model" ? "its own types" : summary.precision.toUpperCase()),
-    barriers && plural(barriers.tiles, summary ? `${summary.target.toUpperCase()} tile` : "tile"),
+    summary?.chips > 1 && plural(summary.chips, "chip"),
+    (summary ?? barriers) &&
+      plural((summary ?? barriers).tiles, summary ? `${summary.target.toUpperCase()} tile` : "tile"),
   ]).map((badge) => h("span", { class: "badge" }, badge));
 }
 

@@ -7,7 +7,7 @@ import { chipView } from "chip";
 import { comparedProfiles, compareView } from "compare";
 import { costsView } from "costs";
 import { load, readCatalogue } from "data";
-import { card, present, tooltip } from "dom";
+import { card, h, present, tooltip } from "dom";
 import { rememberPlace, revealSelected } from "focus";
 import { fp8View } from "fp8";
 import { header, refreshTabs } from "header";
@@ -17,16 +17,18 @@ import { opportunitiesView, planView } from "plan";
 import { stagingView } from "staging";
 import { NO_SELECTION, enter, state } from "state";
 import { summaryView } from "summary";
+import { systemView } from "system";
 import { timelineView } from "timeline";
 
-/** Each view, with the part of a profile that it needs. */
+/** Each view, with the parts of a profile of which it needs one. */
 const VIEWS = [
   { name: "Summary", needs: "barriers", draw: summaryView },
+  { name: "System", needs: "system", draw: systemView },
   { name: "Timeline", needs: "barriers", draw: timelineView, hasTiles: true },
   { name: "Barriers", needs: "barriers", draw: barriersView },
   { name: "Chip", needs: "barriers", draw: chipView, hasTiles: true },
   { name: "Memory", needs: "memory", draw: memoryView, hasTiles: true },
-  { name: "Operations", needs: "barriers", draw: operationsView },
+  { name: "Operations", needs: "barriers path", draw: operationsView },
   { name: "Assembly", needs: "listings", draw: assemblyView },
   { name: "Plan", needs: "plan", draw: planView },
   { name: "Staging", needs: "staging", draw: stagingView },
@@ -50,7 +52,7 @@ function addressedProfile() {
 async function redraw() {
   const addressed = addressedProfile();
   const profile = addressed ?? state.profiles[0];
-  const views = VIEWS.filter((view) => view.needs in profile.parts);
+  const views = VIEWS.filter((view) => view.needs.split(" ").some((part) => part in profile.parts));
   if (state.profiles.length > 1) views.push(COMPARE);
   const view = views.find((view) => view.name.toLowerCase() === setting("view")) ?? views[0];
 
@@ -66,6 +68,15 @@ async function redraw() {
   render(views, view, addressed);
 }
 
+/** Says that one of several chips is shown by itself. */
+function ownClockNote({ system, chip }, view) {
+  if (chip === null || !(system?.chips.length > 1) || ["System", "Compare"].includes(view.name)) return null;
+  const alike = system.chips.filter((each) => each.like === system.chips[chip].like).length;
+  const shared = alike > 1 ? ` ${alike} chips run this program.` : "";
+  const text = `This is chip ${chip} by itself, where a link phase is only a barrier. System adds the links and the waits.`;
+  return h("p", { class: "note banner" }, text + shared);
+}
+
 function render(views, view, addressed) {
   const { profile } = state;
   const restorePlace = rememberPlace();
@@ -78,7 +89,7 @@ function render(views, view, addressed) {
 
   tooltip(null, null);
   document.querySelector("header").replaceChildren(...header(views, view));
-  main.replaceChildren(...present([stray && card(stray), view.draw(profile)]));
+  main.replaceChildren(...present([stray && card(stray), ownClockNote(profile, view), view.draw(profile)]));
   repaint();
   main.querySelectorAll(".graph").forEach((graph) => graph.showStart());
   restorePlace(sameView);

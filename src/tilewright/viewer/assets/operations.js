@@ -2,7 +2,7 @@
 
 import { option, setter } from "address";
 import { partsBar, partsLegend } from "charts";
-import { PARTS, familyOf, nameOf, timeBy } from "data";
+import { familyOf, nameOf, partsOf, timeBy } from "data";
 import { card, choice, withAside } from "dom";
 import { capital, percent, sum } from "format";
 import {
@@ -49,7 +49,7 @@ function timeColumns(rows) {
 }
 
 export function largestOperations(profile, limit) {
-  const rows = timeBy(profile.barriers.steps, GROUPINGS.Operation.key);
+  const rows = timeBy(profile.charged, GROUPINGS.Operation.key);
   const name = text("Operation", (row) => nameOf(row.name));
   return table("dearest", rows, [name, ...timeColumns(rows)], { ...selecting("operation"), limit });
 }
@@ -57,7 +57,7 @@ export function largestOperations(profile, limit) {
 export function operationsView(profile) {
   const grouping = option("grouping", Object.keys(GROUPINGS));
   const { kind, key, other, listed } = GROUPINGS[grouping];
-  const rows = timeBy(profile.barriers.steps, key);
+  const rows = timeBy(profile.charged, key);
   const columns = [
     text(grouping, (row) => nameOf(row.name)),
     rows.some((row) => distinct(row, listed).length) &&
@@ -66,31 +66,31 @@ export function operationsView(profile) {
         (row) => distinct(row, listed).join(" "),
         (row) => someOf(row.name, distinct(row, listed)),
       ),
-    ...PARTS.map((part) => amount(capital(part), (row) => row.parts[part] || null)),
+    ...partsOf(profile).map((part) => amount(capital(part), (row) => row.parts[part] || null)),
     ...timeColumns(rows),
   ];
   const whole = card(
     {
-      title: `Time by ${grouping.toLowerCase()}`,
+      title: `Time by ${grouping.toLowerCase()}${profile.path ? ", along the critical path" : ""}`,
       note: "Compute goes to the kernels of the last tile to arrive, and an exchange to the operations whose words it delivers.",
       controls: choice(Object.keys(GROUPINGS), grouping, setter("grouping")),
     },
-    partsLegend(),
+    partsLegend(profile),
     table("operation-table", rows, columns, { ...selecting(kind), height: "tall" }),
   );
   return hasSelection() ? withAside(whole, selectionCard(profile)) : whole;
 }
 
-/** The selection's part in each superstep. */
+/** The selection's part in each superstep, or on each of several chips. */
 export function selectionCard(profile) {
   const keyOf = (share) => JSON.stringify([share.kernel, share.operation]);
-  const rows = profile.barriers.steps.flatMap((step) =>
+  const rows = profile.charged.flatMap((step) =>
     timeBy([{ shares: step.shares.filter((share) => isLit(step.number, share)) }], keyOf)
       .filter((row) => row.cycles)
       .map((row) => ({ ...row, ...row.shares[0], step })),
   );
   const columns = [
-    number("Step", (row) => row.step.number),
+    profile.path ? number("Chip", (row) => row.step.chip) : number("Step", (row) => row.step.number),
     selected("operation") === null && text("Operation", (row) => nameOf(row.operation)),
     selected("kernel") === null && text("Kernel", (row) => familyOf(row.kernel)),
     amount("Cycles", (row) => row.cycles),
@@ -100,7 +100,7 @@ export function selectionCard(profile) {
     { title: selectionLabel(), note: rows.length ? lines : "It adds no time to this run." },
     rows.length &&
       table("operation-steps", rows, columns, {
-        choose: (row) => selectStep(row.step.number),
+        choose: !profile.path && ((row) => selectStep(row.step.number)),
         height: "tall",
       }),
   );

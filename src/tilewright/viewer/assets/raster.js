@@ -3,7 +3,7 @@
 // A pixel may cover many tiles and many calls. Its colour is the exact mean of what happens in it, which is
 // found by adding each interval's two ends to a table of differences, and then summing along the row.
 
-import { ACTIVITIES, EXCHANGE, OTHER, PRODUCT, describe, intervalsOf, startOf, walk } from "calls";
+import { ACTIVITIES, EXCHANGE, HOST, OTHER, PRODUCT, describe, intervalsOf, startOf, walk } from "calls";
 import { box, palette, rgb, write } from "charts";
 import { clamp, count, ticks } from "format";
 import { pickedCall } from "picking";
@@ -29,6 +29,7 @@ export function tileRaster(profile) {
       ["waiting", "Waiting"],
       ["barrier", "Barrier"],
       ["exchange", "Exchange"],
+      ...(profile.summary.stream_cycles ? [["host", "Reading from the host"]] : []),
       ["bad", "Last to arrive"],
     ],
     hint:
@@ -170,7 +171,7 @@ function drawBusy(pen, ink, frame, busy) {
   write(pen, ink.soft, "Busy", frame.left - 6, frame.top + height / 2, { align: "right" });
   for (let x = 0; x < busy[0].length; x++) {
     let y = frame.top + height;
-    for (const kind of [PRODUCT, OTHER, EXCHANGE]) {
+    for (const kind of [PRODUCT, OTHER, EXCHANGE, HOST]) {
       const tall = busy[kind][x] * height;
       box(pen, ink[ACTIVITIES[kind]], frame.left + x, (y -= tall), 1, tall);
     }

@@ -16,7 +16,7 @@ export const KINDS = {
 };
 
 /** The settings that refine a selection, and end with it. */
-const DETAILS = ["tile", "run", "call", "moment", "tensor", "listing"];
+const DETAILS = ["tile", "run", "call", "moment", "tensor", "listing", "phase"];
 
 /** The settings that mean the same in every profile. */
 const PREFERENCES = /^(view|metric|grouping|lines|a|b|scope|by|sort\..*)$/;
@@ -40,7 +40,7 @@ export function enter(profile) {
     const name = kind === "superstep" ? integer(kind) : setting(kind);
     if (name !== null) state.selected = { kind, name };
   }
-  if (profile.barriers && selected("superstep") !== null && !selectedStep()) state.selected = null;
+  if (profile.charged && selected("superstep") !== null && !selectedStep()) state.selected = null;
   Object.assign(state, reachOf(state.selected));
 }
 
@@ -51,7 +51,7 @@ function reachOf(selection) {
   const { kind, name } = selection;
   if (kind === "superstep") steps.add(name);
   if (kind === "operation") operations.add(name);
-  for (const step of state.profile.steps.values()) {
+  for (const step of state.profile.charged ?? []) {
     for (const work of step.work.filter((work) => KINDS[kind].has(name, work, step.number))) {
       steps.add(step.number);
       if (work.operation) operations.add(work.operation);

@@ -42,11 +42,18 @@ function headline(profile, cycles) {
       percent(summary.peak_tile_bytes / summary.tile_bytes),
       `${bytes(summary.peak_tile_bytes)} of ${bytes(summary.tile_bytes)}`,
     ],
-    summary?.cosine != null && [
+    summary && cosineFigure(summary),
+  );
+}
+
+/** The agreement with the reference, if the program was run. */
+export function cosineFigure({ cosine, reference, random_inputs: random }) {
+  return (
+    cosine != null && [
       "Cosine",
-      summary.cosine.toFixed(5),
-      `with ${summary.reference}, on ${summary.random_inputs ? "random" : "your"} inputs`,
-    ],
+      cosine.toFixed(5),
+      `with ${reference}, on ${random ? "random" : "your"} inputs`,
+    ]
   );
 }
 
@@ -85,6 +92,8 @@ function peakCard(profile, parts) {
     ["other", "Other kernels", work(false)],
     ["exchange", "Sending or receiving", moving],
   ];
+  if (profile.summary?.stream_cycles)
+    uses.push(["host", "Reading from the host", profile.summary.stream_cycles]);
   uses.push(["waiting", "Idle", Math.max(cycles - sum(uses, (use) => use[2]), 0)]);
   const kinds = profile.arithmetic ?? [];
   const floor = sum(kinds, (kind) => kind.flops / kind.peak);

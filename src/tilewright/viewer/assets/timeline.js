@@ -9,6 +9,7 @@ import { box, canvas, colour, legend, palette, write } from "charts";
 import { loopOf, nameOf, timingOf } from "data";
 import { button, card, h } from "dom";
 import { clamp, count, largest, ticks } from "format";
+import { followGestures, movingKeys, within, zoomed } from "gestures";
 import { kernelLanes } from "lanes";
 import { selectionCard } from "operations";
 import { pickedCall, pickingKeys } from "picking";
@@ -51,7 +52,7 @@ export function timelineView(profile) {
   const keys = { ...movingKeys(view, show), ...(profile.calls && pickingKeys(profile, view)) };
   const chart = mainCanvas(profile, body, view, keys);
   const overview = overviewCanvas(profile, whole, view, (cycles) => show({ cycles }));
-  listen(chart, body, view, show);
+  followGestures(chart, { left: body.gutter, top: TOP + body.header }, view, show);
 
   const showSelection = () =>
     show({
@@ -112,73 +113,6 @@ function selectedRun({ laps }, [low]) {
   const from = [clicked, all.filter((lap) => lap.exit > low), all].find((some) => some.length) ?? [];
   const again = from.findIndex((lap, i) => i > 0 && lap.superstep <= from[i - 1].superstep);
   return again < 0 ? from : from.slice(0, again);
-}
-
-/** Scaled about the point that lies `share` of the way along. */
-function zoomed([low, high], factor, share = 0.5) {
-  const fixed = low + share * (high - low);
-  return [fixed - (fixed - low) * factor, fixed + (high - fixed) * factor];
-}
-
-const shifted = ([low, high], share) => [low + share * (high - low), high + share * (high - low)];
-
-function within([low, high], [first, last], shortest) {
-  const length = Math.min(Math.max(high - low, shortest), last - first);
-  const start = clamp((low + high - length) / 2, first, last - length);
-  return [start, start + length];
-}
-
-function listen(chart, body, view, show) {
-  const across = (x) => x / (chart.clientWidth - body.gutter);
-  const down = (y) => y / (chart.clientHeight - TOP - body.header);
-  chart.addEventListener(
-    "wheel",
-    (event) => {
-      event.preventDefault();
-      const [dx, dy] = [event.deltaX, event.deltaY].map((delta) => delta * (event.deltaMode ? 30 : 1));
-      const factor = Math.exp(clamp(dy || dx, -300, 300) / 400);
-      if (event.shiftKey)
-        show({ rows: zoomed(view.rows, factor, clamp(down(event.offsetY - TOP - body.header), 0, 1)) });
-      else if (Math.abs(dx) > Math.abs(dy)) show({ cycles: shifted(view.cycles, across(dx)) });
-      else show({ cycles: zoomed(view.cycles, factor, clamp(across(event.offsetX - body.gutter), 0, 1)) });
-    },
-    { passive: false },
-  );
-
-  let grip = null;
-  chart.addEventListener("pointerdown", (event) => {
-    grip = { x: event.clientX, y: event.clientY, ...view };
-    chart.dragged = false;
-    chart.setPointerCapture(event.pointerId);
-  });
-  chart.addEventListener("lostpointercapture", () => (grip = null));
-  chart.addEventListener("pointermove", (event) => {
-    if (!grip) return;
-    const [dx, dy] = [grip.x - event.clientX, grip.y - event.clientY];
-    chart.dragged ||= Math.hypot(dx, dy) > 4;
-    if (chart.dragged) show({ cycles: shifted(grip.cycles, across(dx)), rows: shifted(grip.rows, down(dy)) });
-  });
-}
-
-function movingKeys(view, show) {
-  const zoom = (axis, factor) => () => show({ [axis]: zoomed(view[axis], factor, focusOf(axis)) });
-  const pan = (axis, share) => () => show({ [axis]: shifted(view[axis], share) });
-  const focusOf = (axis) => {
-    const [low, high] = view.rows;
-    const onTile = axis === "rows" && state.tile !== null && state.tile >= low && state.tile < high;
-    return onTile ? (state.tile + 0.5 - low) / (high - low) : 0.5;
-  };
-  return {
-    "+": zoom("cycles", 0.7),
-    "=": zoom("cycles", 0.7),
-    "-": zoom("cycles", 1 / 0.7),
-    "]": zoom("rows", 0.5),
-    "[": zoom("rows", 2),
-    ArrowLeft: pan("cycles", -0.15),
-    ArrowRight: pan("cycles", 0.15),
-    ArrowUp: pan("rows", -0.15),
-    ArrowDown: pan("rows", 0.15),
-  };
 }
 
 function mainCanvas(profile, body, view, keys) {

@@ -1,0 +1,51 @@
+"""Reports on several chips, and on weights that are read from the host."""
+
+from command_line import profiles_of, tilewright
+from profiled import on_several_chips, streamed
+
+from tilewright.reports.barriers import by_chip, split
+from tilewright.reports.report_files import barrier_records
+
+
+def test_the_barrier_records_of_all_chips_add_up_to_the_run():
+    program = on_several_chips()
+    summary, records = program.report("summary"), barrier_records(program.report("barriers"))
+    parts = split(records)
+    assert (parts.cycles, parts.link, parts.barrier) == tuple(
+        summary[key] for key in ("cycles", "link_cycles", "sync_cycles")
+    )
+    assert list(by_chip(records)) == [0, 1, 2, 3]
+    for chip, own in by_chip(records).items():
+        assert own == by_chip(barrier_records(program.report("barriers", chip=chip)))[chip]
+        links = sum(x.iterations for x in own if x.exchange and x.exchange.peer == "chips")
+        assert links == len(program._tables.entry.orders[chip])
+
+
+def test_costs_and_memory_cover_all_chips():
+    program = on_several_chips()
+    summary, costs = program.report("summary"), program.report("costs")
+    for key, plans in (("estimated_cycles", costs["mid"]), ("cycles", costs["simulated"]["mid"])):
+        assert sum(cycles for cycles, _ in plans[summary["model"]].values()) == summary[key]
+    chips = program.report("memory")["per_chip"]
+    assert sum(chip["weight_bytes"] for chip in chips) == summary["weight_bytes"]
+    assert max(chip["peak_tile_bytes"] for chip in chips) == summary["peak_tile_bytes"]
+
+
+def test_the_commands_print_all_chips_and_read_their_own_report(tmp_path):
+    program, saved, report = on_several_chips(), tmp_path / "a.twp", tmp_path / "barriers.json"
+    program.save(saved)
+    printed = tilewright("report", "barriers", saved, "-o", report).stdout
+    assert "Chip 3" in printed
+    assert printed.split()[-1] == f"{program.cycles:,}"
+    assert tilewright("report", "barriers", report).stdout == printed
+    assert f"{program.cycles:,} simulated cycles" in tilewright("report", "costs", saved).stdout
+    assert "The fullest tile is on chip" in tilewright("report", "memory", saved).stdout
+    tilewright("view", report, "-o", tmp_path / "page.html")
+    assert [profile["chip"] for profile in profiles_of(tmp_path / "page.html")] == [0, 1, 2, 3]
+
+
+def test_reads_from_the_host_are_supersteps_of_the_barrier_report():
+    summary, records = streamed().report("summary"), barrier_records(streamed().report("barriers"))
+    reads = [record for record in records if record.exchange and record.exchange.peer == "host"]
+    assert split(reads).exchange == summary["stream_cycles"] > 0
+    assert (split(records).cycles, split(records).barrier) == (summary["cycles"], summary["sync_cycles"])
