@@ -89,6 +89,14 @@ def test_one_layer_of_a_loop_is_kept(kernels):
     assert loop_counts(program) == [2, 2]
 
 
+def test_the_residual_stream_crosses_chips_in_f32():
+    model, x = Stack(), normal(6, 16)
+    assert advised_patterns(model, (x,), chips=2) == ["layers.*.down"]
+    program = tw.compile(model, (x,), "f16", tiles=4, chips=2, keep_f32="down")
+    assert cosine(program, model, x) > 0.99999
+    assert "layers.*.down" in program.report("summary")["kept_in_f32"]
+
+
 def test_layers_keep_their_numbers_for_keep_f16_and_the_accuracy_report():
     model, x = Stack(), normal(6, 16)
     program = tw.compile(model, (x,), "fp8", tiles=4, keep_f32="2.down", keep_f16=["2.up", "4.up"])

@@ -92,9 +92,11 @@ def mending_names(block: Block, clipped: Collection[str]) -> tuple[set[str], lis
             places.append(place)
             causes[x.name] = Kept(set(), {x})
     for node in filter(can_widen, flow.nodes):
-        if (place := str(node.origin)) in clipped:
+        # Where a loop was cut over chips, a layer that stands alone has its own number in its name.
+        origins = [node.origin._replace(name=name) for name in (node.origin.name, *node.origin.layers)]
+        if own := [place for place in map(str, origins) if place in clipped]:
             for cause in _possible_causes(node, flow):
-                places.append(place)
+                places += own
                 causes.setdefault(cause.origin.name, Kept(set(), set())).nodes.add(cause)
     for name in reversed(list(causes)):
         others = [cause for other, cause in causes.items() if other != name]
