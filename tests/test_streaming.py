@@ -51,6 +51,18 @@ def reads_of(program):
     return [(site.runs, step.host_read) for site, step in program._executable.supersteps() if step.host_read]
 
 
+@pytest.fixture
+def nothing_resident(monkeypatch):
+    """Stream even the weights of a tiny model, and in tiny chunks."""
+
+    def streamed(module, target, compile_):
+        return compile_(streaming.stream_weights(module, target, resident=0, chunk_bytes=1024))
+
+    monkeypatch.setenv("TILEWRIGHT_CACHE", "off")
+    monkeypatch.setattr(streaming, "LEAST_BYTES", 8)
+    monkeypatch.setattr(pipeline, "until_streamed", streamed)
+
+
 @cache
 def streamed_layers():
     return run_and_compare(*layers(), "f16", tiles=2, stream=True, effort=0)
@@ -99,6 +111,20 @@ def test_one_weight_may_be_larger_than_the_chip(left, right, weights_first):
     assert program.report("summary")["streamed_bytes"] > 400_000
 
 
+@pytest.mark.parametrize("in_a_loop", [False, True])
+def test_weights_that_are_used_again_at_once_are_read_once(in_a_loop, nothing_resident):
+    g = tw.Graph()
+    x, weights = g.input("x", (2, 32)), g.constant(normal(32, 32, scale=0.2))
+
+    def step(_, x):
+        return (g.map("tanh", g.matmul(x, weights)),)
+
+    (y,) = g.repeat(5, step, [x]) if in_a_loop else step(1, g.map("sin", *step(0, x)))
+    g.output(y)
+    program = run_and_compare(g, [normal(2, 32)], "f16", tiles=2, stream=True)
+    assert program.report("summary")["streamed_bytes"] == 2 * 32 * 32
+
+
 @pytest.mark.parametrize("kernels", ["published", "assembly"])
 def test_fp8_weights_are_streamed_in_fp8_with_each_layers_scale(kernels):
     graph, inputs = layers(4, 256, 512)
@@ -144,13 +170,7 @@ def test_a_short_row_counts_as_280_bytes_and_a_stray_position_gives_zeros():
 
 
 @pytest.mark.parametrize("seed", range(200, 230))
-def test_a_random_graph_matches_its_reference_with_every_weight_on_the_host(seed, monkeypatch):
-    def with_nothing_resident(module, target, compile_):
-        return compile_(streaming.stream_weights(module, target, [0, 0, 2000][seed % 3], chunk_bytes=1024))
-
-    monkeypatch.setenv("TILEWRIGHT_CACHE", "off")
-    monkeypatch.setattr(streaming, "LEAST_BYTES", 8)
-    monkeypatch.setattr(pipeline, "until_streamed", with_nothing_resident)
+def test_a_random_graph_matches_its_reference_with_every_weight_on_the_host(seed, nothing_resident):
     model, precision = RandomGraph(seed), ["model", "f16", "fp8", "f16"][seed % 4]
     program = tw.compile(
         model.g, precision=precision, tiles=[1, 2, 3, 7, 50][seed % 5], effort=0, stream=True

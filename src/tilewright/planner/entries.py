@@ -16,6 +16,7 @@ from tilewright.planner.choices import Choices
 from tilewright.planner.constants import whole_weights
 from tilewright.planner.hoisting import hoist_invariant_moves
 from tilewright.planner.homes import default_form, in_place_form, return_home, sliced_form
+from tilewright.planner.kept_reads import keep_repeated_reads
 from tilewright.planner.layouts import spread
 from tilewright.planner.limits import Limits
 from tilewright.planner.partial import Held, PartialPlan, Residents
@@ -84,7 +85,8 @@ def _plan_entry(
         endings.append((builder.finish(), outputs))
     plan, outputs = min(endings, key=lambda ending: ending[0].score)
     inputs = tuple((value, plan.inputs[value]) for value in arguments)
-    return plan, EntryPlan(entry.name, inputs, hoist_invariant_moves(tuple(plan.steps)), outputs)
+    steps = keep_repeated_reads(hoist_invariant_moves(tuple(plan.steps)), plan.limits)
+    return plan, EntryPlan(entry.name, inputs, steps, outputs)
 
 
 def _readable(builder: Builder, value: Value) -> Place:

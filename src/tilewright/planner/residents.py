@@ -78,8 +78,15 @@ def place_weights(
 def inherited_place(
     residents: Residents, constant: Constant, view: View, dtype: DType, scale: Scale
 ) -> Place | None:
-    """Where a view of a constant is, if an earlier entry point has put all that it needs on the chip."""
-    for tensor in residents.inherited.get(constant.weights, ()):
+    """Where a view of a constant is, if an earlier entry point has put all that it needs on the chip.
+
+    On the host, any earlier copy in the same view serves too, so that a second read of it can be saved.
+    """
+    earlier = residents.inherited.get(constant.weights, ())
+    if constant.weights.on_host:
+        placed = residents.tensors.get(constant.weights, ())
+        earlier = tuple(x for x in placed if x in earlier or (x.contents and x.contents.view == view))
+    for tensor in earlier:
         assert tensor.contents
         if tensor.layout.dtype is dtype and tensor.contents.scale == scale:
             if tensor.contents.view == view:

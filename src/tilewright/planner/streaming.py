@@ -16,6 +16,7 @@ from tilewright.graph import Block, Node, Value, ops
 from tilewright.graph.constants import distinct
 from tilewright.graph.module import Module
 from tilewright.graph.packed import Packed
+from tilewright.graph.passes.in_place import update_in_place
 from tilewright.graph.passes.streaming import MOST_CHUNKS_AT_ONCE, only_rearranges, stream_constants
 from tilewright.planner.capacity import least_working_bytes, resident_bytes, stored_constants
 from tilewright.target import Target
@@ -51,7 +52,9 @@ def until_streamed(module: Module, target: Target, compile_: Callable[[Module], 
 
 def _attempts(module: Module, target: Target) -> Iterator[Module]:
     room = target.memory.data_bytes
-    working = min(least_working_bytes(module, target.tiles), int(MOST_WORKING_SHARE * room))
+    working = min(
+        least_working_bytes(module.map(update_in_place), target.tiles), int(MOST_WORKING_SHARE * room)
+    )
     # A weight that is read whole may be on a tile twice: as it was read, and as its product wants it.
     least_free = min(OVERHEAD_BYTES + working + (MOST_CHUNKS_AT_ONCE + 1) * CHUNK_BYTES, room)
     for share in FURTHER_SHARES:
