@@ -28,6 +28,7 @@ from torch.utils import _pytree as pytree
 from tilewright.frontends.pytorch.exporting import first_line
 from tilewright.frontends.pytorch.nodes import autocast_of, flattened, name_of, place_of
 from tilewright.frontends.pytorch.replay import Replay, is_composite, writes
+from tilewright.frontends.pytorch.selections import with_fixed_lengths
 from tilewright.frontends.refusals import unsupported
 
 
@@ -40,7 +41,7 @@ class Pure(NamedTuple):
 
 
 def functionalise(module: torch.fx.GraphModule) -> Pure:
-    graph, results = flattened(module)
+    graph, results = with_fixed_lengths(*flattened(module))
     if not any(writes(node.target) or "as_strided" in name_of(node.target) for node in graph.nodes):
         return _finished(graph, results, {})
     placeholders = graph.find_nodes(op="placeholder")

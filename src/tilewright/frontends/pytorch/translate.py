@@ -204,6 +204,8 @@ class _Translation:
         elif rule := RULES.get(name) or tied_rule(node):
             with self._named(node):
                 return _REFUSED if is_refused else self.operands.apply(rule, node)
+        if is_refused and name.startswith("aten.sym_"):
+            return _REFUSED  # the size of what was refused
         if parts := decompose(node):
             return self._decomposed(node, parts)
         if is_refused and not isinstance(node.target, torch._ops.OperatorBase):

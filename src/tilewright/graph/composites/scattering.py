@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tilewright.blank import is_blank
 from tilewright.graph.builder import Graph, sources_of
 from tilewright.graph.composites.arrays import cumulative, floor_divide, full, iota
 from tilewright.graph.composites.indexing import flat_positions
@@ -70,7 +71,7 @@ def rows_along(g: Graph, x: Value, positions: Value, values: Value, axis: int, w
 
 def _repeated_axes(g: Graph, x: Value) -> list[int]:
     """The axes along which a value is known not to change."""
-    if not x.size:
+    if not x.size or is_blank(x.data):
         return []
     elements = sources_of(g, x) if x.data is None else x.data
     return [a for a in range(len(x.shape)) if (elements == elements.take([0], a)).all()]
@@ -89,7 +90,7 @@ def reduce_rows(
 
     Without `include_self`, a place's own value counts only if nothing goes to it.
     """
-    table, positions, updates, *_ = rows
+    table, positions, updates = _as_broadcast(g, rows.table), rows.positions, rows.updates
     function, dtype = "sum" if reduction == "mean" else reduction, str(table.dtype)
     is_neutral = uniform(table) == neutral(function, table.dtype)
     if (include_self or is_neutral) and reduction != "mean":
@@ -103,6 +104,16 @@ def reduce_rows(
     if not (include_self or is_neutral):
         result = g.map("select", g.map("gt", counts, 0), result, table)
     return rows.restored(g, result)
+
+
+def _as_broadcast(g: Graph, table: Value) -> Value:
+    """A constant of one number, as from `torch.zeros`, in a form that the chip fills and need not store."""
+    if table.data is None or is_blank(table.data) or not table.size:
+        return table
+    bits = table.data.view(f"u{table.data.itemsize}")
+    return (
+        full(g, table.shape, table.data.flat[0], str(table.dtype)) if (bits == bits.flat[0]).all() else table
+    )
 
 
 def add_at(g: Graph, x: Value, positions: Sequence[Value], values: Value) -> Value:
