@@ -1,7 +1,7 @@
 """The compiler: every pass by name, from a model's Graph to a checked Program."""
 
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple, ParamSpec, TypeVar
@@ -37,6 +37,7 @@ from tilewright.planner.attempts import Planned, until_placed
 from tilewright.planner.capacity import first_limits, refuse_huge_tensors, refuse_long_code, with_spare_memory
 from tilewright.planner.choices import Choices
 from tilewright.planner.expanding import expand_weights
+from tilewright.planner.experts import choose_experts, forms_in
 from tilewright.planner.keys import for_model
 from tilewright.planner.loop_tiling import tile_loops
 from tilewright.planner.packing import Wanted, pack_module
@@ -79,6 +80,7 @@ class Prepared(NamedTuple):
     findings: dict[str, list[Finding]]
     passes: Passes
     packed: tuple[PackedWeights, ...] = ()  # the matrices that `with_packed_weights` has packed
+    notes: Mapping[str, Sequence[str]] = {}  # on each entry point, for the user
 
 
 class Built(NamedTuple):
@@ -124,11 +126,15 @@ def prepare_model(model: Module, options: Options) -> Prepared:
     passes = Passes()
     findings: dict[str, list[Finding]] = {entry.name: [] for entry in model.entries}
 
+    precision = options.precision or "model"
+    model, fixed, notes = passes.run(
+        choose_experts, model, options.target, options.library, precision, options.fixed
+    )
     graphs = prepare({x.name: x.block for x in model.entries}, options, passes, findings)
     module = model.with_blocks(graphs)
     module = passes.run(settle_state_types, module)
-    fixed = for_model(options.fixed, *model.blocks)
-    return Prepared(model, replace(options, samples={}), fixed, module, findings, passes)
+    fixed = for_model(fixed, *model.blocks)
+    return Prepared(model, replace(options, samples={}), fixed, module, findings, passes, notes=notes)
 
 
 def prepare_for_chip(prepared: Prepared) -> Prepared:
@@ -236,7 +242,7 @@ def search(module: Module, passes: Passes, limits: Limits) -> Planned:
     # Weights are packed to save memory, so none is spent on replicas beside them.
     is_tight = limits.failures >= 2 or any(x.packed for x in expansions.by_key.values())
     limits = replace(limits, spare=0) if is_tight else with_spare_memory(module, limits)
-    plan = passes.run(make_plan, module, limits, expansions | paddings | tilings)
+    plan = passes.run(make_plan, module, limits, expansions | paddings | tilings | forms_in(limits.fixed))
     plan.verify(limits.target.tiles)
     return Planned(module, limits, plan)
 

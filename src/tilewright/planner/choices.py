@@ -34,6 +34,7 @@ class Choice(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fie
     padded_rows: Count | None = None  # of the queries of the attention that starts here
     packed: bool | None = None  # whether quantised weights stay so on the tiles
     expansions: Count | None = None  # the parts in which packed weights are expanded
+    every_expert: bool | None = None  # whether a mixture runs them all, or has a fixed capacity
     precision: Literal["fp8", "f16", "f32"] | None = None
     transposed: bool | None = None  # whether a product's right operand is the kernel's left one
     block: tuple[Count, Count, Count] | None = None  # the kernel's most rows, inner and columns on a tile

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import replace
 
-from tilewright.graph import Block, Node
+from tilewright.graph import Block, Node, experts
 from tilewright.kernels.functions import FUNCTIONS, REDUCTIONS
 from tilewright.planner.choices import Choices, Key
 
@@ -46,7 +46,7 @@ def applicable(choices: Choices, known: Iterable[Key]) -> tuple[Choices, list[st
     keys = set(known)
     notes = []
     for key in choices.by_key:
-        if key in keys:
+        if key in keys or key.kind == experts.KIND:  # a mixture's form has been chosen already
             continue
         if not _once_existed(key, keys | choices.model):
             close = difflib.get_close_matches(str(key), sorted(map(str, keys)), 3, 0.4)

@@ -84,6 +84,7 @@ def provenance_of(
         tuple(model.classes),
         (
             *model.notices,
+            *prepared.notes.get(entry.name, ()),
             *decisions.notes,
             *_notes(entry.block, model.graph, decisions.uses_fp8 and not calibrated),
             *_doubts(findings),

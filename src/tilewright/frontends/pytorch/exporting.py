@@ -15,6 +15,7 @@ from torch.fx import config
 from torch.utils import _pytree as pytree
 
 from tilewright.errors import Error, InputError, UnsupportedError
+from tilewright.frontends.pytorch.experts import experts_without_routing
 from tilewright.frontends.pytorch.meta import lacks_values, stand_in
 from tilewright.frontends.pytorch.supervisor import Supervisor
 from tilewright.frontends.pytorch.tensors import empty_like_exactly, may_overlap_itself
@@ -37,6 +38,7 @@ def export(module: torch.nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any
         try:
             with (
                 _assignments_as_writes(module),
+                experts_without_routing(module),
                 Supervisor(),
                 _without_stack_traces(),
                 _without_false_warnings(),

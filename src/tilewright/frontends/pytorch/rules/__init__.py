@@ -3,6 +3,7 @@
 from tilewright.frontends.pytorch.rules import (
     arithmetic,
     distances,
+    experts,
     indexing,
     layers,
     recurrent,
@@ -23,6 +24,7 @@ __all__ = [
     "Rule",
     "arithmetic",
     "distances",
+    "experts",
     "indexing",
     "layers",
     "recurrent",
