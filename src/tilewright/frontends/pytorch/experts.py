@@ -99,7 +99,7 @@ class _Stack:
             results = self._down(inner.transpose(0, 1), self.down, self.down_bias, numbers)
             return (results * shares.T[:, :, None]).sum(0)
         shares = shares.to(x.dtype)
-        result = (inner * shares[:, :, None]).flatten(1) @ self.down.flatten(0, 1)
+        result: Tensor = (inner * shares[:, :, None]).flatten(1) @ self.down.flatten(0, 1)
         return result if self.down_bias is None else result + shares @ self.down_bias
 
     def run_chosen(self, x: Tensor, chosen: Tensor, weights: Tensor, capacity: int) -> Tensor:

@@ -262,13 +262,14 @@ class _Rewriting:
     # Where they end
 
     def _scattered(self, node: Node) -> Node:
-        name, (table, *args) = name_of(node.target), node.args
+        name, table = name_of(node.target), node.args[0]
+        args: Any = node.args[1:]
         _require(not _is_ragged(table))
         overload = getattr(node.target, "_overloadname", "")
         target = getattr(getattr(aten, name.removeprefix("aten.").rstrip("_")), overload)
         if target is not aten.index_put.default:
             result = self._with_spare_place(node, target, table, *args)
-        elif any(map(_is_mask, args[0])):  # type: ignore[arg-type]
+        elif any(map(_is_mask, args[0])):
             result = self._put_by_mask(table, *args)
         else:
             result = self._put_at_positions(table, *args)

@@ -32,7 +32,7 @@ def _grouped_product(
     """
     if not offs or bias or (len(x.shape), len(weights.shape)) != (2, 3):
         raise UnsupportedError("anything but groups of rows, each with a matrix and no bias")
-    (rows, inner), (count, _, columns) = x.shape, weights.shape
+    rows, (count, inner, columns) = x.shape[0], weights.shape
     products = g.matmul(x, g.reshape(g.transpose(weights, (1, 0, 2)), (inner, count * columns)))
     groups = g.map("add", segment_numbers(g, offs, rows), 1)
     positions = g.map(
