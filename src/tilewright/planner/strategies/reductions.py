@@ -20,6 +20,10 @@ from tilewright.planner.resharding import fetch
 SHORTEST_PART = 128
 """The fewest elements in a part of a row. A shorter part saves less than gathering its result costs."""
 
+TOO_MANY_PARTS, FEWER_PARTS = 512, 192
+"""One tile receives every part's result, and each receive takes time and room in its exchange row. A row as
+long as a large vocabulary is therefore cut into fewer, longer parts."""
+
 
 def reduce(op: ops.Reduce, request: Request) -> Iterator[Builder]:
     """Reduce whole rows at once or, if that leaves tiles idle, parts of rows and then their results."""
@@ -31,6 +35,8 @@ def reduce(op: ops.Reduce, request: Request) -> Iterator[Builder]:
     busy_tiles = whole.rows.parts
     columns = whole.columns.size
     most_parts = min(tiles // busy_tiles, columns // SHORTEST_PART)
+    if most_parts > TOO_MANY_PARTS:
+        most_parts = FEWER_PARTS
     for parts in [1, most_parts] if most_parts > 1 else [1]:
         builder = request.builder()
         # The parts of a row are `busy_tiles` apart, so the first is on the tile that `whole` gives the row.
