@@ -77,11 +77,11 @@ def _until_fitted(prepared: Prepared, pack_quantised: bool) -> CompiledChips:
             prepared.module, options.target, bytes_per_weight(weight_format) if weight_format else None
         )
     failures: dict[Cut, DoesNotFitError] = {}
-    least = 2
+    least, parallel = 2, options.parallel
     for _ in range(ATTEMPTS):
         chips = wanted.chips or _fewest_chips(cutter, wanted, options, room, least)
         with busy("Cutting"):
-            candidate = cutter.best(msgspec.structs.replace(wanted, chips=chips), options.parallel, room)
+            candidate = cutter.best(msgspec.structs.replace(wanted, chips=chips), parallel, room)
         if candidate.cut in failures:
             break
         _refuse_overfull(cutter, candidate, options)
@@ -89,6 +89,9 @@ def _until_fitted(prepared: Prepared, pack_quantised: bool) -> CompiledChips:
             return _compile(prepared, cutter.partition(candidate), candidate.cut, pack_quantised)
         except DoesNotFitError as error:
             failures[candidate.cut] = error
+            if parallel == AUTO and candidate.ranks > 1 and not wanted.ranks:
+                parallel = "pipeline"  # a rank has the code of more layers than a stage has
+                continue
             room, least = max(int(ROOM_KEPT * min(room, candidate.balance.fullest)), 1), chips + 1
     raise list(failures.values())[-1]
 
