@@ -85,6 +85,19 @@ def test_a_generator_from_a_configuration_has_the_program_that_it_has_with_weigh
         empty.generate([[3, 4]])
 
 
+def test_a_jax_function_may_have_only_the_shapes_of_its_weights():
+    jax = pytest.importorskip("jax")
+
+    def scanned(stack, x):
+        return jax.lax.scan(lambda y, weights: (jax.nn.relu(y @ weights), None), x, stack)[0]
+
+    stack, x = np.random.default_rng(0).normal(size=(3, 16, 16)).astype("f"), np.zeros((4, 16), "f")
+    options = {"precision": "f16", "tiles": 4, "effort": 0, "weights": (0,)}
+    shape = jax.ShapeDtypeStruct(stack.shape, stack.dtype)
+    empty = tw.compile(scanned, (shape, x), no_weights=True, **options)
+    assert_same_program(empty, tw.compile(scanned, (stack, x), **options))
+
+
 def test_masks_and_positions_without_values_compile():
     with torch.device("meta"):
         module, x = Masked(), torch.empty(8, 16)

@@ -82,11 +82,11 @@ def import_model(
             raise InputError(
                 "only a built-in, an hf: or an ONNX model has sizes to set; this one's are fixed"
             )
-        return _with_fixed_sizes(model, name, example_inputs, weights, state)
+        return _with_fixed_sizes(model, name, example_inputs, weights, state, no_weights)
 
 
 def _with_fixed_sizes(
-    model: Any, name: str, example_inputs: Any, weights: Sequence[int], state: Sequence[int]
+    model: Any, name: str, example_inputs: Any, weights: Sequence[int], state: Sequence[int], no_weights: bool
 ) -> Model:
     if Path(name).suffix.lower() == ".pt2" or _is_pytorch(model):
         require_extra("torch", "torch")
@@ -108,7 +108,7 @@ def _with_fixed_sizes(
         require_extra("jax", "jax")
         from tilewright.frontends.jax_function import import_function
 
-        return import_function(model, example_inputs, weights, state)
+        return import_function(model, example_inputs, weights, state, no_weights)
     if isinstance(model, Graph):
         return _of_graph("graph", model, "model")
     raise _not_a_model(model, name)

@@ -8,6 +8,7 @@ import jax
 import numpy as np
 
 from tilewright.arrays import Array
+from tilewright.blank import blank
 from tilewright.errors import InputError, UnsupportedError
 from tilewright.frontends.hlo import translate
 from tilewright.frontends.hlo.origins import distinguished
@@ -81,9 +82,16 @@ def _same(given: Any, example: Any) -> bool:
 
 
 def import_function(
-    function: Callable[..., Any], example_inputs: Any, weights: Sequence[int], state: Sequence[int] = ()
+    function: Callable[..., Any],
+    example_inputs: Any,
+    weights: Sequence[int],
+    state: Sequence[int] = (),
+    no_weights: bool = False,
 ) -> Model:
+    """With `no_weights`, weights and state may be only shapes, as `jax.eval_shape` gives them."""
     arguments, positional = _arguments(function, example_inputs, weights, state)
+    if not no_weights:
+        _require_values(arguments)
     try:
         flat, lowered = _lower(function, arguments, positional)
     except (InputError, UnsupportedError):  # perhaps a Python number steers it, or gives a shape
@@ -94,7 +102,7 @@ def import_function(
 
     leaves = [leaf for argument in arguments for leaf in argument.leaves if leaf.role != FIXED]
     module = parsed("HloModuleProto", lowered.compiler_ir("hlo").as_serialized_hlo_module_proto())
-    resident = {k: np.asarray(leaf.example) for k, leaf in enumerate(leaves) if leaf.role == WEIGHT}
+    resident = {k: _data_of(leaf.example) for k, leaf in enumerate(leaves) if leaf.role == WEIGHT}
     firsts = {k: _data_of(leaf.example) for k, leaf in enumerate(leaves) if leaf.role == STATE}
     translation = translate(module, [leaf.name for leaf in leaves], resident, state=firsts)
     results = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype), lowered.out_info[0])
@@ -118,9 +126,21 @@ def import_function(
     )
 
 
+def _require_values(arguments: Sequence[Argument]) -> None:
+    for leaf in (leaf for argument in arguments for leaf in argument.leaves):
+        if leaf.role in (WEIGHT, STATE) and isinstance(leaf.example, jax.ShapeDtypeStruct):
+            what = "a weight" if leaf.role == WEIGHT else "state"
+            raise InputError(
+                f"{leaf.name} is {what}, so it needs values, not only a shape, unless no_weights=True"
+            )
+
+
 def _data_of(array: Any) -> Array:
-    """A key for random numbers is its integers."""
-    is_key = jax.dtypes.issubdtype(array.dtype, jax.dtypes.prng_key)
+    """The values of a weight or a state. A key for random numbers is its integers, and a shape is a blank."""
+    is_key = hasattr(array, "dtype") and jax.dtypes.issubdtype(array.dtype, jax.dtypes.prng_key)
+    if isinstance(array, jax.ShapeDtypeStruct):
+        shaped = jax.eval_shape(jax.random.key_data, array) if is_key else array
+        return blank(shaped.shape, shaped.dtype)
     return np.asarray(jax.random.key_data(array) if is_key else array)
 
 
@@ -174,12 +194,9 @@ def _argument(name: str, example: Any, role: str) -> Argument:
     for path, leaf in found:
         leaf_name = _joined(path, name)
         is_traced = _is_number(leaf) or (hasattr(leaf, "shape") and hasattr(leaf, "dtype"))
-        if role != INPUT and isinstance(leaf, jax.ShapeDtypeStruct):
-            what = "a weight" if role == WEIGHT else "state"
-            raise InputError(f"{leaf_name} is {what}, so it needs values, not only a shape")
         if role == STATE and not is_traced:
             raise InputError(f"{leaf_name} is state, so it must be an array or a number, not {leaf!r}")
-        if role == STATE:
+        if role == STATE and not isinstance(leaf, jax.ShapeDtypeStruct):
             leaf = jax.numpy.array(leaf)
         elif role == WEIGHT and isinstance(leaf, np.ndarray):
             leaf = leaf.copy()  # so that a change in place is noticed
