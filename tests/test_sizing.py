@@ -44,6 +44,15 @@ def test_a_tied_embedding_counts_for_each_use_and_the_cache_follows_its_type(tmp
     assert figures("size", f"hf:{tmp_path}", "--dim", "sequence=8")["state_bytes"] == 0
 
 
+def test_each_expert_counts_once(tmp_path):
+    config = transformers.MixtralConfig(**LLAMA_LIKE, num_local_experts=4)
+    config.save_pretrained(tmp_path)
+    weights = 2 * transformers.MixtralForCausalLM(config).num_parameters()
+    assert figures("size", f"hf:{tmp_path}")["weight_bytes"] == weights
+    by_itself = figures("size", f"hf:{tmp_path}", "--dim", "sequence=2", "--precision", "f16")
+    assert by_itself["weight_bytes"] == pytest.approx(weights, rel=0.02)
+
+
 @pytest.mark.parametrize(
     "options", [["--precision", x] for x in ("model", "f16", "fp8")] + [["--weight-format", "int4"]]
 )

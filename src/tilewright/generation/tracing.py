@@ -9,6 +9,7 @@ then hides what has left the window, so no entry ever has to move.
 
 import inspect
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from typing import Any, NamedTuple
 
 import torch
@@ -17,8 +18,9 @@ from transformers.cache_utils import Cache, DynamicCache, DynamicLayer, EncoderD
 from transformers.modeling_outputs import BaseModelOutput
 
 from tilewright.errors import InputError, UnsupportedError
+from tilewright.frontends.pytorch.experts import experts_without_routing
 from tilewright.frontends.pytorch.exporting import TRACING, first_line, inferring
-from tilewright.frontends.pytorch.meta import lacks_values, stand_in
+from tilewright.frontends.pytorch.meta import lacks_values, lacks_weights, stand_in
 from tilewright.generation.rotary import rescaling_length
 
 Tensors = Sequence[torch.Tensor]
@@ -135,7 +137,9 @@ def prepare_step(model: Any, batch: int, context: int, source: Source | None) ->
     """Find the model's caches by running it, and check that it can reach the end of the context."""
     name = type(model).__name__
     token = torch.zeros(1, 1, dtype=torch.int64)
-    with TRACING, torch.no_grad(), inferring(model):
+    # Without values, tokens cannot be routed to their experts.
+    routing = experts_without_routing(model) if lacks_weights(model) else nullcontext()
+    with TRACING, torch.no_grad(), inferring(model), routing:
         _require_attention_only(model)
         try:
             if source is None:

@@ -7,7 +7,9 @@ from typing import NamedTuple
 from tilewright.cache.key import address_of
 from tilewright.graph import Block, Value, ops
 from tilewright.graph.constants import distinct
+from tilewright.graph.experts import Experts
 from tilewright.graph.passes.dataflow import Dataflow
+from tilewright.graph.passes.rewrite import Rewriter, in_loops_too
 from tilewright.numerics import DType
 from tilewright.numerics.packing import bytes_per_weight
 from tilewright.options import Options
@@ -52,7 +54,7 @@ def holdings_of(blocks: Iterable[Block]) -> list[Holding]:
     """
     found: dict[Hashable, Holding] = {}
     for block in blocks:
-        flow = Dataflow(block)
+        flow = Dataflow(_with_one_form_of_experts(block))
         for node in flow.nodes:
             for position, operand in enumerate(node.operands):
                 constant = flow.source(operand)
@@ -62,6 +64,18 @@ def holdings_of(blocks: Iterable[Block]) -> list[Holding]:
         for state in block.state:
             found[state.key] = Holding(state.name, Use.STATE, Value(*state.type).size, state.type.dtype)
     return list(found.values())
+
+
+@in_loops_too
+def _with_one_form_of_experts(block: Block) -> Block:
+    """A mixture of experts is imported in two forms that have the same weights, and only one is compiled."""
+    graph = Rewriter()
+    for node in block.nodes:
+        if isinstance(node.op, Experts):
+            graph.substitute(node.results, graph.operands(node)[:1])
+        else:
+            graph.copy(node)
+    return graph.finish(block)
 
 
 def _use(op: object, position: int) -> Use | None:
