@@ -14,6 +14,7 @@ from tilewright.graph import Block, Value
 from tilewright.graph.module import Module
 from tilewright.graph.passes import SIMPLIFICATIONS, split_softmax
 from tilewright.graph.passes.attention import scale_queries
+from tilewright.graph.passes.byte_products import multiply_bytes_in_f32
 from tilewright.graph.passes.fp8_state import keep_state_in_fp8
 from tilewright.graph.passes.grouped_queries import share_repeated_operands
 from tilewright.graph.passes.in_place import update_in_place
@@ -232,6 +233,7 @@ def search(module: Module, passes: Passes, limits: Limits) -> Planned:
     refuse_long_code(module, limits.target)
     module = passes.run_on_each(update_in_place, module)  # so that tiling knows what is live
     module, expansions = passes.run(expand_weights, module, limits)
+    module = passes.run_on_each(multiply_bytes_in_f32, module)
     module, paddings = passes.run(pad_queries, module, limits)
     module, tilings = passes.run(tile_loops, module, limits)
     module = passes.run_on_each(split_softmax, module)

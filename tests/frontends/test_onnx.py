@@ -17,7 +17,7 @@ def linear():
 
 def test_one_of_onnxs_own_cases_passes_for_each_rule():
     """`make test-models` runs them all."""
-    waiting = set(RULES)
+    waiting = {name for name in RULES if "." not in name}  # ONNX has no cases for other domains
     for case in node_cases():
         if (
             (operator := case.model.graph.node[0].op_type) in waiting

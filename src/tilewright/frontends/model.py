@@ -13,6 +13,9 @@ from tilewright.program.provenance import GeneratorShape
 Text = str | tuple[str, str]
 """A text, or a pair that a model reads together, such as a question and a passage."""
 
+FEWEST_CODES = 256
+"""A smaller tensor is not taken for quantised weights."""
+
 Sample = Path | Text | Array
 """What preprocessing takes: an image's path or pixels, a text, or a sound's path or values."""
 

@@ -315,6 +315,25 @@ class MatMul(Op):
 
 
 @dataclass(frozen=True)
+class ByteMatMul(MatMul):
+    """The exact product, as integers, of floats that hold whole numbers within plus or minus 255.
+
+    It is promised that the magnitudes of each sum's terms add up to less than 2^24.
+    """
+
+    roundable: bool = False
+
+    def infer(self, *operands: Type) -> list[Type]:
+        return [Type(super().infer(*operands)[0].shape, DType.I32)]
+
+    def evaluate(self, *operands: Array) -> list[Array]:
+        return [super().evaluate(*operands)[0].astype(np.int32)]
+
+    def __str__(self) -> str:
+        return "matmul[of bytes]"
+
+
+@dataclass(frozen=True)
 class Norm(Op):
     """Layer norm, or RMS norm if not `centred`, along the last axis. Operands: source, scales, biases."""
 

@@ -1,5 +1,7 @@
 """From a file or a ModelProto to a Model: its external data, and its inputs' shapes."""
 
+import math
+import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -11,7 +13,7 @@ from google.protobuf.message import DecodeError
 from tilewright.arrays import Array
 from tilewright.errors import InputError, UnsupportedError
 from tilewright.frontends.integers import TypedConvention
-from tilewright.frontends.model import Model, bind
+from tilewright.frontends.model import FEWEST_CODES, Model, bind
 from tilewright.frontends.onnx.runtime import Reference
 from tilewright.frontends.onnx.tensors import type_name
 from tilewright.frontends.onnx.translate import translate
@@ -84,10 +86,31 @@ def import_proto(
         reference,
         reference_name=reference,
         output_types=held,
+        notices=[_DYNAMIC_NOTE] if _quantises_dynamically(proto.graph) else (),
+        quantised=_is_quantised(proto.graph),
     )
 
 
 _TENSORS = ("tensor_type", None)
+_DYNAMIC_NOTE = (
+    "The model rounds its activations to 8 bits. A difference in a last bit can move a code by a whole step, "
+    "so runtimes may differ by as much as quantising itself changes the result."
+)
+_CODES = re.compile("U?INT[248]|FLOAT[48]E.*")
+
+
+def _quantises_dynamically(graph: onnx.GraphProto) -> bool:
+    return any(node.op_type.startswith("DynamicQuantize") for node in graph.node)
+
+
+def _is_quantised(graph: onnx.GraphProto) -> bool:
+    """Whether some weights are codes of at most 8 bits, or are rounded to such codes by the model itself."""
+    rounded = {name for node in graph.node if node.op_type == "QuantizeLinear" for name in node.input[:1]}
+    return any(
+        x.name in rounded or _CODES.fullmatch(onnx.TensorProto.DataType.Name(x.data_type))
+        for x in graph.initializer
+        if math.prod(x.dims) >= FEWEST_CODES
+    )
 
 
 def _examples(names: Sequence[str], given: Any) -> dict[str, Shape]:

@@ -140,9 +140,7 @@ class _Walk:
             except BeyondBoundsError:
                 raise
             except UnsupportedError as error:
-                what = ": ".join(
-                    filter(None, [".".join(filter(None, [domain_of(node), node.op_type])), str(error)])
-                )
+                what = ": ".join(filter(None, [_operator(node), str(error)]))
                 self.refusals[what].append(str(Origin(*_origin([*self._callers, node][0]))))
                 results = []
             scope.update(dict.fromkeys(node.output) | dict(zip(node.output, results, strict=False)))
@@ -155,6 +153,9 @@ class _Walk:
         blocked = any(name and x is None for name, x in zip(node.input, operands, strict=True))
         if function := self._functions.get((node.domain, node.op_type, node.overload)):
             return self._call(function, node, operands, opsets)
+        if domain_of(node) and _operator(node) in RULES:  # ONNX has no schema for ONNX Runtime's own
+            with self._reporting(node):
+                return [] if blocked else self._by_rule(node, operands, 1)
         schema = _schema(node, opsets)
         if node.op_type == "If":
             return [] if blocked else self._branches(node, operands[0], scope, opsets)
@@ -166,12 +167,18 @@ class _Walk:
             raise UnsupportedError
         if blocked:
             return []
-        try:
+        with self._reporting(node):
             if node.op_type not in RULES and functions.has_definition(schema):
                 return self._call(functions.definition(schema, node, operands), node, operands, opsets)
             if is_constant:
                 return self._fold(schema, node, operands)
             return self._by_rule(node, _with_limits_in_range(node, operands), schema.since_version)
+
+    @contextmanager
+    def _reporting(self, node: onnx.NodeProto) -> Iterator[None]:
+        """Blame the node for any error that is not a refusal."""
+        try:
+            yield
         except (UnsupportedError, MemoryError):
             raise
         except Exception as error:
@@ -201,7 +208,7 @@ class _Walk:
         return results
 
     def _by_rule(self, node: onnx.NodeProto, operands: Sequence[Tensor | None], version: int) -> list[Tensor]:
-        rule, given = RULES[node.op_type], [x for x in operands if x is not None]
+        rule, given = RULES[_operator(node)], [x for x in operands if x is not None]
         attributes = {x.name: _attribute(x) for x in node.attribute}
         if unknown := attributes.keys() - inspect.signature(rule.build).parameters.keys():
             raise UnsupportedError(f"the attribute {min(unknown)}")
@@ -220,9 +227,8 @@ class _Walk:
 
     def _typed(self, value: Value, call: Call, inputs: frozenset[str]) -> Tensor:
         """By default, a result has the type of the first operand that is carried as it is."""
-        names = (
-            [call.result_type] if call.result_type else [*call.types, "bool", "int64", "float32", "float16"]
-        )
+        usual = [*call.types, "bool", "int64", "float32", "float16"]
+        names = [call.result_type, *usual] if call.result_type else usual
         kind = next(name for name in names if composites.dtype_for(name) == str(value.dtype))
         value = self.g.wrap(value, kind)
         if value.data is not None and (value.size <= 64 or not inputs):
@@ -294,6 +300,11 @@ class _Walk:
             return []
         except (InputError, LookupError, TypeError, ValueError) as error:
             raise InputError(f"the {node.op_type} node {_name(node)} is malformed: {error}") from error
+
+
+def _operator(node: onnx.NodeProto) -> str:
+    """Its name, after its domain if that is not ONNX's own."""
+    return ".".join(filter(None, [domain_of(node), node.op_type]))
 
 
 def _schema(node: onnx.NodeProto, opsets: Opsets) -> onnx.defs.OpSchema:

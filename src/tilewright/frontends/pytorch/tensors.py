@@ -9,10 +9,8 @@ import torch
 from numpy.lib.array_utils import byte_bounds
 
 from tilewright.arrays import Array
+from tilewright.frontends.model import FEWEST_CODES
 from tilewright.frontends.pytorch.meta import as_blank, lacks_values, origin_of
-
-FEWEST_CODES = 256
-"""A smaller tensor is not taken for quantised weights."""
 
 
 def as_numpy(tensor: torch.Tensor) -> Array:

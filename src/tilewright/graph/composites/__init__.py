@@ -24,6 +24,7 @@ from tilewright.graph.composites.arrays import (
     tile,
     triangle,
 )
+from tilewright.graph.composites.byte_products import byte_matmul
 from tilewright.graph.composites.indexing import (
     along_axis,
     dynamic_slice,
@@ -55,6 +56,7 @@ __all__ = [
     "average_pool",
     "batch_norm",
     "by_channel",
+    "byte_matmul",
     "convolution",
     "cumulative",
     "dot_general",

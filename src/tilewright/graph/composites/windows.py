@@ -5,7 +5,7 @@ last axes, as many as the window has, and an empty one means none. Padding may b
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
@@ -127,6 +127,7 @@ def convolution(
     dilations: Sequence[int] = (),
     input_dilations: Sequence[int] = (),
     groups: int = 1,
+    matmul: Callable[[Graph, Value, Value], Value] = Graph.matmul,
 ) -> Value:
     """[batch, inputs, *space] with weights [outputs, inputs / groups, *window] and a bias [outputs].
 
@@ -154,7 +155,7 @@ def convolution(
     patches = g.reshape(g.transpose(x, (1, 0, *space, *order)), (groups, batch * math.prod(places), inner))
     filters = g.reshape(weights, (groups, outputs // groups, inputs, *sizes))
     filters = g.transpose(filters, (0, *(axis if axis == 2 else axis - rank for axis in order), 1))
-    product = g.matmul(patches, g.reshape(filters, (groups, inner, outputs // groups)))
+    product = matmul(g, patches, g.reshape(filters, (groups, inner, outputs // groups)))
     if bias:
         product = g.map("add", product, g.reshape(bias, (groups, 1, outputs // groups)))
     product = g.reshape(product, (groups, batch, math.prod(places), outputs // groups))

@@ -3,6 +3,7 @@
 - A square below 0.0002 vanishes and one above 256 overflows, so lengths and variances are delicate.
 - So is an operation with a constant that does not fit F16, such as an epsilon, unless that is a mask.
 - So are the steps that lead to a whole number, as in quantising: F16 counts only up to 2048.
+- So is an exact product of 8-bit integers, with the scaling of its sums.
 
 The precision pass keeps these nodes in F32, and what follows from them, up to and including the
 operation at which they meet an ordinary value, as in x / max(|x|, 1e-12).
@@ -13,6 +14,7 @@ from typing import NamedTuple
 
 from tilewright.graph import ops
 from tilewright.graph.ir import Block, Node, Value
+from tilewright.graph.passes.byte_products import rescalings
 from tilewright.graph.passes.dataflow import Dataflow
 from tilewright.graph.passes.masks import find_masks, logits_of
 from tilewright.graph.passes.narrowing import misfits, pads_with_misfit
@@ -44,6 +46,9 @@ def find_delicate(block: Block, in_f32: Container[Node] = ()) -> Delicate:
             or isinstance(node.op, ops.Custom)
         ):
             nodes.add(node)
+        if isinstance(node.op, ops.ByteMatMul):
+            nodes.update([node, *rescalings(flow, node)])
+            constants.update(flow.source(x) for x in node.operands if flow.data(x) is not None)
     return Delicate({node for node in nodes if _has_f32(node)}, constants, clipped)
 
 

@@ -19,12 +19,14 @@ from tilewright.numerics import SCALE_LIMIT, DType, fp8_scale
 SHARED_OCTAVES = 3
 """Layers whose weights are this nearly alike share a scale, which then needs no table. FP8 spans 15."""
 
+_NEVER_ROUNDED = ops.MatMul(roundable=False), ops.ByteMatMul()
+
 
 def candidates(block: Block) -> list[Site]:
     return [
         site
         for site in products(block)
-        if site.node.operands[0].dtype is DType.F16 and site.node.op != ops.MatMul(roundable=False)
+        if site.node.operands[0].dtype is DType.F16 and site.node.op not in _NEVER_ROUNDED
     ]
 
 

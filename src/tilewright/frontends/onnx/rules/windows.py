@@ -1,7 +1,7 @@
 """Convolution and pooling."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 
 import numpy as np
@@ -9,7 +9,7 @@ import numpy as np
 from tilewright.arrays import ceil_div
 from tilewright.errors import UnsupportedError
 from tilewright.frontends.onnx.rules.registry import Call, rule
-from tilewright.graph import Value, composites
+from tilewright.graph import Graph, Value, composites
 
 Sizes = Sequence[int]
 Padding = list[tuple[int, int]]
@@ -32,8 +32,8 @@ def _padding(lengths: Sizes, reaches: Sizes, strides: Sizes, pads: Sizes, auto_p
     return _halves(totals, auto_pad == "SAME_UPPER")
 
 
-@rule("Conv")
-def _convolution(
+def convolution(
+    matmul: Callable[[Graph, Value, Value], Value],
     n: Call,
     x: Value,
     weights: Value,
@@ -46,7 +46,10 @@ def _convolution(
     strides: Sizes = (),
 ) -> Value:
     padding = _padding(x.shape[2:], _reaches(weights.shape[2:], dilations), strides, pads, auto_pad)
-    return composites.convolution(n.g, x, weights, bias, strides, padding, dilations, groups=group)
+    return composites.convolution(n.g, x, weights, bias, strides, padding, dilations, (), group, matmul)
+
+
+rule("Conv")(partial(convolution, Graph.matmul))
 
 
 @rule("ConvTranspose")

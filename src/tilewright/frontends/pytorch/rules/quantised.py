@@ -1,0 +1,35 @@
+"""Products that take quantised operands. Weights that a module dequantises itself need no rule."""
+
+import numpy as np
+import torch
+
+from tilewright.errors import UnsupportedError
+from tilewright.frontends.pytorch.rules.registry import Result, rule
+from tilewright.graph import Graph, Value, composites
+from tilewright.graph.constants import values_of
+
+
+@rule("_int_mm")
+def _int_mm(g: Graph, out: Result, x: Value, other: Value) -> Value:
+    """PyTorch takes only 8-bit operands here."""
+    return composites.byte_matmul(g, x, other)
+
+
+@rule("_weight_int8pack_mm")
+def _int8_weights(g: Graph, out: Result, x: Value, codes: Value, scales: Value) -> Value:
+    return g.matmul(x, g.transpose(g.map("mul", codes, g.reshape(scales, (-1, 1))), (1, 0)))
+
+
+@rule("_weight_int4pack_mm_for_cpu")
+def _int4_weights(g: Graph, out: Result, x: Value, packed: Value, group: int, grids: Value) -> Value:
+    """The order of the codes depends on the host, so PyTorch unpacks them, by multiplying the identity."""
+    codes, scales_and_zeros = values_of(packed), values_of(grids)
+    if codes is None or scales_and_zeros is None:
+        raise UnsupportedError("weights whose values are not known while compiling")
+    weights = torch.ops.aten._weight_int4pack_mm_for_cpu(
+        torch.eye(x.shape[-1]),
+        torch.from_numpy(np.array(codes, np.uint8)),
+        group,
+        torch.from_numpy(np.array(scales_and_zeros, np.float32)),
+    )
+    return g.matmul(x, g.constant(weights.numpy(), packed.name, str(x.dtype)))
