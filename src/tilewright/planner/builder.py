@@ -16,13 +16,13 @@ from tilewright.layout.route import Staging
 from tilewright.planner.beam import Screen
 from tilewright.planner.choices import OPEN, Choice, Key
 from tilewright.planner.costs import LATENCY
-from tilewright.planner.limits import OVERDRAFT
-from tilewright.planner.partial import Copy, CopyKey, Held, PartialPlan
+from tilewright.planner.limits import OVER_LIMIT_PENALTY
+from tilewright.planner.partial import Binding, Copy, CopyKey, PartialPlan
 from tilewright.planner.plan import Action, Compute, Cost, Move, OffChipStep, Place, Tensor
 from tilewright.planner.supersteps import Join, SuperstepBuilder, Work
 from tilewright.program.off_chip import Peer
 
-DOUBT = 0.02
+DERIVED_MARGIN = 0.02
 """A price that is only derived counts as this much dearer, so a near tie goes to a kernel that was timed."""
 
 EARLY_BYTES = 8192
@@ -64,18 +64,18 @@ class Builder:
 
     # Values
 
-    def find(self, value: Value) -> Held:
+    def find(self, value: Value) -> Binding:
         return self.start.find(value) if value.data is not None else self._values[value]
 
     def define(self, value: Value, tensor: Tensor, view: View | None = None) -> None:
         """Say that a result is in a tensor: as it lies, or as a view of it."""
         place = Place(tensor, view or View.identity(value.size))
-        self._values[value] = Held(*place)
+        self._values[value] = Binding(*place)
         self._definitions.append((value, place))
 
-    def define_view(self, value: Value, held: Held) -> None:
+    def define_view(self, value: Value, binding: Binding) -> None:
         """Say that a result is only another view of something that exists."""
-        self._values[value] = held
+        self._values[value] = binding
 
     def has_place(self, model_input: Value) -> bool:
         return model_input in self._inputs
@@ -85,7 +85,7 @@ class Builder:
         self._inputs = {**self._inputs, value: place}
         for other, (source, view) in self._values.items():
             if source is value:
-                self._values[other] = Held(place.tensor, place.view.then(view))
+                self._values[other] = Binding(place.tensor, place.view.then(view))
 
     def can_overwrite(self, tensor: Tensor, last_uses: Collection[Value]) -> bool:
         """Whether nothing will need what a tensor holds now, once `last_uses` are dead."""
@@ -178,7 +178,7 @@ class Builder:
             Compute(kernel, tuple(operands), tuple(results), scalars, self.origin, cost, None, has_plain_sums)
         )
         if kernel.evidence is Evidence.DERIVED:
-            self.charge(DOUBT * self.start.scope.runs * cost.compute)
+            self.charge(DERIVED_MARGIN * self.start.scope.runs * cost.compute)
 
     def _join(self, source: Tensor, view: View, target: Tensor, staging: Staging, cost: Cost) -> Join:
         """How a move that would open an exchange may join an earlier one instead."""
@@ -217,9 +217,9 @@ class Builder:
         return self.limits.room - self.residents.excess - self.start.live_bytes
 
     @property
-    def least_score(self) -> float:
-        """The score of the finished plan, unless this operation's memory adds to its fine."""
-        return self._cycles + self._charges + OVERDRAFT * self.start.overdraft
+    def score_bound(self) -> float:
+        """A lower bound on the finished plan's score. It leaves out any penalty for this step's memory."""
+        return self._cycles + self._charges + OVER_LIMIT_PENALTY * self.start.over_limit
 
     def charge(self, cycles: float) -> None:
         """Add to the score, for something that takes no time."""
@@ -234,7 +234,8 @@ class Builder:
             return Staging.NONE, ways[Staging.NONE]
         room = max(self.room - target.largest_piece, 0)
         return min(
-            ways.items(), key=lambda way: self.costs.price(way[1]) + OVERDRAFT * max(way[1].scratch - room, 0)
+            ways.items(),
+            key=lambda way: self.costs.price(way[1]) + OVER_LIMIT_PENALTY * max(way[1].scratch - room, 0),
         )
 
     # The end of the operation

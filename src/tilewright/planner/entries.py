@@ -19,7 +19,7 @@ from tilewright.planner.homes import default_form, in_place_form, return_home, s
 from tilewright.planner.kept_reads import keep_repeated_reads
 from tilewright.planner.layouts import spread
 from tilewright.planner.limits import Limits
-from tilewright.planner.partial import Held, PartialPlan, Residents
+from tilewright.planner.partial import Binding, PartialPlan, Residents
 from tilewright.planner.plan import UNSCALED, Contents, EntryPlan, Place, Plan, Tensor
 from tilewright.planner.resharding import place
 from tilewright.planner.search import Search
@@ -66,7 +66,7 @@ def _plan_entry(
     block = entry.block
     arguments = block.inputs[: len(block.inputs) - len(homes)]
     results = block.outputs[: len(block.outputs) - len(homes)]
-    state = {value: Held(*home) for value, home in zip(block.inputs[len(arguments) :], homes, strict=True)}
+    state = {value: Binding(*home) for value, home in zip(block.inputs[len(arguments) :], homes, strict=True)}
     start = replace(
         before.enter_block(before.scope, state),
         inputs={},
@@ -80,7 +80,7 @@ def _plan_entry(
         return_home(builder, block.outputs[len(results) :], homes)
         for value in arguments:
             if not builder.has_place(value):  # nothing uses it, but the host still writes it
-                builder.define_view(value, Held(value, View.identity(value.size)))
+                builder.define_view(value, Binding(value, View.identity(value.size)))
                 place(builder, value)
         endings.append((builder.finish(), outputs))
     plan, outputs = min(endings, key=lambda ending: ending[0].score)

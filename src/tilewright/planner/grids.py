@@ -18,7 +18,7 @@ from tilewright.kernels.partials import SUM_PARTIALS
 from tilewright.layout import Cut, Layout, Order
 from tilewright.numerics import DType
 from tilewright.planner.costs import RECEIVE_BYTES, CostModel
-from tilewright.planner.limits import OVERDRAFT, Limits
+from tilewright.planner.limits import OVER_LIMIT_PENALTY, Limits
 
 ONWARD_CYCLES = 2
 """Roughly what each element of a tile's result costs in the steps that follow."""
@@ -90,7 +90,7 @@ class Candidate(NamedTuple):
     """A grid, with what the formula expects of it."""
 
     score: float
-    overdraft: float  # bytes
+    over_limit: float  # the bytes by which it exceeds the room on a tile
     grid: Grid
     replicated: bool  # whether its weights rest where it runs
     cycles: float = 0  # the part of its score that the product's own steps take
@@ -166,15 +166,15 @@ def rank_grids(product: Product, room: int, allowance: int, costs: CostModel, co
     """The best few, best first. A tile has `room`, of which replicas may take an `allowance` a layer."""
     grids, cycles, onward, code, working, replicas = _forecasts(product, costs)
     byte_price = costs.byte_price
-    overdraft = np.maximum(working + max(product.layers) * replicas - room, 0)
-    score = cycles + onward + byte_price * code + OVERDRAFT * overdraft
+    over_limit = np.maximum(working + max(product.layers) * replicas - room, 0)
+    score = cycles + onward + byte_price * code + OVER_LIMIT_PENALTY * over_limit
     score[0] += byte_price * replicas[0]
     score[1, (replicas[1] > allowance) | (replicas[1] == replicas[0])] = np.inf
     flat, count = score.reshape(-1), min(count, score.size)
     best = np.flatnonzero(flat <= np.partition(flat, count - 1)[count - 1])
     rows, columns = np.divmod(best[np.argsort(flat[best], kind="stable")][:count], score.shape[1])
     return [
-        Candidate(score[row, i], overdraft[row, i], Grid(*grids[:, i].tolist()), bool(row), cycles[row, i])
+        Candidate(score[row, i], over_limit[row, i], Grid(*grids[:, i].tolist()), bool(row), cycles[row, i])
         for row, i in zip(rows, columns, strict=True)
         if score[row, i] < np.inf
     ]

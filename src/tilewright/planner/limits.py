@@ -8,7 +8,7 @@ from tilewright.planner.choices import Choices
 from tilewright.planner.costs import CostModel
 from tilewright.target import Target
 
-OVERDRAFT = 1000
+OVER_LIMIT_PENALTY = 1000
 """The score for each byte of memory over the limit: enough to choose any plan that keeps to it."""
 
 

@@ -111,16 +111,17 @@ class _Tiler:
 
     def _best_count(self, block: Block, chain: Chain, room: int, most: float) -> int:
         """The fewest rounds that leave room for a chain's values, or more if its products then do better."""
-        best, least_overdraft, least_cycles = 1, math.inf, math.inf
+        best = 1
+        least_over = least_cycles = math.inf
         for count in chain.counts():
             if count > most:
                 break
-            overdraft, cycles = self._forecast(block, chain, count, room)
-            if (overdraft, cycles) < (least_overdraft, least_cycles):
-                best, least_overdraft, least_cycles = count, overdraft, cycles
-            elif not least_overdraft and count > 2 * best:
+            over_limit, cycles = self._forecast(block, chain, count, room)
+            if (over_limit, cycles) < (least_over, least_cycles):
+                best, least_over, least_cycles = count, over_limit, cycles
+            elif not least_over and count > 2 * best:
                 break
-        return best if least_overdraft <= room / 4 else 1  # if nothing comes near, report the model as it is
+        return best if least_over <= room / 4 else 1  # if nothing comes near, report the model as it is
 
     def _forecast(self, block: Block, chain: Chain, count: int, room: int) -> tuple[float, float]:
         """The bytes by which a chain in `count` rounds would exceed `room`, and its score."""
@@ -129,7 +130,7 @@ class _Tiler:
         inner = [x for x in results if members.issuperset(block.users[x])]
         stacked = sum(bytes_of(x) for x in results if x not in inner) / tiles if count > 1 else 0
         left = int(room - stacked) // 1024 * 1024
-        overdraft = max(COPIES * max(map(bytes_of, inner), default=0) / tiles / count - left, 0)
+        over_limit = max(COPIES * max(map(bytes_of, inner), default=0) / tiles / count - left, 0)
         cycles: float = count * ROUND_CYCLES if count > 1 else 0
         if chain.lines % ceil_div(count, chain.batch):
             cycles += PADDING_CYCLES * stacked
@@ -137,6 +138,6 @@ class _Tiler:
             batch, rows, inner_size, columns = product.sizes
             sizes = Grid(ceil_div(batch, count), ceil_div(rows, ceil_div(count, batch)), inner_size, columns)
             found = forecast(product._replace(sizes=sizes), left, 0, self.limits)
-            overdraft = max(overdraft, found.overdraft)
+            over_limit = max(over_limit, found.over_limit)
             cycles += count * found.score
-        return overdraft, cycles
+        return over_limit, cycles

@@ -19,7 +19,7 @@ from tilewright.planner.builder import Builder, Request
 from tilewright.planner.constants import Constant
 from tilewright.planner.homes import Form, default_form, has_form, in_place_form, return_home, stack_form
 from tilewright.planner.layouts import is_dense
-from tilewright.planner.partial import Held, PartialPlan, Scope
+from tilewright.planner.partial import Binding, PartialPlan, Scope
 from tilewright.planner.plan import Move, Place, Step, Tensor, nested
 from tilewright.planner.resharding import fetch, place
 
@@ -45,7 +45,7 @@ class LoopStrategy:
         better = [form or other for form, other in zip(required, suggested, strict=True)]
         if better != forms and node not in self._settled:
             ways.append((self._plan(op, request, better, required)[0], better))
-        self._settled[node] = min(ways, key=lambda way: way[0].least_score)[1]
+        self._settled[node] = min(ways, key=lambda way: way[0].score_bound)[1]
         return (builder for builder, _ in ways)
 
     def _plan(
@@ -82,8 +82,8 @@ class LoopStrategy:
             ),
             read_only=outside.scope.read_only | (read - {stack.storage for stack in stacks}),
         )
-        values = {x: held for x, held in outside.values.items() if x not in request.last_uses}
-        values.update(zip(op.body.inputs, [*(Held(*home) for home in homes), *others], strict=True))
+        values = {x: binding for x, binding in outside.values.items() if x not in request.last_uses}
+        values.update(zip(op.body.inputs, [*(Binding(*home) for home in homes), *others], strict=True))
         ends = self._search(op.body, outside.enter_block(scope, values))
         closed = [_end_iteration(Builder(end, node.origin), op.body, homes, stacks) for end in ends]
         home_tensors = [home.tensor for home in homes]
@@ -114,15 +114,15 @@ def _home(builder: Builder, request: Request, position: int, form: Form, keep_pl
     return Place(home, form.view)
 
 
-def _stack_in_place(builder: Builder, request: Request, op: ops.Repeat, position: int) -> Held:
+def _stack_in_place(builder: Builder, request: Request, op: ops.Repeat, position: int) -> Binding:
     """Where the body finds its layer of a stack that it may overwrite."""
     layer = in_place_form(op.body, op.body.inputs[position], request.start.tiles)
     assert layer, "the pass that marked the loop found a write in place"
     stack, _ = _home(builder, request, position, layer.stacked(op.count), keep_place=True)
-    return Held(_layer_of(stack, request.start.scope.depth), layer.view)
+    return Binding(_layer_of(stack, request.start.scope.depth), layer.view)
 
 
-def _stack_of(layer: Held) -> Tensor:
+def _stack_of(layer: Binding) -> Tensor:
     assert isinstance(layer.source, Tensor)
     assert layer.source.stack
     return layer.source.stack
@@ -136,27 +136,27 @@ def _first_wanted(home: Place, steps: Iterable[Step]) -> Form | None:
     layout = first.target.layout
     if layout.order != ROW_MAJOR or layout.owners > 1:
         return None
-    return _as_home(Held(first.target, first.view.inverse.then(home.view)))
+    return _as_home(Binding(first.target, first.view.inverse.then(home.view)))
 
 
-def _as_home(held: Held) -> Form | None:
+def _as_home(binding: Binding) -> Form | None:
     """The form that a value has, if a home can have it."""
-    source, view = held
+    source, view = binding
     if isinstance(source, Tensor) and view.permutes and is_dense(source.layout) and not source.layout.padded:
         return Form(source.layout, view)
     return None
 
 
-def _operand(builder: Builder, value: Value, sliced: bool) -> Held:
+def _operand(builder: Builder, value: Value, sliced: bool) -> Binding:
     """Where the body finds an operand that is not carried."""
     source, view = builder.find(value)
     level = builder.start.scope.depth
     if isinstance(source, Constant):
         if sliced:
             source, view = builder.start.constants.sliced(source, view, value.shape, level)
-        return Held(source, view)
+        return Binding(source, view)
     if not sliced:
-        return Held(*place(builder, value))
+        return Binding(*place(builder, value))
     shape = value.shape[1:]
     order = list(range(len(shape)))
     if len(shape) > 1:
@@ -165,7 +165,7 @@ def _operand(builder: Builder, value: Value, sliced: bool) -> Held:
             order[-2], order[-1] = order[-1], order[-2]
     stacking = View.transpose(value.shape, [0, *(1 + axis for axis in order)])
     stack = fetch(builder, value, stack_form(value, builder.start.tiles).layout, stacking)
-    return Held(_layer_of(stack, level), View.transpose(shape, order).inverse)
+    return Binding(_layer_of(stack, level), View.transpose(shape, order).inverse)
 
 
 def _layer_of(stack: Tensor, level: int) -> Tensor:

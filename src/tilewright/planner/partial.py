@@ -3,7 +3,7 @@
 A `PartialPlan` never changes, so any number of longer plans can share it. A `Builder` makes the next one.
 
 Its *score* is what the search minimises: the cycles, plus charges for code and other things that cycles do
-not show, plus a fine for memory beyond the limit.
+not show, plus a penalty for memory beyond the limit.
 """
 
 from collections.abc import Collection, Iterable, Iterator, Mapping
@@ -17,7 +17,7 @@ from tilewright.layout import Layout, View
 from tilewright.planner.choices import Choice, Key
 from tilewright.planner.coalescing import coalesce
 from tilewright.planner.constants import Constant, Constants
-from tilewright.planner.limits import OVERDRAFT, Limits
+from tilewright.planner.limits import OVER_LIMIT_PENALTY, Limits
 from tilewright.planner.paths import Conversion
 from tilewright.planner.plan import Loop, Place, Step, Tensor, Weights
 from tilewright.planner.supersteps import SuperstepBuilder
@@ -44,8 +44,8 @@ class History(Generic[Item]):
         return (item for group in reversed(groups) for item in group)
 
 
-class Held(NamedTuple):
-    """Where a value is: a view of a tensor, of weights on the host, or of an input that has no place yet.
+class Binding(NamedTuple):
+    """What a value is bound to: a view of a tensor, of weights, or of an input that has no place yet.
 
     Weights and inputs wait so that their first user can choose their layout.
     """
@@ -98,13 +98,13 @@ class PartialPlan:
     supersteps: SuperstepBuilder[Tensor] = field(default_factory=SuperstepBuilder)  # only ever copied
 
     # Where things are.
-    values: Mapping[Value, Held] = field(default_factory=dict)  # those that are live, except constants
+    values: Mapping[Value, Binding] = field(default_factory=dict)  # those that are live, except constants
     inputs: Mapping[Value, Place] = field(default_factory=dict)  # those that have been given a place
     copies: Mapping[CopyKey, Copy] = field(default_factory=dict)
     residents: Residents = field(default_factory=lambda: Residents({}, {}))
     # Inputs before their first use and outputs after their last are left out of `values`, so that an
     # operation takes no longer to plan in a model that has thousands of them.
-    parked: History[tuple[Value, Held]] = field(default_factory=History)  # such outputs
+    parked: History[tuple[Value, Binding]] = field(default_factory=History)  # such outputs
     parked_bytes: float = 0  # of both
 
     # What it costs. Bytes are those of the fullest tile, and do not include resident tensors.
@@ -114,13 +114,13 @@ class PartialPlan:
     peak_bytes: float = 0
 
     @property
-    def overdraft(self) -> float:
+    def over_limit(self) -> float:
         """The bytes by which its peak is over the limit."""
         return max(self.peak_bytes + self.residents.excess - self.limits.room, 0)
 
     @property
     def score(self) -> float:
-        return self.cycles + self.charges + OVERDRAFT * self.overdraft
+        return self.cycles + self.charges + OVER_LIMIT_PENALTY * self.over_limit
 
     @property
     def room(self) -> float:
@@ -131,9 +131,9 @@ class PartialPlan:
     def tiles(self) -> int:
         return self.limits.target.tiles
 
-    def find(self, value: Value) -> Held:
+    def find(self, value: Value) -> Binding:
         if value.data is not None:
-            return Held(*self.constants.of(value))
+            return Binding(*self.constants.of(value))
         return self.values[value]
 
     def placements(self) -> tuple[tuple[Layout, View], ...]:
@@ -142,12 +142,12 @@ class PartialPlan:
 
     def with_inputs(self, inputs: Collection[Value]) -> "PartialPlan":
         """The plan with some of the model's inputs among its values. They have no place yet."""
-        values = {**self.values, **{x: Held(x, View.identity(x.size)) for x in inputs}}
+        values = {**self.values, **{x: Binding(x, View.identity(x.size)) for x in inputs}}
         size = sum(map(bytes_of, inputs)) / self.tiles
         return replace(self, values=values, parked_bytes=self.parked_bytes - size)
 
     def without_outputs(self, outputs: Iterable[Value]) -> "PartialPlan":
-        """The plan with those of some outputs parked whose tensors nothing else can reach."""
+        """The plan with some outputs parked. One stays if anything else can reach its tensor."""
         values, parked, size = dict(self.values), self.parked, self.parked_bytes
         reachable = [source for source, _ in values.values()] + [copy.tensor for copy in self.copies.values()]
         storages = [x.storage for x in reachable if isinstance(x, Tensor)]
@@ -166,7 +166,7 @@ class PartialPlan:
         """The plan with every parked output among its values again."""
         return replace(self, values={**self.values, **dict(self.parked)}, parked=History(), parked_bytes=0)
 
-    def enter_block(self, scope: Scope, values: Mapping[Value, Held]) -> "PartialPlan":
+    def enter_block(self, scope: Scope, values: Mapping[Value, Binding]) -> "PartialPlan":
         """The plan at the start of a loop's body or an entry point. It shares no earlier copy or barrier."""
         return replace(
             self, scope=scope, values=values, steps=History(), copies={}, supersteps=SuperstepBuilder()

@@ -237,7 +237,7 @@ class Outcome(NamedTuple):
     width: int  # of the beam
     full_beams: int  # the operations after which the beam was full, so that plans may have been dropped
     memory: int  # the bytes of `Limits.room` that the best plan is estimated to use
-    overdraft: int  # the bytes by which that is over the limit
+    over_limit: int  # the bytes by which that is over the limit
 
     def __str__(self) -> str:
         text = f"The search tried {self.tried:,} partial plans"
@@ -245,8 +245,8 @@ class Outcome(NamedTuple):
             text += f", and stopped at its budget: at {self.full_beams:,} points it kept only {self.width}."
         else:
             text += ", and ran out of ways to try before it reached its budget."
-        if self.overdraft:
-            text += f" None kept to its limit of memory, and the best is {self.overdraft:,} bytes over."
+        if self.over_limit:
+            text += f" None kept to its limit of memory, and the best is {self.over_limit:,} bytes over."
         return text
 
 

@@ -16,7 +16,7 @@ from tilewright.numerics import DType
 from tilewright.planner.builder import Builder
 from tilewright.planner.constants import Constant
 from tilewright.planner.host_reads import brought_on_chip
-from tilewright.planner.partial import Copy, CopyKey, Held
+from tilewright.planner.partial import Binding, Copy, CopyKey
 from tilewright.planner.paths import Conversion, Path, paths
 from tilewright.planner.plan import UNSCALED, Place, Tensor, factors
 from tilewright.planner.residents import (
@@ -58,7 +58,7 @@ def fetch(
             )
             builder.place_input(source, Place(start.tensor, view.inverse))
         else:
-            start = _placed(builder, Held(source, view), value.dtype)
+            start = _placed(builder, Binding(source, view), value.dtype)
     else:
         compact = compact_layout(layout, "")
         start = Place(source, view)
@@ -71,8 +71,8 @@ def place(builder: Builder, value: Value) -> Place:
     return brought_on_chip(builder, _placed(builder, builder.find(value), value.dtype))
 
 
-def _placed(builder: Builder, held: Held, dtype: DType) -> Place:
-    source, view = held
+def _placed(builder: Builder, binding: Binding, dtype: DType) -> Place:
+    source, view = binding
     if isinstance(source, Tensor):
         return Place(source, view)
     name = source.name if isinstance(source, Value) else source.weights.name
@@ -105,7 +105,7 @@ def _weights_for(
         replicated = excess <= replica_allowance(residents, builder.limits, weights, layout.dtype)
     # The host packs only zeros as fill, and a broadcast that it carried out would be a replica in effect.
     if view.fill or (view.repeats and not replicated):
-        return _placed(builder, Held(constant, view), dtype)
+        return _placed(builder, Binding(constant, view), dtype)
     resting = layout if replicated else compact_layout(layout, weights.name)
     return Place(place_weights(builder, constant, view, scale, resting, replicated), View.identity(view.size))
 

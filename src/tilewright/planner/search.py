@@ -105,7 +105,7 @@ class Search:
         """How much was searched, and how much memory the best plan is estimated to need."""
         memory = best.peak_bytes + best.residents.excess
         return Outcome(
-            self._tried, self._width, self._full_beams, math.ceil(memory), math.ceil(best.overdraft)
+            self._tried, self._width, self._full_beams, math.ceil(memory), math.ceil(best.over_limit)
         )
 
     def _planning_order(self, block: Block) -> list[tuple[Node, ...]]:
@@ -170,7 +170,7 @@ class Search:
             try:
                 for builder in strategy(request):
                     self._tried += 1
-                    if builder.least_score >= beam.cutoff:
+                    if builder.score_bound >= beam.cutoff:
                         continue
                     # A way that names no choice of its own is described by which tiles own its result.
                     has_owners = not isinstance(request.node.op, ops.Reindex | ops.Repeat | Link)

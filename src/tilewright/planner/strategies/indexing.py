@@ -20,7 +20,7 @@ from tilewright.planner.constants import Constant, resident_weights
 from tilewright.planner.costs import RECEIVE_BYTES
 from tilewright.planner.host_reads import padded_width, read_rows, row_layouts
 from tilewright.planner.layouts import table_home
-from tilewright.planner.limits import OVERDRAFT
+from tilewright.planner.limits import OVER_LIMIT_PENALTY
 from tilewright.planner.plan import UNSCALED, Tensor
 from tilewright.planner.resharding import fetch
 from tilewright.planner.residents import place_weights
@@ -133,8 +133,8 @@ def _rank_grids(request: Request) -> Ints:
     kept = resting + RECEIVE_BYTES * (groups + 2 * row_parts)
     # Weights that rest unevenly crowd out everything else on their tiles, whatever a byte's price.
     crowding = np.maximum(resting - 1.25 * resting.min() - 1024, 0)
-    overdraft = np.maximum(working - start.room, 0)
-    scores = cycles + start.limits.byte_price * kept + crowding + OVERDRAFT * overdraft
+    over_limit = np.maximum(working - start.room, 0)
+    scores = cycles + start.limits.byte_price * kept + crowding + OVER_LIMIT_PENALTY * over_limit
     return grids[np.argsort(scores, kind="stable")]
 
 

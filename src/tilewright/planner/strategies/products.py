@@ -78,7 +78,7 @@ def product(op: ops.MatMul, request: Request) -> Iterator[Builder]:
         formula = way.candidate.cycles
         if request.screen.admits(request.start, way.choice, formula):
             builder = _multiply(op, request, way)
-            request.screen.record(request.start, way.choice, formula, builder.least_score)
+            request.screen.record(request.start, way.choice, formula, builder.score_bound)
             yield builder
     if refusals:
         raise Impossible("; ".join(dict.fromkeys(refusals)))

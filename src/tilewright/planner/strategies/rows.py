@@ -1,6 +1,6 @@
 """The strategies for norms and softmax, which work on each row of a tensor by itself.
 
-A *row* is the last axis. Each way deals the rows out to tiles, fetches the operand into that layout, and runs
+A *row* is the last axis. Each way shards the rows over tiles, fetches the operand into that layout, and runs
 a kernel there. A norm may also cut each row across several tiles. The softmax kernel needs whole rows, so a
 few long ones are rewritten before planning (`graph/passes/long_softmax.py`).
 """
@@ -116,10 +116,10 @@ def softmax(op: ops.Softmax, request: Request) -> Iterator[Builder]:
             factor, scale = builder.limits.library.select(kernel).split_scale(op.scale)
             if factor != 1:
                 (source,) = builder.compute(elementwise("mul", x.dtype, 1), [source], [layout], factor)
-            before = builder.least_score
+            before = builder.score_bound
             tensors = builder.compute(kernel, [source], [terms_layout, sums_layout], scalar=scale)
             if dtype is DType.FP8 and builder.limits.library.select(kernel).evidence is Evidence.DERIVED:
-                builder.charge(UNTIMED_MARGIN * (builder.least_score - before))
+                builder.charge(UNTIMED_MARGIN * (builder.score_bound - before))
             builder.define(terms, tensors[0])
             builder.define(sums, tensors[1])
             yield builder

@@ -25,7 +25,7 @@ from tilewright.layout import Cut, Layout, View
 from tilewright.numerics import DType
 from tilewright.planner.builder import Builder, Request
 from tilewright.planner.costs import RECEIVE_BYTES, SEND_BYTES
-from tilewright.planner.limits import OVERDRAFT
+from tilewright.planner.limits import OVER_LIMIT_PENALTY
 from tilewright.planner.plan import Tensor
 from tilewright.planner.resharding import fetch, place
 from tilewright.planner.strategies.indexing import UNIT, part_counts
@@ -122,7 +122,9 @@ def _grids(op: ops.Scatter, request: Request) -> list[list[int]]:
     combining = costs.call(COMBINE_PARTIALS[op.function, dtype], size=slices, partials=groups)
     cycles += np.where(groups > 1, costs.target.barrier + costs.exchange(held) + combining, 0)
     code = (SEND_BYTES + RECEIVE_BYTES) / 2 * fragments
-    scores = cycles + start.limits.byte_price * code + OVERDRAFT * np.maximum(working - start.room, 0)
+    scores = (
+        cycles + start.limits.byte_price * code + OVER_LIMIT_PENALTY * np.maximum(working - start.room, 0)
+    )
     best: list[list[int]] = grids[np.argsort(scores, kind="stable")[: 2 + start.limits.effort]].tolist()
     return best
 

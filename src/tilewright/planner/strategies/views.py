@@ -6,7 +6,7 @@ from tilewright.graph import ops
 from tilewright.layout import View
 from tilewright.planner.builder import Builder, Request
 from tilewright.planner.layouts import SHORTEST_SLICES, spread
-from tilewright.planner.partial import Held
+from tilewright.planner.partial import Binding
 from tilewright.planner.resharding import fetch, place
 
 
@@ -16,7 +16,7 @@ def reindex(op: ops.Reindex, request: Request) -> Iterator[Builder]:
     source, view = builder.find(x)
     if not view.composes_with(op.view):
         source, view = fetch(builder, x, spread(x, request.start.tiles)), View.identity(x.size)
-    builder.define_view(request.node.results[0], Held(source, view.then(op.view)))
+    builder.define_view(request.node.results[0], Binding(source, view.then(op.view)))
     yield builder
 
 
