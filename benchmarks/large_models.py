@@ -1,9 +1,8 @@
 """Size and compile large language models from their configurations alone, with a context of 1,024.
 
-    python benchmarks/large_models.py [NAME ...]
-
-Each is run as a user would run it: `tilewright size`, and then `tilewright generate --no-weights`. The estimate
-is the baseline for the chips that the compile takes. The models' sizes are those that their authors published.
+Each is run as a user would run it: `tilewright size`, and then `tilewright generate --no-weights`. The
+estimate is the baseline for the chips that the compile takes. Where no sizes are given here, they are the
+defaults of `transformers`. This takes about half an hour, so `MODELS="gpt-j-6b phi-3-mini"` chooses some.
 """
 
 import json
@@ -14,6 +13,8 @@ import tempfile
 import time
 
 import transformers
+
+from benchmarks.measure import line
 
 
 def llama_3(width, hidden, layers):
@@ -70,23 +71,16 @@ def tilewright(*arguments):
     return json.loads(output), f"{seconds:.0f} s, {cpu_seconds:.0f} CPU-s, {usage.ru_maxrss / 1e6:.1f} GB"
 
 
-def main():
-    for name in sys.argv[1:] or CASES:
+def run():
+    for name in os.environ.get("MODELS", "").split() or CASES:
         config, options, chips = CASES[name]
         with tempfile.TemporaryDirectory() as folder:
             config.save_pretrained(folder)
-            size, sizing = tilewright("size", f"hf:{folder}", *options)
-            made, compiling = tilewright(
-                "generate", f"hf:{folder}", *options, "--no-weights", "--chips", chips
-            )
-        print(
-            f"{name}: estimated at {size['chips']} chips ({sizing}), and compiled for {made['chips']} "
-            f"({compiling}). A token takes {made['cycles_per_token']:,} simulated cycles, or "
-            f"{made['milliseconds']:.2f} ms: {made['tokens_per_second']:,.0f} a second. "
-            + " ".join(note for note in made["notes"] if note.startswith("The model is")),
-            flush=True,
-        )
-
-
-if __name__ == "__main__":
-    main()
+            model = [f"hf:{folder}", *options]
+            size, sizing = tilewright("size", *model)
+            made, compiling = tilewright("generate", *model, "--no-weights", "--chips", chips)
+        line(f"{name}, estimated", f"{size['chips']} chips", sizing)
+        line(f"{name}, compiled", f"{made['chips']} chips", compiling)
+        speed = f"{made['milliseconds']:.2f} ms, {made['tokens_per_second']:,.0f} tokens a second"
+        cut = next(note for note in made["notes"] if note.startswith("The model is"))
+        line(f"{name}, cycles a token", f"{made['cycles_per_token']:,}", f"{speed}. {cut}")

@@ -85,6 +85,17 @@ def test_a_generator_from_a_configuration_has_the_program_that_it_has_with_weigh
         empty.generate([[3, 4]])
 
 
+def test_a_chips_entry_points_share_weights_although_each_alone_would_roll_other_layers():
+    with torch.device("meta"):
+        layers = [torch.nn.Linear(64, 64, bias=False) for _ in range(8)]
+    plain = torch.nn.Sequential(*(x for layer in layers for x in (layer, torch.nn.ReLU())))
+    other = torch.nn.Sequential(*plain[:7], torch.nn.Tanh(), *plain[8:15], torch.nn.Tanh())
+    x = (torch.zeros(1, 64),)
+    options = {"tiles": 2, "effort": 0, "chips": 2, "parallel": "pipeline"}
+    program = tw.compile({"plain": plain, "other": other}, {"plain": x, "other": x}, "f16", **options)
+    assert program.report("summary")["weight_bytes"] == 8 * 64 * 64 * 2
+
+
 def test_a_jax_function_may_have_only_the_shapes_of_its_weights():
     jax = pytest.importorskip("jax")
 

@@ -26,20 +26,32 @@ Layers = list[Sequence[Node]]
 
 
 def reroll(block: Block) -> Block:
-    reordered = _shared_work_first(block)
+    reordered = shared_work_first(block)
     return block if (rolled := _rolled(reordered)) is reordered else rolled
 
 
 def _rolled(block: Block) -> Block:
-    for start, period, count in _candidates(block):
-        layers: Layers = [block.nodes[start + i * period : start + (i + 1) * period] for i in range(count)]
-        if loop := _roll(block, layers):
-            before, after = block.nodes[:start], block.nodes[start + count * period :]
-            return _rolled(replace(block, nodes=(*before, *loop, *after)))
+    for layers in possible_layers(block):
+        if rolled := with_loop(block, layers):
+            return _rolled(rolled)
     return block
 
 
-def _shared_work_first(block: Block) -> Block:
+def possible_layers(block: Block) -> Iterator[Layers]:
+    """Each way to divide a recurring stretch of nodes into layers. Its wiring may still rule a loop out."""
+    for start, period, count in _candidates(block):
+        yield [block.nodes[start + i * period : start + (i + 1) * period] for i in range(count)]
+
+
+def with_loop(block: Block, layers: Layers) -> Block | None:
+    """The block with a loop in place of these layers, if they are wired alike."""
+    if not (loop := _roll(block, layers)):
+        return None
+    start, stop = block.nodes.index(layers[0][0]), block.nodes.index(layers[-1][-1]) + 1
+    return replace(block, nodes=(*block.nodes[:start], *loop, *block.nodes[stop:]))
+
+
+def shared_work_first(block: Block) -> Block:
     """Take what is not a layer's own work out from among the layers.
 
     Masks, rotary tables and the slices of a cache follow from no norm or product, and go first. They
