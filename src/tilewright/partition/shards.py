@@ -1,6 +1,6 @@
 """Split each stage by tensors: make the Module of each of its ranks, by the analysis of `demands.py`."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import replace
 
 from tilewright.graph import Block, Node, Origin, Value, ops
@@ -31,12 +31,13 @@ def split_by_tensors(pipeline: Partition, ranks: int, target: Target) -> Partiti
 
 def _split_stage(module: Module, ranks: int, target: Target) -> tuple[list[Module], Phases]:
     demands, kept = find_demands(module, ranks)
+    replicated = {x for x in module.state if all(parts.get(x) == whole(x.type.shape) for parts in kept)}
     modules, phases = [], {}
     for rank, parts in enumerate(kept):
         state = {whole_state: _part_of_state(whole_state, part) for whole_state, part in parts.items()}
         blocks = {}
         for entry, found in zip(module.entries, demands, strict=True):
-            shard = _Shard(found, rank, target)
+            shard = _Shard(found, rank, replicated, target)
             blocks[entry.name] = shard.block(entry.block, parts, state), entry.output_names
             phases[entry.name] = shard.collectives.phases
         modules.append(Module.of(blocks))
@@ -83,7 +84,9 @@ def _widened(wiring: Wiring, collectives: Sequence[Phases], ranks: int) -> Wirin
 class _Shard:
     """Builds one rank's Graph for one entry point."""
 
-    def __init__(self, demands: Demands, rank: int, target: Target) -> None:
+    def __init__(self, demands: Demands, rank: int, replicated: Container[State], target: Target) -> None:
+        """`replicated` is the state that every rank keeps whole."""
+        self.replicated = replicated
         self.work, self.splits = demands.work[rank], demands.splits
         self.graph = Peephole()
         self.collectives = Collectives(self.graph, len(demands.work), target)
@@ -104,8 +107,8 @@ class _Shard:
 
         # Ranks that are not alike may round differently, and must still agree on a token that they choose.
         decided = _decided_by_floats(block)
-        if chosen := [x for x, _, after in state if after in decided and not after.dtype.is_float]:
-            chosen = [x for x in chosen if kept[x] == whole(x.type.shape)]
+        discrete = [x for x, _, after in state if after in decided and not after.dtype.is_float]
+        if chosen := [x for x in discrete if x in self.replicated]:
             agreed = self.collectives.from_first_rank([following[x] for x in chosen], Origin("agree"))
             following.update(zip(chosen, agreed, strict=True))
 
