@@ -6,7 +6,7 @@ on each chip, and with more chips if their number is ours to choose.
 
 from contextlib import suppress
 from dataclasses import replace
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import msgspec
 
@@ -29,8 +29,9 @@ from tilewright.planner.keys import for_model
 from tilewright.planner.packets import reserve_packets
 from tilewright.program.wiring import Wiring
 from tilewright.progress import busy, track
+from tilewright.target import Target
 
-ATTEMPTS = 3
+ATTEMPTS = 4
 ROOM_KEPT = 0.85
 """After a chip has not fitted, the next cut gives each chip this share of what the fullest had."""
 UNSHARED = 1.02
@@ -95,8 +96,15 @@ def _until_fitted(prepared: Prepared, pack_quantised: bool) -> CompiledChips:
             if parallel == AUTO and candidate.ranks > 1 and not wanted.ranks:
                 parallel = "pipeline"  # a rank has the code of more layers than a stage has
                 continue
-            room, least = max(int(ROOM_KEPT * min(room, candidate.balance.fullest)), 1), chips + 1
+            room = _less_room(min(room, candidate.balance.fullest), error, options.target)
+            least = chips + 1
     raise list(failures.values())[-1]
+
+
+def _less_room(tried: int, error: DoesNotFitError, target: Target) -> int:
+    """The room for the next cut. If the chip's code was longer than expected, that says how much less."""
+    beside_its_code = weight_room(target, cast(int, error.report.get("code") or 0))
+    return beside_its_code if beside_its_code < tried else max(int(ROOM_KEPT * tried), 1)
 
 
 def _refuse_empty_ports(model: Module) -> None:

@@ -15,12 +15,12 @@ def chip_bytes(target: Target) -> int:
     return target.tiles * target.memory.data_bytes
 
 
-def weight_room(target: Target) -> int:
+def weight_room(target: Target, code: int = GENERATOR_CODE) -> int:
     """The bytes of weights and state that a cut aims not to exceed on any chip.
 
-    They lie above the code. One whole element is left free, since a product's output may not share an element
-    with its weights. Other temporaries use that, and the host window.
+    They lie above each tile's `code`. One whole element is left free, since a product's output may not
+    share an element with its weights. Other temporaries use that, and the host window.
     """
     memory = target.memory
-    free = memory.loader_end - memory.code_start - GENERATOR_CODE - memory.region1_element
+    free = memory.loader_end - memory.code_start - code - memory.region1_element
     return int(target.tiles * max(EVENNESS * free, LEAST_SHARE * memory.data_bytes))

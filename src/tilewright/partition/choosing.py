@@ -28,6 +28,8 @@ MIXED_RANKS = (2, 4, 8)
 """The ranks that are tried within a pipeline. They divide most models' heads, so that the ranks are alike."""
 TENSOR_CHARGE = 1.1
 """How much faster a split by tensors must be estimated to be. Its estimate is the less certain."""
+TENSOR_CROWDING = 1.08
+"""A rank is taken to be this much fuller than its weights make it, since it has more code than a stage."""
 
 
 class Candidate(NamedTuple):
@@ -84,7 +86,8 @@ class Cutter:
             raise refusals[0]
 
         def rank(x: Candidate) -> tuple[int, float]:
-            return max(x.balance.fullest, room), x.balance.score * (TENSOR_CHARGE if x.ranks > 1 else 1)
+            crowding, charge = (TENSOR_CROWDING, TENSOR_CHARGE) if x.ranks > 1 else (1, 1)
+            return max(int(crowding * x.balance.fullest), room), charge * x.balance.score
 
         return min(candidates, key=rank)
 
