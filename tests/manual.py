@@ -47,9 +47,11 @@ def operations_page():
 
 
 def replace_table(page, table):
-    """The page's first."""
-    text = (DOCS / page).read_text()
-    (DOCS / page).write_text(re.sub(r"(?m)(^\|.*\n)+", lambda _: f"{table}\n", text, count=1))
+    """Replace the page's table that has the same heading as this one."""
+    heading = re.escape(table.partition("\n")[0])
+    text, count = re.subn(rf"(?m)^{heading}\n(\|.*\n)+", lambda _: f"{table}\n", (DOCS / page).read_text())
+    assert count == 1, f"{page} has {count} tables with this heading"
+    (DOCS / page).write_text(text)
 
 
 if __name__ == "__main__":
