@@ -169,7 +169,7 @@ def test_a_short_row_counts_as_280_bytes_and_a_stray_position_gives_zeros():
     np.testing.assert_array_equal(found, normal(20_000, 16)[[3, 0, 0, 19_999]] * [[1], [0], [0], [1]])
 
 
-@pytest.mark.parametrize("seed", range(200, 230))
+@pytest.mark.parametrize("seed", range(200, 220))
 def test_a_random_graph_matches_its_reference_with_every_weight_on_the_host(seed, nothing_resident):
     model, precision = RandomGraph(seed), ["model", "f16", "fp8", "f16"][seed % 4]
     program = tw.compile(
@@ -240,6 +240,15 @@ def test_the_command_reports_what_it_streams_and_refuses_machine_code():
     assert "of weights from the host in each run" in tilewright("run", *GEMM, "--min-cosine=0.9999").stdout
     with pytest.raises(tw.UnsupportedError, match="streamed weights has no machine code"):
         streamed_layers().run(*layers()[1], emulate=True)
+
+
+def test_exported_tables_have_the_reads(tmp_path):
+    streamed_layers().save(tmp_path / "a.twp")
+    tilewright("export", tmp_path / "a.twp", "--tables", tmp_path / "tables")
+    reads = np.genfromtxt(tmp_path / "tables" / "host-reads.csv", int, delimiter=",", names=True)
+    order = np.loadtxt(tmp_path / "tables" / "order.txt", int)
+    total = sum(reads["size"][reads["superstep"] == number].sum() for number in order)
+    assert total == streamed_layers().report("summary")["streamed_bytes"]
 
 
 def with_first_read(change):

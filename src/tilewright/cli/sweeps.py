@@ -11,6 +11,7 @@ from tilewright.sweep import sweep
 from tilewright.sweep.plot import save_plot
 from tilewright.sweep.points import FITS, SEARCHED, Row, Settings, make_points
 from tilewright.sweep.workers import Workers
+from tilewright.target.transfers import HOST_NOTE
 
 
 def parse_varied(texts: Sequence[str]) -> dict[str, list[str]]:
@@ -76,3 +77,5 @@ def print_sweep(rows: Sequence[Row], varied: Sequence[str]) -> None:
     print_table(headings, map(cells, rows), "Simulated time for one run")
     if any(row["extrapolated"] == "true" for row in rows):
         print("\nFigures for a changed chip are extrapolated: no such chip was measured.")
+    if generates or any(row.get("streamed_bytes", "") not in ("", "0") for row in rows):
+        print(f"\n{HOST_NOTE}")

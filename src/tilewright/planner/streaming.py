@@ -26,6 +26,8 @@ CHUNK_BYTES = 16384
 """How much of a large weight a tile reads before it computes with it, in the first attempt."""
 OVERHEAD_BYTES = 57344
 """What a tile is first expected to need for code, rows, the host window and gaps between buffers."""
+ENTRY_CODE_BYTES = 10240
+"""What each entry point after the first adds to that. It is a fit to a large generator, which has six."""
 MOST_WORKING_SHARE = 0.25
 """The most of a tile that is first left for the model's own tensors. Loop tiling makes larger ones fit."""
 FURTHER_SHARES = (0, 0.125, 0.5, 1)
@@ -55,8 +57,9 @@ def _attempts(module: Module, target: Target) -> Iterator[Module]:
     working = min(
         least_working_bytes(module.map(update_in_place), target.tiles), int(MOST_WORKING_SHARE * room)
     )
+    overhead = OVERHEAD_BYTES + ENTRY_CODE_BYTES * (len(module.entries) - 1)
     # A weight that is read whole may be on a tile twice: as it was read, and as its product wants it.
-    least_free = min(OVERHEAD_BYTES + working + (MOST_CHUNKS_AT_ONCE + 1) * CHUNK_BYTES, room)
+    least_free = min(overhead + working + (MOST_CHUNKS_AT_ONCE + 1) * CHUNK_BYTES, room)
     for share in FURTHER_SHARES:
         further = int(share * (room - least_free))
         resident = (room - least_free - further) * target.tiles

@@ -1,6 +1,7 @@
 """The arrays that the simulator executes, as files for other tools."""
 
 import re
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from tilewright.errors import InputError
@@ -11,10 +12,14 @@ from tilewright.program.system import TRANSFER, System
 from tilewright.progress import track
 
 COLUMNS = ("rows", "inner", "columns", "size", "partials", "cycles")
+HOST_READS = "host-reads.csv"
 
 
 def export_tables(program: Executable, folder: Path) -> None:
-    """Writes `order.txt`, `calls.csv` and an `exchange-N.npz` for each superstep that has an exchange."""
+    """Writes `order.txt`, `calls.csv` and an `exchange-N.npz` for each superstep that has an exchange.
+
+    A program that streams its weights also gets `host-reads.csv`.
+    """
     try:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:
@@ -28,12 +33,26 @@ def export_tables(program: Executable, folder: Path) -> None:
         if superstep.exchange:
             written.add(f"exchange-{number}.npz")
             write_phase(superstep.exchange, superstep.rows, folder / f"exchange-{number}.npz")
-    for name, content in (("calls.csv", lines), ("order.txt", program.order())):
+    texts: dict[str, Sequence[object]] = {"calls.csv": lines, "order.txt": program.order()}
+    if reads := list(_host_reads(program)):
+        texts[HOST_READS] = ["superstep,tile,address,size,positions,cycles", *reads]
+    else:
+        (folder / HOST_READS).unlink(missing_ok=True)
+    for name, content in texts.items():
         with replacing(folder / name) as file:
             file.write("".join(f"{line}\n" for line in content).encode())
     for path in _exchanges_in(folder):  # an earlier export's exchange would pass for one of this Program's
         if path.name not in written:
             path.unlink()
+
+
+def _host_reads(program: Executable) -> Iterator[str]:
+    """A line for each tile in each read from the host."""
+    for site, superstep in program.supersteps():
+        if read := superstep.host_read:
+            cycles, pieces = read.fragments.cycles(program.target), read.received[["tile", "address", "size"]]
+            for piece, count in zip(pieces.tolist(), read.fragments.counts.tolist(), strict=True):
+                yield ",".join(map(str, (site.number, *piece, count if read.table else 0, cycles)))
 
 
 def export_system_tables(system: System, folder: Path, only_chip: int | None = None) -> None:
@@ -64,7 +83,9 @@ def export_system_tables(system: System, folder: Path, only_chip: int | None = N
 
 def files_replaced(folder: Path) -> list[Path]:
     """The files that an export into this folder would write over or remove."""
-    return [folder / "calls.csv", folder / "order.txt", folder / "links.csv", *_exchanges_in(folder)]
+    return [folder / name for name in ("calls.csv", "order.txt", "links.csv", HOST_READS)] + _exchanges_in(
+        folder
+    )
 
 
 def _exchanges_in(folder: Path) -> list[Path]:
