@@ -25,6 +25,7 @@ from tilewright.partition.partition import Partition
 from tilewright.pipeline import Passes, Prepared, prepare_for_chip, with_packed_weights
 from tilewright.planner.capacity import resident_bytes
 from tilewright.planner.choices import Choices, Cut, parse_choices
+from tilewright.planner.experts import forms_in
 from tilewright.planner.keys import for_model
 from tilewright.planner.packets import reserve_packets
 from tilewright.program.wiring import Wiring
@@ -43,12 +44,14 @@ class CompiledChips(NamedTuple):
     wirings: list[Wiring]  # for each entry point
     cut: Cut
     groups: list[list[int]]  # the chips that share each Program
+    forms: Choices  # of mixtures of experts, which were chosen before the cut
 
     @property
     def plan(self) -> str:
         """The cut, and the choices of each chip that was compiled, as a plan file."""
         texts = {first: self.compilations[first].decisions[0].plan for first, *_ in self.groups}
-        return str(Choices(cut=self.cut, by_chip={n: parse_choices(text, "") for n, text in texts.items()}))
+        by_chip = {number: parse_choices(text, "") for number, text in texts.items()}
+        return str(replace(self.forms, cut=self.cut, by_chip=by_chip))
 
     @property
     def notes(self) -> list[str]:
@@ -120,7 +123,7 @@ def _wanted_cut(options: Options) -> Cut:
     """What the options and the plan ask for together."""
     plan = options.fixed
     cut = plan.cut or Cut()
-    if key := next(iter(plan.by_key), None):
+    if key := next((key for key in plan.by_key if key not in forms_in(plan).by_key), None):
         raise plan.refusal(key, f"a plan for several chips names the chip, as in [chip.0.{str(key)[1:]}")
     chips = options.chips_asked if isinstance(options.chips_asked, int) else None
     if chips and cut.ranks:
@@ -184,7 +187,8 @@ def _compile(whole: Prepared, partition: Partition, cut: Cut, pack_quantised: bo
         compiled = compile_on_cluster(work, address)
     else:
         compiled = {n: x for group in track("Compiling chips", work) for n, x in compile_alike(group).items()}
-    return CompiledChips([compiled[number] for number in range(len(chips))], partition.wirings, cut, groups)
+    in_order = [compiled[number] for number in range(len(chips))]
+    return CompiledChips(in_order, partition.wirings, cut, groups, forms_in(whole.fixed))
 
 
 def _prepare_chip(whole: Prepared, module: Module) -> Prepared:

@@ -94,6 +94,17 @@ def test_a_generator_has_one_copy_of_its_experts_in_one_loop(tmp_path, runs_all)
     assert decode.report("summary")["weight_bytes"] < 1.5 * 4 * model.num_parameters()
 
 
+@pytest.mark.parametrize(("parallel", "runs_all"), [("pipeline", False), ("tensor", True), ("tensor", False)])
+def test_a_plan_for_several_chips_keeps_the_form(tmp_path, parallel, runs_all):
+    model, choice = tiny("mixtral"), f"every_expert = {str(runs_all).lower()}"
+    plan = plan_with(tmp_path, "model.layers.*.mlp.experts", choice)
+    program = tw.compile(model, (TOKENS,), tiles=4, effort=0, plan=plan, chips=2, parallel=parallel)
+    assert_close(program(TOKENS).logits, model(TOKENS).logits)
+    assert ("runs every expert" in notes_of(program)) == runs_all
+    program.save_plan(plan)
+    assert choice in plan.read_text()
+
+
 def test_switch_transformers_keeps_its_own_limit_on_an_experts_tokens():
     sizes = {"vocab_size": 96, "d_model": 32, "d_kv": 8, "d_ff": 48, "num_heads": 4, "num_layers": 2}
     config = transformers.SwitchTransformersConfig(
