@@ -87,22 +87,20 @@ def compile(
         cluster: the address of a Dask scheduler, on whose workers several chips are compiled and simulated.
         stream: whether weights that do not fit the chip are read from the host in each run.
     """
-    options = replace(
-        options_of(
-            precision,
-            target,
-            tiles,
-            effort,
-            plan,
-            keep_f16,
-            kernels,
-            keep_f32,
-            weight_format,
-            chips,
-            parallel,
-        ),
+    options = options_of(
+        precision=precision,
+        target=target,
+        tiles=tiles,
+        effort=effort,
         scheduler=exchange_scheduler,
+        plan=plan,
+        keep_f16=keep_f16,
+        keep_f32=keep_f32,
+        kernels=kernels,
         no_weights=no_weights,
+        weight_format=weight_format,
+        chips=chips,
+        parallel=parallel,
         cluster=cluster,
         stream=stream,
     )
@@ -131,31 +129,24 @@ def compile(
 
 
 def options_of(
+    *,
     precision: str | None,
     target: str | os.PathLike[str],
     tiles: int | None,
-    effort: int,
-    plan: str | os.PathLike[str] | None,
-    keep_f16: str | Sequence[str],
-    kernels: str,
+    plan: str | os.PathLike[str] | None = None,
+    keep_f16: str | Sequence[str] = (),
     keep_f32: str | Sequence[str] = (),
-    weight_format: str | None = None,
-    chips: int | str | None = None,
-    parallel: str = "auto",
+    **fields: Any,
 ) -> Options:
-    """The options that some of `compile`'s arguments stand for."""
+    """The options that `compile`'s arguments stand for. The other `fields` go to `Options` as they are."""
     fixed = Choices() if plan is None else read_choices(_path(plan, "plan"))
     return Options(
         precision,
         load_target(target, tiles),
-        effort,
         fixed=fixed,
         keep_f16=_patterns(keep_f16),
         keep_f32=_patterns(keep_f32),
-        kernels=kernels,
-        weight_format=weight_format,
-        chips=chips,
-        parallel=parallel,
+        **fields,
     )
 
 

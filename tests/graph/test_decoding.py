@@ -1,7 +1,5 @@
 """The rewrites that shorten a step of decoding, and the near misses that they must leave alone."""
 
-from dataclasses import replace
-
 import numpy as np
 import pytest
 from support import assert_close, kernels_of, normal, prepared, run_and_compare
@@ -122,6 +120,6 @@ def test_padding_around_state_in_fp8_is_not_rounded(fill):
     cache = g.state("cache", np.ones(8, np.float32))
     g.update_state(cache, g.input("x", (8,)))
     g.output(g.pad(cache, [(0, 2)], fill))
-    options = replace(options_of("model", "c600", 4, 0, None, (), "published"), fp8_state=("cache",))
+    options = options_of(precision="model", target="c600", tiles=4, effort=0, fp8_state=("cache",))
     program = compile_models({"main": import_model(g)}, options)
     np.testing.assert_array_equal(program(normal(8)), np.float32([1] * 8 + [fill] * 2))

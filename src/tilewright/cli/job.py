@@ -208,21 +208,22 @@ def options_of(request: Request) -> Options:
     plans = request.plans or []
     if len(plans) > 1:
         raise InputError("only `report costs` takes more than one --plan")
-    plan, keep_f16 = plans[0] if plans else None, request.keep_f16 or ()
-    options = api.options_of(
-        request.precision,
-        request.target,
-        request.tiles,
-        request.effort,
-        plan,
-        keep_f16,
-        request.kernels,
-        request.keep_f32 or (),
-        request.weight_format,
-        chips_of(request),
-        request.parallel.lower(),
+    return api.options_of(
+        precision=request.precision,
+        target=request.target,
+        tiles=request.tiles,
+        effort=request.effort,
+        plan=plans[0] if plans else None,
+        keep_f16=request.keep_f16 or (),
+        keep_f32=request.keep_f32 or (),
+        kernels=request.kernels,
+        no_weights=request.no_weights,
+        weight_format=request.weight_format,
+        chips=chips_of(request),
+        parallel=request.parallel.lower(),
+        cluster=request.cluster,
+        stream=request.stream,
     )
-    return replace(options, stream=request.stream, no_weights=request.no_weights, cluster=request.cluster)
 
 
 def texts_of(request: Request) -> tuple[Text, ...]:

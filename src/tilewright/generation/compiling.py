@@ -65,9 +65,21 @@ def compile_generator(
     The other arguments are those of `tw.compile`.
     """
     options = api.options_of(
-        precision, target, tiles, effort, plan, keep_f16, kernels, keep_f32, weight_format, chips, parallel
+        precision=precision,
+        target=target,
+        tiles=tiles,
+        effort=effort,
+        plan=plan,
+        keep_f16=keep_f16,
+        keep_f32=keep_f32,
+        kernels=kernels,
+        no_weights=no_weights,
+        weight_format=weight_format,
+        chips=chips,
+        parallel=parallel,
+        cluster=cluster,
+        stream=stream,
     )
-    options = replace(options, no_weights=no_weights, cluster=cluster, stream=stream)
     sizes = {"context": context, "batch": batch, "chunk": chunk, "source": source}
     given = {name: x for name, x in sizes.items() if x is not None}
     return generator_of(model, given, with_fp8_cache(options) if fp8_cache else options, tokenizer)
