@@ -26,8 +26,6 @@ from tilewright.target import Memory
 
 ENTRY = "entry"
 PREFIX = "asm_"
-MOST_ARGUMENTS = 8
-"""They are passed in m2 to m9."""
 CODE_ALIGNMENT = 8
 """Bytes. Loops are laid out, and priced, for an origin that is a multiple of this."""
 

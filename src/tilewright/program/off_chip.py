@@ -61,8 +61,3 @@ def pieces_of(vectors: Sequence[tuple[Ints, Ints]]) -> Array:
         table["offset"] = sizes[tiles].cumsum() - sizes[tiles]
         tables.append(table)
     return np.concatenate(tables)
-
-
-def vector_sizes(pieces: Array) -> Ints:
-    """The bytes of each vector."""
-    return np.bincount(pieces["vector"], pieces["size"]).astype(np.int64)
