@@ -24,7 +24,8 @@ def split_illegal(phase: Phase, target: Target) -> Phase:
         if not illegal.any():
             break
         halved = np.bincount(phase.transfer[illegal], minlength=len(phase.words)) > 0
-        phase = _split(phase, 1 + halved, np.where(halved, ceil_div(phase.words, 2), phase.words))
+        pieces = np.where(halved, 2, 1)
+        phase = _split(phase, pieces, ceil_div(phase.words, pieces))
     return phase
 
 

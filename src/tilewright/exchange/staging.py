@@ -37,8 +37,8 @@ class Staged:
         phase = self.phase
         return replace(
             phase,
-            src_addr=phase.src_addr + self.from_scratch * outboxes[phase.src_tile],
-            dst_addr=phase.dst_addr + self.to_scratch * inboxes[phase.dst_tile],
+            src_addr=phase.src_addr + np.where(self.from_scratch, outboxes[phase.src_tile], 0),
+            dst_addr=phase.dst_addr + np.where(self.to_scratch, inboxes[phase.dst_tile], 0),
         )
 
 
@@ -58,9 +58,8 @@ def stage(phase: Phase, target: Target, source: bool, destination: bool) -> Stag
 
     sources, gathers = _lay_out(phase.src_tile, phase.src_addr, size, route, from_scratch)
     targets, scatters = _lay_out(phase.dst_tile, phase.dst_addr, size[transfer], route[transfer], to_scratch)
-    phase = replace(
-        phase, src_addr=sources, src_stride=phase.src_stride * ~from_scratch[:, None], dst_addr=targets
-    )
+    strides = np.where(from_scratch[:, None], 0, phase.src_stride)  # scratch does not advance with a loop
+    phase = replace(phase, src_addr=sources, src_stride=strides, dst_addr=targets)
 
     # Within a route, a receiver's counterpart in the transfer before is one transfer's width earlier.
     earlier = np.maximum(np.arange(len(transfer)) - np.diff(phase.first_receiver)[transfer], 0)

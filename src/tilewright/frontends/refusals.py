@@ -15,4 +15,7 @@ def unsupported(refusals: Mapping[str, Sequence[str]]) -> UnsupportedError:
 
 def some(places: Sequence[str]) -> str:
     distinct = list(dict.fromkeys(places))
-    return "; ".join(distinct[:LISTED]) + f" and {len(distinct) - LISTED} more" * (len(distinct) > LISTED)
+    listed = "; ".join(distinct[:LISTED])
+    if len(distinct) > LISTED:
+        return f"{listed} and {len(distinct) - LISTED} more"
+    return listed

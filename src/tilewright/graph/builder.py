@@ -153,7 +153,7 @@ class Graph:
             len(own) == len(full) and all(have in (1, want) for have, want in zip(own, full, strict=True)),
             f"cannot broadcast {x.type} to {list(full)}",
         )
-        strides = [stride * (size > 1) for size, stride in zip(own, strides_of(own), strict=True)]
+        strides = [stride if size > 1 else 0 for size, stride in zip(own, strides_of(own), strict=True)]
         return self._view(x, View.strided(full, strides, 0, x.size), full)
 
     def pad(self, x: Value, widths: Sequence[tuple[int, int]], fill: float = 0.0) -> Value:

@@ -311,7 +311,7 @@ class MatMul(Op):
 
     def __str__(self) -> str:
         exponents = [f"2^{scale[0] if len(scale) == 1 else list(scale)}" for scale in self.scales or ()]
-        return "matmul" + f"[fp8 at {', '.join(exponents)}]" * bool(exponents)
+        return f"matmul[fp8 at {', '.join(exponents)}]" if exponents else "matmul"
 
 
 @dataclass(frozen=True)

@@ -28,5 +28,6 @@ def trace_partials(partials: Layout, others: Layout, pieces: Ints | None = None)
     count = others.layers.size
     tile, owner, start, size, item = np.repeat(slices_of_partials(partials, others, pieces), count, axis=1)
     place = np.arange(len(tile)) % count
-    source = tile + (place + (place >= owner) - owner) * others.owner_stride
+    sender = np.where(place >= owner, place + 1, place)  # among the owners, of which the tile skips itself
+    source = tile + (sender - owner) * others.owner_stride
     return np.column_stack([source, start, np.ones_like(tile), tile, (item * count + place) * size, size])

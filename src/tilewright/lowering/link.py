@@ -147,7 +147,8 @@ def _guess_code_end(schedule: Schedule, target: Target, guess: Guess) -> Ints:
                 steps += np.bincount(task.calls["tile"], minlength=tiles)
         if group.needs_patch:
             kernels.add(schedule.library.select(PATCH))
-            steps += int(guess.optional_calls)
+            if guess.optional_calls:
+                steps += 1
         if group.sends or group.off_chip:
             steps += 1
         if group.off_chip:

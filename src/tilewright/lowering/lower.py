@@ -142,7 +142,7 @@ class _Lowering:
         if len(step.scalars) == 1:
             return CallTask(step.kernel, calls, uses, step.origin)
         # Each calling tile gets a table with the scalar for each iteration of the innermost loop.
-        stride = WORD * (np.bincount(calls["tile"], minlength=self.tiles) > 0)
+        stride = np.where(np.bincount(calls["tile"], minlength=self.tiles) > 0, WORD, 0)
         table = np.tile(np.array(step.scalars, np.float32), np.count_nonzero(stride))
         scales = Use(
             Buffer(step.origin, stride * len(step.scalars), Role.CONSTANT, table=table), {depth - 1: stride}

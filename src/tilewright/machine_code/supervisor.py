@@ -121,7 +121,9 @@ class SupervisorWriter:
                 step.cursors.append(cursors)
             if isinstance(batch.kernel, Patch) and step.rows:
                 moving = step.rows.moving
-                cursors, slots = variables.add(moving.tile, 0 * moving.tile, moving.strides, site.counts)
+                cursors, slots = variables.add(
+                    moving.tile, np.zeros_like(moving.tile), moving.strides, site.counts
+                )
                 step.cursors.append(cursors)
                 offsets = stack_pointer(self.target.memory) + WORD * slots
                 arguments.values[:, 0] = place_patch_tables(moving, offsets, self.patch_tables)[tile]

@@ -54,7 +54,11 @@ class SuperstepBuilder(Generic[Buffer]):
         is_small: bool = False,
     ) -> int:
         """The first superstep that some work could join."""
-        look_back = LOOK_BACK if is_small else int(join is Join.EARLY)
+        look_back = 0
+        if is_small:
+            look_back = LOOK_BACK
+        elif join is Join.EARLY:
+            look_back = 1
         number = max(self._earliest - look_back, 0)
         ready = self._last_written if join is Join.FORWARDING and work is Work.EXCHANGE else self._readable
         for buffer in reads:

@@ -57,7 +57,8 @@ class LoopCycles:
         initialised, small, large = self._zeros + 1, self._zeros + 1, self._zeros.copy()  # 1 is the counter
         for tile, steps in cursors:
             step = steps[:, level]
-            np.add.at(initialised, tile, level == 0)
+            if level == 0:  # an outermost loop sets the cursors of all those within it
+                np.add.at(initialised, tile, 1)
             np.add.at(small, tile, fits_an_add(step) & (step != 0))
             np.add.at(large, tile, ~fits_an_add(step))
         setting = _in_stages(initialised, 2) - (JUMP_CYCLES - 1)  # the last iteration does not jump
@@ -79,7 +80,7 @@ class LoopCycles:
 def _in_stages(variables: Ints, stages: int) -> Ints:
     """The cycles for an instruction on each variable in each stage. Too few cannot hide the waits between."""
     waits = (variables - 1) % REGISTERS + 1 < HAZARD_CYCLES
-    return stages * variables + (stages - 1) * HAZARD_CYCLES * waits
+    return stages * variables + np.where(waits, (stages - 1) * HAZARD_CYCLES, 0)
 
 
 def _cursors(superstep: Superstep, counts: Counts) -> Iterator[tuple[Array, Ints]]:

@@ -39,7 +39,9 @@ def _transfers(program: Executable) -> list[tuple[HostLoad, int]]:
     """Each transfer's load, and the most bytes that one tile reads in it."""
     target, tiles = program.target, np.arange(program.target.tiles)
     to_read, to_write = (_bytes_by_tile(ports, target.tiles) for ports in (program.inputs, program.outputs))
-    count = max(int(ceil_div(to_read, target.host.read_bytes).max()), int(to_write.any()))
+    count = int(ceil_div(to_read, target.host.read_bytes).max())
+    if to_write.any():
+        count = max(count, 1)
     transfers = []
     for _ in range(count):
         read = np.minimum(to_read, target.host.read_bytes)

@@ -107,7 +107,7 @@ class Superstep:
 
     @property
     def event_count(self) -> int:
-        return len(self.batches) + self.has_barrier
+        return len(self.batches) + 1 if self.has_barrier else len(self.batches)
 
     @property
     def link(self) -> OffChip | None:

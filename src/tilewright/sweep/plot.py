@@ -63,10 +63,10 @@ def _panel(axes: Axes, rows: Sequence[Row], along: str, others: Sequence[str]) -
         axes.yaxis.set(major_formatter=FormatStrFormatter("%g"), minor_formatter=NullFormatter())
     else:
         axes.set_ylim(0, 1.2 * max(fitting, default=1) or 1)
-    extrapolated = any(row["extrapolated"] == "true" for row in rows)
-    axes.set_title(
-        _printable(rows[0]["model"]) + " (extrapolated where the chip is changed)" * extrapolated, loc="left"
-    )
+    title = _printable(rows[0]["model"])
+    if any(row["extrapolated"] == "true" for row in rows):
+        title += " (extrapolated where the chip is changed)"
+    axes.set_title(title, loc="left")
     axes.set(xlabel=_printable(along), xlim=(-0.5, len(places) - 0.5))
     axes.set_ylabel("Simulated milliseconds" + (" for each batch item" if "batch" in rows[0] else ""))
     axes.set_xticks(range(len(places)), list(map(_printable, places)))

@@ -18,10 +18,11 @@ ENDING = 2
 def sized(phase: Phase, target: Target) -> Rows:
     """Rows with lengths, and no words."""
     cycles, start = phase.durations(target), phase.start.astype(np.int64)
-    sends = 1 + (cycles > SEND_MOST) + ~_abuts(phase.src_tile, start, start, cycles)
+    waits = np.where(_abuts(phase.src_tile, start, start, cycles), 0, 1)
+    sends = waits + np.where(cycles > SEND_MOST, 2, 1)
     switch, size = start[phase.transfer] + phase.switch_delays(target), WORD * phase.words[phase.transfer]
-    neutral = ~_abuts(phase.dst_tile, switch, switch, cycles[phase.transfer])
-    pointer = ~_abuts(phase.dst_tile, switch, phase.dst_addr, size)
+    neutral = np.where(_abuts(phase.dst_tile, switch, switch, cycles[phase.transfer]), 0, 1)
+    pointer = np.where(_abuts(phase.dst_tile, switch, phase.dst_addr, size), 0, 1)
     words = np.bincount(phase.src_tile, sends, target.tiles)
     words += np.bincount(phase.dst_tile, 1 + neutral + pointer, target.tiles)
     tile = np.flatnonzero(words).astype(np.int32)

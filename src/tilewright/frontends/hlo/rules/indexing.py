@@ -91,7 +91,7 @@ def gather(t: Translator, i: Instruction, x: Value, indices: Value) -> Value:
     components = _components(g, _positions(g, indices, i.operands[1]), along)
     starts = dict(zip(numbers.start_index_map, components, strict=True))
     for axis, paired in zip(numbers.operand_batching_dims, numbers.start_indices_batching_dims, strict=True):
-        starts[axis] = composites.iota(g, batch, paired - (paired > along))
+        starts[axis] = composites.iota(g, batch, paired - 1 if paired > along else paired)
     slices = composites.gather_slices(g, x, [starts.get(axis) for axis in range(len(sizes))], sizes)
     dropped = {*numbers.collapsed_slice_dims, *numbers.operand_batching_dims}
     window = [size for axis, size in enumerate(sizes) if axis not in dropped]
@@ -121,7 +121,7 @@ def scatter(t: Translator, i: Instruction, *operands: Value) -> Tree:
         for axis, paired in zip(
             numbers.input_batching_dims, numbers.scatter_indices_batching_dims, strict=True
         ):
-            starts[axis] = composites.iota(g, batch, paired - (paired > along))
+            starts[axis] = composites.iota(g, batch, paired - 1 if paired > along else paired)
         counting = [axis for axis in range(len(updates[0].shape)) if axis not in numbers.update_window_dims]
         windows = [g.transpose(x, [*counting, *numbers.update_window_dims]) for x in updates]
         windows = [g.reshape(x, (-1, *window)) for x in windows]

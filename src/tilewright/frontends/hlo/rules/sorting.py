@@ -58,7 +58,8 @@ def _key_of(comparator: Computation) -> tuple[Instruction, Ordering]:
         is_less, (left, right) = root.proto.comparison_direction == "LT", root.operands
         for first, second, ascends in ((left, right, is_less), (right, left, not is_less)):
             if mirrors(first, second):
-                return first, Ordering(Ordering.TOTAL * is_total(root) | Ordering.DESCENDING * (not ascends))
+                ordering = Ordering.TOTAL if is_total(root) else Ordering(0)
+                return first, ordering if ascends else ordering | Ordering.DESCENDING
     raise UnsupportedError("sort by anything but the order of one key")
 
 

@@ -183,7 +183,8 @@ def _convolution(
     rank = len(weight.shape) - 2
     stride, dilation = _each(stride, rank), _each(dilation, rank)
     if isinstance(padding, str):
-        totals = [d * (n - 1) * (padding == "same") for n, d in zip(weight.shape[2:], dilation, strict=True)]
+        reaches = [d * (n - 1) for n, d in zip(weight.shape[2:], dilation, strict=True)]
+        totals = reaches if padding == "same" else [0] * rank
         widths = [(total // 2, total - total // 2) for total in totals]
     else:
         extras = _each(output_padding if transposed else [0], rank)
