@@ -58,7 +58,7 @@ class EmulatedChip(Chip):
         self._resume(self.images.entries[program.entry.name], np.zeros(program.target.tiles, np.int64))
         simulated = timing(program)
         limit = 100 * simulated.cycles + 1_000_000  # a target's prices may be a hundredth of the code's time
-        steps = [superstep for _, superstep in program.supersteps()]
+        steps = program.entry.supersteps
         for _ in track("Emulating", [number for number in program.order() if steps[number].exchange]):
             self._run_until(Stop.BARRIER, limit)
             release = self._last_issue() - BARRIER_CYCLES

@@ -10,7 +10,6 @@ from tilewright.errors import UnsupportedError
 from tilewright.kernels import Kernel
 from tilewright.kernels.assembled import ENTRY, Assembled
 from tilewright.program import Executable
-from tilewright.program.regions import leaves
 from tilewright.target import WORD
 
 
@@ -46,11 +45,10 @@ class LinkedKernels:
 def _routines(program: Executable) -> list[Assembled]:
     """The kernels whose code the Program runs, in order of name."""
     users: dict[Kernel, int] = {}  # the label of the first operation that calls each
-    for entry in program.entries:
-        for superstep in leaves(entry.body):
-            for batch in superstep.batches:
-                if len(batch.calls):
-                    users.setdefault(batch.kernel.routine, batch.label)
+    for superstep in program.all_supersteps:
+        for batch in superstep.batches:
+            if len(batch.calls):
+                users.setdefault(batch.kernel.routine, batch.label)
     routines = [kernel for kernel in users if isinstance(kernel, Assembled)]
     if len(routines) < len(users):
         missing = [

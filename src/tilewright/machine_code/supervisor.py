@@ -41,7 +41,7 @@ from tilewright.machine_code.words import (
 )
 from tilewright.program import Batch, EntryPoint, Site, Superstep
 from tilewright.program.loop_cycles import REGISTERS, fits_an_add
-from tilewright.program.regions import LoopSite, leaves, sites_in
+from tilewright.program.regions import LoopSite, sites_in
 from tilewright.target import WORD, Target
 
 BARRIER = """
@@ -90,13 +90,13 @@ class SupervisorWriter:
         self.rows = rows
         self.code = Section(np.full(target.tiles, kernels.end))
         self.patch_tables = patch_tables
-        self._supersteps: list[Superstep] = []
+        self._supersteps: Sequence[Superstep] = ()
         self._steps: dict[int, _Step] = {}
 
     def write(self, entry: EntryPoint) -> Ints:
         """Add an entry point's code, and return its address on each tile."""
         start, memory = self.code.end, self.target.memory
-        self._supersteps = list(leaves(entry.body))
+        self._supersteps = entry.supersteps
         self.code.append_to_all(load_constant(STACK, np.array(stack_pointer(memory))))
         for item in entry.numbering.tree:
             sites = list(sites_in([item]))

@@ -5,7 +5,7 @@ It has one or more entry points, each a tree of loops and supersteps (see `regio
 has a live range of that entry point's program points.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from enum import IntEnum
 from functools import cached_property
@@ -134,9 +134,14 @@ class EntryPoint:
         return Numbering(self.body)
 
     @cached_property
+    def supersteps(self) -> tuple[Superstep, ...]:
+        """Each superstep once, by its number."""
+        return tuple(leaves(self.body))
+
+    @cached_property
     def link_runs(self) -> list[OffChip]:
         """The chip's side of each link phase that it enters, in the order of time."""
-        links = [step.link for step in leaves(self.body)]
+        links = [step.link for step in self.supersteps]
         if not any(links):
             return []
         return [link for site, _ in self.numbering.runs() if (link := links[site.number])]
@@ -210,7 +215,7 @@ class Executable:
 
     def supersteps(self) -> Iterator[tuple[Site, Superstep]]:
         """Each superstep once, with where it is, in the order that numbers them."""
-        return zip(self.numbering.sites, leaves(self.entry.body), strict=True)
+        return zip(self.numbering.sites, self.entry.supersteps, strict=True)
 
     def order(self) -> list[int]:
         """The supersteps' numbers in the order in which they run."""
@@ -219,13 +224,17 @@ class Executable:
     # All entry points
 
     @property
+    def all_supersteps(self) -> list[Superstep]:
+        return [step for entry in self.entries for step in entry.supersteps]
+
+    @property
     def has_state(self) -> bool:
         return bool((self.residents["role"] == Role.STATE).any())
 
     @property
     def has_weights(self) -> bool:
         """False if it was compiled from shapes alone. Then it can be checked and reported on, but not run."""
-        reads = [step.host_read for entry in self.entries for step in leaves(entry.body)]
+        reads = [step.host_read for step in self.all_supersteps]
         starts = [self.residents["image"], *(read.received["offset"] for read in reads if read)]
         return not any((each == ABSENT).any() for each in starts)
 
@@ -239,11 +248,11 @@ class Executable:
     @property
     def goes_off_chip(self) -> bool:
         """Whether any superstep ends in a transfer with the outside."""
-        return any(step.off_chip for entry in self.entries for step in leaves(entry.body))
+        return any(step.off_chip for step in self.all_supersteps)
 
     @cached_property
     def code_size(self) -> CodeSize:
-        return code_size((step for entry in self.entries for step in leaves(entry.body)), self.target.tiles)
+        return code_size(self.all_supersteps, self.target.tiles)
 
     @property
     def code_end(self) -> Ints:
@@ -279,10 +288,10 @@ class Executable:
     def __str__(self) -> str:
         lines = []
         for entry in self.entries:
-            lines += [f"{entry.name}:", *self._lines(entry.numbering.tree, list(leaves(entry.body)))]
+            lines += [f"{entry.name}:", *self._lines(entry.numbering.tree, entry.supersteps)]
         return "\n".join(lines)
 
-    def _lines(self, tree: Iterable[Site | LoopSite], supersteps: list[Superstep]) -> Iterator[str]:
+    def _lines(self, tree: Iterable[Site | LoopSite], supersteps: Sequence[Superstep]) -> Iterator[str]:
         for item in tree:
             if isinstance(item, LoopSite):
                 yield f"  repeat {item.iterations}:"
@@ -309,7 +318,7 @@ def entry_number(names: list[str], name: str) -> int:
 
 def user_kernels(program: Executable) -> list[UserKernel]:
     """The user's own kernels in any entry point. A program knows them by name, so no two may share one."""
-    batches = [batch for entry in program.entries for step in leaves(entry.body) for batch in step.batches]
+    batches = [batch for step in program.all_supersteps for batch in step.batches]
     found: dict[str, UserKernel] = {}
     for kernel in (batch.kernel.routine for batch in batches):
         if isinstance(kernel, UserKernel) and found.setdefault(kernel.name, kernel) != kernel:

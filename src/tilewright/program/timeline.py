@@ -77,7 +77,7 @@ def _after_barrier(superstep: Superstep, target: Target) -> Ints | None:
 
 def laps(program: Executable) -> Iterator[Lap]:
     target = program.target
-    steps = [superstep for _, superstep in program.supersteps()]
+    steps = program.entry.supersteps
     work = [_work(step, target).sum(axis=0) for step in steps]
     rows = [_after_barrier(step, target) for step in steps]
     clock = np.zeros(target.tiles, np.int64)
@@ -106,7 +106,7 @@ def call_spans(program: Executable, superstep: Superstep, begins: Ints) -> Itera
 
 def critical_runs(program: Executable) -> Ints:
     """`[superstep, tile]`: how many of the superstep's runs have the tile's calls on the critical path."""
-    barriers = [step.has_barrier for _, step in program.supersteps()]
+    barriers = [step.has_barrier for step in program.entry.supersteps]
     runs = np.zeros((len(barriers), program.target.tiles), np.int64)
     since_barrier, last_tile = [], 0
     for lap in laps(program):
@@ -135,7 +135,7 @@ class Stretch(NamedTuple):
 def stretches(program: Executable) -> Iterator[Stretch]:
     """One before each link phase that the chip enters, and one after the last."""
     target = program.target
-    steps = [superstep for _, superstep in program.supersteps()]
+    steps = program.entry.supersteps
     work = [_work(step, target) for step in steps]
     critical = np.zeros(len(Evidence), np.int64)
     since_barrier = np.zeros((len(Evidence), target.tiles), np.int64)

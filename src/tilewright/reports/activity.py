@@ -38,7 +38,7 @@ def critical_positions(timeline: SystemTimeline) -> list[tuple[int, int]]:
 def system_laps(timeline: SystemTimeline, chip: int) -> Iterator[tuple[Lap, Span | None]]:
     """A chip's laps on the system's clock, each with the link phase that ends it, if one does."""
     program, links, delay = timeline.system.active[chip], iter(link_spans(timeline, chip)), 0
-    steps = [step for _, step in program.supersteps()]
+    steps = program.entry.supersteps
     for own in laps(program):
         lap = Lap(own.number, *(times + delay for times in own[1:]))
         link = next(links) if steps[lap.number].link else None
@@ -50,7 +50,7 @@ def system_laps(timeline: SystemTimeline, chip: int) -> Iterator[tuple[Lap, Span
 
 def intervals(program: Executable, runs: Iterator[tuple[Lap, Span | None]]) -> Iterator[Interval]:
     """A chip's time from the start until it ends, without gaps."""
-    steps = [step for _, step in program.supersteps()]
+    steps = program.entry.supersteps
     began = end = 0
     for lap, link in runs:
         entry, end = int(lap.arrives.max()), int(lap.leaves.max())

@@ -102,7 +102,7 @@ def _tile_tracks(program: Executable, title: str, rank: int) -> Iterator[bytes]:
 
 def _tiles_slices(program: Executable, runs: _Runs) -> Iterator[_Slice]:
     """The tiles' tracks have only the first iterations of each loop."""
-    steps, drawn = [step for _, step in program.supersteps()], _iterations_drawn(program)
+    steps, drawn = program.entry.supersteps, _iterations_drawn(program)
 
     def skipped_loop(run: tuple[tuple[Site, Iteration], object]) -> int | None:
         """The level of the outermost loop that is past the iterations that are drawn."""
@@ -136,7 +136,7 @@ def _iterations_drawn(program: Executable) -> int:
 
 def _chip_slices(program: Executable, runs: _Runs, number: int) -> Iterator[_Slice]:
     """A chip's track has every run of every superstep."""
-    steps = [step for _, step in program.supersteps()]
+    steps = program.entry.supersteps
     for lap, link in runs:
         step = steps[lap.number]
         began, entry, done = (int(times.max()) for times in (lap.calls_begin, lap.arrives, lap.leaves))

@@ -115,7 +115,7 @@ class Chip:
         """Run, and pause at each link phase. What the operations clip is added to `clipped`."""
         counts = zip(self.program.inputs, self.write_inputs(inputs), strict=True)
         clipped.update({Clipping(f"the input {port.name}"): count for port, count in counts})
-        supersteps, work = [superstep for _, superstep in self.program.supersteps()], self._prepared()
+        supersteps, work = self.program.entry.supersteps, self._prepared()
         runs = list(self.program.numbering.runs())
         with ThreadPoolExecutor(threads()) as pool:
             # Chips with links take turns, so the progress is shown for them all.
@@ -147,7 +147,7 @@ class Chip:
 
     def single_steps(self) -> Iterator[Event]:
         """Run on the inputs that have been written, and pause after each batch of calls and each exchange."""
-        supersteps, work = [superstep for _, superstep in self.program.supersteps()], self._prepared()
+        supersteps, work = self.program.entry.supersteps, self._prepared()
         for site, iteration in track("Simulating", list(self.program.numbering.runs())):
             superstep = supersteps[site.number]
             for batch, point in zip(superstep.batches, site.points, strict=False):
@@ -195,7 +195,7 @@ class Chip:
             return _Work(self._shares_of(superstep.batches), self._deliveries_of(phase) if phase else [])
 
         if self.program.selected not in self._work:
-            supersteps = [superstep for _, superstep in self.program.supersteps()]
+            supersteps = self.program.entry.supersteps
             self._work[self.program.selected] = in_parallel(prepare, supersteps)
         return self._work[self.program.selected]
 

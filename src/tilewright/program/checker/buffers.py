@@ -10,7 +10,6 @@ from tilewright.errors import CheckError
 from tilewright.jit import jit
 from tilewright.program.checker.refusal import refuse
 from tilewright.program.program import ABSENT, ROW_ALIGNMENT, Executable, Role
-from tilewright.program.regions import leaves
 from tilewright.target import WORD
 
 
@@ -57,7 +56,7 @@ def check_buffers(program: Executable) -> None:
 def _code_end(program: Executable) -> Ints:
     """The first address after each tile's code and rows, counted apart from the linker's own count."""
     memory, tiles = program.target.memory, program.target.tiles
-    supersteps = [step for entry in program.entries for step in leaves(entry.body)]
+    supersteps = program.all_supersteps
     batches = [batch for step in supersteps for batch in step.batches]
     exchanges = [step.rows for step in supersteps if step.rows]
     packets = [step.off_chip.code_bytes.astype(np.int64) for step in supersteps if step.off_chip]

@@ -22,7 +22,7 @@ from tilewright.program.off_chip import PIECE, OffChip, Peer
 from tilewright.program.phase import PHASE_ARRAYS, Phase
 from tilewright.program.program import BUFFER, Batch, EntryPoint, Executable, Port, Superstep, user_kernels
 from tilewright.program.provenance import Provenance
-from tilewright.program.regions import Loop, Region, leaves
+from tilewright.program.regions import Loop, Region
 from tilewright.target import Target
 
 Saved = tuple[Executable, Sequence[Provenance]]
@@ -77,7 +77,7 @@ def _arrays(entry: EntryPoint) -> Iterator[tuple[str, Array]]:
     yield "buffers", entry.buffers
     for side, ports in (("inputs", entry.inputs), ("outputs", entry.outputs)):
         yield from ((f"{side}/{i}", port.runs) for i, port in enumerate(ports))
-    for number, step in enumerate(leaves(entry.body)):
+    for number, step in enumerate(entry.supersteps):
         folder = f"supersteps/{number}"
         for i, batch in enumerate(step.batches):
             yield f"{folder}/calls/{i}", batch.calls

@@ -22,7 +22,7 @@ def system_barriers(timeline: SystemTimeline) -> list[Barrier]:
     path = set(critical_positions(timeline))
     records = []
     for chip, program in timeline.system.active.items():
-        steps, links = [step for _, step in program.supersteps()], link_spans(timeline, chip)
+        steps, links = program.entry.supersteps, link_spans(timeline, chip)
         critical: dict[int, Parts] = defaultdict(Parts)
         position = 0
         for number, cycles in parts[program.entry]:
