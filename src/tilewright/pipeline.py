@@ -222,8 +222,7 @@ def _finished(
     graph = passes.run(sharpen_log_sums, graph)
     graph = passes.run(widen_scatters, graph)
     if precision == "fp8":
-        capacity = options.target.tiles * options.target.memory.data_bytes
-        graph = passes.run(use_fp8, graph, samples, options.keep_f16, capacity, findings)
+        graph = passes.run(use_fp8, graph, samples, options.keep_f16, options.target.chip_bytes, findings)
     graph = passes.run(warn_of_vanishing_weights, graph)
     return passes.run(mark_masking_sums, graph)
 

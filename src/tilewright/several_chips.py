@@ -19,7 +19,7 @@ from tilewright.graph.passes import reroll, simplify
 from tilewright.graph.passes.reroll_together import reroll_together
 from tilewright.numerics.packing import bytes_per_weight
 from tilewright.options import AUTO, Options
-from tilewright.partition.capacity import chip_bytes, weight_room
+from tilewright.partition.capacity import weight_room
 from tilewright.partition.choosing import Candidate, Cutter
 from tilewright.partition.partition import Partition
 from tilewright.pipeline import Passes, Prepared, prepare_for_chip, with_packed_weights
@@ -151,7 +151,7 @@ _STREAMING = "read weights from the host with --stream"
 
 def _refuse_overfull(cutter: Cutter, candidate: Candidate, options: Options) -> None:
     """Raise DoesNotFitError if some chip's weights and state are more than it has, and cannot stream."""
-    needed, available = candidate.balance.fullest, chip_bytes(options.target)
+    needed, available = candidate.balance.fullest, options.target.chip_bytes
     if needed <= available or options.stream:
         return
     chips = max(cutter.fewest_chips(options.parallel, weight_room(options.target)), candidate.chips + 1)

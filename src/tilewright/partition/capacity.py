@@ -10,11 +10,6 @@ LEAST_SHARE = 0.4
 """The share of its data memory that a tile is given for weights, however small a changed chip's is."""
 
 
-def chip_bytes(target: Target) -> int:
-    """All that one chip has for tensors."""
-    return target.tiles * target.memory.data_bytes
-
-
 def weight_room(target: Target, code: int = GENERATOR_CODE) -> int:
     """The bytes of weights and state that a cut aims not to exceed on any chip.
 

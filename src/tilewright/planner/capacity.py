@@ -44,7 +44,7 @@ def first_limits(
     module: Module, target: Target, effort: int, fixed: Choices, library: Library = PUBLISHED
 ) -> Limits:
     """Most of what is left of a tile when weights and state are spread evenly. Raises if nothing is."""
-    capacity, resident = target.memory.data_bytes * target.tiles, resident_bytes(module)
+    capacity, resident = target.chip_bytes, resident_bytes(module)
     refuse_weights(resident, target, state=sum(bytes_of(Value(*x.type)) for x in module.state))
     free = (capacity - resident) // target.tiles
     set_aside = min(USUAL_CODE + USUAL_WASTE, int(MOST_SET_ASIDE * free))
@@ -70,7 +70,7 @@ def _expected_rows(module: Module, target: Target) -> int:
 
 def refuse_weights(size: int, target: Target, state: int = 0) -> None:
     """Raise DoesNotFitError if `size` bytes, of which some may be `state`, are more than the chip has."""
-    capacity = target.memory.data_bytes * target.tiles
+    capacity = target.chip_bytes
     if size > capacity:
         cause = f"its {'weights and state' if state else 'weights'} take {size:,} bytes, and {_chip(target)}"
         advice = ["read weights from the host in each run, with --stream"] if state < capacity else []
@@ -80,7 +80,7 @@ def refuse_weights(size: int, target: Target, state: int = 0) -> None:
 def refuse_huge_tensors(module: Module, target: Target) -> None:
     """Raise DoesNotFitError if one tensor is larger than what the weights leave of the chip."""
     resident = resident_bytes(module)
-    capacity = target.memory.data_bytes * target.tiles - resident
+    capacity = target.chip_bytes - resident
     for block in module.blocks:
         tensors = [(f"the result of {node.origin}", value) for node, value in _new_tensors(block)]
         tensors += [(f"the input {value.name}", value) for value in block.arguments]
@@ -114,7 +114,7 @@ def refuse_long_code(module: Module, target: Target) -> None:
 
 
 def _chip(target: Target) -> str:
-    capacity = target.memory.data_bytes * target.tiles
+    capacity = target.chip_bytes
     return f"{target.tiles:,} tile{'s have' if target.tiles > 1 else ' has'} {capacity:,} for data"
 
 

@@ -71,7 +71,7 @@ def _attempts(module: Module, target: Target) -> Iterator[Module]:
 def stream_weights(module: Module, target: Target, resident: int, chunk_bytes: int) -> Module:
     """The module with at most `resident` bytes of weights and state on the chip, as nearly as can be."""
     excess = resident_bytes(module) - resident
-    free = target.memory.data_bytes * target.tiles - resident
+    free = target.chip_bytes - resident
     candidates = [x for x in _candidates(module, target) if x.size >= LEAST_BYTES and x.largest_read <= free]
     kept = {}
     for candidate in sorted(candidates, key=lambda x: (x.cycles / x.size, -x.size)):

@@ -11,7 +11,7 @@ from tilewright.frontends import Model
 from tilewright.graph import Block
 from tilewright.numerics import DType
 from tilewright.options import Options
-from tilewright.partition.capacity import chip_bytes, weight_room
+from tilewright.partition.capacity import weight_room
 from tilewright.planner.capacity import refuse_weights
 from tilewright.sizing.estimates import estimate, lighter_estimates
 from tilewright.sizing.holdings import Holding, Use, holdings_of
@@ -41,7 +41,7 @@ def may_be_hopeless(model: object, options: Options) -> bool:
     except InputError:
         return False
     size = Holding(model, Use.PRODUCT, count, DType.F32).bytes_with(options)
-    return size > _most_chips(options) * chip_bytes(options.target)
+    return size > _most_chips(options) * options.target.chip_bytes
 
 
 def refuse_hopeless(holdings: Sequence[Holding], options: Options) -> None:
@@ -50,7 +50,7 @@ def refuse_hopeless(holdings: Sequence[Holding], options: Options) -> None:
         return
     found, chips = estimate(holdings, options), _most_chips(options)
     what = "weights and state" if found.state_bytes else "weights"
-    available = chips * chip_bytes(options.target)
+    available = chips * options.target.chip_bytes
     try:
         if chips == 1:
             refuse_weights(found.total_bytes, options.target, found.state_bytes)

@@ -125,6 +125,11 @@ class Target(msgspec.Struct, frozen=True, forbid_unknown_fields=True, cache_hash
             raise ValueError("the target's tiles, memory map or timing is impossible")
 
     @property
+    def chip_bytes(self) -> int:
+        """The bytes that all its tiles together have for tensors."""
+        return self.tiles * self.memory.data_bytes
+
+    @property
     def uniform(self) -> bool:
         return (
             self.exchange.tiles > fabric.TILES
