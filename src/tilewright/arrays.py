@@ -1,4 +1,4 @@
-"""Names for NumPy's array types, and integer arithmetic that works on numbers and arrays alike."""
+"""Names for NumPy's array types, integer arithmetic for numbers and arrays alike, and small helpers."""
 
 from typing import Any, TypeVar, overload
 
@@ -32,3 +32,8 @@ def ranks(counts: Array) -> Ints:
     """Each element's place in its group after `np.repeat(..., counts)`: [2, 3] gives [0, 1, 0, 1, 2]."""
     places: Ints = np.arange(counts.sum()) - np.repeat(np.cumsum(counts) - counts, counts)
     return places
+
+
+def distinct(array: Array) -> Array:
+    """The array with each axis that it is broadcast along cut to length 1."""
+    return array[(..., *(slice(None) if stride else slice(1) for stride in array.strides))]

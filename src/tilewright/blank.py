@@ -25,7 +25,7 @@ import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 from numpy.typing import DTypeLike
 
-from tilewright.arrays import Array
+from tilewright.arrays import Array, distinct
 from tilewright.errors import UnsupportedError
 
 Shape = tuple[int, ...]
@@ -101,7 +101,7 @@ def digest(*parts: object) -> bytes:
     hashed = hashlib.sha256()
     for part in parts:
         if isinstance(part, np.ndarray):
-            stored = part[(..., *(slice(None) if stride else slice(1) for stride in part.strides))]
+            stored = distinct(part)
             part = part.shape, stored.shape, part.dtype, hashlib.sha256(stored.tobytes()).digest()
         hashed.update(repr(part.identity if isinstance(part, Blank) else part).encode() + b"\0")
     return hashed.digest()[:16]

@@ -17,6 +17,7 @@ from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
+from tilewright.arrays import distinct
 from tilewright.errors import Error, InputError, LostWorkerError
 from tilewright.extras import require_extra
 
@@ -195,7 +196,7 @@ def _pickled(item: object) -> bytes:
         def reducer_override(self, x: Any) -> Any:
             if type(x) is not np.ndarray or not x.size or (x.flags.c_contiguous and all(x.strides)):
                 return super().reducer_override(x)
-            stored = x[tuple(slice(None) if stride else slice(1) for stride in x.strides)]
+            stored = distinct(x)
             order = sorted(range(x.ndim), key=lambda axis: -abs(x.strides[axis]))
             return _restored, (stored.transpose(order).copy(), np.argsort(order).tolist(), x.shape)
 

@@ -15,10 +15,9 @@ from typing import Any, NamedTuple
 import msgspec
 import numpy as np
 
-from tilewright.arrays import Array
+from tilewright.arrays import Array, distinct
 from tilewright.blank import Blank, is_blank
 from tilewright.graph import Origin, Value
-from tilewright.graph.constants import distinct
 from tilewright.graph.ir import State
 from tilewright.pipeline import Prepared
 from tilewright.program.price_list import current_price_list

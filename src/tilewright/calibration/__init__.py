@@ -6,12 +6,11 @@ Without samples, weights get the scale that just holds them, and activations 2^0
 from collections.abc import Sequence
 from typing import Any
 
-from tilewright.arrays import Array
+from tilewright.arrays import Array, distinct
 from tilewright.calibration.choosing import kept_by_measurement
 from tilewright.calibration.measuring import measure
 from tilewright.calibration.patterns import kept_by_name
 from tilewright.graph import Block, Node, ops
-from tilewright.graph.constants import distinct
 from tilewright.graph.passes.fp8 import candidates, default_scales, in_fp8, is_softmax
 from tilewright.graph.passes.split_loops import with_products
 from tilewright.graph.products import Site

@@ -18,14 +18,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from tilewright.arrays import Array
+from tilewright.arrays import Array, distinct
 from tilewright.blank import as_array, is_blank
 from tilewright.errors import InputError, UnsupportedError
 from tilewright.frontends.model import Convention
 from tilewright.graph import Block, Graph, Op, Value, ops
 from tilewright.graph.builder import Operand
 from tilewright.graph.composites import dtype_for
-from tilewright.graph.constants import distinct, values_of
+from tilewright.graph.constants import values_of
 from tilewright.kernels.functions import FUNCTIONS, REDUCTIONS
 from tilewright.numerics import DType, beyond_i32
 

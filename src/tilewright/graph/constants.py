@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import ArrayLike
 
-from tilewright.arrays import Array
+from tilewright.arrays import Array, distinct
 from tilewright.blank import as_array, derived, elementwise, is_blank
 from tilewright.bounds import MOST_COMPUTED, MOST_ELEMENTS, check_shape
 from tilewright.errors import InputError
@@ -17,11 +17,6 @@ from tilewright.graph import ops
 from tilewright.graph.ir import Op, Type, Value
 from tilewright.layout import View
 from tilewright.numerics import DType, beyond_i32
-
-
-def distinct(array: Array) -> Array:
-    """The array with each axis that it is broadcast along cut to length 1."""
-    return array[(..., *(slice(None) if stride else slice(1) for stride in array.strides))]
 
 
 def values_of(value: Value) -> Array | None:

@@ -19,7 +19,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tilewright.arrays import Array, Ints
+from tilewright.arrays import Array, Ints, distinct
 from tilewright.blank import derived, flattened, is_blank, strided
 
 Shape = tuple[int, ...]
@@ -166,11 +166,11 @@ class View:
     @staticmethod
     def of_array(array: Array) -> "tuple[Array, View]":
         """An array as a view of its distinct elements, which are not copied if they lie densely."""
-        distinct = array[(..., *(slice(None) if stride else slice(1) for stride in array.strides))]
-        order = sorted(range(array.ndim), key=lambda axis: -abs(distinct.strides[axis]))
-        places = dict(zip(order, strides_of([distinct.shape[axis] for axis in order]), strict=True))
+        stored = distinct(array)
+        order = sorted(range(array.ndim), key=lambda axis: -abs(stored.strides[axis]))
+        places = dict(zip(order, strides_of([stored.shape[axis] for axis in order]), strict=True))
         strides = [places[axis] if array.strides[axis] else 0 for axis in range(array.ndim)]
-        source = flattened(distinct.transpose(order))
+        source = flattened(stored.transpose(order))
         return source, View.strided(array.shape, strides, 0, source.size)
 
     @cached_property

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
+from tilewright.arrays import distinct
 from tilewright.graph import Node, Value, ops
-from tilewright.graph.constants import distinct
 from tilewright.numerics import DType
 
 LEAST_ELEMENTS = 2**16

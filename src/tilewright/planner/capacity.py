@@ -6,11 +6,11 @@ from dataclasses import replace
 
 import numpy as np
 
+from tilewright.arrays import distinct
 from tilewright.bounds import too_large
 from tilewright.errors import DoesNotFitError
 from tilewright.graph import Block, Node, Value, ops
 from tilewright.graph.chains import bytes_of
-from tilewright.graph.constants import distinct
 from tilewright.graph.module import Module
 from tilewright.graph.products import Site, products
 from tilewright.kernels import PUBLISHED, Library

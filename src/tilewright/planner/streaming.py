@@ -11,9 +11,9 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeVar
 
+from tilewright.arrays import distinct
 from tilewright.errors import DoesNotFitError
 from tilewright.graph import Block, Node, Value, ops
-from tilewright.graph.constants import distinct
 from tilewright.graph.module import Module
 from tilewright.graph.packed import Packed
 from tilewright.graph.passes.in_place import update_in_place

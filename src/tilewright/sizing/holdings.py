@@ -4,9 +4,9 @@ from collections.abc import Hashable, Iterable
 from enum import Enum, auto
 from typing import NamedTuple
 
+from tilewright.arrays import distinct
 from tilewright.cache.key import address_of
 from tilewright.graph import Block, Value, ops
-from tilewright.graph.constants import distinct
 from tilewright.graph.experts import Experts
 from tilewright.graph.passes.dataflow import Dataflow
 from tilewright.graph.passes.rewrite import Rewriter, in_loops_too

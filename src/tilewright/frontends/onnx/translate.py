@@ -18,7 +18,7 @@ from typing import Any
 import numpy as np
 import onnx
 
-from tilewright.arrays import Array
+from tilewright.arrays import Array, distinct
 from tilewright.bounds import BeyondBoundsError, check_depth, check_length
 from tilewright.errors import Error, InputError, UnsupportedError
 from tilewright.frontends.integers import IntegerGraph, as_limit
@@ -29,7 +29,6 @@ from tilewright.frontends.onnx.tensors import Computed, Tensor, array_of, carrie
 from tilewright.frontends.refusals import unsupported
 from tilewright.graph import Block, Origin, Value, composites
 from tilewright.graph.builder import finish
-from tilewright.graph.constants import distinct
 from tilewright.layout.view import Shape
 
 FIRST_OPSET = 11

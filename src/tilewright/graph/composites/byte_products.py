@@ -9,12 +9,12 @@ import math
 
 import numpy as np
 
-from tilewright.arrays import ceil_div
+from tilewright.arrays import ceil_div, distinct
 from tilewright.graph import ops
 from tilewright.graph.arguments import common_shape
 from tilewright.graph.builder import Graph, apply
 from tilewright.graph.composites.arrays import move_axis
-from tilewright.graph.constants import distinct, values_of
+from tilewright.graph.constants import values_of
 from tilewright.graph.ir import Value
 
 LARGEST = 255

@@ -10,10 +10,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tilewright.arrays import Array
+from tilewright.arrays import Array, distinct
 from tilewright.blank import as_array, derived, is_blank
 from tilewright.graph import ops
-from tilewright.graph.constants import distinct, fold, make_constant
+from tilewright.graph.constants import fold, make_constant
 from tilewright.graph.ir import Block, Node, Value
 from tilewright.graph.passes.dataflow import Dataflow
 from tilewright.graph.passes.rewrite import Peephole, Rewriter, in_loops_too

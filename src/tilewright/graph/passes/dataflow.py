@@ -2,9 +2,8 @@
 
 from collections.abc import Iterator
 
-from tilewright.arrays import Array
+from tilewright.arrays import Array, distinct
 from tilewright.graph import ops
-from tilewright.graph.constants import distinct
 from tilewright.graph.ir import Block, Node, Value
 
 _ROUNDINGS = {ops.Map(name) for name in ("floor", "ceil", "round", "round_away", "rem")}

@@ -7,9 +7,8 @@ just holds 1, and any other operand 2^0, which suits activations. Attention's pr
 
 import numpy as np
 
-from tilewright.arrays import Array
+from tilewright.arrays import Array, distinct
 from tilewright.graph import ops
-from tilewright.graph.constants import distinct
 from tilewright.graph.ir import Block, Value
 from tilewright.graph.passes.masks import logits_of
 from tilewright.graph.products import Site, products

@@ -13,8 +13,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tilewright.arrays import distinct
 from tilewright.graph import ops
-from tilewright.graph.constants import distinct, make_constant, uniform
+from tilewright.graph.constants import make_constant, uniform
 from tilewright.graph.ir import Block, Node, Origin, Value
 from tilewright.graph.passes.dataflow import Dataflow
 from tilewright.graph.passes.narrowing import pads_with_misfit

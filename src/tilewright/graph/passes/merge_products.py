@@ -9,10 +9,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from tilewright.arrays import Array
+from tilewright.arrays import Array, distinct
 from tilewright.blank import as_array
 from tilewright.graph import ops
-from tilewright.graph.constants import distinct
 from tilewright.graph.ir import Block, Node, Origin, Value
 from tilewright.graph.passes.rewrite import Rewriter, concatenate
 from tilewright.numerics.errors import largest

@@ -10,9 +10,9 @@ import warnings
 from collections.abc import Iterable
 from dataclasses import replace
 
+from tilewright.arrays import distinct
 from tilewright.errors import SaturationWarning
 from tilewright.graph import ops
-from tilewright.graph.constants import distinct
 from tilewright.graph.ir import Block, Node, Value
 from tilewright.graph.passes.dataflow import Dataflow
 from tilewright.graph.passes.rewrite import Rewriter, in_loops_too

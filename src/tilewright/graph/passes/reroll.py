@@ -13,10 +13,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from tilewright.arrays import Array
+from tilewright.arrays import Array, distinct
 from tilewright.blank import is_blank, stack_of_blanks
 from tilewright.graph import ops
-from tilewright.graph.constants import distinct
 from tilewright.graph.ir import Block, Node, Op, Origin, Value
 from tilewright.graph.passes.rewrite import Rewriter
 from tilewright.graph.passes.split_loops import joined_product

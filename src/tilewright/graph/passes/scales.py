@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tilewright.arrays import Array
+from tilewright.arrays import Array, distinct
 from tilewright.graph import ops
-from tilewright.graph.constants import distinct, fold, uniform
+from tilewright.graph.constants import fold, uniform
 from tilewright.graph.ir import Block, Node, Origin, Value
 from tilewright.graph.passes.dataflow import Dataflow
 from tilewright.graph.passes.masks import logits_of

@@ -5,10 +5,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from tilewright.arrays import Array
+from tilewright.arrays import Array, distinct
 from tilewright.blank import digest, is_blank
 from tilewright.graph import ops
-from tilewright.graph.constants import distinct
 from tilewright.graph.ir import Block, Origin, State, Type, Value
 from tilewright.graph.module import Module
 from tilewright.graph.passes.rewrite import Rewriter, in_loops_too

@@ -15,10 +15,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from tilewright.arrays import Array
+from tilewright.arrays import Array, distinct
 from tilewright.blank import is_blank
 from tilewright.graph import ops
-from tilewright.graph.constants import distinct, fold
+from tilewright.graph.constants import fold
 from tilewright.graph.ir import Block, Node, Op, Value
 from tilewright.graph.passes.rewrite import Rewriter, in_loops_too
 from tilewright.layout import View

@@ -10,8 +10,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from tilewright.arrays import distinct
 from tilewright.graph import Block, Node, Origin, Value, ops
-from tilewright.graph.constants import distinct
 from tilewright.numerics import DType
 from tilewright.pipeline import Compiled
 from tilewright.xla.export.emitter import Emitter, Instruction

@@ -8,13 +8,14 @@ import math
 
 import numpy as np
 
+from tilewright.arrays import distinct
 from tilewright.errors import UnsupportedError
 from tilewright.frontends.hlo.module import Instruction
 from tilewright.frontends.hlo.translator import Translator, Tree, carried_as, carrier, nested, rule
 from tilewright.frontends.integers import IntegerGraph, signed
 from tilewright.graph import Graph, Value
 from tilewright.graph.composites import dtype_for, full, iota, is_finite, power
-from tilewright.graph.constants import distinct, uniform
+from tilewright.graph.constants import uniform
 from tilewright.xla.literals import read_literal
 
 TOP_BIT = -(2**31)
