@@ -156,6 +156,10 @@ class Layout:
         sizes: Ints = _planes(self.pieces) * self.pieces[:, s.PITCH] * self.dtype.bytes
         return sizes
 
+    def bytes_by_tile(self, tiles: int) -> Ints:
+        """The size of the piece on each of a chip's tiles, which is 0 where there is none."""
+        return np.bincount(self.pieces[:, s.TILE], self.piece_bytes, tiles).astype(np.int64)
+
     @cached_property
     def largest_piece(self) -> int:
         """The most bytes that one tile has."""

@@ -97,7 +97,7 @@ class _Lowering:
         homes = [home.tensor.storage for home in plan.state]
         self.buffers = {
             tensor: Buffer(
-                tensor.origin, self._bytes_by_tile(tensor.layout), _role(tensor, tensor in ports), tensor
+                tensor.origin, tensor.layout.bytes_by_tile(self.tiles), _role(tensor, tensor in ports), tensor
             )
             for tensor in dict.fromkeys([*ports, *others, *homes])
         }
@@ -126,12 +126,9 @@ class _Lowering:
         inner = tensor
         while outer := inner.stack or inner.alias:
             if inner.stack:
-                strides[inner.level] = self._bytes_by_tile(inner.layout)
+                strides[inner.level] = inner.layout.bytes_by_tile(self.tiles)
             inner = outer
         return Use(self.buffers[inner], strides)
-
-    def _bytes_by_tile(self, layout: Layout) -> Ints:
-        return np.bincount(layout.pieces[:, s.TILE], layout.piece_bytes, self.tiles).astype(np.int64)
 
     def _compute(self, step: Compute, depth: int) -> CallTask:
         tensors = (*step.operands, *step.results)

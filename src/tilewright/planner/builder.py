@@ -136,6 +136,12 @@ class Builder:
         self._add(Move(source, view, target, staging, self.origin, cost, partial, join=join))
         return target
 
+    def at_fixed_address(self, tensor: Tensor) -> Tensor:
+        """The tensor, or a copy of it if its address advances with a loop. A packet's address cannot."""
+        if not tensor.advances:
+            return tensor
+        return self.move(tensor, View.identity(tensor.layout.size), self.tensor(tensor.layout))
+
     def gather_partials(self, source: Tensor, layout: Layout) -> Tensor:
         """Bring each owner in `layout` its slice of the partial sums that other tiles hold."""
         target, view = self.tensor(layout), View.identity(source.layout.size)

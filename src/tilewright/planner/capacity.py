@@ -180,6 +180,11 @@ def _new_tensors(block: Block) -> Iterator[tuple[Node, Value]]:
             yield from ((node, value) for value in node.results[carried:] if value not in rewritten)
 
 
+def live_bytes_in(module: Module) -> dict[Node, int]:
+    """`live_bytes` for the nodes of every entry point."""
+    return {node: size for block in module.blocks for node, size in live_bytes(block).items()}
+
+
 def live_bytes(block: Block, outside: int = 0, resident: frozenset[Value] | None = None) -> dict[Node, int]:
     """For each node, the bytes on the whole chip of the values that are live when it begins.
 
@@ -220,7 +225,7 @@ def product_at(site: Site) -> Product:
 
 def least_working_bytes(module: Module, tiles: int) -> int:
     """What a tile needs for the tensors that are live together, if no chain of them is tiled."""
-    live = max((size for block in module.blocks for size in live_bytes(block).values()), default=0)
+    live = max(live_bytes_in(module).values(), default=0)
     largest = max((bytes_of(x) for block in module.blocks for _, x in _new_tensors(block)), default=0)
     # An operation may have its largest tensor three times over: as it is, on its way, and resharded.
     return (live + 3 * largest) // tiles
@@ -229,7 +234,7 @@ def least_working_bytes(module: Module, tiles: int) -> int:
 def with_spare_memory(module: Module, limits: Limits) -> Limits:
     """Set aside for replicas of weights as much room as the products can do without, or gain by."""
     tiles = limits.target.tiles
-    live = {node: size for block in module.blocks for node, size in live_bytes(block).items()}
+    live = live_bytes_in(module)
     least_working = least_working_bytes(module, tiles)
     even_copy = max(resident_bytes(replace(module, state=())) / tiles, 1)
     sites = [site for block in module.blocks for site in products(block)]

@@ -22,7 +22,7 @@ from tilewright.layout import View
 from tilewright.layout.view import Shape, strides_of
 from tilewright.numerics import DType
 from tilewright.numerics.packing import PANEL
-from tilewright.planner.capacity import live_bytes
+from tilewright.planner.capacity import live_bytes_in
 from tilewright.planner.choices import Choice, Choices, Key
 from tilewright.planner.keys import name_operations
 from tilewright.planner.limits import Limits
@@ -48,7 +48,7 @@ def expand_weights(module: Module, limits: Limits) -> tuple[Module, Choices]:
     chosen = {key: Choice(packed=False) for key in keys.values() if limits.fixed[key].packed is False}
     if not users:
         return module, Choices(chosen)
-    live = {node: size for block in module.blocks for node, size in live_bytes(block).items()}
+    live = live_bytes_in(module)
     rounds: dict[Node, _Rounds] = {}
     for nodes in users.values():
         rounds |= dict.fromkeys(nodes, _choose_rounds(nodes, keys, live, limits))

@@ -5,7 +5,7 @@ import numpy as np
 from tilewright.arrays import ceil_div, round_up
 from tilewright.graph import Origin
 from tilewright.kernels.copies import COPY
-from tilewright.layout import Cut, Layout, View
+from tilewright.layout import Cut, Layout
 from tilewright.layout import segments as s
 from tilewright.numerics import DType
 from tilewright.planner.builder import Builder
@@ -49,10 +49,7 @@ def row_layouts(count: int, width: int, dtype: DType, target: Target) -> list[La
 
 def read_rows(builder: Builder, table: Tensor, positions: Tensor, layout: Layout) -> Tensor:
     """The rows of a table on the host, in one of the `row_layouts`. Each tile has its own positions."""
-    if positions.advances:  # a packet's address is the same in every iteration of a loop
-        positions = builder.move(
-            positions, View.identity(positions.layout.size), builder.tensor(positions.layout)
-        )
+    positions = builder.at_fixed_address(positions)
     pieces = layout.pieces
     sizes = pieces[:, s.EXTENT + s.COLUMN] * layout.dtype.bytes
     fragments = Fragments(pieces[:, s.TILE], pieces[:, s.EXTENT + s.ROW], sizes, are_rows=True)

@@ -15,7 +15,7 @@ from tilewright.graph.module import Module
 from tilewright.graph.passes import simplify
 from tilewright.graph.passes.unroll import unroll
 from tilewright.graph.products import products
-from tilewright.planner.capacity import live_bytes, product_at
+from tilewright.planner.capacity import live_bytes_in, product_at
 from tilewright.planner.choices import Choice, Choices, Key
 from tilewright.planner.grids import Grid, forecast
 from tilewright.planner.keys import name_operations
@@ -53,7 +53,7 @@ class _Tiler:
     def __init__(self, module: Module, limits: Limits) -> None:
         self.limits = limits
         self.keys = name_operations(*module.blocks)
-        self.live = {node: size for block in module.blocks for node, size in live_bytes(block).items()}
+        self.live = live_bytes_in(module)
         self.sites = {site.node: site for block in module.blocks for site in products(block)}
         self.chosen: dict[Key, Choice] = {}
         self.to_unroll: set[Block] = set()  # the bodies of loops

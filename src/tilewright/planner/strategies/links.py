@@ -10,8 +10,7 @@ import numpy as np
 from tilewright.arrays import Ints, ceil_div
 from tilewright.graph.ir import Type
 from tilewright.graph.links import LINK_ALIGNMENT, Link
-from tilewright.layout import Cut, Layout, View
-from tilewright.layout import segments as s
+from tilewright.layout import Cut, Layout
 from tilewright.planner.builder import Builder, Request
 from tilewright.planner.resharding import fetch
 from tilewright.program.off_chip import Peer
@@ -32,19 +31,15 @@ def link_layout(vector: Type, target: Target) -> Layout:
 
 def bytes_by_tile(vector: Type, target: Target) -> Ints:
     """The size of each tile's piece of a vector that crosses a link."""
-    layout = link_layout(vector, target)
-    return np.bincount(layout.pieces[:, s.TILE], layout.piece_bytes, target.tiles).astype(np.int64)
+    return link_layout(vector, target).bytes_by_tile(target.tiles)
 
 
 def link(op: Link, request: Request) -> Iterator[Builder]:
     builder, node, target = request.builder(), request.node, request.start.limits.target
-    sent = []
-    for value in node.operands:
-        tensor = fetch(builder, value, link_layout(value.type, target))
-        if tensor.advances:  # a packet's address is the same in every iteration of a loop
-            tensor = builder.move(tensor, View.identity(value.size), builder.tensor(tensor.layout))
-        sent.append(tensor)
-
+    sent = [
+        builder.at_fixed_address(fetch(builder, value, link_layout(value.type, target)))
+        for value in node.operands
+    ]
     code = np.zeros(target.tiles, np.int64)
     for value in (*node.operands, *node.results):
         code += packet_code_bytes(target, bytes_by_tile(value.type, target))
