@@ -20,7 +20,7 @@ from tilewright.program.checker.dataflow import check_dataflow
 from tilewright.program.checker.exchanges import check_phase, check_rows, check_transfers
 from tilewright.program.checker.host_reads import check_host_read
 from tilewright.program.checker.off_chip import check_off_chip
-from tilewright.program.checker.refusal import naming_entry, refuse
+from tilewright.program.checker.refusal import naming, naming_entry, refuse
 from tilewright.program.checker.system import PROVED_OF_LINKS, check_links
 from tilewright.program.program import Executable, Superstep, user_kernels
 from tilewright.program.regions import Site
@@ -97,10 +97,8 @@ def check_system(system: System) -> None:
         if key in proofs and proofs[key].holds_for(chip):
             continue
         proofs[key] = _Recording(**{x.name: getattr(chip, x.name) for x in fields(chip)})
-        try:
+        with naming(f"chip {number}"):
             check(proofs[key])
-        except CheckError as error:
-            raise CheckError(f"chip {number}: {error}") from None
     check_links(system)
 
 
@@ -132,7 +130,7 @@ def _check_loops(program: Executable) -> None:
 
 def _check_superstep(program: Executable, located: tuple[Site, Superstep]) -> None:
     site, superstep = located
-    try:
+    with naming(f"superstep {site.number}"):
         for batch in superstep.batches:
             check_batch(program, batch, site.counts)
         if phase := superstep.exchange:
@@ -148,5 +146,3 @@ def _check_superstep(program: Executable, located: tuple[Site, Superstep]) -> No
                 check_host_read(program, read, site.counts)
             else:
                 check_off_chip(program, superstep.off_chip)
-    except CheckError as error:
-        raise CheckError(f"superstep {site.number}: {error}") from None

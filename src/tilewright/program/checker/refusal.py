@@ -1,13 +1,14 @@
 """How every rule reports."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 import numpy as np
 
 from tilewright.arrays import Array
 from tilewright.errors import CheckError
 from tilewright.program.program import Executable
+from tilewright.program.system import System
 
 
 def refuse(broken: Array | np.bool_, tiles: Array, fault: str, addresses: Array | None = None) -> None:
@@ -19,11 +20,14 @@ def refuse(broken: Array | np.bool_, tiles: Array, fault: str, addresses: Array 
 
 
 @contextmanager
-def naming_entry(program: Executable) -> Iterator[None]:
-    """Say which entry point a fault is in, if there are several."""
+def naming(place: str) -> Iterator[None]:
+    """Begin the message of any fault that is found inside with its place."""
     try:
         yield
     except CheckError as error:
-        if len(program.entries) == 1:
-            raise
-        raise CheckError(f"entry point {program.entry.name}: {error}") from None
+        raise CheckError(f"{place}: {error}") from None
+
+
+def naming_entry(program: Executable | System) -> AbstractContextManager[None]:
+    """Say which entry point a fault is in, if there are several."""
+    return naming(f"entry point {program.entry.name}") if len(program.entries) > 1 else nullcontext()

@@ -10,6 +10,7 @@ import numpy as np
 
 from tilewright.arrays import Array, Bools, Ints
 from tilewright.errors import CheckError
+from tilewright.program.checker.refusal import naming, naming_entry
 from tilewright.program.off_chip import OffChip
 from tilewright.program.system import LinkPhase, System, SystemEntry
 from tilewright.target import Target
@@ -37,10 +38,9 @@ def check_links(system: System) -> None:
     if len(set(names)) < len(names) or set(names) != on_chips:
         raise CheckError("the entry points of the chips are not those of the whole program")
     for name in names:
-        try:
-            _check_entry(system.select(name))
-        except CheckError as error:
-            raise CheckError(f"entry point {name}: {error}" if len(names) > 1 else str(error)) from None
+        selected = system.select(name)
+        with naming_entry(selected):
+            _check_entry(selected)
 
 
 def _check_entry(system: System) -> None:
@@ -54,10 +54,8 @@ def _check_entry(system: System) -> None:
             raise CheckError(f"link phase {meeting} has no chips or no table")
         if (key := (number, *links.items())) not in checked:
             checked.add(key)
-            try:
+            with naming(f"link phase {meeting}"):
                 _check_phase(entry.phases[number], links, system.target)
-            except CheckError as error:
-                raise CheckError(f"link phase {meeting}: {error}") from None
 
 
 def _check_ports(system: System) -> None:
