@@ -53,17 +53,22 @@ def _source_end(phase: Phase, counts: Counts) -> Ints:
 
 def check_transfers(phase: Phase, target: Target, counts: Counts = (), any_length: bool = False) -> None:
     """The rules that hold whatever the starts. With `any_length`, a transfer may still have to be split."""
-    memory, count = target.memory, len(phase.words)
-    sends = phase.src_tile, phase.src_addr, phase.start, phase.label
-    if {x.shape for x in sends} != {
-        (count,)
-    } or not phase.transfer.shape == phase.dst_tile.shape == phase.dst_addr.shape:
+    _check_tables(phase, target, counts, any_length)
+    _check_ends(phase, target, counts)
+    _check_receivers(phase, target, counts)
+
+
+def _check_tables(phase: Phase, target: Target, counts: Counts, any_length: bool) -> None:
+    count = len(phase.words)
+    send_shapes = {x.shape for x in (phase.src_tile, phase.src_addr, phase.start, phase.label)}
+    receiver_shapes = {x.shape for x in (phase.transfer, phase.dst_tile, phase.dst_addr)}
+    if send_shapes != {(count,)} or len(receiver_shapes) > 1:
         raise CheckError("an exchange's arrays differ in length")
     if phase.src_stride.shape != (count, len(counts)):
         raise CheckError("a send does not have a stride for each loop around it")
     if ((phase.transfer < 0) | (phase.transfer >= count)).any() or (np.diff(phase.transfer) < 0).any():
         raise CheckError("a receiver names a transfer that does not exist, or is out of order")
-    longest = memory.size // WORD if any_length else target.exchange.longest_message
+    longest = target.memory.size // WORD if any_length else target.exchange.longest_message
     refuse(
         (phase.words < 1) | (phase.words > longest),
         phase.src_tile,
@@ -74,6 +79,11 @@ def check_transfers(phase: Phase, target: Target, counts: Counts = (), any_lengt
         phase.src_tile,
         "a send's stride is not whole words",
     )
+
+
+def _check_ends(phase: Phase, target: Target, counts: Counts) -> None:
+    """Each source and each destination is whole words of a tile's memory."""
+    memory = target.memory
     size = WORD * phase.words[phase.transfer].astype(np.int64)
     for end, tile, low, high in (
         ("source", phase.src_tile, phase.src_addr, _source_end(phase, counts)),
@@ -92,6 +102,12 @@ def check_transfers(phase: Phase, target: Target, counts: Counts = (), any_lengt
             low,
         )
         refuse(low % WORD != 0, tile, f"a transfer's {end} is not word-aligned", low)
+
+
+def _check_receivers(phase: Phase, target: Target, counts: Counts) -> None:
+    memory = target.memory
+    count = len(phase.words)
+    size = WORD * phase.words[phase.transfer].astype(np.int64)
     own = phase.dst_tile == phase.src_tile[phase.transfer]
     refuse(
         np.bincount(phase.transfer, ~own, count) == 0,
@@ -189,6 +205,5 @@ def check_rows(phase: Phase, code: Rows | None, target: Target) -> None:
 def _listed(phase: Phase) -> Array:
     """A column for each receiver, in an order that does not depend on the transfers'."""
     sends = [x[phase.transfer] for x in (phase.src_tile, phase.src_addr, phase.words, phase.start)]
-    return np.array([phase.dst_tile, phase.dst_addr, *sends])[
-        :, np.argsort(_keyed(phase.dst_tile, phase.dst_addr))
-    ]
+    order = np.argsort(_keyed(phase.dst_tile, phase.dst_addr))
+    return np.array([phase.dst_tile, phase.dst_addr, *sends])[:, order]
