@@ -6,8 +6,7 @@ the recipes that pack them (`entry.py`). So other weights in the same model are 
 """
 
 from contextlib import suppress
-from dataclasses import dataclass, field
-from functools import cached_property
+from dataclasses import dataclass
 
 from tilewright.cache import entry, store
 from tilewright.cache.key import NotCacheableError, key_of
@@ -24,35 +23,43 @@ class Compilation:
     """A prepared model, and its Program."""
 
     prepared: Prepared
-    cached: bool = field(init=False, default=False)  # whether the Program came from the cache
-    executable: Executable = field(init=False)
-    decisions: list[Decisions] = field(init=False)  # of each entry point
-    recipes: list[Recipe] = field(init=False)  # that packed the weights into its image
+    executable: Executable
+    decisions: list[Decisions]  # of each entry point
+    recipes: list[Recipe]  # that packed the weights into its image, if that was done in this process
+    cached: bool  # whether the Program came from the cache
+    known_forms: list[Compiled] | None = None
 
-    @cached_property
+    @property
     def forms(self) -> list[Compiled]:
         """The Plan and all else that led to each entry point. After a hit, this has to compile."""
-        return compile_prepared(self.prepared)
+        if self.known_forms is None:
+            self.known_forms = compile_prepared(self.prepared)
+        return self.known_forms
 
 
 def compile_through_cache(prepared: Prepared) -> Compilation:
-    result, folder = Compilation(prepared), store.folder()
+    """Read a model's Program from the cache, or else compile it and keep it there."""
+    folder = store.folder()
     try:
         key = key_of(prepared) if folder else None
     except NotCacheableError:
         key = None
-
-    if folder and key and (data := store.get(folder, key.digest)):
+    if not (folder and key):
+        return _compile(prepared)
+    if data := store.get(folder, key.digest):
         with busy("Reading the cache"):
-            result.executable, result.decisions, result.recipes = entry.decode(data, key.constants)
-        pack_weights(result.recipes, result.executable.image)
-        result.cached = True
-        return result
-
-    result.executable, result.recipes = result.forms[0].executable, result.forms[0].recipes
-    result.decisions = [decisions_of(compiled) for compiled in result.forms]
-    if folder and key:
-        with suppress(NotCacheableError):
-            data = entry.encode(result.executable, result.decisions, result.recipes, key.constants)
-            store.put(folder, key.digest, data)
+            executable, decisions, recipes = entry.decode(data, key.constants)
+        pack_weights(recipes, executable.image)
+        return Compilation(prepared, executable, decisions, recipes, cached=True)
+    result = _compile(prepared)
+    with suppress(NotCacheableError):
+        data = entry.encode(result.executable, result.decisions, result.recipes, key.constants)
+        store.put(folder, key.digest, data)
     return result
+
+
+def _compile(prepared: Prepared) -> Compilation:
+    forms = compile_prepared(prepared)
+    decisions = [decisions_of(compiled) for compiled in forms]
+    first = forms[0]
+    return Compilation(prepared, first.executable, decisions, first.recipes, cached=False, known_forms=forms)

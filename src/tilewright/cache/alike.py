@@ -57,13 +57,13 @@ def compile_on_cluster(groups: Sequence[Mapping[int, Prepared]], address: str) -
     """`compile_alike` for each group, on the workers of a Dask cluster."""
     compiled = {}
     with closing(Cluster(address)) as cluster:
-        futures = [
-            cluster.submit(_compile_on_worker, {n: _portable(x) for n, x in y.items()}) for y in groups
-        ]
+        futures = []
+        for group in groups:
+            portable = {number: _portable(prepared) for number, prepared in group.items()}
+            futures.append(cluster.submit(_compile_on_worker, portable))
         for group, future in zip(groups, track("Compiling chips", futures), strict=True):
             for number, (executable, decisions, cached) in cluster.result(future).items():
-                result = compiled[number] = Compilation(group[number])
-                result.executable, result.decisions, result.cached = executable, decisions, cached
+                compiled[number] = Compilation(group[number], executable, decisions, [], cached)
     return compiled
 
 
@@ -86,12 +86,11 @@ def _compile_on_worker(chips: Mapping[int, Prepared]) -> dict[int, tuple[Executa
 
 def _with_other_weights(compiled: Compilation, prepared: Prepared) -> Compilation:
     """A chip's Program, from that of a chip that is alike. They share every table but the image."""
-    result = Compilation(prepared)
-    result.executable, result.decisions = compiled.executable, compiled.decisions
-    result.cached, result.recipes = compiled.cached, []
+    executable = compiled.executable
+    recipes = []
     if compiled.recipes:
         before, after = (key_of(x, with_names=False).constants for x in (compiled.prepared, prepared))
-        result.recipes = entry.with_other_constants(compiled.recipes, before, after)
-        result.executable = replace(compiled.executable, image=compiled.executable.image.copy())
-        pack_weights(result.recipes, result.executable.image)
-    return result
+        recipes = entry.with_other_constants(compiled.recipes, before, after)
+        executable = replace(executable, image=executable.image.copy())
+        pack_weights(recipes, executable.image)
+    return Compilation(prepared, executable, compiled.decisions, recipes, compiled.cached)
