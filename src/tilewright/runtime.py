@@ -98,7 +98,7 @@ class Program:
 
     @property
     def _model_provenance(self) -> Provenance:
-        """That of the whole model. `_provenance` is always that of one chip."""
+        """The provenance of the whole model. `_provenance` is always that of one chip."""
         return self._provenance
 
     def _on_chip(self, chip: int) -> "Program":
@@ -138,13 +138,12 @@ class Program:
         return [checked_input(x, port) for x, port in zip(inputs, self._tables.inputs, strict=True)]
 
     def _emulate(self, inputs: Sequence[Any]) -> Emulation:
-        """On a chip of its own, which nothing that the simulator has computed can reach but the state."""
+        """Run the machine code on a chip of its own, which takes only the state from the simulator."""
         arrays = self._checked(inputs)
         emulated = EmulatedChip(self._executable, build_images(self._executable))
         if self._executable.has_state:
             with self._device.running(self._executable) as chip:
-                for span, present in zip(emulated.state(), chip.state(), strict=True):
-                    span[:] = present
+                emulated.set_state(chip.state())
         return emulated.emulate(arrays)
 
     @property
@@ -208,7 +207,7 @@ class Program:
 
     def _with_graph(self, purpose: str) -> Compiled:
         if not self._compilation:
-            raise InputError(f"{purpose} needs the model's Graph, which a saved program does not hold")
+            raise without_graph(purpose)
         return self._compilation.forms[self._executable.selected]
 
     @property
@@ -236,8 +235,12 @@ class Program:
         return f"<Program {self._provenance.model}: {self.cycles:,} simulated cycles on {chip}>"
 
 
+def without_graph(purpose: str) -> InputError:
+    return InputError(f"{purpose} needs the model's Graph, which a saved program does not hold")
+
+
 def _warn_every_time(message: str) -> None:
-    """Python would show it once for each line that calls, but each run that clips has its own answer."""
+    """Warn of clipping in every run. Python alone would warn only once for each line that calls."""
     caller = sys._getframe(3)
     module = caller.f_globals.get("__name__", "")
     warnings.warn_explicit(message, SaturationWarning, caller.f_code.co_filename, caller.f_lineno, module)

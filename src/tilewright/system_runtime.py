@@ -32,7 +32,7 @@ from tilewright.reports.costs import system_costs_report
 from tilewright.reports.memory import memory_of_chips
 from tilewright.reports.provenance import joined_decisions, provenance_of
 from tilewright.reports.system_summary import summarise_system
-from tilewright.runtime import LoadedEntry, Program
+from tilewright.runtime import LoadedEntry, Program, without_graph
 from tilewright.simulator import Device
 from tilewright.viewer import notebook_summary
 
@@ -55,10 +55,13 @@ class _WholeEntry:
     def barriers(self) -> list[Barrier]:
         return system_barriers(self.timeline)
 
+    @property
+    def chip_provenances(self) -> dict[int, Provenance]:
+        return {number: chip.provenance for number, chip in self.chips.items()}
+
     @cached_property
     def summary(self) -> dict[str, Any]:
-        provenances = {number: chip.provenance for number, chip in self.chips.items()}
-        return summarise_system(self.timeline, self.provenance, provenances)
+        return summarise_system(self.timeline, self.provenance, self.chip_provenances)
 
 
 class SystemProgram(Program):
@@ -76,10 +79,11 @@ class SystemProgram(Program):
     ) -> None:
         """`_executable` and `_provenance` are those of `chip`, or else of the first chip that is not idle."""
         name = name or next(iter(entries))
-        self._wholes, self._whole, self._chosen_chip = entries, entries[name], chip
-        super().__init__(
-            {name: self._whole.chips[min(self._whole.chips) if chip is None else chip]}, name, device
-        )
+        self._wholes = entries
+        self._whole = entries[name]
+        self._chosen_chip = chip
+        own = self._whole.chips[min(self._whole.chips) if chip is None else chip]
+        super().__init__({name: own}, name, device)
 
     def __copy__(self) -> "SystemProgram":
         """A copy has chips of its own, which start with the state of this one's."""
@@ -150,8 +154,7 @@ class SystemProgram(Program):
         if of_all and name == "barriers":
             return as_report(whole.barriers)
         if of_all and name == "costs":
-            provenances = {number: chip.provenance for number, chip in whole.chips.items()}
-            return system_costs_report(whole.barriers, provenances, whole.summary)
+            return system_costs_report(whole.barriers, whole.chip_provenances, whole.summary)
         program = self._for_report(name)
         chip, report = program._chosen_chip, Program._chip_report(program, name)
         if isinstance(report, list):
@@ -166,14 +169,11 @@ class SystemProgram(Program):
     def _accuracy(self, inputs: Sequence[Any] | None) -> dict[str, Any]:
         system, model = self._tables, self._whole.model
         if not model:
-            raise InputError(
-                "the accuracy report needs the model's Graph, which a saved program does not hold"
-            )
+            raise without_graph("the accuracy report")
         arrays = self._checked(inputs or self._examples or random_inputs(system.inputs, 0))
         # It compares a first run, and must not disturb the state of this Program's own chips.
-        with (Device(cluster=self._device.cluster) if system.has_state else self._device).running(
-            system
-        ) as machine:
+        device = Device(cluster=self._device.cluster) if system.has_state else self._device
+        with device.running(system) as machine:
             outputs, _ = machine.run(arrays)
         wanted = model.first_run(*arrays)
         return outputs_report(system.outputs, outputs, wanted, self._model_provenance, self.cycles)

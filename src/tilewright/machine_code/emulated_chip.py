@@ -67,7 +67,7 @@ class EmulatedChip(Chip):
             returns = self._tiles["contexts"]["registers"][:, SUPERVISOR, LINK]
             self._resume(returns, release + program.target.barrier + row_ends)
         self._run_until(Stop.TRAP, limit)
-        return Emulation([self.read(port) for port in program.outputs], self._last_issue())
+        return Emulation(self.read_outputs(), self._last_issue())
 
     def _index(self, address: Array | int) -> Ints:
         return np.asarray((address - self._base) // WORD)

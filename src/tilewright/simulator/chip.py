@@ -109,7 +109,7 @@ class Chip:
         clipped = Counter[Clipping]()
         if next(self.run_to_links(inputs, clipped), None):
             raise UnsupportedError("one chip's part of a program cannot run without the other chips")
-        return [self.read(port) for port in self.program.outputs], +clipped
+        return self.read_outputs(), +clipped
 
     def run_to_links(self, inputs: Sequence[Array], clipped: Counter[Clipping]) -> Iterator[OffChip]:
         """Run, and pause at each link phase. What the operations clip is added to `clipped`."""
@@ -131,13 +131,16 @@ class Chip:
                     yield link
 
     def write_inputs(self, inputs: Sequence[Array]) -> list[int]:
-        """Returns how many values of each were clipped."""
+        """Put the inputs on the tiles, and return how many values of each were clipped."""
         counts = []
         for port, array in zip(self.program.inputs, inputs, strict=True):
             codes, clipped = encode(array, port.dtype)
             self._exchange_with_host(port, codes, inward=True)
             counts.append(clipped)
         return counts
+
+    def read_outputs(self) -> list[Array]:
+        return [self.read(port) for port in self.program.outputs]
 
     def read(self, port: Port) -> Array:
         """What is at a port's addresses now."""
@@ -161,11 +164,11 @@ class Chip:
                 yield Event(site.points[-1], iteration, self._read_from_host(read, iteration))
 
     def _read_from_host(self, read: HostRead, iteration: Iteration) -> Counter[Clipping]:
-        if not len(strays := answer(self.memory, self.program, read, iteration)):
+        strays = answer(self.memory, self.program, read, iteration)
+        if not len(strays):
             return Counter()
-        return Counter(
-            {Clipping(self.program.describe(read.label), explain_strays(read, strays)): len(strays)}
-        )
+        clipping = Clipping(self.program.describe(read.label), explain_strays(read, strays))
+        return Counter({clipping: len(strays)})
 
     def _compute(self, iteration: Iteration, share: Sequence[Batch]) -> Counter[Clipping]:
         clipped = Counter[Clipping]()
@@ -182,9 +185,9 @@ class Chip:
             in_parallel(partial(self._deliver, ()), wave)
 
     def _deliver(self, iteration: Iteration, share: _Deliveries) -> None:
-        sources = (
-            share.sources + share.strides @ np.array(iteration, np.int64) if any(iteration) else share.sources
-        )
+        sources = share.sources
+        if any(iteration):
+            sources = sources + share.strides @ np.array(iteration, np.int64)
         _deliver(self.memory, sources, share.targets, share.sizes)
 
     def _prepared(self) -> list[_Work]:

@@ -53,7 +53,7 @@ class Stepper:
         """Take the bytes of the last link phase, and run to the end. Gives what `Chip.run` gives."""
         self._land(landing)
         next(self._run, None)
-        return [self.chip.read(port) for port in self.chip.program.outputs], +self._clipped
+        return self.chip.read_outputs(), +self._clipped
 
     def reset(self) -> None:
         self.chip.reset()
