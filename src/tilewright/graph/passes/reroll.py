@@ -1,6 +1,6 @@
 """Roll identical layers into a `repeat`, so that they are planned, and their code stored, once.
 
-A stretch of nodes whose operations and types recur with some period is a candidate. It becomes a
+A run of nodes whose operations and types recur with some period is a candidate. It becomes a
 loop if each operand is wired alike in every layer: to the same node of that layer or of the one
 before (carried), to one value outside (invariant), or to something outside that is the layer's own,
 such as its weights or its cache (sliced). What is used afterwards must be a carried value of the last
@@ -10,6 +10,7 @@ layer, or else be used of every layer (stacked).
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -75,23 +76,21 @@ def shared_work_first(block: Block) -> Block:
 
 
 def _candidates(block: Block) -> Iterator[tuple[int, int, int]]:
-    """The start, period and count of every recurring stretch with a product in it, most nodes saved first."""
+    """The start, period and count of every recurring run with a product in it, most nodes saved first."""
     kinds: dict[object, int] = {}
     signatures = [
         (_without_scales(node.op), *((x.type, x.data is None) for x in node.operands)) for node in block.nodes
     ]
     codes = np.array([kinds.setdefault(signature, len(kinds)) for signature in signatures])
     products = np.cumsum([0] + [isinstance(node.op, ops.MatMul) for node in block.nodes])
-    stretches = []
+    runs = []
     for period in range(1, len(codes) // 2 + 1):
         edges = np.flatnonzero(np.diff(codes[period:] == codes[:-period], prepend=False, append=False))
         starts, stops = edges[::2], edges[1::2] + period
         worthy = (stops - starts >= 2 * period) & (products[starts + period] > products[starts])
-        stretches += [
-            (start, stop, period) for start, stop in zip(starts[worthy], stops[worthy], strict=True)
-        ]
-    for start, stop, period in sorted(stretches, key=lambda s: (s[2] - (s[1] - s[0]) // s[2] * s[2], s[2])):
-        # The stretch may begin or end with nodes that only look like part of a layer.
+        runs += [(start, stop, period) for start, stop in zip(starts[worthy], stops[worthy], strict=True)]
+    for start, stop, period in sorted(runs, key=lambda s: (s[2] - (s[1] - s[0]) // s[2] * s[2], s[2])):
+        # The run may begin or end with nodes that only look like part of a layer.
         most = (stop - start) // period
         for count in range(most, max(most - 3, 1), -1):
             firsts = range(start, stop - count * period + 1)
@@ -106,24 +105,41 @@ def _crossing(block: Block, boundary: int, period: int) -> int:
     return sum(value.size for value in made & used)
 
 
+class _Wiring(NamedTuple):
+    """How values pass between the layers. A result is known by its position among its layer's results."""
+
+    results: list[list[Value]]  # of each layer
+    made_at: dict[Value, tuple[int, int]]  # each result's layer and position
+    carried: dict[int, Value]  # the positions that the next layer uses, and what the first layer uses instead
+    stacked: list[int]  # the positions that are used afterwards of every layer
+
+
 def _roll(block: Block, layers: Layers) -> list[Node] | None:
     """The layers as one loop, with the nodes that stack its operands and take its results apart."""
+    wiring = _wiring_of(block, layers)
+    return _LoopBuilder(layers, wiring).build() if wiring else None
+
+
+def _operands_of(nodes: Sequence[Node]) -> Iterator[tuple[Value, ...]]:
+    """For each operand of a node that every layer has, what that operand is in each layer."""
+    return zip(*(node.operands for node in nodes), strict=True)
+
+
+def _wiring_of(block: Block, layers: Layers) -> _Wiring | None:
+    """The layers' wiring, or None if it is not one that a loop can have."""
     results = [[result for node in layer for result in node.results] for layer in layers]
     made_at = {result: (i, j) for i, layer in enumerate(results) for j, result in enumerate(layer)}
-    carried: dict[int, Value] = {}  # which result of the layer before, and what stands for it in the first
-    uses: list[list[tuple[Value, ...]]] = []
+    carried: dict[int, Value] = {}
     for nodes in zip(*layers, strict=True):
-        uses.append(list(zip(*(node.operands for node in nodes), strict=True)))
-        for values in uses[-1]:
+        for values in _operands_of(nodes):
             places = [made_at.get(value) for value in values]
             j = places[-1][1] if places[-1] else None
-            if j is None:
-                wired = not any(places) and (
-                    len(set(values)) in (1, len(values)) or values[0].data is not None
-                )
-            elif places[0]:
+            if j is None:  # from outside: one value for all the layers, or one for each
+                is_shared_or_own = len(set(values)) in (1, len(values)) or values[0].data is not None
+                wired = not any(places) and is_shared_or_own
+            elif places[0]:  # from the same layer
                 wired = places == [(i, j) for i in range(len(layers))]
-            else:
+            else:  # from the layer before
                 wired = places[1:] == [(i, j) for i in range(len(layers) - 1)]
                 wired &= carried.setdefault(j, values[0]) is values[0]
             if not wired:
@@ -133,54 +149,83 @@ def _roll(block: Block, layers: Layers) -> list[Node] | None:
     stacked = sorted({made_at[value][1] for value in escaping - {results[-1][j] for j in carried}})
     if not carried or not all(layer[j] in escaping for layer in results[:-1] for j in stacked):
         return None
+    return _Wiring(results, made_at, carried, stacked)
 
-    states = {j: Value(*first.type, results[0][j].name) for j, first in carried.items()}
-    sliced: dict[Value, Value] = {}
-    items: dict[tuple[Value, ...], Value] = {}
-    invariant: dict[Value, None] = {}
-    outer, body, origin = Rewriter(), Rewriter(), _common_origin([layer[-1] for layer in layers])
 
-    def operand(values: tuple[Value, ...]) -> Value:
-        if values[-1] in made_at:
-            return body[values[0]] if values[0] in made_at else states[made_at[values[-1]][1]]
-        if values[0].data is None and values[0] is not values[1]:
-            if values not in items:
-                parts = [outer.reshape(value, (1, *value.shape), origin) for value in values]
-                items[values] = Value(*values[0].type, generalised_name([value.name for value in values]))
-                (sliced[items[values]],) = outer.emit(ops.Concat(0), parts, origin)
-            return items[values]
-        if values[0].data is None:
-            invariant[values[0]] = None
-        elif not _all_equal(values):
-            data = _stack([value.data for value in values if value.data is not None])
-            item = Value(*values[0].type, generalised_name([value.name for value in values]))
-            sliced[item] = Value(data.shape, item.dtype, item.name, data)
-            return item
-        return values[0]
+class _LoopBuilder:
+    """Builds the loop for some layers. Its body is made from the first layer."""
 
-    for nodes, node_uses in zip(zip(*layers, strict=True), uses, strict=True):
-        operands = [operand(use) for use in node_uses]
-        body.substitute(nodes[0].results, body.emit(_common_op(nodes), operands, _common_origin(nodes)))
-    outputs = tuple(body[results[0][j]] for j in (*carried, *stacked))
-    loop = Block((*states.values(), *sliced, *invariant), tuple(body.nodes), outputs)
-    stacks = {
-        j: Value((len(layers), *results[0][j].shape), results[0][j].dtype, origin.name) for j in stacked
-    }
-    whole = Node(
-        ops.Repeat(loop, len(layers), len(carried), len(sliced)),
-        (*carried.values(), *sliced.values(), *invariant),
-        (*(results[-1][j] for j in carried), *stacks.values()),
-        origin,
-    )
-    parts = [
-        Node(
-            ops.Reindex(View.strided([x.size], [1], i * x.size, stack.size), x.shape), (stack,), (x,), origin
+    def __init__(self, layers: Layers, wiring: _Wiring) -> None:
+        self.layers = layers
+        self.wiring = wiring
+        self.origin = _common_origin([layer[-1] for layer in layers])
+        self.before = Rewriter()  # the nodes that stack operands
+        self.body = Rewriter()
+        # The body's inputs:
+        self.carried = {j: Value(*x.type, wiring.results[0][j].name) for j, x in wiring.carried.items()}
+        self.sliced: dict[Value, Value] = {}  # each with the stack that it is an item of
+        self.invariant: dict[Value, None] = {}  # an ordered set
+        self._items: dict[tuple[Value, ...], Value] = {}  # so that the same values are stacked only once
+
+    def build(self) -> list[Node]:
+        results, _, carried, stacked = self.wiring
+        count = len(self.layers)
+        for nodes in zip(*self.layers, strict=True):
+            operands = [self._operand(values) for values in _operands_of(nodes)]
+            made = self.body.emit(_common_op(nodes), operands, _common_origin(nodes))
+            self.body.substitute(nodes[0].results, made)
+        inputs = (*self.carried.values(), *self.sliced, *self.invariant)
+        outputs = tuple(self.body[results[0][j]] for j in (*carried, *stacked))
+        stacks = {
+            j: Value((count, *results[0][j].shape), results[0][j].dtype, self.origin.name) for j in stacked
+        }
+        loop = Node(
+            ops.Repeat(Block(inputs, tuple(self.body.nodes), outputs), count, len(carried), len(self.sliced)),
+            (*carried.values(), *self.sliced.values(), *self.invariant),
+            (*(results[-1][j] for j in carried), *stacks.values()),
+            self.origin,
         )
-        for j, stack in stacks.items()
-        for i, x in enumerate(layer[j] for layer in results)
-        if x not in whole.results
-    ]
-    return [*outer.nodes, whole, *parts]
+        after = [
+            self._taking_item(stack, i, layer[j])
+            for j, stack in stacks.items()
+            for i, layer in enumerate(results)
+            if layer[j] not in loop.results
+        ]
+        return [*self.before.nodes, loop, *after]
+
+    def _operand(self, values: tuple[Value, ...]) -> Value:
+        """What the body uses for an operand that is each of these values in turn."""
+        first, made_at = values[0], self.wiring.made_at
+        if values[-1] in made_at:
+            return self.body[first] if first in made_at else self.carried[made_at[values[-1]][1]]
+        if first.data is not None:
+            return first if _all_equal(values) else self._sliced_constants(values)
+        if first is not values[1]:
+            return self._sliced_values(values)
+        self.invariant[first] = None
+        return first
+
+    def _sliced_constants(self, values: tuple[Value, ...]) -> Value:
+        item = _item_for(values)
+        data = _stack([value.data for value in values if value.data is not None])
+        self.sliced[item] = Value(data.shape, item.dtype, item.name, data)
+        return item
+
+    def _sliced_values(self, values: tuple[Value, ...]) -> Value:
+        if values not in self._items:
+            item = self._items[values] = _item_for(values)
+            parts = [self.before.reshape(value, (1, *value.shape), self.origin) for value in values]
+            (self.sliced[item],) = self.before.emit(ops.Concat(0), parts, self.origin)
+        return self._items[values]
+
+    def _taking_item(self, stack: Value, index: int, item: Value) -> Node:
+        view = View.strided([item.size], [1], index * item.size, stack.size)
+        return Node(ops.Reindex(view, item.shape), (stack,), (item,), self.origin)
+
+
+def _item_for(values: Sequence[Value]) -> Value:
+    """An input of the body that stands for each of some values in turn."""
+    return Value(*values[0].type, generalised_name([value.name for value in values]))
 
 
 def _without_scales(op: Op) -> Op:
