@@ -20,7 +20,9 @@ from tilewright.lowering.skyline import tightest
 NICE, FAST, MUST = 1, 2, 3
 """The values of `kernels.declaration.Priority`."""
 ALIGNMENT, HIGH, BORROWS = range(3)
+"""A buffer's columns: its alignment, its priority for region 1, and whether it may use the host window."""
 OTHER, PRIORITY, BLOCK, RULE = range(1, 5)
+"""A separation's columns, after the buffer that should keep apart from the OTHER."""
 
 PROMOTIONS, SECOND_CHANCES, SKYLINES, SKYLINE_ROUNDS = 12, 3, 8, 2000
 """The search's budget on a tile, in steps, so that its result does not depend on the computer."""
@@ -29,16 +31,30 @@ PROMOTIONS, SECOND_CHANCES, SKYLINES, SKYLINE_ROUNDS = 12, 3, 8, 2000
 class Problem(NamedTuple):
     """What all tiles have in common. Buffers beyond those that it describes already have addresses."""
 
-    buffers: (
-        Ints  # ALIGNMENT, the priority of being HIGH (in region 1), and whether it BORROWS the host window
-    )
+    buffers: Ints  # [buffer, column]
     live_ranges: Ints
-    first_rival: Ints
+    first_rival: Ints  # where each buffer's part of `rivals` begins
     rivals: Ints  # for each buffer, those that are live with it
-    first_apart: Ints
-    apart: Ints  # for each buffer: itself, OTHER, PRIORITY, BLOCK and RULE
+    first_apart: Ints  # where each buffer's part of `apart` begins
+    apart: Ints  # [separation, column], sorted by buffer
     applies: Bools  # [RULE, tile]
     bounds: Ints  # region 1, the end of memory, the end of the host window, and both regions' element sizes
+
+
+class _Tile(NamedTuple):
+    """What differs from tile to tile."""
+
+    number: int
+    sizes: Ints  # of each buffer
+    taken: Ints  # the ranges of addresses that no buffer may use
+
+
+class _Attempt(NamedTuple):
+    """An order in which to place a tile's buffers, and what first fit has made of it."""
+
+    order: Ints
+    addresses: Ints  # of each buffer, or -1 if it has none yet
+    slowed: Bools  # whether each buffer dropped a FAST constraint
 
 
 def problem(
@@ -90,20 +106,20 @@ def _block(blocked: Ints, count: int, start: int, stop: int, priority: int) -> i
 
 
 @jit
-def _obstacles(
-    p: Problem, tile: int, sizes: Ints, taken: Ints, addresses: Ints, buffer: int, blocked: Ints
-) -> int:
+def _obstacles(p: Problem, tile: _Tile, addresses: Ints, buffer: int, blocked: Ints) -> int:
     """Fill `blocked` with the ranges that a buffer should avoid, each with its priority, and count them."""
     region1, _, _, low_element, high_element = p.bounds
+    sizes = tile.sizes
     count = 0
-    for start, stop in taken:
-        count = _block(blocked, count, start, stop, MUST) if stop > start else count
+    for start, stop in tile.taken:
+        if stop > start:
+            count = _block(blocked, count, start, stop, MUST)
     for other in p.rivals[p.first_rival[buffer] : p.first_rival[buffer + 1]]:
         if addresses[other] >= 0 and other != buffer:
             count = _block(blocked, count, addresses[other], addresses[other] + sizes[other], MUST)
     for pair in p.apart[p.first_apart[buffer] : p.first_apart[buffer + 1]]:
         start, stop = addresses[pair[OTHER]], addresses[pair[OTHER]] + sizes[pair[OTHER]]
-        if 0 <= start < stop and p.applies[pair[RULE], tile]:
+        if 0 <= start < stop and p.applies[pair[RULE], tile.number]:
             below = max(pair[BLOCK], low_element if start < region1 else high_element)
             above = max(pair[BLOCK], low_element if stop <= region1 else high_element)
             count = _block(blocked, count, start // below * below, -(-stop // above) * above, pair[PRIORITY])
@@ -133,27 +149,20 @@ def _best_address(
 
 
 @jit
-def _first_fit(
-    p: Problem,
-    tile: int,
-    sizes: Ints,
-    taken: Ints,
-    addresses: Ints,
-    order: Ints,
-    least_priority: int,
-    slowed: Bools,
-) -> int:
-    """Returns the place in `order` of the first buffer that finds no room, or -1.
+def _room_for_obstacles(p: Problem, tile: _Tile) -> Ints:
+    return np.empty((len(tile.taken) + len(p.buffers) + len(p.apart), 3), np.int64)
 
-    `slowed` is set for each buffer that dropped a FAST constraint.
-    """
-    blocked = np.empty((len(taken) + len(p.buffers) + len(p.apart), 3), np.int64)
+
+@jit
+def _first_fit(p: Problem, tile: _Tile, attempt: _Attempt, least_priority: int) -> int:
+    """Place the buffers in order. Return the place in it of the first that finds no room, or -1."""
+    order, addresses, slowed = attempt
+    blocked = _room_for_obstacles(p, tile)
     addresses[: len(p.buffers)] = -1
     for place, buffer in enumerate(order):
-        count = _obstacles(p, tile, sizes, taken, addresses, buffer, blocked)
-        addresses[buffer], slowed[buffer] = _best_address(
-            p, buffer, sizes[buffer], blocked, count, least_priority
-        )
+        count = _obstacles(p, tile, addresses, buffer, blocked)
+        size = tile.sizes[buffer]
+        addresses[buffer], slowed[buffer] = _best_address(p, buffer, size, blocked, count, least_priority)
         if addresses[buffer] < 0:
             return place
     return -1
@@ -168,35 +177,30 @@ def _move_up(order: Ints, place: int, earlier: int) -> None:
 
 
 @jit
-def _promote(
-    p: Problem,
-    tile: int,
-    sizes: Ints,
-    taken: Ints,
-    addresses: Ints,
-    order: Ints,
-    least_priority: int,
-    slowed: Bools,
-) -> bool:
-    """First fit, again and again, each time moving up in `order` the buffer that found no room."""
-    for attempt in range(PROMOTIONS):
-        stuck = _first_fit(p, tile, sizes, taken, addresses, order, least_priority, slowed)
+def _fit_with_promotions(p: Problem, tile: _Tile, attempt: _Attempt, least_priority: int) -> bool:
+    """Repeat first fit until all buffers find room. Each time, the one that found none moves up the order."""
+    for promotion in range(PROMOTIONS):
+        stuck = _first_fit(p, tile, attempt, least_priority)
         if stuck < 0:
             return True
-        _move_up(order, stuck, stuck * (attempt % 3) // 3)
+        # By turns it goes to the front, to a third of its place, and to two thirds.
+        _move_up(attempt.order, stuck, stuck * (promotion % 3) // 3)
     return False
 
 
 @jit
-def _slide_up(p: Problem, tile: int, sizes: Ints, taken: Ints, addresses: Ints, buffer: int) -> None:
+def _slide_up(p: Problem, tile: _Tile, addresses: Ints, buffer: int) -> None:
     """Move a buffer to the top of its gap, if less of it then lies in the elements that it should avoid."""
-    blocked = np.empty((len(taken) + len(p.buffers) + len(p.apart), 3), np.int64)
-    count = _obstacles(p, tile, sizes, taken, addresses, buffer, blocked)
-    low, size, ceiling = addresses[buffer], sizes[buffer], p.bounds[1]
+    blocked = _room_for_obstacles(p, tile)
+    count = _obstacles(p, tile, addresses, buffer, blocked)
+    low = addresses[buffer]
+    size = tile.sizes[buffer]
+    ceiling = p.bounds[1]
     for start, _, priority in blocked[:count]:
         if priority == MUST and start >= low + size:
             ceiling = min(ceiling, start)
-    high, gain = ceiling - size - (ceiling - size) % p.buffers[buffer, ALIGNMENT], 0
+    high = ceiling - size - (ceiling - size) % p.buffers[buffer, ALIGNMENT]
+    gain = 0
     for start, stop, priority in blocked[:count]:
         if priority == FAST:
             gain += max(min(stop, low + size) - max(start, low), 0)
@@ -209,51 +213,55 @@ class Packer:
     """Packs one tile after another. An order that took a search to find is tried early on the next."""
 
     def __init__(self, problem: Problem, rounds: int = SKYLINE_ROUNDS) -> None:
-        self._problem, self._rounds = problem, rounds
+        self._problem = problem
+        self._rounds = rounds
         self._found: Ints | None = None
 
     def pack(self, tile: int, sizes: Ints, taken: Ints, addresses: Ints) -> bool:
         """Fill in `addresses` around the `taken` ranges, and say whether everything found room."""
         p = self._problem
-        present = np.flatnonzero(sizes[: len(p.buffers)])
+        own = _Tile(tile, sizes, taken)
         slowed = np.zeros(len(sizes), bool)
-        for order, least_priority in self._orders(present, sizes, taken):
-            if _promote(p, tile, sizes, taken, addresses, order, least_priority, slowed):
+        for order, least_priority in self._orders(sizes, taken):
+            attempt = _Attempt(order, addresses, slowed)
+            if _fit_with_promotions(p, own, attempt, least_priority):
                 if least_priority > NICE:
                     self._found = np.concatenate([order, np.setdiff1d(np.arange(len(p.buffers)), order)])
                 else:
-                    self._give_second_chances(tile, sizes, taken, addresses, order, slowed)
+                    addresses[:] = self._with_second_chances(own, attempt)
                 return True
         return False
 
-    def _give_second_chances(
-        self, tile: int, sizes: Ints, taken: Ints, addresses: Ints, order: Ints, slowed: Bools
-    ) -> None:
-        """Let each of the largest `slowed` buffers go first, and keep that if fewer bytes are then slowed."""
-        candidates = np.flatnonzero(slowed)
+    def _with_second_chances(self, tile: _Tile, best: _Attempt) -> Ints:
+        """The addresses after each of the largest slowed buffers has tried going first."""
+        sizes = tile.sizes
+        candidates = np.flatnonzero(best.slowed)
         for buffer in candidates[np.argsort(-sizes[candidates], kind="stable")[:SECOND_CHANCES]]:
-            if not slowed[buffer]:
+            if not best.slowed[buffer]:
                 continue
-            new_order, new_addresses, new_slowed = order.copy(), addresses.copy(), slowed.copy()
-            _move_up(new_order, int(np.argmax(order == buffer)), 0)
-            fits = (
-                _first_fit(self._problem, tile, sizes, taken, new_addresses, new_order, NICE, new_slowed) < 0
-            )
-            if fits and sizes[new_slowed].sum() < sizes[slowed].sum():
-                order, slowed, addresses[:] = new_order, new_slowed, new_addresses
-        for buffer in np.flatnonzero(slowed).tolist():
-            _slide_up(self._problem, tile, sizes, taken, addresses, buffer)
+            attempt = _Attempt(best.order.copy(), best.addresses.copy(), best.slowed.copy())
+            _move_up(attempt.order, int(np.argmax(attempt.order == buffer)), 0)
+            fits = _first_fit(self._problem, tile, attempt, NICE) < 0
+            if fits and sizes[attempt.slowed].sum() < sizes[best.slowed].sum():
+                best = attempt
+        for buffer in np.flatnonzero(best.slowed).tolist():
+            _slide_up(self._problem, tile, best.addresses, buffer)
+        return best.addresses
 
-    def _orders(self, present: Ints, sizes: Ints, taken: Ints) -> Iterator[tuple[Ints, int]]:
+    def _orders(self, sizes: Ints, taken: Ints) -> Iterator[tuple[Ints, int]]:
+        """The orders to try, each with the least priority that its constraints must have to count."""
         p = self._problem
+        present = np.flatnonzero(sizes[: len(p.buffers)])
         for priority in (NICE, FAST, MUST):
             yield present.copy(), priority
             if self._found is not None:
                 yield self._found[sizes[self._found] > 0], priority
-        live_ranges, capacity = p.live_ranges[present], int(p.bounds[1] - np.ptp(taken, axis=1).sum())
-        load = np.bincount(
-            live_ranges.ravel() + [0, 1] * len(present), np.outer(sizes[present], [1, -1]).ravel()
-        ).cumsum()
+        live_ranges = p.live_ranges[present]
+        capacity = int(p.bounds[1] - np.ptp(taken, axis=1).sum())
+        # The load rises by a buffer's size at its first point, and falls again after its last.
+        points = live_ranges + np.array([0, 1])
+        changes = np.outer(sizes[present], [1, -1])
+        load = np.bincount(points.ravel(), changes.ravel()).cumsum()
         for seed in range(SKYLINES if load.max() <= capacity else 0):
             # Ever tighter, to leave room for the rules that a skyline does not know. Upside down, it
             # is as good a packing, and may suit them better.
