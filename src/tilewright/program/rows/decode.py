@@ -25,6 +25,10 @@ FAULTS = (
 )
 _, NO_INSTRUCTION, NO_MESSAGE, NO_RETURN, STILL_LISTENING, NO_POINTER, MISALIGNED = range(len(FAULTS))
 
+_UNKNOWN, _WAITS, _SEND, _SENDOFF, _SENDPIC, _SENDPICP = range(6)
+"""The kinds of instruction. All three delays are of the kind that waits."""
+START, WORDS, ADDRESS, DIRECTION = range(1, 5)
+"""A send's columns, after its tile. A receive has the same, with its source in place of a direction."""
 _LOGICAL_ID = np.argsort(fabric.PHYSICAL_ID)
 
 
@@ -33,13 +37,9 @@ def decode(rows: Rows) -> Phase:
     tile, offset, length = (np.asarray(column, np.int64) for column in rows[:3])
     if not len(tile) == len(offset) == len(length) == len(np.unique(tile)):
         raise CheckError("the rows' tiles, offsets and lengths do not match")
-    if (
-        (tile < 0)
-        | (tile >= len(_LOGICAL_ID))
-        | (offset < 0)
-        | (length < 1)
-        | (offset + length > len(rows.words))
-    ).any():
+    no_tile = (tile < 0) | (tile >= len(_LOGICAL_ID))
+    outside = (offset < 0) | (length < 1) | (offset + length > len(rows.words))
+    if (no_tile | outside).any():
         raise CheckError("a row lies outside the words, or is for a tile that does not exist")
     sends, receives = np.empty((length.sum(), 5), np.int64), np.empty((length.sum(), 5), np.int64)
     words = np.asarray(rows.words).astype(np.uint32).astype(np.int64)
@@ -88,79 +88,119 @@ def _put(table: Ints, n: int, a: int, b: int, c: int, d: int, e: int) -> int:
 def _run(
     tiles: Ints, offsets: Ints, lengths: Ints, words: Array, landing_delay: Ints, sends: Ints, receives: Ints
 ) -> tuple[int, int, int, int]:
-    """Fills in (tile, start, words, address, direction) and (tile, switch, words, pointer, source).
-
-    Returns a fault and its tile, and how many sends and receives there are.
-    """
+    """Fill in `sends` and `receives`. Return a fault and its tile, and how many of each there are."""
     sent = received = 0
     for row in range(len(tiles)):
-        tile, code = tiles[row], words[offsets[row] : offsets[row] + lengths[row]]
-        pointers, set_count = np.empty((len(code), 2), np.int64), 0
-        first_receive, now, at, sending, listening = received, 0, 0, False, False
-        while at < len(code) - 1:
-            word, source, pointer = int(code[at]), -1, -1
-            cycles, direction, goes_on, when = (
-                (word >> i.SEND_CYCLES & 63) + 1,
-                word & i.DIRECTION_BITS,
-                False,
-                now + 1,
-            )
-            address, used = word >> i.SEND_ADDRESS & i.ADDRESS_BITS, 0
-            sending_fields = 63 << i.SEND_CYCLES | i.DIRECTION_BITS
-            if word == i.RETURN:
-                return NO_RETURN, tile, 0, 0
-            if word & i.DELAY_MASK == i.DELAY:
-                cycles, sending, used = (word & i.DELAY_MOST - 1) + 1, False, i.DELAY_MASK | i.DELAY_MOST - 1
-            elif word & i.DELAYPIC_MASK == i.DELAYPIC:
-                cycles, pointer = (word >> i.DELAYPIC_CYCLES & i.DELAYPIC_MOST - 1) + 1, word & i.ADDRESS_BITS
-                used = i.DELAYPIC_MASK | i.DELAYPIC_MOST - 1 << i.DELAYPIC_CYCLES | i.ADDRESS_BITS
-                when, sending = now + cycles, False
-            elif word & i.DELAYXPIC_MASK == i.DELAYXPIC:
-                cycles, source = (word >> i.DELAYXPIC_CYCLES & i.DELAYXPIC_MOST - 1) + 1, word & i.SOURCE_BITS
-                used = i.DELAYXPIC_MASK | i.DELAYXPIC_MOST - 1 << i.DELAYXPIC_CYCLES | i.SOURCE_BITS
-                when, sending = now + cycles, False
-            elif word & i.SEND_MASK == i.SEND and direction:
-                sent, sending = _put(sends, sent, tile, now, cycles, address, direction), True
-                used = i.SEND_MASK | sending_fields | i.ADDRESS_BITS << i.SEND_ADDRESS
-            elif word & i.SENDOFF_MASK == i.SENDOFF:
-                cycles, goes_on = cycles + 64 * (word >> i.SENDOFF_HIGH_CYCLES & 63), True
-                used = i.SENDOFF_MASK | sending_fields | 63 << i.SENDOFF_HIGH_CYCLES
-            elif word & i.SENDPIC_MASK == i.SENDPIC:
-                field = i.ADDRESS_BITS if word & i.SETS_POINTER else i.SOURCE_BITS
-                source, pointer = (-1, word & field) if word & i.SETS_POINTER else (word & field, -1)
-                goes_on, direction = True, sends[sent - 1, 4] if sending else 0
-                used = i.SENDPIC_MASK | 63 << i.SEND_CYCLES | i.SETS_POINTER | field
-            elif word & i.SENDPICP_MASK == i.SENDPICP and at + 2 < len(code) and code[at + 1] >> 31 == 0:
-                if at % 2:
-                    return MISALIGNED, tile, 0, 0
-                at, goes_on, sending = at + 1, direction != 0, sending and direction != 0
-                source, pointer = int(code[at]) >> i.SENDPICP_SOURCE, int(code[at]) & i.ADDRESS_BITS
-                used = i.SENDPICP_MASK | sending_fields | i.ADDRESS_BITS << i.SEND_ADDRESS
-                if address != (sends[sent - 1, 3] + sends[sent - 1, 2] if sending else 0):
-                    return NO_MESSAGE, tile, 0, 0
-            if word & ~used or not used:
-                return NO_INSTRUCTION, tile, 0, 0
-            if goes_on:
-                if not sending or direction != sends[sent - 1, 4]:
-                    return NO_MESSAGE, tile, 0, 0
-                sends[sent - 1, 2] += cycles
-            if source >= 0:
-                if listening:
-                    receives[received - 1, 2] = when - receives[received - 1, 1]
-                listening = source != i.NEUTRAL
-                if listening:
-                    received = _put(receives, received, tile, when, 0, 0, source)
-            if pointer >= 0:
-                pointers[set_count, 0], pointers[set_count, 1] = when, pointer
-                set_count += 1
-            now, at = now + cycles, at + 1
-        if code[-1] != i.RETURN:
-            return NO_RETURN, tile, 0, 0
-        if listening:
-            return STILL_LISTENING, tile, 0, 0
-        if not _point(receives[first_receive:received], pointers[:set_count], landing_delay[row]):
-            return NO_POINTER, tile, 0, 0
+        code = words[offsets[row] : offsets[row] + lengths[row]]
+        fault, own_sends, own_receives = _run_row(
+            tiles[row], code, landing_delay[row], sends[sent:], receives[received:]
+        )
+        if fault:
+            return fault, tiles[row], 0, 0
+        sent += own_sends
+        received += own_receives
     return 0, 0, sent, received
+
+
+@jit
+def _run_row(tile: int, code: Ints, landing_delay: int, sends: Ints, receives: Ints) -> tuple[int, int, int]:
+    """Fill in one tile's sends and receives. Return a fault, and how many of each there are."""
+    pointers = np.empty((len(code), 2), np.int64)  # when each is set, and to what
+    sent = received = pointed = now = at = 0
+    sending = listening = False
+    while at < len(code) - 1:
+        word = int(code[at])
+        if word == i.RETURN:
+            return NO_RETURN, 0, 0
+        kind, cycles, source, pointer = _fields(word)
+        address = word >> i.SEND_ADDRESS & i.ADDRESS_BITS
+        direction = word & i.DIRECTION_BITS
+        if kind == _UNKNOWN or (kind == _SENDPICP and (at + 2 >= len(code) or code[at + 1] >> 31)):
+            return NO_INSTRUCTION, 0, 0
+        if kind == _SENDPICP:  # its controls are in a second word, and with no direction it sends nothing
+            if at % 2:
+                return MISALIGNED, 0, 0
+            at += 1
+            source = int(code[at]) >> i.SENDPICP_SOURCE
+            pointer = int(code[at]) & i.ADDRESS_BITS
+            sending = sending and direction != 0
+            if address != (sends[sent - 1, ADDRESS] + sends[sent - 1, WORDS] if sending else 0):
+                return NO_MESSAGE, 0, 0
+        if kind == _WAITS:
+            sending = False
+        elif kind == _SEND:
+            sent = _put(sends, sent, tile, now, cycles, address, direction)
+            sending = True
+        elif kind != _SENDPICP or direction:  # it goes on with the message
+            if not sending or (kind != _SENDPIC and direction != sends[sent - 1, DIRECTION]):
+                return NO_MESSAGE, 0, 0
+            sends[sent - 1, WORDS] += cycles
+        when = now + cycles if kind == _WAITS else now + 1  # its controls take effect
+        if source >= 0:
+            if listening:
+                receives[received - 1, WORDS] = when - receives[received - 1, START]
+            listening = source != i.NEUTRAL
+            if listening:
+                received = _put(receives, received, tile, when, 0, 0, source)
+        if pointer >= 0:
+            pointers[pointed, 0], pointers[pointed, 1] = when, pointer
+            pointed += 1
+        now += cycles
+        at += 1
+    if code[-1] != i.RETURN:
+        return NO_RETURN, 0, 0
+    if listening:
+        return STILL_LISTENING, 0, 0
+    if not _point(receives[:received], pointers[:pointed], landing_delay):
+        return NO_POINTER, 0, 0
+    return 0, sent, received
+
+
+@leaf
+def _fields(word: int) -> tuple[int, int, int, int]:
+    """An instruction's kind and cycles, and the source and the pointer that it sets, or else -1.
+
+    A word is of no known kind if it has a bit that its instruction does not use.
+    """
+    kind = _UNKNOWN
+    cycles = (word >> i.SEND_CYCLES & 63) + 1
+    source = pointer = -1
+    used = 0
+    cycles_and_direction = 63 << i.SEND_CYCLES | i.DIRECTION_BITS
+    if word & i.DELAY_MASK == i.DELAY:
+        kind = _WAITS
+        cycles = (word & i.DELAY_MOST - 1) + 1
+        used = i.DELAY_MASK | i.DELAY_MOST - 1
+    elif word & i.DELAYPIC_MASK == i.DELAYPIC:
+        kind = _WAITS
+        cycles = (word >> i.DELAYPIC_CYCLES & i.DELAYPIC_MOST - 1) + 1
+        pointer = word & i.ADDRESS_BITS
+        used = i.DELAYPIC_MASK | i.DELAYPIC_MOST - 1 << i.DELAYPIC_CYCLES | i.ADDRESS_BITS
+    elif word & i.DELAYXPIC_MASK == i.DELAYXPIC:
+        kind = _WAITS
+        cycles = (word >> i.DELAYXPIC_CYCLES & i.DELAYXPIC_MOST - 1) + 1
+        source = word & i.SOURCE_BITS
+        used = i.DELAYXPIC_MASK | i.DELAYXPIC_MOST - 1 << i.DELAYXPIC_CYCLES | i.SOURCE_BITS
+    elif word & i.SEND_MASK == i.SEND and word & i.DIRECTION_BITS:
+        kind = _SEND
+        used = i.SEND_MASK | cycles_and_direction | i.ADDRESS_BITS << i.SEND_ADDRESS
+    elif word & i.SENDOFF_MASK == i.SENDOFF:
+        kind = _SENDOFF
+        cycles += 64 * (word >> i.SENDOFF_HIGH_CYCLES & 63)
+        used = i.SENDOFF_MASK | cycles_and_direction | 63 << i.SENDOFF_HIGH_CYCLES
+    elif word & i.SENDPIC_MASK == i.SENDPIC:
+        kind = _SENDPIC
+        used = i.SENDPIC_MASK | 63 << i.SEND_CYCLES
+        if word & i.SETS_POINTER:
+            pointer = word & i.ADDRESS_BITS
+            used |= i.SETS_POINTER | i.ADDRESS_BITS
+        else:
+            source = word & i.SOURCE_BITS
+            used |= i.SOURCE_BITS
+    elif word & i.SENDPICP_MASK == i.SENDPICP:
+        kind = _SENDPICP
+        used = i.SENDPICP_MASK | cycles_and_direction | i.ADDRESS_BITS << i.SEND_ADDRESS
+    return _UNKNOWN if word & ~used else kind, cycles, source, pointer
 
 
 @leaf
@@ -168,10 +208,10 @@ def _point(receives: Ints, pointers: Ints, landing_delay: int) -> bool:
     """Give each receive the pointer that is set as its first word lands, or else the one left over."""
     pointer, used = -1, 0
     for r in range(len(receives)):
-        if used < len(pointers) and pointers[used, 0] == receives[r, 1] + landing_delay:
+        if used < len(pointers) and pointers[used, 0] == receives[r, START] + landing_delay:
             pointer, used = pointers[used, 1], used + 1
         if pointer < 0:
             return False
-        receives[r, 3] = pointer
-        pointer += receives[r, 2]
+        receives[r, ADDRESS] = pointer
+        pointer += receives[r, WORDS]
     return used == len(pointers)
