@@ -262,6 +262,25 @@ def positions(p, x):
     return x.put(p.input_of(drawn) if p.chance(0.6) else p.constant(drawn["ties"]), p.input(1, columns))
 
 
+@recipe(2)
+def scatter(p, x):
+    """Positions repeat, and there may be enough of them for several tiles to share."""
+    (rows, columns), count = x.shape, p.choose(2, 9, 70)
+    drawn = {flavour: p.rng.integers(rows, size=count, dtype=np.int32) for flavour in FLAVOURS}
+    positions = p.input_of(drawn) if p.chance(0.7) else p.constant(drawn["ties"])
+    if p.framework == "torch" and p.chance(0.3):
+        starts = {
+            flavour: np.sort(p.rng.integers(count, size=4, dtype=np.int32) * [0, 1, 1, 1])
+            for flavour in FLAVOURS
+        }
+        offsets = p.input_of({flavour: x.astype(np.int32) for flavour, x in starts.items()})
+        return x.embedding_bag(positions, offsets, mode=p.choose("sum", "mean", "max"))
+    updates = p.input(count, columns)
+    if p.framework != "onnx" and p.chance(0.3):
+        return x.index_add(positions, updates)
+    return x.scatter(positions, updates, reduction=p.choose("add", "add", "max", "min"))
+
+
 @recipe(2, only=("torch", "jax"))
 def signals(p, x):
     name = available(p, "cosine_transform", "fold", "hypot", "recurrent")

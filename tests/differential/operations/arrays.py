@@ -101,6 +101,62 @@ define(
     lambda n, x, positions, rows: n("ScatterND", x, n("Reshape", n.cast(positions, "int64"), [-1, 1]), rows),
 )
 
+# Scatters
+
+_COMBINING = {"add": np.add, "max": np.maximum, "min": np.minimum}
+_TORCH_REDUCTIONS = {"add": "sum", "max": "amax", "min": "amin"}
+
+
+def _scatter(x, positions, rows, reduction):
+    """Rows may be added in any order, so each addition may round."""
+
+    def combined(x, rows):
+        x = x.copy()
+        _COMBINING[reduction].at(x, positions.low.astype(int), rows)
+        return x
+
+    return monotonic(combined, x, rows, roundings=rows.shape[0] + 1 if reduction == "add" else 0)
+
+
+def _torch_scatter(x, positions, rows, reduction):
+    index = positions.long()[:, None].expand_as(rows)
+    return x.scatter_reduce(0, index, rows, _TORCH_REDUCTIONS[reduction])
+
+
+def _bag(table, items, offsets, mode):
+    bags = np.split(items.low.astype(int), offsets.low.astype(int)[1:])
+
+    def pooled(table):
+        return np.stack(
+            [getattr(table[bag], mode)(0) if len(bag) else np.zeros(table.shape[1]) for bag in bags]
+        )
+
+    return monotonic(pooled, table, roundings=0 if mode == "max" else items.shape[0] + 2)
+
+
+define(
+    "scatter",
+    _scatter,
+    _torch_scatter,
+    lambda x, positions, rows, reduction: getattr(x.at[positions], reduction)(rows),
+    lambda n, x, positions, rows, reduction: n(
+        "ScatterND", x, n("Reshape", n.cast(positions, "int64"), [-1, 1]), rows, reduction=reduction
+    ),
+    ignores_nan=("jax", "onnx"),
+)
+define(
+    "index_add",
+    lambda x, positions, rows: _scatter(x, positions, rows, "add"),
+    lambda x, positions, rows: x.index_add(0, positions, rows),
+    lambda x, positions, rows: x + jax.ops.segment_sum(rows, positions, len(x)),
+)
+define(
+    "embedding_bag",
+    _bag,
+    lambda table, items, offsets, mode: functional.embedding_bag(items, table, offsets, mode=mode),
+    ignores_nan=("torch",),
+)
+
 # Reductions, which keep their axis
 
 
