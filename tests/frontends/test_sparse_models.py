@@ -32,6 +32,16 @@ def test_a_recommender_with_ragged_bags():
     assert_close(program(*other), model(*other))
 
 
+@pytest.mark.filterwarnings("ignore:Sparse")
+def test_a_sparse_matrix_may_be_stored_but_not_given():
+    adjacency = (seeded(7, 9) * (seeded(7, 9) > 0.5)).to_sparse()
+    model = Function(lambda x: torch.sparse.mm(model.adjacency, x) + torch.spmm(model.adjacency, x.relu()))
+    model.register_buffer("adjacency", adjacency)
+    assert_close(tw.compile(model, (X,), tiles=4, effort=0)(X), model(X))
+    with pytest.raises(tw.UnsupportedError, match="a sparse input"):
+        tw.compile(Function(torch.mm), (adjacency, X))
+
+
 def experts_by_masks(x, index):
     y = torch.zeros_like(x)
     for expert in (0, 3, 7):

@@ -26,6 +26,7 @@ from tilewright.frontends.pytorch.meta import lacks_values, name_results, stand_
 from tilewright.frontends.pytorch.nodes import autocast_of, label_of, name_of, place_of, source_of
 from tilewright.frontends.pytorch.operands import Operands, has_complex_numbers, is_only_narrowed
 from tilewright.frontends.pytorch.rules import COMPLEX_RULES, RULES
+from tilewright.frontends.pytorch.sparse import is_sparse, sparse_product
 from tilewright.frontends.pytorch.tensors import Place, as_numpy, overlapping, type_name
 from tilewright.frontends.pytorch.user_kernels import tied_rule
 from tilewright.frontends.refusals import unsupported
@@ -149,6 +150,8 @@ class _Translation:
             return example
         if example.dtype is torch.complex64:
             return from_pairs(self.graph, self.graph.input(name, (*example.shape, 2)))
+        if is_sparse(example):
+            return self.refuse("a sparse input: give its indices and values, or store it in the model", name)
         dtype = torch.float32 if is_only_narrowed(node) else example.dtype
         try:
             return self.graph.typed_input(name, example.shape, type_name(dtype))
@@ -197,6 +200,9 @@ class _Translation:
             return _REFUSED if is_refused else self._both_branches(node, *args[1:])
         if not is_refused and not any(isinstance(x, Value) for x in leaves) and _can_be_computed(node):
             return self._computed(node, args, kwargs)
+        if any(map(is_sparse, leaves)):
+            with self._named(node):
+                return _REFUSED if is_refused else sparse_product(self.graph, name, args)
         if has_complex_numbers(node):
             if name in COMPLEX_RULES:
                 with self._named(node):
