@@ -122,6 +122,7 @@ class Step(torch.nn.Module):
         else:
             arguments = {"decoder_input_ids": tokens, "attention_mask": optional.get("source_mask")}
             arguments["encoder_outputs"] = BaseModelOutput(last_hidden_state=self.encoded)
+            arguments["encoder_outputs"].router_logits = None  # which a model with experts reads
             if "decoder_attention_mask" in takes:
                 arguments["decoder_attention_mask"] = mask
             whole = EncoderDecoderCache(cache, _static_cache(cross, cross[0].shape[2]))
