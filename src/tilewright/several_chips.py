@@ -10,6 +10,7 @@ from typing import NamedTuple, cast
 
 import msgspec
 
+from tilewright.arrays import round_up
 from tilewright.bounds import too_large
 from tilewright.cache import Compilation
 from tilewright.cache.alike import alike_groups, compile_alike, compile_on_cluster, with_common_names
@@ -37,6 +38,7 @@ ROOM_KEPT = 0.85
 """After a chip has not fitted, the next cut gives each chip this share of what the fullest had."""
 UNSHARED = 1.02
 """A chip whose entry points together hold this many times what one does may hold some weights twice."""
+_STREAMING = "read weights from the host with --stream"
 
 
 class CompiledChips(NamedTuple):
@@ -65,7 +67,7 @@ class CompiledChips(NamedTuple):
 
 
 def compile_for_chips(prepared: Prepared) -> CompiledChips:
-    """`prepared` is the whole model, as `prepare_model` gives it."""
+    """Cut a whole model, as `prepare_model` gives it, and compile its chips."""
     _refuse_empty_ports(prepared.model)
     options = prepared.options
     if options.weight_format or not options.quantised:
@@ -128,7 +130,7 @@ def _wanted_cut(options: Options) -> Cut:
     chips = options.chips_asked if isinstance(options.chips_asked, int) else None
     if chips and cut.ranks:
         if chips % cut.ranks:
-            raise InputError(f"{plan.source}: {chips} chips cannot be dealt into stages of {cut.ranks}")
+            raise InputError(f"{plan.source}: {chips} chips cannot be divided into stages of {cut.ranks}")
         if cut.ranks != {"pipeline": 1, "tensor": chips}.get(options.parallel, cut.ranks):
             raise InputError(
                 f"{plan.source} has {cut.ranks} of its {chips} chips in each stage, which "
@@ -139,14 +141,11 @@ def _wanted_cut(options: Options) -> Cut:
 
 def _fewest_chips(cutter: Cutter, wanted: Cut, options: Options, room: int, least: int) -> int:
     ranks, most = wanted.ranks or 1, options.target.links.most_chips
-    chips = -(-max(cutter.fewest_chips(options.parallel, room), least) // ranks) * ranks
+    chips = round_up(max(cutter.fewest_chips(options.parallel, room), least), ranks)
     if chips > most:
         cause = f"it needs about {chips} chips, and at most {most} of {options.target.name} can be joined"
         raise too_large(cause, "", cutter.resident_bytes, most * room, [_STREAMING])
     return chips
-
-
-_STREAMING = "read weights from the host with --stream"
 
 
 def _refuse_overfull(cutter: Cutter, candidate: Candidate, options: Options) -> None:

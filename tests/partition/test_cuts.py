@@ -13,14 +13,14 @@ from tilewright.graph import ops
 from tilewright.graph.links import Link
 from tilewright.layout import View
 from tilewright.partition.parts import shape_of, source_part, view_between, whole, with_axis
-from tilewright.partition.weights import resident_bytes
+from tilewright.partition.weights import constant_bytes
 from tilewright.workloads.models import siglip
 
 SMALL_SIGLIP = {"layers": 4, "tokens": 9, "width": 48, "heads": 6, "hidden": 96}
 
 
 def weight_bytes(module):
-    return sum(resident_bytes(node, None) for block in module.blocks for node in block.nodes)
+    return sum(constant_bytes(node, None) for block in module.blocks for node in block.nodes)
 
 
 def links_in(module):

@@ -46,7 +46,7 @@ class Candidate(NamedTuple):
 
     @property
     def cut(self) -> Cut:
-        """As a plan file holds it."""
+        """The cut as a plan file holds it."""
         names = _unique_names(self.line)
         starts = tuple(names[gap] for gap in self.balance.starts[1:])
         return Cut(self.chips, self.ranks, starts or None, self.piece_bytes)
@@ -63,7 +63,7 @@ class Cutter:
 
     @property
     def resident_bytes(self) -> int:
-        """Of one copy of the weights and the state."""
+        """The bytes of one copy of the weights and the state."""
         return int(self._undivided.bytes_from(0).max(initial=0))
 
     def fewest_chips(self, parallel: str, room: int) -> int:
@@ -85,11 +85,11 @@ class Cutter:
         if not candidates:
             raise refusals[0]
 
-        def rank(x: Candidate) -> tuple[int, float]:
+        def badness(x: Candidate) -> tuple[int, float]:
             crowding, charge = (TENSOR_CROWDING, TENSOR_CHARGE) if x.ranks > 1 else (1, 1)
             return max(int(crowding * x.balance.fullest), room), charge * x.balance.score
 
-        return min(candidates, key=rank)
+        return min(candidates, key=badness)
 
     def partition(self, candidate: Candidate) -> Partition:
         line, starts = candidate.line, candidate.balance.starts

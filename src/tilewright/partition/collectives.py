@@ -17,7 +17,8 @@ from tilewright.partition.estimates import all_reduce_cycles
 from tilewright.program.wiring import Message
 from tilewright.target import Target
 
-Phase = tuple[Message, ...]
+Messages = tuple[Message, ...]
+"""All that crosses in one link phase."""
 
 
 def _aligned(count: int, dtype: DType) -> int:
@@ -50,13 +51,13 @@ class Collectives:
 
     def __init__(self, graph: Peephole, ranks: int, target: Target) -> None:
         self.graph, self.ranks, self.target = graph, ranks, target
-        self.phases: list[Phase | None] = []  # None stands for a phase that the Graph already had
+        self.phases: list[Messages | None] = []  # None stands for a phase that the Graph already had
         self._pairs = [(source, destination) for source in range(ranks) for destination in range(ranks)]
 
     def all_gather(self, x: Value, origin: Origin) -> Value:
         """Every rank's `x`, stacked along a new first axis."""
         vector, size = to_vector(self.graph, x, origin), vector_bytes(x.type)
-        messages = tuple(Message(a, 0, 0, b, 0, a * size, size) for a, b in self._pairs)
+        messages = tuple(Message(source, 0, 0, rank, 0, source * size, size) for source, rank in self._pairs)
         (gathered,) = self._link([vector], [Type((self.ranks * vector.size,), x.dtype)], messages, origin)
         view = View.strided([self.ranks, x.size], [vector.size, 1], 0, gathered.size)
         return self.graph.emit(ops.Reindex(view, (self.ranks, *x.shape)), [gathered], origin)[0]
@@ -72,7 +73,9 @@ class Collectives:
             return self._sum_of_items(self.all_gather(x, origin), origin)
         share = _aligned(ceil_div(x.size, self.ranks), x.dtype)
         vector, size = to_vector(self.graph, x, origin, self.ranks * share), share * x.dtype.bytes
-        messages = tuple(Message(a, 0, b * size, b, 0, a * size, size) for a, b in self._pairs)
+        messages = tuple(
+            Message(source, 0, rank * size, rank, 0, source * size, size) for source, rank in self._pairs
+        )
         (shares,) = self._link([vector], [vector.type], messages, origin)
         own = self._sum_of_items(self.graph.reshape(shares, (self.ranks, share), origin), origin)
         return from_vector(self.graph, self.all_gather(own, origin), x.shape, origin)
@@ -89,7 +92,7 @@ class Collectives:
         return [from_vector(self.graph, y, x.shape, origin) for x, y in zip(values, received, strict=True)]
 
     def _link(
-        self, sent: Sequence[Value], received: Sequence[Type], messages: Phase, origin: Origin
+        self, sent: Sequence[Value], received: Sequence[Type], messages: Messages, origin: Origin
     ) -> tuple[Value, ...]:
         self.phases.append(messages)
         return self.graph.emit(Link(tuple(received)), sent, origin)

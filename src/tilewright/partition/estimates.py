@@ -6,6 +6,7 @@ from here: each chip's Program is timed as any other is.
 
 from functools import lru_cache
 
+from tilewright.arrays import ceil_div
 from tilewright.graph import Node, ops
 from tilewright.numerics import DType
 from tilewright.partition.weights import matrix_of
@@ -45,7 +46,7 @@ def cycles_of(node: Node, target: Target, ranks: int) -> float:
 
 def all_reduce_cycles(target: Target, ranks: int, size: int) -> tuple[float, float]:
     """An all-reduce of `size` bytes in one phase, and in two."""
-    return _phase_cycles(target, ranks, size), 2 * _phase_cycles(target, ranks, -(-size // ranks))
+    return _phase_cycles(target, ranks, size), 2 * _phase_cycles(target, ranks, ceil_div(size, ranks))
 
 
 def handing_on_cycles(target: Target, size: int) -> float:

@@ -5,6 +5,7 @@ one that reads or writes a state, goes to the stage that has those. An anchor th
 lacks, such as an encoder's weights, is given a place in the line too.
 """
 
+import math
 from collections import Counter
 from collections.abc import Hashable, Sequence
 from itertools import pairwise
@@ -16,11 +17,11 @@ from tilewright.graph import Node, ops
 from tilewright.graph.ir import State
 from tilewright.graph.module import Module
 from tilewright.partition.order import Order
-from tilewright.partition.weights import resident_bytes, weights_of
+from tilewright.partition.weights import constant_bytes, weights_of
 
 
 class Line:
-    """Gap `i` lies just before item `i`."""
+    """The nodes in line, which are its *items*. A stage begins at a *gap*: gap `i` is before item `i`."""
 
     def __init__(self, module: Module, packed_bytes: float | None) -> None:
         self.module, self.orders = module, [Order(block) for block in module.blocks]
@@ -36,19 +37,21 @@ class Line:
 
         own = np.array([self._places[node] for node in first.nodes], np.int64)
         self.is_timed = np.isin(np.arange(len(self.items)), own)  # whether the first entry point runs it
+        # For each gap, the bytes that a cut there would send.
         self.crossing = first.crossing_bytes()[np.searchsorted(own, np.arange(len(self.items) + 1))]
-        self._bytes = np.array([resident_bytes(node, packed_bytes) for node in self.items], np.int64)
+        self._bytes = np.array([constant_bytes(node, packed_bytes) for node in self.items], np.int64)
         self.largest_bytes = int(self._bytes.max(initial=0))  # of one item's constants
         self._twins = _earlier_twins(self.items)
         self._state_bytes = np.zeros(len(self.items), np.int64)
         for anchor, home in self._homes.items():
             if isinstance(anchor, State):
-                self._state_bytes[home] += (
-                    np.prod(anchor.type.shape, dtype=np.int64) * anchor.type.dtype.bytes
-                )
+                self._state_bytes[home] += math.prod(anchor.type.shape) * anchor.type.dtype.bytes
 
     def _items(self) -> list[Node]:
-        """A new anchor follows the one before it. With none before it, weights go first and state last."""
+        """The first entry point's nodes, and among them a node for each anchor that only others have.
+
+        Such a node follows the anchor before it. With none before it, weights go first and state goes last.
+        """
         nodes = self.orders[0].nodes
         keys = {node: (place, 0) for place, node in enumerate(nodes)}
         known: dict[Hashable, int] = {}
@@ -74,10 +77,11 @@ class Line:
         return np.array([_narrowest(self.crossing, a, b) for a, b in pairwise(chosen)], np.int64)
 
     def weight_gaps(self) -> Ints:
+        """The gaps that leave each stage some weights."""
         return self.gaps_between([any(weights_of(node)) for node in self.items])
 
     def all_gaps(self) -> Ints:
-        """Those that leave each stage something to compute."""
+        """The gaps that leave each stage something to compute."""
         return self.gaps_between([not isinstance(node.op, ops.Reindex) for node in self.items])
 
     def assign(self, starts: Sequence[int]) -> list[list[int]]:
@@ -94,7 +98,10 @@ class Line:
 
 
 def _anchors_of(order: Order) -> dict[Node, Hashable]:
-    """Weights that are used twice, as a tied embedding may be, are two anchors, and may be on two chips."""
+    """The anchor of each node that has one: its state, or else one use of its largest weights.
+
+    So weights that are used twice, as a tied embedding is, are two anchors, and may be on two chips.
+    """
     anchors: dict[Node, Hashable] = {}
     uses = Counter[int]()
     for node in order.nodes:
@@ -123,7 +130,7 @@ def _narrowest(crossing: Ints, first: int, second: int) -> int:
 
 
 def _between_anchors(order: Order, tied: dict[Node, int]) -> list[int]:
-    """Where two anchors in a row are in different stages, the cut falls where the fewest bytes cross."""
+    """The stage of each node. Between two anchors, a cut falls where the fewest bytes cross."""
     anchored = [(place, tied[node]) for place, node in enumerate(order.nodes) if node in tied]
     stages = np.full(len(order.nodes), anchored[0][1] if anchored else 0)
     crossing = order.crossing_bytes()

@@ -1,4 +1,4 @@
-"""The order in which an entry point's operations are dealt out to the stages of a pipeline.
+"""The order in which an entry point's operations are assigned to the stages of a pipeline.
 
 It is the model's own order, with two changes that shorten what has to cross a cut. What only prepares an
 operand, such as a mask or a read of a cache, comes just before its first use. What only hands a result on,
@@ -71,21 +71,24 @@ class Order:
         makers = {value: node for node in nodes for value in node.results}
         needs = {node: [makers[x] for x in self.sources(node) if x in makers] for node in nodes}
         heavy = {node for node in nodes if _is_heavy(node)}
-        after_heavy = set(heavy)
+        after_heavy = set(heavy)  # with all that depends on them
         for node in nodes:
             if after_heavy.intersection(needs[node]):
                 after_heavy.add(node)
         before_heavy = _with_ancestors(heavy, nodes, needs)
 
         places: dict[Node, int] = {}
+        # What leads from one heavy node to another stays. What leads to none follows its last operand.
         for place, node in enumerate(nodes):
             if node in after_heavy:
                 earliest = max((places[x] for x in needs[node] if x in places), default=place)
                 places[node] = place if node in before_heavy else earliest
+        # What only prepares an operand goes to its first user.
         for node in reversed(nodes):
             if node in places:
                 preparing = (x for x in needs[node] if x not in after_heavy)
                 places.update({x: min(places[node], places.get(x, len(nodes))) for x in preparing})
+        # The rest has nothing to do with heavy work, and follows its last operand too.
         for node in nodes:
             places.setdefault(node, max((places[x] for x in needs[node]), default=-1))
         return sorted(nodes, key=places.__getitem__)

@@ -9,14 +9,14 @@ from tilewright.graph.links import Link
 from tilewright.graph.module import Module
 from tilewright.graph.passes.rewrite import Peephole
 from tilewright.layout import View
-from tilewright.partition.collectives import Collectives, Phase
+from tilewright.partition.collectives import Collectives, Messages
 from tilewright.partition.demands import Demands, Split, Work, find_demands
 from tilewright.partition.partition import Partition
 from tilewright.partition.parts import Part, shape_of, source_part, take, view_between, whole
 from tilewright.program.wiring import Place, Wiring
 from tilewright.target import Target
 
-Phases = Mapping[str, Sequence[Phase | None]]
+Phases = Mapping[str, Sequence[Messages | None]]
 """For each entry point of a stage, its collectives in order, with None for each phase with another stage."""
 
 

@@ -15,7 +15,7 @@ from tilewright.graph.ir import State
 from tilewright.graph.links import Link
 from tilewright.graph.module import Entry, Module
 from tilewright.graph.passes.rewrite import Peephole
-from tilewright.partition.collectives import Phase, from_vector, to_vector, vector_bytes, vector_type
+from tilewright.partition.collectives import Messages, from_vector, to_vector, vector_bytes, vector_type
 from tilewright.partition.order import Order
 from tilewright.partition.partition import Partition
 from tilewright.program.wiring import Message, Place, Wiring
@@ -27,7 +27,7 @@ Visit = tuple[int, list[Node]]
 def cut_into_stages(
     module: Module, orders: Sequence[Order], assigned: Sequence[Sequence[int]], count: int
 ) -> Partition:
-    """`assigned` has, for each entry point, the stage of each node in its order."""
+    """Cut a model into `count` stages. `assigned` has the stage of each node in each of the `orders`."""
     blocks: list[dict[str, tuple[Block, list[str]]]] = [{} for _ in range(count)]
     wirings = []
     for entry, order, stages in zip(module.entries, orders, assigned, strict=True):
@@ -39,7 +39,7 @@ def cut_into_stages(
 
 
 def _visits(order: Order, stages: Sequence[int]) -> list[Visit]:
-    """Each node runs in the first round in which its stage has its operands."""
+    """An entry point's visits. Each node runs in the first round in which its stage has its operands."""
     times: dict[Value, tuple[int, int]] = {}  # the round and the stage that make each value
     timed = []
     for node, stage in zip(order.nodes, stages, strict=True):
@@ -61,29 +61,28 @@ def _cut_entry(
         for value in (x for node in nodes for x in order.sources(node)):
             users.setdefault(value, []).append((number, stage))
 
-    phases: list[Phase] = []
+    phases: list[Messages] = []
     outputs: dict[Node, Place] = {}
-    travelling: list[Value] = []
+    in_transit: list[Value] = []  # the values that a later visit needs, and that its stage lacks
     previous = 0
     for number, (stage, nodes) in enumerate(visits):
         share = shares[stage]
-        travelling = [
+        in_transit = [
             x
-            for x in travelling
+            for x in in_transit
             if any(visit >= number and x not in shares[user].graph for visit, user in users.get(x, ()))
         ]
-        if sent := [x for x in travelling if x not in share.graph]:
+        if sent := [x for x in in_transit if x not in share.graph]:
             shares[previous].send(sent, len(phases))
             share.receive(sent, len(phases))
             sizes = [vector_bytes(x.type) for x in sent]
             phases.append(tuple(Message(previous, i, 0, stage, i, 0, size) for i, size in enumerate(sizes)))
         for node in nodes:
             share.add(node)
-            travelling += node.results
+            in_transit += node.results
             if node in order.results:
-                outputs[node] = Place(
-                    stage, share.output(node, entry.output_names[order.results.index(node)])
-                )
+                name = entry.output_names[order.results.index(node)]
+                outputs[node] = Place(stage, share.output(node, name))
         previous = stage
 
     inputs = [_places_of(x, shares) for x in order.block.arguments]

@@ -11,13 +11,13 @@ LEAST_ELEMENTS = 2**16
 
 
 def stored_elements(x: Value) -> int:
-    """What a constant takes room for, which leaves out its broadcasts. Other values have none."""
+    """The elements of a constant, without its broadcasts. It is 0 for any other value."""
     return 0 if x.data is None else distinct(x.data).size
 
 
 def weights_of(node: Node) -> Iterator[Value]:
     """The constants that tie a node to a chip. Smaller ones are simply copied to each chip that uses them."""
-    for inner in (node, *(x for block in node.op.blocks for x in block.walk())):
+    for inner in _with_bodies(node):
         least = 2 if isinstance(inner.op, ops.MatMul | ops.Gather) else LEAST_ELEMENTS
         yield from (x for x in inner.operands if stored_elements(x) >= least)
 
@@ -30,10 +30,10 @@ def matrix_of(node: Node) -> Value | None:
     return matrix if stored_elements(matrix) > 1 else None
 
 
-def resident_bytes(node: Node, packed_bytes: float | None) -> int:
-    """Of all a node's constants. If matrices are to be packed, `packed_bytes` is what each weight takes."""
+def constant_bytes(node: Node, packed_bytes: float | None) -> int:
+    """The bytes of all a node's constants. If matrices are to be packed, a weight takes `packed_bytes`."""
     total = 0.0
-    for inner in (node, *(x for block in node.op.blocks for x in block.walk())):
+    for inner in _with_bodies(node):
         is_fp8 = isinstance(inner.op, ops.MatMul) and inner.op.scales
         for x in inner.operands:
             if packed_bytes and x is matrix_of(inner):
@@ -41,3 +41,8 @@ def resident_bytes(node: Node, packed_bytes: float | None) -> int:
             else:
                 total += stored_elements(x) * (DType.FP8 if is_fp8 else x.dtype).bytes
     return int(total)
+
+
+def _with_bodies(node: Node) -> list[Node]:
+    """A node and, if it is a loop, every node inside it."""
+    return [node, *(inner for block in node.op.blocks for inner in block.walk())]

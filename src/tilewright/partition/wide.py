@@ -14,7 +14,7 @@ from tilewright.graph.passes.rewrite import Peephole
 from tilewright.graph.passes.simplify import simplify
 from tilewright.layout import View
 from tilewright.partition.parts import take, whole, with_axis
-from tilewright.partition.weights import matrix_of, resident_bytes, stored_elements
+from tilewright.partition.weights import constant_bytes, matrix_of, stored_elements
 
 PANEL_COLUMNS = 16
 """Pieces are whole panels of the matrix unit where they are wide enough."""
@@ -24,7 +24,7 @@ def divide_weights(block: Block, most_bytes: int, packed_bytes: float | None) ->
     """Give no product or look-up more than about `most_bytes` of weights."""
     graph = Peephole()
     for node in block.nodes:
-        matrix, count = matrix_of(node), ceil_div(resident_bytes(node, packed_bytes), most_bytes)
+        matrix, count = matrix_of(node), ceil_div(constant_bytes(node, packed_bytes), most_bytes)
         if matrix and count > 1 and matrix.shape[-1] > 1:
             graph.substitute(node.results, [_in_pieces(graph, node, matrix, count)])
         else:

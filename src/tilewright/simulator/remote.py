@@ -11,7 +11,7 @@ from tilewright.simulator.stepper import Answer, Stepper
 
 
 class ClusterSteppers:
-    """The chips are dealt out to the workers in turn, so that neighbours can run at the same time."""
+    """Steppers on workers, which take the chips in turn, so that neighbours can run at the same time."""
 
     def __init__(self, chips: Sequence[Executable], address: str) -> None:
         self._cluster = Cluster(address)
