@@ -9,7 +9,7 @@ each of which keeps fewer weights resident than the one before.
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import NamedTuple, TypeVar
+from typing import Literal, NamedTuple, TypeVar
 
 from tilewright.arrays import distinct
 from tilewright.errors import DoesNotFitError
@@ -106,6 +106,27 @@ class _Use(NamedTuple):
     node: Node | None  # None for a block's output
     runs: int
 
+    @property
+    def position(self) -> int:
+        """Which of the node's operands it is."""
+        return self.node.operands.index(self.value) if self.node else 0
+
+    @property
+    def role(self) -> Literal["factor", "scales", "table", "other"]:
+        """What it is to the node. A packed operation takes its other operand, its codes, and then scales."""
+        if not self.node:
+            return "other"
+        kind = self.node.op.kind
+        if not isinstance(self.node.op, Packed):
+            if kind == "matmul":
+                return "factor"
+            return "table" if kind == "gather" and self.position == 0 else "other"
+        if self.position == 0:
+            return "other"
+        if kind == "gather":
+            return "table"
+        return "factor" if self.position == 1 else "scales"
+
 
 def _candidates(module: Module, target: Target) -> list[_Candidate]:
     found: dict[int, _Candidate] = {}
@@ -114,24 +135,20 @@ def _candidates(module: Module, target: Target) -> list[_Candidate]:
         size = distinct(value.data).size * dtype.bytes
         found[id(value.data)] = _Candidate(id(value.data), size, dtype.bytes)
     for block in module.blocks:
-        for constant, value, node, runs in _uses(block, {}, 1):
-            if not (candidate := found.get(id(constant.data))):
+        for use in _uses(block, {}, 1):
+            if not (candidate := found.get(id(use.constant.data))):
                 continue
-            size = min(value.size * candidate.element_bytes, candidate.size)
-            kind, position = (node.op.kind, node.operands.index(value)) if node else ("", 0)
-            is_packed = node and isinstance(node.op, Packed)  # whose operands after the first are weights
-            if kind == "matmul" and (position == 1 or not is_packed):
-                candidate.products.add((position, value.shape))
-            elif kind == "matmul" and position > 1:  # the scales of packed weights, which are cut with them
-                candidate.has_other_uses = True
-            elif node and kind == "gather" and bool(position) == bool(is_packed):
-                row = max(value.shape[1] * candidate.element_bytes, target.host.least_row_bytes)
-                size = min(size, node.results[0].shape[0] * row)
-                candidate.has_other_uses = True
+            size = min(use.value.size * candidate.element_bytes, candidate.size)  # what the use would read
+            if use.role == "factor":
+                candidate.products.add((use.position, use.value.shape))
             else:
-                candidate.largest_read = max(candidate.largest_read, size)
                 candidate.has_other_uses = True
-            candidate.cycles += runs * host_cycles(target, even_host_load(target, size))
+            if use.node and use.role == "table":
+                row = max(use.value.shape[1] * candidate.element_bytes, target.host.least_row_bytes)
+                size = min(size, use.node.results[0].shape[0] * row)
+            elif use.role == "other":  # a factor can be read in chunks, and its scales are cut with it
+                candidate.largest_read = max(candidate.largest_read, size)
+            candidate.cycles += use.runs * host_cycles(target, even_host_load(target, size))
     return list(found.values())
 
 
