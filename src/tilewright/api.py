@@ -187,6 +187,7 @@ def _path(path: object, what: str) -> Path:
 
 
 def load_unchanged(path: str | os.PathLike[str], options: Options, otherwise_changed: bool) -> Program:
+    """Open a saved program that was given as a model. Refuse any option that it is too late to apply."""
     if options != Options(None, load_target()) or otherwise_changed:
         raise InputError(
             f"{path} is already compiled, so its sizes, precision, plan, kernels and chip cannot be changed"
@@ -195,7 +196,7 @@ def load_unchanged(path: str | os.PathLike[str], options: Options, otherwise_cha
 
 
 def is_saved(model: object) -> bool:
-    """By its suffix, or by how it begins."""
+    """Whether a model is the path of a saved program, judged by its suffix or by how the file begins."""
     if not isinstance(model, str | os.PathLike):
         return False
     return Path(model).suffix.lower() == ".twp" or file.looks_saved(Path(model))

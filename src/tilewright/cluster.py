@@ -26,7 +26,7 @@ WAIT_SECONDS = 30
 """How long a cluster may have no workers, by default."""
 
 Future = Any
-"""One of Dask's, which is an optional dependency."""
+"""Dask's type of that name. It is not imported, since Dask is an optional dependency."""
 
 
 class Cluster:

@@ -114,12 +114,12 @@ def compile_module(model: Module, options: Options) -> list[Compiled]:
 
 
 def prepare_module(model: Module, options: Options) -> Prepared:
-    """The passes that read the weights' values."""
+    """Run the passes that read the weights' values."""
     return prepare_for_chip(prepare_model(model, options))
 
 
 def prepare_model(model: Module, options: Options) -> Prepared:
-    """The passes on the whole model, which come before any cut over several chips."""
+    """Run the passes on the whole model, which come before any cut over several chips."""
     if any(block.has_blanks for block in model.blocks):
         options = replace(options, no_weights=True)
         if options.samples:
@@ -139,7 +139,7 @@ def prepare_model(model: Module, options: Options) -> Prepared:
 
 
 def prepare_for_chip(prepared: Prepared) -> Prepared:
-    """The passes on all that one chip holds, whether that is a whole model or its share of one."""
+    """Run the passes on all that one chip holds, whether that is a whole model or its share of one."""
     module, options, passes = prepared.module, prepared.options, prepared.passes
     module = passes.run(keep_state_in_fp8, module, options.fp8_state)
     module = passes.run(stack_state, module)
@@ -175,7 +175,10 @@ def packing_if_need_be(prepared: Prepared, attempt: Callable[[Prepared], Form]) 
 
 
 def compile_prepared(prepared: Prepared) -> list[Compiled]:
-    """The other passes. Only `pack_weights` may read a constant of more than one number: see `cache/`."""
+    """Plan, build and check a Program.
+
+    Of these passes, only `pack_weights` may read a constant of more than one number: see `cache/`.
+    """
     model, options, fixed, module, findings, *_ = prepared
     passes = Passes(prepared.passes)
 
@@ -218,7 +221,7 @@ def _simplified(graph: Block, options: Options, passes: Passes) -> Block:
 def _finished(
     graph: Block, precision: str, samples: Runs, options: Options, passes: Passes, findings: list[Finding]
 ) -> Block:
-    """The passes that follow the choice between F16 and F32."""
+    """Run the passes that follow the choice between F16 and F32."""
     graph = passes.run(sharpen_log_sums, graph)
     graph = passes.run(widen_scatters, graph)
     if precision == "fp8":

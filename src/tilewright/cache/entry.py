@@ -56,11 +56,13 @@ class _Entry(msgspec.Struct):
 def encode(
     program: Executable, decisions: Sequence[Decisions], recipes: Sequence[Recipe], constants: Sequence[Array]
 ) -> bytes:
-    """Raises NotCacheableError if a recipe needs an array that is not among the constants."""
+    """An entry's bytes. Raises NotCacheableError if a recipe needs an array that is not a constant."""
     stored = _stored(recipes, constants)
     tables = np.concatenate([program.image[part] for part in _between(recipes, len(program.image))])
     written = io.BytesIO()
-    file.write(replace(program, image=tables), [_blank(len(x.outputs)) for x in program.entries], written)
+    file.write(
+        replace(program, image=tables), [_empty_provenance(len(x.outputs)) for x in program.entries], written
+    )
     entry = _Entry(written.getvalue(), len(program.image), stored, list(decisions))
     return msgspec.msgpack.encode(entry, enc_hook=lambda number: number.item())
 
@@ -96,11 +98,11 @@ def _stored(recipes: Sequence[Recipe], constants: Sequence[Array]) -> list[_Reci
             if _covers(constants[number], array):
                 return _Source(number, array.shape, array.strides, weights.slicings)
         # A part of a constant, as streaming cuts them. If several overlap there, its own is not known.
-        holders = [number for number, constant in enumerate(constants) if _covers(constant, array)]
-        if len({address_of(constants[number]) for number in holders}) != 1:
+        covering = [number for number, constant in enumerate(constants) if _covers(constant, array)]
+        if len({address_of(constants[number]) for number in covering}) != 1:
             raise NotCacheableError(weights.name)
-        offset = array.ctypes.data - constants[holders[0]].ctypes.data
-        return _Source(holders[0], array.shape, array.strides, weights.slicings, offset)
+        offset = array.ctypes.data - constants[covering[0]].ctypes.data
+        return _Source(covering[0], array.shape, array.strides, weights.slicings, offset)
 
     stored = []
     for tensor, sizes, start in recipes:
@@ -146,6 +148,6 @@ def _between(recipes: Sequence[Recipe], size: int) -> Iterator[slice]:
     yield slice(end, size)
 
 
-def _blank(outputs: int) -> Provenance:
-    """A program file needs one, but the real one comes from the model that is being compiled."""
+def _empty_provenance(outputs: int) -> Provenance:
+    """An empty provenance, since a program file needs one. The real one comes from the model."""
     return Provenance("", "", ("float32",) * outputs, (), (), 0, 0, Estimates({}, {}), "", Diagram())

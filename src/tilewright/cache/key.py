@@ -30,7 +30,7 @@ class NotCacheableError(Exception):
 class Key(NamedTuple):
     digest: str
     constants: list[Array]  # in an order that is the same for all models with this digest
-    names: list[str]  # likewise, of its operations, values and state
+    names: list[str]  # of its operations, values and state, in such an order too
 
 
 def _source_digest() -> str:
@@ -46,18 +46,18 @@ SOURCE = _source_digest()
 
 
 def key_of(prepared: Prepared, with_names: bool = True) -> Key:
-    """Raises NotCacheableError. Without names, the digest is shared by models that differ only in those."""
+    """A model's key, or NotCacheableError. Without names, models that differ only in those share it."""
     describer = _Describer(with_names)
-    ports = [(block.inputs, block.outputs) for block in prepared.model.blocks]
+    # The model's own ports include the empty ones, which the prepared Graph lacks.
+    sides = [side for block in prepared.model.blocks for side in (block.inputs, block.outputs)]
+    ports = [[(describer.name(x.name), x.type) for x in side] for side in sides]
     description = describer.describe(
         (
             (sys.modules["tilewright"].__version__, SOURCE, np.__version__, current_price_list()),
             # The samples have already set the Graph's scales.
             dataclasses.replace(prepared.options, samples={}, cluster=None),
             prepared.fixed,
-            [
-                [(describer.name(x.name), x.type) for x in side] for sides in ports for side in sides
-            ],  # with the empty ones
+            ports,
             prepared.module,
         )
     )

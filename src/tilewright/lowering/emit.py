@@ -85,10 +85,9 @@ class Emitter:
         last_iteration = np.array(counts, np.int64) - 1
         source_end = source + size + _strides(send.source, tile, len(counts)) @ last_iteration
         target = self.addresses[send.echo_target][tile] + send.echoes[:, s.AT]
-        apart: Bools = (element(source_end - 1) < element(target)) | (
-            element(target + size - 1) < element(source)
-        )
-        receives: Bools = np.bincount(tile, ~apart, self.target.tiles) == 0
+        below = element(source_end - 1) < element(target)
+        above = element(target + size - 1) < element(source)
+        receives: Bools = np.bincount(tile, ~(below | above), self.target.tiles) == 0
         return receives
 
     def _batch(self, task: CallTask, calls: Array, levels: int) -> Batch:

@@ -20,7 +20,7 @@ from tilewright.target import Target
 def host_read_tasks(
     step: HostReadStep, operands: Sequence[Use], result: Use, target: Target, library: Library
 ) -> Iterator[Task]:
-    """`operands` are the weights on the host and, if the step reads rows, their positions."""
+    """The tasks of a read. `operands` are the weights on the host and, if it reads rows, their positions."""
     weights, *positions = operands
     layout = step.results[0].layout
     table = None
@@ -52,19 +52,17 @@ def host_read_tasks(
 def emit_host_read(
     task: HostReadTask, addresses: Mapping[Buffer, Ints], image_starts: Ints, depth: int, label: int
 ) -> HostRead:
-    """`image_starts` says where each tile's part of the weights is, and `depth` loops are around the read."""
+    """A read's tables, inside `depth` loops. `image_starts` has each tile's part of the weights."""
     tiles, counts, sizes, _ = task.fragments
-    holders = np.zeros_like(tiles) if task.table else tiles  # a table is laid out whole, as if on tile 0
+    owners = np.zeros_like(tiles) if task.table else tiles  # a table is laid out whole, as if on tile 0
     received = np.zeros(len(tiles), PIECE)
     received["tile"] = tiles
     received["address"] = addresses[task.writes[0].buffer][tiles]
     received["size"] = counts * sizes
-    received["offset"] = np.where(
-        image_starts[holders] == ABSENT, ABSENT, image_starts[holders] + task.offsets
-    )
+    received["offset"] = np.where(image_starts[owners] == ABSENT, ABSENT, image_starts[owners] + task.offsets)
     strides = np.zeros((len(tiles), depth), np.int64)
     for level, stride in task.weights.strides.items():
-        strides[:, level] = stride[holders]
+        strides[:, level] = stride[owners]
 
     sent = np.zeros(len(tiles) if task.table else 0, PIECE)
     if task.table:

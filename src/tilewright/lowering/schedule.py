@@ -85,7 +85,7 @@ class EntrySchedule:
 
     @cached_property
     def live_ranges(self) -> dict[Buffer, LiveRange]:
-        """Those of the buffers that are not resident."""
+        """The live range of each buffer that is not resident."""
         points: dict[Buffer, list[int]] = {tensor.buffer: [0] for tensor in self.inputs}
         for point, task in self.tasks():
             for buffer, strides in (*task.reads, *task.writes):
@@ -111,7 +111,7 @@ class Schedule:
     library: Library
 
     def groups(self) -> Iterator[tuple[Site, TaskGroup]]:
-        """Those of all entry points."""
+        """The task groups of all entry points, each with where it is."""
         return (located for entry in self.entries for located in entry.groups())
 
     @property
@@ -144,7 +144,7 @@ def form_supersteps(lowered: Lowered) -> Schedule:
 
 
 def _grouped(region: Region[Step]) -> Region[TaskGroup]:
-    """No superstep reaches into a loop or out of one."""
+    """Group a region's tasks into supersteps. None reaches into a loop or out of one."""
     grouped: list[TaskGroup | Loop[TaskGroup]] = []
     for _, alike in groupby(region, lambda item: isinstance(item, Loop)):
         section = list(alike)
@@ -154,7 +154,7 @@ def _grouped(region: Region[Step]) -> Region[TaskGroup]:
 
 
 def _groups(steps: Sequence[Step]) -> list[TaskGroup]:
-    """A transfer with the outside comes after all the work before it, and no later work passes it."""
+    """Group steps that have no loop among them. No work passes a transfer with the outside."""
     groups: list[TaskGroup] = []
     waiting: list[Step] = []
     for step in _with_transfers_apart(steps):

@@ -81,9 +81,8 @@ def _advice(report: dict[str, Any], schedule: Schedule, target: Target) -> Itera
         steps = Counter[Origin]()
         for task in (task for entry in schedule.entries for _, task in entry.tasks()):
             if isinstance(task, OffChipTask):
-                steps[task.origin] += int(task.code_bytes[report["tile"]]) // max(
-                    target.memory.code_per_step, 1
-                )
+                packet_bytes = int(task.code_bytes[report["tile"]])
+                steps[task.origin] += packet_bytes // max(target.memory.code_per_step, 1)
                 continue
             tiles = task.calls["tile"] if isinstance(task, CallTask) else task.segments[:, s.TARGET]
             steps[task.origin] += int((tiles == report["tile"]).sum())

@@ -30,7 +30,7 @@ class Images:
 
     @property
     def sections(self) -> dict[str, Section]:
-        """Those that differ from tile to tile."""
+        """The sections that differ from tile to tile."""
         return {"supervisor": self.supervisor, "rows": self.rows, "patch_tables": self.patch_tables}
 
 

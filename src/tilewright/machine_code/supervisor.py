@@ -67,7 +67,7 @@ HALT = word_of("trap 0")
 
 
 class _Arguments(NamedTuple):
-    """Those of a batch's calls."""
+    """The arguments of a batch's calls."""
 
     values: Ints  # [call, argument], in the first iteration
     strides: Ints  # [call, argument, level]

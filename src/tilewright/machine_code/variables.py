@@ -25,7 +25,7 @@ def stack_pointer(memory: Memory) -> int:
 
 
 class Cursors(NamedTuple):
-    """Those of one superstep, sorted by tile."""
+    """The cursors of one superstep, sorted by tile."""
 
     tile: Ints
     slot: Ints  # words above the stack pointer

@@ -27,7 +27,7 @@ from tilewright.planner.choices import Choice, Choices, Key
 from tilewright.planner.keys import name_operations
 from tilewright.planner.limits import Limits
 
-SHARE = 0.5
+MOST_SHARE = 0.5
 """The share of a tile's free memory that an expansion may take. The product needs the rest."""
 
 
@@ -80,7 +80,7 @@ def _choose_rounds(
     needed = 2 * words.size * op.packing.per_word * op.weights.dtype.bytes / tiles
     room = max(limits.room - max(live[node] for node in products) // tiles, limits.room // 4)
     useful = counts if is_tied else [n for n in counts if n == 1 or units // n >= PANEL]
-    return _Rounds(next((n for n in useful if needed / n <= SHARE * room), useful[-1]), is_tied)
+    return _Rounds(next((n for n in useful if needed / n <= MOST_SHARE * room), useful[-1]), is_tied)
 
 
 class _Nodes(Rewriter):

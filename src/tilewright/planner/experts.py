@@ -123,7 +123,7 @@ def _described(op: Experts, runs_all: bool) -> str:
 
 
 def _forms(block: Block, mixture: Node) -> Iterator[list[Node]]:
-    """For each operand, the nodes that nothing else needs."""
+    """The nodes of each form: those that compute one of the mixture's operands, and nothing else."""
     for result in mixture.operands:
         own, waiting = {mixture}, [result]
         while waiting:
@@ -135,7 +135,7 @@ def _forms(block: Block, mixture: Node) -> Iterator[list[Node]]:
 
 
 def _estimate(steps: list[Node], limits: Limits, precision: str) -> Estimate:
-    """Look-ups are taken to be cut by columns, which leaves each tile a part of every expert."""
+    """Estimate one form. Look-ups are taken to be cut by columns, so a tile has part of every expert."""
     costs, tiles = limits.costs, limits.target.tiles
     cycles, looked_up = 0, 0
     for node in steps:

@@ -21,7 +21,7 @@ from tilewright.planner.strategies.elementwise import Call, call_for, has_plain_
 from tilewright.planner.strategies.rows import beside_rows
 
 MOST_PARTS = 64
-"""Into which `bias_gelu` cuts a row."""
+"""The most parts into which `bias_gelu` cuts a row."""
 ROW_OVERHEAD = 64
 """Starting a row costs `bias_gelu` about as much as this many elements."""
 

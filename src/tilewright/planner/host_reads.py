@@ -57,7 +57,7 @@ def read_rows(builder: Builder, table: Tensor, positions: Tensor, layout: Layout
 
 
 def _read(builder: Builder, operands: tuple[Tensor, ...], layout: Layout, fragments: Fragments) -> Tensor:
-    """Each transfer lands in the host window, and a copy then takes it to its place."""
+    """Add a read. Each of its transfers lands in the host window, and is then copied to its place."""
     target, copy = builder.limits.target, builder.limits.library.select(COPY)
     transfers = [part for _, part in fragments.in_transfers(target)]
     largest = np.array([(part.counts * part.sizes).max() for part in transfers])

@@ -69,6 +69,7 @@ class _Keeper:
         return before, Loop(tuple(step for step in body if step not in before), loop.count), size
 
     def _without_repeats(self, steps: list[Step], kept: Sequence[int]) -> tuple[tuple[Step, ...], int]:
+        """The steps with repeated reads made copies where there is room, and the most bytes then kept."""
         load = np.array(kept, np.int64)
         latest: dict[object, tuple[int, Tensor]] = {}  # where some weights were last brought, and when
         for now, step in enumerate(steps):

@@ -18,7 +18,7 @@ SHORTEST_PART = 96
 """Elements. A shorter part of a row is too short for a norm's wide loads."""
 
 FEW_TILES = 1 / 32
-"""A share of the chip."""
+"""A layout on at most this share of the tiles is also tried at the other end of the chip."""
 
 TABLE_BLOCK = 16
 """The least side of a tile's part of a table that stays in place. It suits a product that reads it."""

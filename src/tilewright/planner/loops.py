@@ -180,9 +180,8 @@ def _end_iteration(
     for output, stack in zip(body.outputs[len(homes) :], stacks, strict=True):
         layer = _layer_of(stack, builder.start.scope.depth - 1)
         source, view = builder.find(output)
-        if not (
-            isinstance(source, Tensor) and source.storage is stack.storage
-        ):  # else it was written in place
+        written_in_place = isinstance(source, Tensor) and source.storage is stack.storage
+        if not written_in_place:
             # A receiver's address cannot advance, so the layer is written by a local copy.
             view = View.identity(output.size)
             builder.move(fetch(builder, output, layer.layout), view, layer)

@@ -35,6 +35,7 @@ PADDING_SHARE = 1 / 64
 """A product's packed rows gain at most this share of padding, so that many numbers of rounds divide them."""
 
 SAMPLE_ROWS = 256
+"""How many pairs of rows are compared to see whether a table depends on position."""
 
 
 class Wanted(NamedTuple):
@@ -149,7 +150,7 @@ def _blank(rows: Array, packing: Packing) -> PackedMatrix:
 
 
 def _constants(packed: PackedMatrix, name: str, users: Mapping[Node, Use]) -> list[Value]:
-    """A table gets no padding rows, so that a look-up beyond its end is still noticed."""
+    """A packed matrix as constants. A table gets no padding, so a look-up beyond its end is noticed."""
     height = packed.arrays[0].shape[-2]
     unit = 1 << max(int(height * PADDING_SHARE).bit_length() - 1, 0)
     extra = 0 if any(isinstance(node.op, ops.Gather) for node in users) else -height % unit
@@ -162,7 +163,7 @@ def _constants(packed: PackedMatrix, name: str, users: Mapping[Node, Use]) -> li
 
 
 def _op_for(node: Node, use: Use, packing: Packing, number: int) -> Packed:
-    """Weights are expanded to F16, so rounding them to FP8 would add a cast and save nothing."""
+    """A node's operation on packed weights. They are expanded to F16, so FP8 would only add a cast."""
     assert isinstance(node.op, ops.MatMul | ops.Gather)
     op = replace(node.op, scales=None, optional=False) if isinstance(node.op, ops.MatMul) else node.op
     return Packed(op, use.side, node.operands[use.side].type, packing, number)

@@ -92,9 +92,7 @@ class Tensor:
     origin: Origin
     contents: Contents | None = None  # set if it is resident: loaded with the chip, and never freed
     stack: "Tensor | None" = None  # set if this is the layer of that tensor that a loop has reached
-    alias: "Tensor | None" = (
-        None  # set if this is that tensor's bytes: cut in another way, or changed in place
-    )
+    alias: "Tensor | None" = None  # set if this is that tensor's bytes, cut another way or changed in place
     level: int = 0  # of a layer, the depth of the loop that advances it. The outermost is 0
     mutable: bool = False  # whether it is the home of state, so that `contents` are only its first value
 
@@ -270,7 +268,7 @@ class Plan:
 
     @property
     def steps(self) -> tuple[Step, ...]:
-        """Those of all entry points, one after another."""
+        """The steps of all entry points, one after another."""
         return tuple(step for entry in self.entries for step in entry.steps)
 
     @property

@@ -65,7 +65,7 @@ class LoopCycles:
         return setting, _in_stages(small, 3) + LARGE_STEP_CYCLES * large + JUMP_CYCLES
 
     def before(self, site: Site, iteration: Iteration) -> Ints:
-        """Those of the iterations that begin with this run of a superstep."""
+        """Each tile's cycles for the iterations that begin with this run of a superstep."""
         cycles = self._zeros
         for level in reversed(range(len(iteration))):
             if (site.number, level) not in self._prices:

@@ -52,7 +52,7 @@ def _transfers(program: Executable) -> list[tuple[HostLoad, int]]:
 
 
 def _bytes_by_tile(ports: Sequence[Port], tiles: int) -> Ints:
-    """With the padding, which the host fills too."""
+    """The bytes of some ports on each tile, with the padding, which the host fills too."""
     sizes = np.zeros(tiles, np.int64)
     for port in ports:
         sizes += np.bincount(port.runs["tile"], port.runs["count"], tiles).astype(np.int64) * port.dtype.bytes

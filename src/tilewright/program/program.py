@@ -276,13 +276,13 @@ class Executable:
         found = np.searchsorted(keys, tiles * self.target.memory.end + addresses, "right") - 1
         if (found < 0).any():
             raise CheckError("a call's table is not a constant")
-        holders = constants[found]
-        offsets = addresses - holders["address"]
-        if (holders["tile"] != tiles).any() or (offsets + sizes > holders["size"]).any():
+        owners = constants[found]
+        offsets = addresses - owners["address"]
+        if (owners["tile"] != tiles).any() or (offsets + sizes > owners["size"]).any():
             raise CheckError("a call's table is not a constant")
-        if (holders["image"] == ABSENT).any():
+        if (owners["image"] == ABSENT).any():
             raise CheckError("a call's table is not in the image")
-        taken: Bytes = self.image[np.repeat(holders["image"] + offsets, sizes) + ranks(sizes)]
+        taken: Bytes = self.image[np.repeat(owners["image"] + offsets, sizes) + ranks(sizes)]
         return taken
 
     def __str__(self) -> str:

@@ -36,7 +36,7 @@ class PackedWeights(msgspec.Struct, frozen=True):
 
 
 class Provenance(msgspec.Struct, frozen=True):
-    """That of one entry point."""
+    """The provenance of one entry point."""
 
     model: str
     precision: str

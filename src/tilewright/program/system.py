@@ -148,7 +148,7 @@ def join(chips: Sequence[Executable], wirings: Sequence[Wiring], names: Sequence
 
 
 def _entry(chips: Sequence[Executable], wiring: Wiring, names: PortNames) -> SystemEntry:
-    """If a chip's order has a phase of the wiring several times, each time is a meeting of its own."""
+    """Join one entry point. Each time that a phase of the wiring recurs is a meeting of its own."""
     active = _with_entry_point(chips, wiring.name)
     numbers: dict[tuple[int, int], int] = {}  # of meetings, by the wiring's phase and how often it has come
     sides: dict[int, dict[int, OffChip]] = {}  # by meeting, and then by chip

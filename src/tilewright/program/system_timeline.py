@@ -61,7 +61,7 @@ class SystemTimeline:
 
     def __init__(self, system: System) -> None:
         self.system = system
-        self._found: dict[object, list[Stretch]] = {}
+        self._found: dict[object, list[Stretch]] = {}  # so that alike chips share one list
         self.stretches = {chip: self._stretches_of(chip, sharing=1) for chip in system.active}
         """Each chip's own work, before, between and after its link phases."""
         self.lengths = _lengths(self.stretches)
@@ -77,7 +77,7 @@ class SystemTimeline:
             self._played = _Player(self, self.lengths, runs=1)
 
     def _stretches_of(self, chip: int, sharing: int) -> list[Stretch]:
-        """If `sharing` chips of its machine read from the host whenever it does. Alike chips share a list."""
+        """A chip's stretches, if `sharing` chips of its machine read from the host whenever it does."""
         program = self.system.active[chip]
         if (program.entry, sharing) not in self._found:
             shared = replace(program, target=sharing_the_host(program.target, sharing))
@@ -121,7 +121,7 @@ class SystemTimeline:
 
     @cached_property
     def critical_path(self) -> list[tuple[int, Stretch]]:
-        """Its stretches in the order of time, each with its chip."""
+        """The stretches on the critical path in the order of time, each with its chip."""
         work = max(self._played.works, key=lambda work: (work.end, work.position))
         path = [work]
         while work.after:

@@ -133,14 +133,19 @@ class Stretch(NamedTuple):
 
 
 def stretches(program: Executable) -> Iterator[Stretch]:
-    """One before each link phase that the chip enters, and one after the last."""
+    """A chip's stretches: one before each link phase that it enters, and one after the last."""
     target = program.target
     steps = program.entry.supersteps
     work = [_work(step, target) for step in steps]
     critical = np.zeros(len(Evidence), np.int64)
     since_barrier = np.zeros((len(Evidence), target.tiles), np.int64)
-    clock, began, sync = np.zeros(target.tiles, np.int64), 0, 0
-    streaming = 0
+    clock = np.zeros(target.tiles, np.int64)
+    began = sync = streaming = 0
+
+    def ending_at(end: int) -> Stretch:
+        """All the time that is neither computing nor a barrier is that of exchanges."""
+        return Stretch(critical, end - began - int(critical.sum()) - sync, sync, streaming)
+
     for lap in laps(program):
         since_barrier += work[lap.number]
         since_barrier[list(Evidence).index(Evidence.EMULATED)] += lap.calls_begin - lap.begins
@@ -150,15 +155,16 @@ def stretches(program: Executable) -> Iterator[Stretch]:
         critical += since_barrier[:, lap.arrives.argmax()]
         since_barrier[:] = 0
         if steps[lap.number].link:
-            yield Stretch(critical, int(lap.arrives.max() - began - critical.sum()) - sync, sync, streaming)
-            critical, began, sync = np.zeros_like(critical), int(clock.max()), 0
-            streaming = 0
+            yield ending_at(int(lap.arrives.max()))
+            critical = np.zeros_like(critical)
+            began = int(clock.max())
+            sync = streaming = 0
         else:
             sync += target.barrier
         if steps[lap.number].host_read:
             streaming += int(clock.max() - lap.arrives.max()) - target.barrier
     critical += since_barrier[:, clock.argmax()]
-    yield Stretch(critical, int(clock.max() - began - critical.sum()) - sync, sync, streaming)
+    yield ending_at(int(clock.max()))
 
 
 def timing_of(path: Sequence[Stretch]) -> Timing:

@@ -42,7 +42,7 @@ __all__ = [
 
 
 def proved_of_exchanges(target: Target) -> tuple[str, str]:
-    """By `check_phase`, and by `check_rows`."""
+    """What `check_phase` proves, and what `check_rows` proves."""
     if target.uniform:
         return (
             "every exchange obeys R1 to R4 and R7",

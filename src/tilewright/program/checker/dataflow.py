@@ -49,7 +49,7 @@ FULL_ITERATIONS = 2
 
 
 def check_dataflow(entry_points: Sequence[Executable]) -> None:
-    """Takes the Program with each of its entry points selected in turn."""
+    """Check a Program, which is given once for each entry point, with that one selected."""
     shadow = _Shadow(entry_points[0])
     settled = False
     while not settled:
@@ -106,7 +106,7 @@ class _Shadow:
         )
 
     def state_is_no_less_written(self) -> bool:
-        """After a run. The next starts with only those bytes of state written that all runs have left so."""
+        """Whether a run has left written all the state that it found so. The next finds only that written."""
         kept = True
         for span, always in zip(self._state, self._always_written, strict=True):
             span &= always
@@ -195,7 +195,7 @@ class _Run:
             self.shadow.free(self.freed[point])
 
     def _of_calls(self, batch: Batch) -> _Accesses:
-        """Sorted by call, with each call's reads first."""
+        """A batch's accesses, sorted by call, with each call's reads first."""
         tables = [np.zeros((0, LOOPS + 4), np.int64)]
         strides = [np.zeros((0, batch.strides.shape[2]), np.int64)]
         for access in batch.kernel.accesses(batch.calls, self.program.read_image):
@@ -220,7 +220,7 @@ class _Run:
         return _Accesses(table, np.zeros((len(runs), 0), np.int64), what)
 
     def _of_off_chip(self, transfer: OffChip, levels: int) -> _Accesses:
-        """All that it sends is read before anything lands."""
+        """The accesses of a transfer with the outside. All that it sends is read before anything lands."""
         table = np.concatenate(
             [
                 self._table(pieces["tile"], pieces["address"].astype(np.int64), pieces["size"], writes)
@@ -231,7 +231,7 @@ class _Run:
         return _Accesses(table, np.zeros((len(table), levels), np.int64), what)
 
     def _of_advancing_sends(self, phase: Phase) -> _Accesses:
-        """Without the last three bytes of each, which may be slack."""
+        """The reads of the sends that advance, without the last three bytes of each, which may be slack."""
         chosen = phase.advancing
         size = WORD * phase.words[chosen] - (WORD - 1)
         table = self._table(phase.src_tile[chosen], phase.src_addr[chosen], size, writes=False)

@@ -13,7 +13,7 @@ from tilewright.target.system import ALIGNMENT
 
 
 def check_host_read(program: Executable, read: HostRead, counts: Counts) -> None:
-    """`counts` are those of the loops around it."""
+    """Check one read, inside loops that have these `counts`."""
     target, tile = program.target, read.received["tile"]
     address, size = (read.received[name].astype(np.int64) for name in ("address", "size"))
     if not 0 <= read.label < len(program.labels):

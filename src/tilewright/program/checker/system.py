@@ -25,7 +25,7 @@ PROVED_OF_LINKS = (
 
 
 def check_links(system: System) -> None:
-    """Raises CheckError, which names the rule, the link phase and the chip. Each chip is checked apart."""
+    """Check all but each chip's own Program. A CheckError names the rule, the link phase and the chip."""
     target, names = system.target, [entry.name for entry in system.entries]
     if len(system.chips) > target.links.most_chips:
         raise CheckError(
@@ -131,10 +131,9 @@ def _check_phase(phase: LinkPhase, links: Mapping[int, OffChip], target: Target)
     order = np.argsort(meant_landings)
     message = order[np.searchsorted(meant_landings[order], landings, "right") - 1]
     into = landings - meant_landings[message]
-    stray = (into + size > messages["size"][message]) | ~offered.are_read_by(
-        transfers, meant_sources[message] + into
-    )
-    _refuse(stray, transfers, "brings other bytes than the wiring puts there")
+    overruns = into + size > messages["size"][message]
+    misreads = ~offered.are_read_by(transfers, meant_sources[message] + into)
+    _refuse(overruns | misreads, transfers, "brings other bytes than the wiring puts there")
 
     code = packet_code_bytes(target, size)
     for chip, link in links.items():
@@ -193,9 +192,8 @@ class _Vectors:
         """
         piece = np.searchsorted(self.ends, numbers, "right")
         address = self.pieces["address"][piece] + numbers - self.starts[piece]
-        same_tile = (self.chips[piece] == transfers["source"]) & (
-            self.pieces["tile"][piece] == transfers["source_tile"]
-        )
+        same_chip = self.chips[piece] == transfers["source"]
+        same_tile = same_chip & (self.pieces["tile"][piece] == transfers["source_tile"])
         fits = numbers + transfers["size"] <= self.ends[piece]
         matches: Bools = same_tile & (address == transfers["source_address"]) & fits
         return matches
