@@ -189,9 +189,13 @@ def test_commands_take_a_folder_with_only_a_configuration(tmp_path):
     assert figures("compile", *model, "--dim", "sequence=4")["cycles"] > 0
     assert "has no weights" in tilewright("run", *model, status=2).output
     assert "nothing to run" in tilewright("run", *GEMM, "--no-weights", status=2).output
+    assert (
+        "hold the weights"
+        in tilewright("export", *GEMM, "--no-weights", "--hlo", tmp_path / "x.pb", status=2).output
+    )
     saved = tmp_path / "generator.twp"
     made = figures("generate", *model, "--dim", "context=8", "-o", saved)
-    assert figures("generate", saved)["cycles_per_token"] == made["cycles_per_token"]
+    assert figures("generate", saved, "--no-weights")["cycles_per_token"] == made["cycles_per_token"]
     assert "without its weights" in tilewright("generate", saved, "--text", "a", status=2).output
 
 

@@ -188,7 +188,7 @@ def _path(path: object, what: str) -> Path:
 
 def load_unchanged(path: str | os.PathLike[str], options: Options, otherwise_changed: bool) -> Program:
     """Open a saved program that was given as a model. Refuse any option that it is too late to apply."""
-    if options != Options(None, load_target()) or otherwise_changed:
+    if replace(options, no_weights=False) != Options(None, load_target()) or otherwise_changed:
         raise InputError(
             f"{path} is already compiled, so its sizes, precision, plan, kernels and chip cannot be changed"
         )

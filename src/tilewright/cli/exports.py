@@ -4,7 +4,7 @@ from pathlib import Path
 
 from tilewright.cli.job import Job
 from tilewright.cli.options import Trial
-from tilewright.errors import UnsupportedError
+from tilewright.errors import InputError, UnsupportedError
 from tilewright.machine_code import export as image_export
 from tilewright.program.system import System
 from tilewright.progress import busy
@@ -22,6 +22,8 @@ def write_for_xla(
         return
     if isinstance(job.program._tables, System):
         raise UnsupportedError("--hlo, --snapshot and --passes need a program for one chip")
+    if (hlo or snapshot) and not job.program._tables.has_weights:
+        raise InputError("--hlo and --snapshot hold the weights, and this model was compiled without them")
     inputs = job.inputs(trial)[0] if snapshot else []
     compiled = job.program._with_graph("exporting HLO")
     if hlo or snapshot:
