@@ -9,6 +9,7 @@ from xla_support import run_on_cpu
 import tilewright as tw
 from tilewright.frontends import import_model
 from tilewright.graph import Op, composites, ops
+from tilewright.graph.experts import Experts
 from tilewright.kernels.functions import FUNCTIONS
 from tilewright.xla import export
 from tilewright.xla.export.operations import emit
@@ -46,8 +47,17 @@ def test_every_function_and_overlapping_windows(tmp_path):
     assert_round_trip(g, inputs, tmp_path)
 
 
+def test_scatters(tmp_path):
+    g, inputs = tw.Graph(), [normal(5, 3), np.int32([4, 0, 4, 7]), normal(4, 3)]
+    operands = g.input("x", (5, 3)), g.input("at", (4,), "i32"), g.input("rows", (4, 3))
+    for function in ("sum", "prod", "max", "min"):
+        g.output(g.scatter(function, *operands, drop_quietly=True))
+    assert_round_trip(g, inputs, tmp_path)
+
+
 def test_every_kind_of_operation_can_be_exported():
-    assert set(Op.__subclasses__()) - {ops.Repeat} <= emit.registry.keys()
+    # A mixture of experts has become one of its forms before anything is exported.
+    assert set(Op.__subclasses__()) - {ops.Repeat, Experts} <= emit.registry.keys()
 
 
 @pytest.fixture(scope="module")
