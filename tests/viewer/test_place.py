@@ -217,6 +217,7 @@ def test_a_tile_is_reached_by_its_number_and_the_fullest_by_a_click(opened):
     page.keyboard.press("Enter")
     assert (selection(page), window_of(page)[2:]) == (["Tile 1288"], [1276, 1299])
     assert pixels(page, "#timeline") != before
+    expect(page.locator("#timeline")).to_be_focused()
 
     go(page, "Memory")
     fullest, chart = program.report("memory")["tile"], page.locator("#memory-by-tile")

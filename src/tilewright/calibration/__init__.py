@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from tilewright.arrays import Array, distinct
+from tilewright.blank import is_blank
 from tilewright.calibration.choosing import kept_by_measurement
 from tilewright.calibration.measuring import measure
 from tilewright.calibration.patterns import kept_by_name
@@ -58,7 +59,10 @@ def use_fp8(
 
 def _operand_kinds(site: Site) -> list[str]:
     """What each operand of a product is. Only the scale of activations depends on samples."""
-    return [
-        "weights" if weights else "softmax" if is_softmax(site.block, operand) else "activations"
-        for operand, weights in zip(site.node.operands, site.weights, strict=True)
-    ]
+    kinds = []
+    for operand, weights in zip(site.node.operands, site.weights, strict=True):
+        if weights:
+            kinds.append("absent weights" if is_blank(weights.data) else "weights")
+        else:
+            kinds.append("softmax" if is_softmax(site.block, operand) else "activations")
+    return kinds

@@ -131,7 +131,7 @@ export function chipView(profile) {
         title: `The chip, over ${scopeOf(profile, name)}`,
         note:
           "Tiles lie as their physical ids do, in 23 rows. Click one, or move with the arrow keys." +
-          (values.length < state.physicalIds.length ? " Dots are tiles that are not used." : "") +
+          (values.length < DIE ? " Dots are tiles that are not used." : "") +
           (values.length > DIE ? " The tiles that an IPU21 lacks follow in order." : ""),
         controls: choice(names, name, setter("metric")),
       },
@@ -236,9 +236,10 @@ function dieMap(values, present, shade, [least, most], describe) {
       if (tile >= 0 && tile < values.length) return selectTile(tile);
     }
   };
+  const upAndDown = { ArrowUp: move(-ACROSS), ArrowDown: move(ACROSS) }; // otherwise they scroll the page
   return canvas({
     id: "die",
-    keys: { ArrowLeft: move(-1), ArrowRight: move(1), ArrowUp: move(-ACROSS), ArrowDown: move(ACROSS) },
+    keys: { ArrowLeft: move(-1), ArrowRight: move(1), ...(state.tile !== null && upAndDown) },
     label: "A map of the chip",
     height: (width) => rows * pitchAt(width) + 4,
     draw,

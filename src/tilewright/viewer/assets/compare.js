@@ -18,7 +18,7 @@ import {
   timingOf,
 } from "data";
 import { card, choice, columns, h, menu, soft, stack } from "dom";
-import { bytes, count, largest, mean, percent, plural, signed, sum } from "format";
+import { bytes, count, largest, mean, percent, plural, signed, significant, sum } from "format";
 import { boundsOf } from "plan";
 import { phasesOf } from "staging";
 import {
@@ -35,12 +35,17 @@ import { amount, number, table, text } from "table";
 
 const [WHOLE, ONCE] = ["Whole run", "One iteration"];
 
-/** The two profiles that the address names. By default they are of the first two files. */
+/** The two profiles that the address names. By default they are of the first two files, entry points or chips. */
 export function comparedProfiles() {
   const { profiles } = state;
+  const [first] = profiles;
   const names = profiles.map((profile) => profile.name);
-  const others = profiles.filter((profile) => profile.file !== profiles[0].file);
-  const rival = others.find((profile) => profile.entry === profiles[0].entry) ?? others[0] ?? profiles[1];
+  const otherFiles = profiles.filter((profile) => profile.file !== first.file);
+  const rival =
+    otherFiles.find((profile) => profile.entry === first.entry) ??
+    otherFiles[0] ??
+    profiles.find((profile) => profile.entry !== first.entry) ??
+    profiles[1];
   return [option("a", names), option("b", names, rival.name)].map((name) => profiles[names.indexOf(name)]);
 }
 
@@ -67,7 +72,7 @@ export function compareView() {
   const longest = largest(sides, ({ steps }) => cyclesOf(addParts(steps)));
   return [
     card(
-      { title: "Supersteps, on one scale", note, controls },
+      { title: "The two runs, on one scale", note, controls },
       sides.map((side, i) => strip("AB"[i], side, longest)),
       partsLegend(pair.find((profile) => profile.path) ?? pair[0]),
     ),
@@ -190,8 +195,7 @@ function headlines(id, figures, sides) {
       (row) => row.values[i],
       (x, row) => (x == null ? "–" : row.format(x)),
     );
-  const relative = (x, row) =>
-    x == null ? "–" : judged(`${x > 0 ? "+" : x < 0 ? "−" : ""}${percent(Math.abs(x))}`, x * row.better);
+  const relative = (x, row) => (x == null ? "–" : judged(signedPercent(x), x * row.better));
   const both = rows.filter((row) => row.values.every((x) => x != null) && row.values.some(Boolean));
   const known = both.length ? both : rows.filter((row) => row.values.some((x) => x != null));
   return table(
@@ -200,6 +204,12 @@ function headlines(id, figures, sides) {
     [text("", (row) => row.name), value("A", 0), value("B", 1), number("Change", change, relative)],
     { search: false },
   );
+}
+
+function signedPercent(share) {
+  const size =
+    Math.abs(share) < 0.0005 && share ? `${significant(100 * Math.abs(share))}%` : percent(Math.abs(share));
+  return `${share > 0 ? "+" : share < 0 ? "−" : ""}${size}`;
 }
 
 const judged = (words, gain) => h("span", { class: gain > 0 ? "good" : gain < 0 ? "bad" : "soft" }, words);

@@ -20,7 +20,8 @@ export function percent(share) {
 
 export function bytes(size) {
   if (size == null || size < 1024) return size == null ? "–" : `${count(size)} B`;
-  return size < 2 ** 20 ? `${significant(size / 1024)} KiB` : `${significant(size / 2 ** 20)} MiB`;
+  const power = clamp(Math.floor(Math.log2(size) / 10), 1, 3);
+  return `${significant(size / 1024 ** power)} ${["KiB", "MiB", "GiB"][power - 1]}`;
 }
 
 export const duration = (ms) => (ms < 0.1 ? `${significant(1000 * ms)} µs` : `${significant(ms)} ms`);

@@ -21,6 +21,7 @@ function scaleOf(product, side) {
   const calibrated = product.largest != null;
   const origins = {
     weights: "weights, from their values",
+    "absent weights": "weights, a default, as their values are absent",
     softmax: "softmax terms, fixed",
     activations: `activations, ${calibrated ? "calibrated" : "an uncalibrated default"}`,
   };

@@ -81,6 +81,7 @@ function tileField() {
     event.preventDefault();
     const tile = field.valueAsNumber;
     selectTile(tile, setting("view") === "timeline" && { tiles: `${Math.max(tile - 12, 0)}-${tile + 12}` });
+    document.querySelector("canvas[tabindex]").focus({ preventScroll: true });
   };
   return h("form", { onsubmit }, field);
 }

@@ -99,7 +99,8 @@ function render(views, view, addressed) {
 
 /** A view's chart may have `keys`, a handler for each by name. They work wherever the focus is, but in a field. */
 function pressKey(event) {
-  if (event.target.matches("input, select") || event.ctrlKey || event.metaKey || event.altKey) return;
+  const taken = event.target.matches(event.key.startsWith("Arrow") ? "input, select" : "input");
+  if (taken || event.ctrlKey || event.metaKey || event.altKey) return;
   if (event.key === "Escape") return go(NO_SELECTION);
   const chart = [...main.querySelectorAll("canvas")].find((canvas) => canvas.keys);
   const name = event.shiftKey && event.key.startsWith("Arrow") ? `Shift+${event.key}` : event.key;

@@ -33,7 +33,8 @@ export function memoryView(profile) {
   const occupancy = occupancyOf(profile);
   const steps = profile.barriers.steps.filter((step) => isStepSelected(step.number));
   const points = occupancy.fullest(steps);
-  const fullest = best(range(occupancy.tiles), (tile) => occupancy.total(tile, points[tile]));
+  const candidates = [profile.summary.fullest_tile.tile, ...range(occupancy.tiles)]; // the summary's wins a tie
+  const fullest = best(candidates, (tile) => occupancy.total(tile, points[tile]));
   const tile = state.tile ?? fullest;
   const point = integer("moment", occupancy.points) ?? points[tile];
   const buffers = occupancy.buffersOn(tile);

@@ -89,7 +89,8 @@ function timeCard(system) {
     adjust({ period: spanText(view.cycles) });
     chart.repaint();
   }
-  const chart = lanesCanvas(system, view, movingKeys(view, show));
+  const keys = { ...movingKeys(view, show), ArrowUp: null, ArrowDown: null }; // all the lanes are always shown
+  const chart = lanesCanvas(system, view, keys);
   followGestures(chart, { left: GUTTER, top: AXIS }, view, show);
 
   const meeting = system.meetings[chosenMeeting(system)];
