@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo fuzz test test-models test-oldest bench
+.PHONY: demo fuzz test test-models test-oldest bench picture
 
 demo: .venv/core
 	$(BIN)/tilewright run siglip-so400m
@@ -27,6 +27,10 @@ test-oldest: .venv-oldest/installed
 
 bench: .venv/dev
 	PYTHONPATH=tests $(BIN)/python -m benchmarks $(PARTS)
+
+# The README's picture, from today's program. It needs chromium on PATH.
+picture: .venv/dev
+	$(BIN)/python -m benchmarks picture
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv
