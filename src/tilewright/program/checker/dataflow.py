@@ -11,6 +11,8 @@ State starts written. Should a run leave any of its bytes unwritten, every entry
 them, so the proof holds for any order of runs.
 """
 
+import math
+import mmap
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -46,6 +48,8 @@ TILE, ADDRESS, RUN, WRITES, CALL, LOOPS = range(6)
 """An access: RUN bytes from ADDRESS, at each point of two (count, stride) LOOPS."""
 
 FULL_ITERATIONS = 2
+SPARSE_SHARE = 1 / 8
+"""A program whose buffers add up to less than this share of the chip leaves most of the shadow untouched."""
 
 
 def check_dataflow(entry_points: Sequence[Executable]) -> None:
@@ -77,7 +81,7 @@ class _Shadow:
 
     def __init__(self, program: Executable) -> None:
         self.base = program.target.memory.start
-        self.states = np.zeros((program.target.tiles, program.target.memory.size), np.uint8)
+        self.states = _free_memory(program)
         self.allocate(program.residents)
         state = program.residents[program.residents["role"] == Role.STATE]
         self._state = [
@@ -113,6 +117,19 @@ class _Shadow:
             kept &= np.array_equal(span, always)
             always[:] = span
         return kept
+
+
+def _free_memory(program: Executable) -> Bytes:
+    """A shadow in which every byte is free.
+
+    NumPy asks for pages of 2 MB, so touching one byte of each tile clears the whole chip. A program that
+    fills little of it is checked sooner on a plain mapping, whose pages are small.
+    """
+    shape = program.target.tiles, program.target.memory.size
+    sizes = [program.residents["size"], *(entry.buffers["size"] for entry in program.entries)]
+    if sum(int(x.sum(dtype=np.int64)) for x in sizes) > SPARSE_SHARE * math.prod(shape):
+        return np.zeros(shape, np.uint8)
+    return np.frombuffer(mmap.mmap(-1, math.prod(shape), access=mmap.ACCESS_COPY), np.uint8).reshape(shape)
 
 
 class _Run:
