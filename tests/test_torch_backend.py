@@ -14,11 +14,11 @@ from tilewright import api, torch_backend
 def compiles(monkeypatch):
     """The example inputs of each call of `tw.compile`."""
     torch.compiler.reset()
-    calls, prepare_module = [], api.prepare_module
+    calls, prepare_model = [], api.prepare_model
     monkeypatch.setattr(
         api,
-        "prepare_module",
-        lambda graph, *rest, **more: calls.append(graph) or prepare_module(graph, *rest, **more),
+        "prepare_model",
+        lambda graph, *rest, **more: calls.append(graph) or prepare_model(graph, *rest, **more),
     )
     return calls
 

@@ -10,6 +10,8 @@ import tilewright as tw
 from tilewright.frontends import import_model
 from tilewright.graph import Op, composites, ops
 from tilewright.graph.experts import Experts
+from tilewright.graph.links import Link
+from tilewright.graph.packed import Packed
 from tilewright.kernels.functions import FUNCTIONS
 from tilewright.xla import export
 from tilewright.xla.export.operations import emit
@@ -56,8 +58,8 @@ def test_scatters(tmp_path):
 
 
 def test_every_kind_of_operation_can_be_exported():
-    # A mixture of experts has become one of its forms before anything is exported.
-    assert set(Op.__subclasses__()) - {ops.Repeat, Experts} <= emit.registry.keys()
+    # Experts and Packed have become other operations by then, and several chips are not exported.
+    assert set(Op.__subclasses__()) - {ops.Repeat, Experts, Packed, Link} <= emit.registry.keys()
 
 
 @pytest.fixture(scope="module")
