@@ -126,3 +126,16 @@ def test_the_cost_report_compares_plans(tmp_path):
     for name, total in report["totals"].items():
         assert sum(cycles for cycles, _ in report["simulated"]["mid"][name].values()) == total["cycles"]
         assert f"{name}: {total['cycles']:,} simulated cycles" in tilewright(*command).stdout
+
+
+def test_two_fusions_that_end_in_one_name_have_keys_of_their_own(tmp_path):
+    g = tw.Graph()
+    with g.named("block"):
+        x, y = g.input("x", (64, 64), "f16"), g.input("y", (8,), "f16")
+        g.output(g.map("sub", g.map("mul", x, x), x))
+        g.output(g.map("max", g.map("add", y, y), y))
+    first = tw.compile(g, tiles=8)
+    first.save_plan(plan := tmp_path / "plan.toml")
+    assert '[elementwise."block:sub"]' in plan.read_text()
+    assert "[elementwise.block]" in plan.read_text()
+    assert tw.compile(g, tiles=8, plan=plan).cycles == first.cycles

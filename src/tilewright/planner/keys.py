@@ -3,7 +3,7 @@
 import difflib
 import re
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
 from tilewright.graph import Block, Node, experts
@@ -27,6 +27,20 @@ def name_operations(*blocks: Block) -> dict[Node, Key]:
         seen[key] += 1
         keys[node] = key._replace(name=f"{key.name}#{seen[key]}") if seen[key] > 1 else key
     return keys
+
+
+def name_fusions(keys: Mapping[Node, Key], kinds: Mapping[Node, str]) -> dict[Node, Key]:
+    """The key of each fusion, which is given by its last node and its kind. It has that node's name.
+
+    Nodes of different kinds may share a name. Then all their fusions but the last add the node's kind to it.
+    """
+    named: dict[Node, Key] = {}
+    taken = set[Key]()
+    for node in reversed([x for x in keys if x in kinds]):
+        key = Key(kinds[node], keys[node].name)
+        named[node] = key._replace(name=f"{key.name}:{keys[node].kind}") if key in taken else key
+        taken.add(key)
+    return named
 
 
 def for_model(choices: Choices, *blocks: Block) -> Choices:

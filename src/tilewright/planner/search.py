@@ -29,7 +29,7 @@ from tilewright.planner.beam import Beam, Screen
 from tilewright.planner.builder import Builder, Request
 from tilewright.planner.choices import GRAPH_CHOICES, OPEN, Choice, Impossible, Key
 from tilewright.planner.fusions import Fusion, find_fusions
-from tilewright.planner.keys import applicable, name_operations
+from tilewright.planner.keys import applicable, name_fusions, name_operations
 from tilewright.planner.limits import Limits
 from tilewright.planner.loops import LoopStrategy
 from tilewright.planner.partial import PartialPlan
@@ -57,7 +57,8 @@ class Search:
         bodies = [body for block in blocks for node in block.walk() for body in node.op.blocks]
         for block in (*blocks, *bodies):
             self._fusions |= find_fusions(block)
-        known = [*self._keys.values(), *map(self._key_of, self._fusions.values())]
+        self._fusion_keys = name_fusions(self._keys, {last: x.kind for last, x in self._fusions.items()})
+        known = [*self._keys.values(), *self._fusion_keys.values()]
         # The user's choices for each key, and a note on each choice that had to be skipped.
         self._fixed, self.notes = applicable(limits.fixed, known)
         self._loops = LoopStrategy(self.through)
@@ -187,7 +188,7 @@ class Search:
 
     def _key_of(self, fusion: Fusion) -> Key:
         """What a plan file calls a fusion."""
-        return Key(fusion.kind, self._keys[fusion.nodes[-1]].name)
+        return self._fusion_keys[fusion.nodes[-1]]
 
     def _user_fuses(self, fusion: Fusion) -> bool | None:
         """Whether the user chose to run a fusion's nodes together, or None if that is left to the search."""
