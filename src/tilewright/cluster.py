@@ -36,7 +36,8 @@ class Cluster:
         require_extra("dask", "distributed")
         import distributed
 
-        self.address, self.wait_seconds = address, wait_seconds
+        self.address = address
+        self.wait_seconds = wait_seconds
         try:
             self._client = distributed.Client(address, timeout=CONNECTING_SECONDS, set_as_default=False)
         except (OSError, ValueError) as error:

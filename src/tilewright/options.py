@@ -89,7 +89,8 @@ class Options:
     @property
     def chips_asked(self) -> int | str:
         """How many chips the options and the plan ask for together, or AUTO."""
-        cut, number = self.fixed.cut, self.chips if isinstance(self.chips, int) else None
+        cut = self.fixed.cut
+        number = self.chips if isinstance(self.chips, int) else None
         if cut is None:
             return self.chips or 1
         stated = cut.chips or (None if cut.starts is None else (len(cut.starts) + 1) * (cut.ranks or 1))

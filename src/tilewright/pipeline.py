@@ -140,7 +140,9 @@ def prepare_model(model: Module, options: Options) -> Prepared:
 
 def prepare_for_chip(prepared: Prepared) -> Prepared:
     """Run the passes on all that one chip holds, whether that is a whole model or its share of one."""
-    module, options, passes = prepared.module, prepared.options, prepared.passes
+    module = prepared.module
+    options = prepared.options
+    passes = prepared.passes
     module = passes.run(keep_state_in_fp8, module, options.fp8_state)
     module = passes.run(stack_state, module)
     module = passes.run(share_constants, module)

@@ -197,7 +197,8 @@ class Program:
         raise InputError(f"there is no report named {name!r}; there are: {names}")
 
     def _accuracy(self, inputs: Sequence[Any] | None) -> dict[str, Any]:
-        ports, compiled = self._executable.inputs, self._with_graph("the accuracy report")
+        ports = self._executable.inputs
+        compiled = self._with_graph("the accuracy report")
         inputs = inputs or self._examples or random_inputs(ports, 0)
         arrays = self._checked(inputs)
         # It compares a first run, and must not disturb the state of this Program's own chip.

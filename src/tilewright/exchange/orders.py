@@ -63,7 +63,9 @@ def single_orders(phase: Phase, tiles: int, half_duplex: bool) -> Iterator[Order
         yield Order(single)
         return
     ends = {"sender": phase.src_tile[single], "receiver": phase.dst_tile[phase.first_receiver[single]]}
-    source, destination, words = ends["sender"], ends["receiver"], phase.words[single]
+    source = ends["sender"]
+    destination = ends["receiver"]
+    words = phase.words[single]
     rotation, lots = (destination - source) % tiles, _lots(len(single))
     busier, idler = sorted(ends, key=lambda side: -np.bincount(ends[side], words).max())
 

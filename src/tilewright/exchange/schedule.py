@@ -76,7 +76,9 @@ class _Search:
             self.waiters, self.awaited = forwards(phase, target)
         self.depths = _depths(len(phase.words), self.waiters, phase.transfer[self.awaited])
         self.shortest = _shortest(phase, self.constraints, target.tiles)
-        self.starts, self.end, self.bookings = phase.start, 0, 0
+        self.starts = phase.start
+        self.end = 0
+        self.bookings = 0
 
     def goes_on(self, singles: Order | None = None) -> bool:
         """Whether another attempt, perhaps with this order, is likely to be worth its time."""
@@ -103,7 +105,9 @@ class _Search:
             horizon *= 2
         if booked is None:
             return False
-        (self.starts, self.end), self.multicasts, self.singles = booked, multicasts, singles
+        self.starts, self.end = booked
+        self.multicasts = multicasts
+        self.singles = singles
         return True
 
     def _book(self, multicasts: Ints, singles: Order, horizon: int) -> tuple[Ints, int] | None:
@@ -155,10 +159,8 @@ class _Search:
 
 def _shortest(phase: Phase, constraints: Constraints, tiles: int) -> int:
     """A lower bound on the phase's length: a tile's traffic, after the least latency that any of it has."""
-    earliest, land = (
-        constraints.transfers[phase.transfer, calendar.EARLIEST],
-        constraints.receivers[:, calendar.LAND],
-    )
+    earliest = constraints.transfers[phase.transfer, calendar.EARLIEST]
+    land = constraints.receivers[:, calendar.LAND]
     shortest, cycles = constraints.bound, constraints.transfers[:, calendar.CYCLES]
     for tile, load, latency in (
         (phase.dst_tile, np.bincount(phase.dst_tile, cycles[phase.transfer], tiles), earliest + land),

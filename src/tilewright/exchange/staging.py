@@ -71,7 +71,8 @@ def stage(phase: Phase, target: Target, source: bool, destination: bool) -> Stag
     )
     follows[:1] = False
     leads = _leads(follows & (source or destination), phase.words, target.exchange.longest_message)
-    kept, sends = leads[transfer], [x[leads] for x in (phase.src_tile, phase.src_addr, phase.src_stride)]
+    kept = leads[transfer]
+    sends = [x[leads] for x in (phase.src_tile, phase.src_addr, phase.src_stride)]
     words = np.add.reduceat(phase.words, np.flatnonzero(leads))
     receivers = (np.cumsum(leads) - 1)[transfer][kept], phase.dst_tile[kept], phase.dst_addr[kept]
     joined = Phase(sends[0], sends[1], sends[2], words, phase.start[leads], phase.label[leads], *receivers)
@@ -81,10 +82,8 @@ def stage(phase: Phase, target: Target, source: bool, destination: bool) -> Stag
 def _by_route(phase: Phase, pinned: Bools) -> tuple[Phase, Ints, Bools]:
     """The phase with each route's transfers together, and each transfer's receivers sorted by tile."""
     receivers = np.lexsort((phase.dst_tile, phase.transfer))
-    tiles, first = (
-        phase.dst_tile[receivers].tobytes(),
-        (phase.dst_tile.itemsize * phase.first_receiver).tolist(),
-    )
+    tiles = phase.dst_tile[receivers].tobytes()
+    first = (phase.dst_tile.itemsize * phase.first_receiver).tolist()
     numbers: dict[object, int] = {}
     keys = zip(phase.src_tile.tolist(), first, first[1:], pinned.tolist(), strict=False)
     route = np.array(

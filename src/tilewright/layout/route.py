@@ -96,7 +96,8 @@ def route(segments: Ints, target: Layout, staging: Staging, replicas: int, echo_
         gathers, sends = _pack(_sorted(packed, packed[:, s.SOURCE]), aligned)
         steps.append(RouteStep(Endpoint.SOURCE, Endpoint.TARGET, Transport.LOCAL, segments[stays]))
         steps.append(RouteStep(Endpoint.SOURCE, Endpoint.OUTBOX, Transport.LOCAL, join(gathers)))
-        segments, sender = np.concatenate([segments[~has_source], join(sends)]), Endpoint.OUTBOX
+        segments = np.concatenate([segments[~has_source], join(sends)])
+        sender = Endpoint.OUTBOX
 
     segments = _replicate(segments, target, replicas)
     grouped, ends = np.empty_like(segments), np.zeros(_KINDS, np.int64)
@@ -204,7 +205,8 @@ def _cover(segments: Ints, per_word: int, aligned: int) -> tuple[Ints, Ints]:
     """The runs of words that hold the segments, laid out in inboxes, and the copies out of those."""
     first = segments[:, s.START]
     last = first + (segments[:, s.COUNT] - 1) * segments[:, s.STEP]
-    low, high = np.minimum(first, last) & -per_word, (np.maximum(first, last) + per_word) & -per_word
+    low = np.minimum(first, last) & -per_word
+    high = (np.maximum(first, last) + per_word) & -per_word
     tiles = (segments[:, s.TARGET] << _TILE_BITS) + segments[:, s.SOURCE]
     order = ((tiles << _ADDRESS_BITS) + low).argsort(kind="stable")
     return _merge_covers(segments, low, high, order, aligned)

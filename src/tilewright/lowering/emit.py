@@ -155,7 +155,8 @@ def _multicasts(segments: Ints) -> tuple[Ints, Ints]:
     Return the index of each transfer's first segment, and the number of each segment's transfer.
     """
     sources = (segments[:, s.SOURCE] << 48) + (segments[:, s.START] << 24) + segments[:, s.COUNT]
-    receivers, order = segments[:, s.TARGET].copy(), np.argsort(sources, kind="stable")
+    receivers = segments[:, s.TARGET].copy()
+    order = np.argsort(sources, kind="stable")
     leaders = _leaders(sources, receivers, order, int(receivers.max(initial=0)) + 1)
     leading = leaders == np.arange(len(leaders))
     return np.flatnonzero(leading), (np.cumsum(leading) - 1)[leaders]

@@ -86,7 +86,8 @@ def _pack(tensor: Tensor, sizes: Ints, image: Bytes) -> None:
     dtype, layers = tensor.layout.dtype, len(weights.layers)
     layout = first_replica(replace(tensor.layout, layers=Cut(1)) if weights.sliced else tensor.layout)
     elements = image.view(f"u{dtype.bytes}")
-    firsts, pitches = (np.cumsum(sizes) - sizes) // dtype.bytes, sizes // dtype.bytes // layers
+    firsts = (np.cumsum(sizes) - sizes) // dtype.bytes
+    pitches = sizes // dtype.bytes // layers
     shares = np.array_split(layout.pieces, min(ceil_div(layout.size, ELEMENTS_AT_ONCE), len(layout.pieces)))
     traced = lru_cache(maxsize=1)(lambda i: trace(on_host(view.source_size, dtype), view, layout, shares[i]))
 

@@ -111,7 +111,8 @@ class _Lowering:
         if isinstance(step, Compute):
             return [self._compute(step, len(counts))]
         if isinstance(step, HostReadStep):
-            operands, result = [self._use(x) for x in step.operands], self._use(step.results[0])
+            operands = [self._use(x) for x in step.operands]
+            result = self._use(step.results[0])
             return list(host_read_tasks(step, operands, result, self.target, self.library))
         if isinstance(step, OffChipStep):
             return [self._off_chip(step)]

@@ -25,7 +25,8 @@ class Probe(NamedTuple):
         rows = program.buffers[self.buffer]
         addresses = np.zeros(program.target.tiles, np.int64)
         addresses[rows["tile"]] = rows["address"]
-        buffer, segments = Buffer(origin, rows["size"]), from_host(View.identity(layout.size), layout)
+        buffer = Buffer(origin, rows["size"])
+        segments = from_host(View.identity(layout.size), layout)
         tensor = HostTensor(Value((layout.size,), layout.dtype), buffer, segments)
         return port_of(origin.name, tensor, {buffer: addresses})
 

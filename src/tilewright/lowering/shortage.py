@@ -34,7 +34,9 @@ def explain_shortage(
     needed, available = int(load[point]), memory.size - memory.reserved - code
     weights = sum(int(buffer.sizes[tile]) for buffer in live if buffer.role is Role.CONSTANT)
     if code_end[tile] > memory.region1:
-        cause, needed, available = "code", code, memory.region1 - memory.code_start
+        cause = "code"
+        needed = code
+        available = memory.region1 - memory.code_start
         what = f"{needed:,} bytes for code and exchange rows, and only {available:,} can hold code"
     else:
         cause = "size" if needed > available else "packing"

@@ -53,7 +53,8 @@ def build_images(program: Executable) -> Images:
         entries = {entry.name: writer.write(entry) for entry in program.entries}
     tile = int((writer.code.end - rows).argmax())
     if writer.code.end[tile] > rows[tile]:
-        needed, room = writer.code.end[tile] - kernels.start, rows[tile] - kernels.start
+        needed = writer.code.end[tile] - kernels.start
+        room = rows[tile] - kernels.start
         raise DoesNotFitError(
             f"the code of tile {tile} takes {needed:,} bytes, and only {room:,} are reserved"
         )

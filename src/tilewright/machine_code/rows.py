@@ -30,7 +30,9 @@ class PlacedRows(NamedTuple):
 
 def place_rows(superstep: Superstep, section: Section) -> PlacedRows:
     """Add a superstep's rows to the section. An idle tile's row only returns."""
-    rows, phase, tiles = superstep.rows, superstep.exchange, len(section.end)
+    rows = superstep.rows
+    phase = superstep.exchange
+    tiles = len(section.end)
     assert rows
     assert phase
     lengths = np.ones(tiles, np.int64)

@@ -114,7 +114,8 @@ class SupervisorWriter:
             arguments, tile = _arguments_of(batch), batch.calls["tile"]
             call, position = np.nonzero(arguments.strides.any(axis=2))
             if len(call):
-                first, strides = arguments.values[call, position], arguments.strides[call, position]
+                first = arguments.values[call, position]
+                strides = arguments.strides[call, position]
                 cursors, arguments.slots[call, position] = variables.add(
                     tile[call], first, strides, site.counts
                 )
@@ -180,7 +181,9 @@ def _batches(superstep: Superstep) -> list[Batch]:
 
 
 def _arguments_of(batch: Batch) -> _Arguments:
-    kernel, routine, calls = batch.kernel, batch.kernel.routine, batch.calls
+    kernel = batch.kernel
+    routine = batch.kernel.routine
+    calls = batch.calls
     assert isinstance(routine, Assembled)
     values = routine.argument_words(calls)
     strides = np.zeros((*values.shape, batch.strides.shape[2]), np.int64)

@@ -43,7 +43,9 @@ class Variables:
     def add(self, tile: Array, first: Ints, strides: Ints, counts: Counts) -> tuple[Cursors, Ints]:
         """Cursors for addresses that advance by `strides[address, level]`, and the slot of each address."""
         distinct, which = np.unique(np.column_stack([tile, first, strides]), axis=0, return_inverse=True)
-        tile, first, strides = distinct[:, 0], distinct[:, 1], distinct[:, 2:]
+        tile = distinct[:, 0]
+        first = distinct[:, 1]
+        strides = distinct[:, 2:]
         slot = self.used[tile] + places_within(tile)
         self.used += np.bincount(tile, minlength=len(self.used))
         if self.used.max() > self.room:

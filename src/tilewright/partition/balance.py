@@ -39,7 +39,10 @@ class Balance(NamedTuple):
 class Balancer:
     def __init__(self, line: Line, target: Target, ranks: int, room: int) -> None:
         """`room` is the bytes that one chip should hold at most."""
-        self.line, self.target, self.ranks, self.room = line, target, ranks, room
+        self.line = line
+        self.target = target
+        self.ranks = ranks
+        self.room = room
         self.end = len(line.items)
         cycles = [cycles_of(node, target, ranks) for node in line.items] * line.is_timed
         self._cycles = np.concatenate([[0], np.cumsum(cycles)])

@@ -56,7 +56,8 @@ class Cutter:
     """Cuts one prepared model. `room` is always the bytes of weights and state that a chip should hold."""
 
     def __init__(self, module: Module, target: Target, packed_bytes: float | None) -> None:
-        self.target, self.packed_bytes = target, packed_bytes
+        self.target = target
+        self.packed_bytes = packed_bytes
         self.module = share_constants(module.map(write_out_layers))
         self._undivided = Line(self.module, packed_bytes)
         self._lines: dict[tuple[bool, int | None], Line] = {(False, None): self._undivided}
@@ -174,7 +175,8 @@ def _gaps_named(line: Line, starts: Sequence[str], stages: int) -> tuple[int, ..
             f"the plan's cut has {stages} stages, so `starts` must name {stages - 1} operations, "
             f"not {len(starts)}"
         )
-    places, gaps = {name: place for place, name in enumerate(_unique_names(line))}, [0]
+    places = {name: place for place, name in enumerate(_unique_names(line))}
+    gaps = [0]
     for name in starts:
         if name not in places:
             close = difflib.get_close_matches(name, places, 3, 0.4)

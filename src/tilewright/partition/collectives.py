@@ -50,7 +50,9 @@ class Collectives:
     """Adds collectives to one rank's Graph. `phases` gains the messages of each, with ranks for chips."""
 
     def __init__(self, graph: Peephole, ranks: int, target: Target) -> None:
-        self.graph, self.ranks, self.target = graph, ranks, target
+        self.graph = graph
+        self.ranks = ranks
+        self.target = target
         self.phases: list[Messages | None] = []  # None stands for a phase that the Graph already had
         self._pairs = [(source, destination) for source in range(ranks) for destination in range(ranks)]
 
@@ -72,7 +74,8 @@ class Collectives:
         if in_one <= in_two:
             return self._sum_of_items(self.all_gather(x, origin), origin)
         share = _aligned(ceil_div(x.size, self.ranks), x.dtype)
-        vector, size = to_vector(self.graph, x, origin, self.ranks * share), share * x.dtype.bytes
+        vector = to_vector(self.graph, x, origin, self.ranks * share)
+        size = share * x.dtype.bytes
         messages = tuple(
             Message(source, 0, rank * size, rank, 0, source * size, size) for source, rank in self._pairs
         )

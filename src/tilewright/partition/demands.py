@@ -141,7 +141,8 @@ class _Splitter:
     """Chooses how each matrix is split. It remembers, so that all entry points keep the same parts."""
 
     def __init__(self, ranks: int, least_elements: float) -> None:
-        self.ranks, self.least_elements = ranks, least_elements
+        self.ranks = ranks
+        self.least_elements = least_elements
         self._chosen: dict[tuple[int, type], Split | None] = {}  # by the `id` of the matrix's array
         self._places: dict[Block, dict[Node, int]] = {}
 
@@ -193,7 +194,9 @@ class _Splitter:
             self._places[block] = {node: place for place, node in enumerate(block.nodes)}
         places, parts = self._places[block], {x: part}
         waiting = [-places[block.producers[x]]] if x in block.producers else []  # the latest node comes first
-        seen, elements, is_narrowed = set(waiting), 0.0, False
+        seen = set(waiting)
+        elements = 0.0
+        is_narrowed = False
         while waiting:
             node = block.nodes[-heapq.heappop(waiting)]
             wanted = parts[node.results[0]] if len(node.results) == 1 else None

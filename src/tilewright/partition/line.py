@@ -24,7 +24,8 @@ class Line:
     """The nodes in line, which are its *items*. A stage begins at a *gap*: gap `i` is before item `i`."""
 
     def __init__(self, module: Module, packed_bytes: float | None) -> None:
-        self.module, self.orders = module, [Order(block) for block in module.blocks]
+        self.module = module
+        self.orders = [Order(block) for block in module.blocks]
         self._anchors = [_anchors_of(order) for order in self.orders]
         first = self.orders[0]
         self.items = self._items()

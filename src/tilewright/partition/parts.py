@@ -150,7 +150,8 @@ def _take_runs(graph: Peephole, x: Value, axis: int, runs: list[range], origin: 
     count = sum(map(len, runs))
     if x.data is not None and not x.data.strides[axis]:  # a broadcast must stay one
         runs = [range(count)]
-    shape, strides = (*x.shape[:axis], count, *x.shape[axis + 1 :]), strides_of(x.shape)
+    shape = (*x.shape[:axis], count, *x.shape[axis + 1 :])
+    strides = strides_of(x.shape)
     spacings = {second.start - first.start for first, second in pairwise(runs)}
     if len(spacings) <= 1 and len(set(map(len, runs))) == 1:
         sizes = (*x.shape[:axis], len(runs), len(runs[0]), *x.shape[axis + 1 :])

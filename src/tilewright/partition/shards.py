@@ -63,7 +63,9 @@ def _widened(wiring: Wiring, collectives: Sequence[Phases], ranks: int) -> Wirin
     ]
     orders = []
     for stage, own in enumerate(collectives):
-        between_stages, order, first = iter(wiring.orders[stage]), [], stage * ranks
+        between_stages = iter(wiring.orders[stage])
+        order = []
+        first = stage * ranks
         for phase in own.get(wiring.name, ()):
             if phase is None:
                 order.append(next(between_stages))
@@ -87,7 +89,8 @@ class _Shard:
     def __init__(self, demands: Demands, rank: int, replicated: Container[State], target: Target) -> None:
         """`replicated` is the state that every rank keeps whole."""
         self.replicated = replicated
-        self.work, self.splits = demands.work[rank], demands.splits
+        self.work = demands.work[rank]
+        self.splits = demands.splits
         self.graph = Peephole()
         self.collectives = Collectives(self.graph, len(demands.work), target)
         self._held: dict[Value, Part] = {}  # the part that stands for a value, unless that is the whole
@@ -146,7 +149,8 @@ class _Shard:
         if not (view := view_between(op, source.shape, held, part)):
             least = source_part(op, source.shape, part)
             assert least is not None
-            x, view = self._part(source, least, node.origin), view_between(op, source.shape, least, part)
+            x = self._part(source, least, node.origin)
+            view = view_between(op, source.shape, least, part)
         assert view
         return self.graph.emit(ops.Reindex(view, shape_of(part)), [x], node.origin)[0]
 

@@ -101,7 +101,8 @@ class _Share:
     """Builds one stage's Graph for one entry point."""
 
     def __init__(self, order: Order) -> None:
-        self.order, self.graph = order, Peephole()
+        self.order = order
+        self.graph = Peephole()
         self.used: set[Value] = set()
         self.phases: list[int] = []
         self.output_names: list[str] = []
@@ -149,5 +150,6 @@ class _Share:
             x: value for x, value in zip(whole.state, whole.state_inputs, strict=True) if x in self._state
         }
         following = [self._state[x] or value for x, value in before.items()]
-        inputs, outputs = (*self._inputs, *before.values()), (*self._outputs, *following)
+        inputs = (*self._inputs, *before.values())
+        outputs = (*self._outputs, *following)
         return Block(inputs, tuple(self.graph.nodes), outputs, tuple(before))

@@ -24,7 +24,8 @@ def divide_weights(block: Block, most_bytes: int, packed_bytes: float | None) ->
     """Give no product or look-up more than about `most_bytes` of weights."""
     graph = Peephole()
     for node in block.nodes:
-        matrix, count = matrix_of(node), ceil_div(constant_bytes(node, packed_bytes), most_bytes)
+        matrix = matrix_of(node)
+        count = ceil_div(constant_bytes(node, packed_bytes), most_bytes)
         if matrix and count > 1 and matrix.shape[-1] > 1:
             graph.substitute(node.results, [_in_pieces(graph, node, matrix, count)])
         else:

@@ -188,7 +188,8 @@ class Builder:
 
     def _join(self, source: Tensor, view: View, target: Tensor, staging: Staging, cost: Cost) -> Join:
         """How a move that would open an exchange may join an earlier one instead."""
-        ends, barriers = ([source.storage], [target.storage]), self._supersteps.barriers
+        ends = ([source.storage], [target.storage])
+        barriers = self._supersteps.barriers
         if not cost.exchange or self._supersteps.number(Work.EXCHANGE, *ends, Join.USUAL) < barriers:
             return Join.USUAL
         # A relay multicasts whole slices that have just arrived, with no copy out of an inbox between.
@@ -201,7 +202,8 @@ class Builder:
 
     def _with_barrier(self, source: Tensor, target: Tensor, cost: Cost, join: Join = Join.USUAL) -> Cost:
         """A move pays for a barrier if it opens an exchange. One that runs beside another's saves latency."""
-        barriers, work = self._supersteps.barriers, Work.EXCHANGE if cost.exchange else Work.COPY
+        barriers = self._supersteps.barriers
+        work = Work.EXCHANGE if cost.exchange else Work.COPY
         self._supersteps.add(work, [source.storage], [target.storage], join=join)
         if self._supersteps.barriers > barriers:
             return cost._replace(exchange=cost.exchange + self.limits.target.barrier)

@@ -66,7 +66,8 @@ def fill_calls(segments: Ints, dtype: DType, value: float) -> Calls:
 def fill_ranges(segments: Ints, dtype: DType) -> tuple[Ints, Ints, Ints]:
     """The tiles that have segments, and the start and size in bytes of an aligned range that covers them."""
     tile, at = segments[:, s.TARGET], segments[:, s.AT]
-    start, stop = np.full(tile.max() + 1, at.max()), np.zeros(tile.max() + 1, np.int64)
+    start = np.full(tile.max() + 1, at.max())
+    stop = np.zeros(tile.max() + 1, np.int64)
     np.minimum.at(start, tile, at)
     np.maximum.at(stop, tile, at + segments[:, s.COUNT])
     tiles = stop.nonzero()[0]
@@ -100,7 +101,9 @@ def choose_copies(segments: Ints, dtype: DType, library: Library) -> tuple[Ints,
     The other loops of a tile are rows in the table of one rearrangement.
     """
     found = loops(segments)
-    tile, count, repeats = found[:, s.TARGET], found[:, s.COUNT], found[:, s.REPEATS]
+    tile = found[:, s.TARGET]
+    count = found[:, s.COUNT]
+    repeats = found[:, s.REPEATS]
     run = count * dtype.bytes
     aligned = np.empty(len(found), bool)
     _find_aligned(found, ALIGNMENT // dtype.bytes, aligned)
@@ -147,12 +150,19 @@ def _rearranging(library: Library, dtype: DType) -> tuple[float, float, float]:
 
 def copy_calls(segments: Ints, dtype: DType, library: Library = PUBLISHED) -> Iterator[Copies]:
     """Local segments as calls: a copy for each loop that is worth one, and the rest in one rearrangement."""
-    copy, strided, rearrange = library.select(COPY), library.select(STRIDED_COPY), library.select(REARRANGE)
+    copy = library.select(COPY)
+    strided = library.select(STRIDED_COPY)
+    rearrange = library.select(REARRANGE)
     found, own_call, _ = choose_copies(segments, dtype, library)
-    tile, count, repeats = found[:, s.TARGET], found[:, s.COUNT], found[:, s.REPEATS]
+    tile = found[:, s.TARGET]
+    count = found[:, s.COUNT]
+    repeats = found[:, s.REPEATS]
     in_bytes = found * dtype.bytes
-    start, at, run = in_bytes[:, s.START], in_bytes[:, s.AT], in_bytes[:, s.COUNT]
-    source_step, target_step = in_bytes[:, s.START_STRIDE], in_bytes[:, s.AT_STRIDE]
+    start = in_bytes[:, s.START]
+    at = in_bytes[:, s.AT]
+    run = in_bytes[:, s.COUNT]
+    source_step = in_bytes[:, s.START_STRIDE]
+    target_step = in_bytes[:, s.AT_STRIDE]
 
     if (chosen := own_call & (repeats == 1)).any():
         yield Copies(copy, _plain_copies(found[chosen], dtype))

@@ -204,7 +204,8 @@ def live_bytes(block: Block, outside: int = 0, resident: frozenset[Value] | None
             owner[node.results[0]] = owner[node.operands[0]]
     last_use.update({owner[x]: None for x in block.outputs if x in owner})
 
-    total, found = outside + sum(bytes_of(x) for x in block.inputs if x in last_use), {}
+    total = outside + sum(bytes_of(x) for x in block.inputs if x in last_use)
+    found = {}
     for node in block.nodes:
         found[node] = total
         for body in node.op.blocks:

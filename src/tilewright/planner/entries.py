@@ -28,7 +28,8 @@ from tilewright.planner.summing import add_while_summing
 
 def make_plan(module: Module, limits: Limits, earlier: Choices) -> Plan:
     """Search for a model's best Plan. `earlier` are the choices that made this Graph."""
-    search, tiles = Search([entry.block for entry in module.entries], limits), limits.target.tiles
+    search = Search([entry.block for entry in module.entries], limits)
+    tiles = limits.target.tiles
     homes = [_state_home(module, number, tiles) for number in range(len(module.state))]
     layouts = [home.tensor.layout for home in homes]
     uneven = sum(x.largest_piece - x.size * x.dtype.bytes / tiles for x in layouts)

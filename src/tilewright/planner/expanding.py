@@ -66,7 +66,9 @@ def _choose_rounds(
     products = [node for node in nodes if node.op.kind == "matmul"]
     if not products:
         return _Rounds(1, False)
-    op, words, is_tied = products[0].op, products[0].operands[1], len(products) < len(nodes)
+    op = products[0].op
+    words = products[0].operands[1]
+    is_tied = len(products) < len(nodes)
     assert isinstance(op, Packed)
     units = words.shape[-1] * op.packing.per_word // op.packing.grain if is_tied else words.shape[-2]
     counts = [n for n in range(1, units + 1) if units % n == 0]
@@ -155,7 +157,9 @@ class _Expander:
             if isinstance(op, ops.Repeat):
                 graph.copy(node, replace(op, body=self.rewrite(op.body)))
             elif isinstance(op, Packed):
-                made, (other, *arrays), rounds = _Nodes(node.origin), graph.operands(node), self.rounds[node]
+                made = _Nodes(node.origin)
+                other, *arrays = graph.operands(node)
+                rounds = self.rounds[node]
                 if isinstance(op.op, ops.Gather):
                     result = self._look_up(made, op, other, arrays, rounds)
                 elif rounds.number == 1:
@@ -197,7 +201,8 @@ class _Expander:
     def _multiply_by_columns(
         self, made: _Nodes, op: Packed, x: Value, arrays: list[Value], count: int, result: Value
     ) -> Value:
-        width, shape = arrays[0].shape[-1] * op.packing.per_word, list(op.weights.shape)
+        width = arrays[0].shape[-1] * op.packing.per_word
+        shape = list(op.weights.shape)
         axis, own_axis = (-1, -2) if op.side else (-2, -1)
         shape[own_axis] = width // count
         widths, padded = [(0, 0)] * len(x.shape), list(x.shape)

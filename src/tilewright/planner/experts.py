@@ -71,7 +71,9 @@ def choose_experts(
     if not alike:
         return Chosen(module, fixed, {})
 
-    choices, kept, notes = dict(fixed.by_key), dict[Node, Value](), dict[str, list[str]]()
+    choices = dict(fixed.by_key)
+    kept = dict[Node, Value]()
+    notes = dict[str, list[str]]()
     for key, layers in alike.items():
         runs_all, reason = _decide(key, layers, target, fixed)
         choices[key] = Choice(every_expert=runs_all)

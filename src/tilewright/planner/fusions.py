@@ -54,14 +54,16 @@ def _in_one_call(nodes: Sequence[Node]) -> Call[Stepwise] | None:
     """The one call, if there is one, that does a chain of nodes of which each uses the one before."""
     if not isinstance(nodes[-1].op, ops.Map | ops.Cast) or nodes[-1].op == ops.Cast(DType.FP8):
         return None
-    calls, results = [call_for(node) for node in nodes], [node.results[0] for node in nodes]
+    calls = [call_for(node) for node in nodes]
+    results = [node.results[0] for node in nodes]
     if len(calls) == 1:
         return calls[0]
     stages = [Stage(calls[0].kernel, None)]
     stages += [
         Stage(call.kernel, call.operands.index(x)) for call, x in zip(calls[1:], results, strict=False)
     ]
-    kernel, scalars = fused(tuple(stages)), {call.scalar for call in calls if call.scalar is not None}
+    kernel = fused(tuple(stages))
+    scalars = {call.scalar for call in calls if call.scalar is not None}
     if not kernel or len(scalars) > 1:
         return None
     operands = tuple(x for call in calls for x in call.operands if x not in results)
@@ -106,7 +108,8 @@ def _is_reshape(node: Node) -> bool:
 def _add_norm(fusion: Fusion, request: Request) -> Iterator[Builder]:
     add, *_, norm = fusion.nodes
     assert isinstance(norm.op, ops.Norm)
-    builder, layout = request.builder(fused=True), whole_rows(norm.operands[0], request.start.tiles)
+    builder = request.builder(fused=True)
+    layout = whole_rows(norm.operands[0], request.start.tiles)
     operands = [fetch(builder, x, layout) for x in add.operands]
     operands += beside_rows(builder, norm.operands[1:], layout)
     (normalised,) = builder.compute(ADD_NORM[norm.op.centred], operands, [layout], norm.op.epsilon)

@@ -73,12 +73,15 @@ class Product(NamedTuple):
     @lru_cache(maxsize=4096)  # noqa: B019 (a product is a small value)
     def layouts(self, grid: Grid) -> tuple[Layout, Layout, Layout]:
         """The layouts of the left operand, the right operand and the partial sums."""
-        kernel, sizes, row_stride = self.kernel, self.sizes, grid.inner * grid.columns
+        kernel = self.kernel
+        sizes = self.sizes
+        row_stride = grid.inner * grid.columns
         batch = Cut(sizes.batch, grid.batch, 1, grid.rows * row_stride)
         rows = Cut(sizes.rows, grid.rows, 1, row_stride)
         inner = Cut(sizes.inner, grid.inner, kernel.depth, grid.columns)
         columns = Cut(sizes.columns, grid.columns, PANEL_COLUMNS, 1)
-        partials, panels = Cut(grid.inner, grid.inner, 1, grid.columns), Order(kernel.depth, PANEL_COLUMNS)
+        partials = Cut(grid.inner, grid.inner, 1, grid.columns)
+        panels = Order(kernel.depth, PANEL_COLUMNS)
         return (
             Layout(kernel.dtype, Cut(1), batch, rows, inner, Order(kernel.depth), grid.columns),
             Layout(kernel.dtype, Cut(1), batch, columns, inner, panels, grid.rows, row_stride),

@@ -124,7 +124,8 @@ def _fused(earlier: Compute | None, step: Compute, pairs: Container[str] | None)
     is_sum = isinstance(earlier.kernel, SumPartials)
     read = earlier.operands[1:] + earlier.results if is_sum else earlier.operands
     touched = sum(x.layout.largest_piece for x in (*read, *step.operands, *step.results))
-    cycles, instead_of = START + math.ceil(touched / BYTES_A_CYCLE), earlier.cost.compute + step.cost.compute
+    cycles = START + math.ceil(touched / BYTES_A_CYCLE)
+    instead_of = earlier.cost.compute + step.cost.compute
     if cycles >= instead_of or (pairs is not None and name not in pairs):
         return step
     cost = step.cost._replace(compute=cycles - earlier.cost.compute)

@@ -118,7 +118,9 @@ class _Tiler:
                 break
             over_limit, cycles = self._forecast(block, chain, count, room)
             if (over_limit, cycles) < (least_over, least_cycles):
-                best, least_over, least_cycles = count, over_limit, cycles
+                best = count
+                least_over = over_limit
+                least_cycles = cycles
             elif not least_over and count > 2 * best:
                 break
         return best if least_over <= room / 4 else 1  # if nothing comes near, report the model as it is

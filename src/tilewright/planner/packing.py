@@ -61,7 +61,8 @@ def pack_module(module: Module, wanted: Wanted, fixed: Choices) -> tuple[Module,
     replacements: dict[Node, Replacement] = {}
     records = []
     for number, users in enumerate(track("Quantising", _by_matrix(chosen))):
-        (first, use), is_demanded = next(iter(users.items())), any(node in demanded for node in users)
+        first, use = next(iter(users.items()))
+        is_demanded = any(node in demanded for node in users)
         is_table = all(isinstance(node.op, ops.Gather) for node in users)
         if is_table and not is_demanded and _depends_on_position(use.rows):
             continue

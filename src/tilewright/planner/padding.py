@@ -65,7 +65,8 @@ def _attentions(block: Block) -> Iterator[tuple[Node, Node, Node]]:
     taken = set()
     for softmax in block.nodes:
         if isinstance(softmax.op, ops.Softmax) and block.sole_user(softmax.operands[0]):
-            scores, mixing = block.producers.get(softmax.operands[0]), block.sole_user(softmax.results[0])
+            scores = block.producers.get(softmax.operands[0])
+            mixing = block.sole_user(softmax.results[0])
             if not (scores and mixing) or scores in taken or mixing.operands[0] is not softmax.results[0]:
                 continue
             if isinstance(scores.op, ops.MatMul) and isinstance(mixing.op, ops.MatMul):

@@ -148,7 +148,9 @@ class PartialPlan:
 
     def without_outputs(self, outputs: Iterable[Value]) -> "PartialPlan":
         """The plan with some outputs parked. One stays if anything else can reach its tensor."""
-        values, parked, size = dict(self.values), self.parked, self.parked_bytes
+        values = dict(self.values)
+        parked = self.parked
+        size = self.parked_bytes
         reachable = [source for source, _ in values.values()] + [copy.tensor for copy in self.copies.values()]
         storages = [x.storage for x in reachable if isinstance(x, Tensor)]
         for value in outputs:

@@ -89,13 +89,17 @@ def _casts(start: _Prefix, compact: Layout, is_scaled: bool) -> Iterator[_Prefix
 
 def _transposed(start: _Prefix, target: Layout, tiles: int) -> Iterator[_Prefix]:
     """If the source lies along the target's rows: fetch squares as they lie, and transpose each."""
-    view, rows, columns = start.view, target.rows.size, target.columns.size
+    view = start.view
+    rows = target.rows.size
+    columns = target.columns.size
     if start.layout.dtype is not DType.F16 or view.fill or min(rows, columns) < SIDE:
         return
     corner, next_column, next_row = view.locate([0, 1, columns])
     if next_column - corner in (0, 1) or next_row - corner != 1:
         return
-    planes, down, across = view.size // (rows * columns), ceil_div(rows, SIDE), ceil_div(columns, SIDE)
+    planes = view.size // (rows * columns)
+    down = ceil_div(rows, SIDE)
+    across = ceil_div(columns, SIDE)
     widths = [(0, 0), (0, -rows % SIDE), (0, -columns % SIDE)]
     padded = _uncropped(view, rows, columns) or view.then(View.pad((planes, rows, columns), widths))
     squares, shape = planes * down * across, (planes * down, SIDE, across, SIDE)
@@ -114,10 +118,8 @@ def _uncropped(view: View, rows: int, columns: int) -> View | None:
     What was cropped serves as well as zeros to fill the last squares, and keeps their runs whole.
     """
     corner, next_column, next_row = view.locate([0, 1, columns])
-    shape, strides = (
-        (round_up(rows, SIDE), round_up(columns, SIDE)),
-        (next_row - corner, next_column - corner),
-    )
+    shape = (round_up(rows, SIDE), round_up(columns, SIDE))
+    strides = (next_row - corner, next_column - corner)
     whole = View.strided(shape, strides, 0, view.source_size)
     is_cropped = view == View.strided((rows, columns), strides, 0, view.source_size)
     return whole if is_cropped and whole.permutes and max(strides) == shape[0] else None

@@ -46,7 +46,9 @@ def place_weights(
     builder: Builder, constant: Constant, view: View, scale: Scale, layout: Layout, replicated: bool = False
 ) -> Tensor:
     """A resident tensor that holds a view of a constant: if loops slice it, the layer that they are at."""
-    weights, residents, limits = constant.weights, builder.residents, builder.limits
+    weights = constant.weights
+    residents = builder.residents
+    limits = builder.limits
     if len(set(scale)) > 1 and [x.level for x in constant.loops[-1:]] != [builder.start.scope.depth - 1]:
         raise CheckError(f"{builder.origin} has a scale for each iteration, but the same weights in all")
     contents = Contents(weights, view, scale)

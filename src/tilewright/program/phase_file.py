@@ -68,7 +68,8 @@ def _phase(arrays: Mapping[str, Array]) -> Phase:
             raise ValueError(
                 "these differ in length: " + ", ".join(f"{name} has {len(arrays[name])}" for name in names)
             )
-    zeros, order = np.zeros_like(arrays["words"]), np.argsort(arrays["transfer"], kind="stable")
+    zeros = np.zeros_like(arrays["words"])
+    order = np.argsort(arrays["transfer"], kind="stable")
     sends = {name: arrays.get(name, zeros) for name in SENDS}
     return Phase(
         **sends,

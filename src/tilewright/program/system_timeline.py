@@ -173,7 +173,8 @@ class _Player:
 
     def __init__(self, timeline: SystemTimeline, lengths: Mapping[int, list[int]], runs: int) -> None:
         self._lengths = lengths
-        self._timeline, self._entry = timeline, timeline.system.entry
+        self._timeline = timeline
+        self._entry = timeline.system.entry
         self.works: list[_Work] = []
         self.finishes = [0] * runs
         self._gathering: dict[tuple[int, int], _Meeting] = {}  # by run and number
@@ -199,7 +200,10 @@ class _Player:
                 self._arrive(work, order[position])
                 return
             self.finishes[run] = max(self.finishes[run], work.end)
-            run, position, start, after = run + 1, 0, work.end, None
+            run = run + 1
+            position = 0
+            start = work.end
+            after = None
 
     def _arrive(self, work: _Work, number: int) -> None:
         meeting = self._gathering.setdefault((work.run, number), _Meeting(number))

@@ -76,7 +76,8 @@ class Chip:
     def __init__(self, program: Executable) -> None:
         program.require_weights()
         self.program = program
-        tiles, self._base = program.target.tiles, program.target.memory.start
+        tiles = program.target.tiles
+        self._base = program.target.memory.start
         self.memory = np.empty((tiles, program.target.memory.size), np.uint8)
         """`[tile, address - the start of memory]`."""
         self._edges = np.unique(np.linspace(0, tiles, SHARES_A_THREAD * threads() + 1).astype(np.int64))

@@ -10,11 +10,13 @@ from tilewright.program.host_reads import HostRead
 
 def answer(memory: Bytes, program: Executable, read: HostRead, iteration: Iteration) -> Ints:
     """Carry out a read. Return the positions that lie outside its table, whose rows are zeros."""
-    base, offsets = program.target.memory.start, read.offsets_in(iteration).tolist()
+    base = program.target.memory.start
+    offsets = read.offsets_in(iteration).tolist()
     pieces = read.received[["tile", "address", "size"]].tolist()
     strays = [np.zeros(0, np.int64)]
     for number, (tile, address, size) in enumerate(pieces):
-        landing, source = memory[tile, address - base :][:size], program.image[offsets[number] :]
+        landing = memory[tile, address - base :][:size]
+        source = program.image[offsets[number] :]
         if read.table is None:
             landing[:] = source[:size]
             continue

@@ -42,7 +42,8 @@ def multiply_where_it_lies(request: Request) -> Iterator[tuple[Builder, Tensor]]
     builder = Builder(request.start, request.node.origin, WHERE_IT_LIES)
     across, down = Cut(width, width // SIDE, SIDE, 1), home.rows
     inner, columns = (across, down) if are_keys else (down, across)
-    batch, rows = Cut(heads, heads, 1, across.parts), Cut(left.size // (heads * inner.size))
+    batch = Cut(heads, heads, 1, across.parts)
+    rows = Cut(left.size // (heads * inner.size))
     panels = cache if are_keys else _with_squares_transposed(builder, cache)
     panels = Tensor(Layout(F16, Cut(1), batch, columns, inner, Order(SIDE, SIDE)), cache.origin, alias=panels)
     beside = Layout(F16, Cut(1), batch, rows, inner, Order(SIDE), columns.parts, columns.tile_stride)

@@ -47,7 +47,9 @@ class Call(NamedTuple, Generic[Callee]):
 
 def call_for(node: Node) -> Call[Stepwise]:
     """The kernel for a map or a cast. A constant whose elements are all equal becomes its scalar."""
-    op, position, scalar = node.op, None, None
+    op = node.op
+    position = None
+    scalar = None
     if isinstance(op, ops.Map):
         for i in immediates(op.function):
             if (number := _immediate(node.operands[i])) is not None:
@@ -76,7 +78,9 @@ def element_by_element(op: ops.Map | ops.Cast, request: Request) -> Iterator[Bui
 
 def _round_to_fp8(request: Request) -> Iterator[Builder]:
     """Fetching a value into an FP8 layout rounds it on the way."""
-    (x,), (result,), builder = request.node.operands, request.node.results, request.builder()
+    (x,) = request.node.operands
+    (result,) = request.node.results
+    builder = request.builder()
     builder.define(result, fetch(builder, x, spread(result, request.start.tiles)))
     yield builder
 

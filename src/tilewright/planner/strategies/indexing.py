@@ -40,8 +40,12 @@ def gather(op: ops.Gather, request: Request) -> Iterator[Builder]:
 def look_up(request: Request, groups: int, rows: Cut, columns: Cut) -> Builder:
     """Look each of some groups of positions up in a copy of the table that has these cuts."""
     (table, positions), (result,) = request.node.operands, request.node.results
-    width, count, dtype = table.shape[1], positions.size, table.dtype
-    builder, row_parts, column_parts = request.builder(), rows.parts, columns.parts
+    width = table.shape[1]
+    count = positions.size
+    dtype = table.dtype
+    builder = request.builder()
+    row_parts = rows.parts
+    column_parts = columns.parts
     per_group = row_parts * column_parts
     has_odd_parts = width % UNIT or (column_parts > 1 and columns.unit % UNIT)
     padded = round_up(count, UNIT) if row_parts > 1 and has_odd_parts else count
@@ -59,11 +63,15 @@ def look_up(request: Request, groups: int, rows: Cut, columns: Cut) -> Builder:
 
 def gather_from_host(request: Request) -> Iterator[Builder]:
     """If the table stays on the host, read only the rows that are asked for."""
-    (table, positions), (result,), start = request.node.operands, request.node.results, request.start
+    table, positions = request.node.operands
+    (result,) = request.node.results
+    start = request.start
     source, view = start.find(table)
     if not (isinstance(source, Constant) and source.weights.on_host) or view.fill:
         return
-    (height, width), count, dtype = table.shape, positions.size, table.dtype
+    height, width = table.shape
+    count = positions.size
+    dtype = table.dtype
     pitch = padded_width(width, dtype)
     padded = view.then(View.pad(table.shape, [(0, 0), (0, pitch - width)]))
     whole = Layout(dtype, rows=Cut(height), columns=Cut(pitch))
@@ -116,7 +124,8 @@ def _rank_grids(request: Request) -> Ints:
     )
     groups, row_parts, _ = grids.T
     asked, rows, columns = ceil_div(np.array(units), grids).T
-    asked, columns = np.minimum(asked * UNIT, positions.size), np.minimum(columns * UNIT, table.shape[1])
+    asked = np.minimum(asked * UNIT, positions.size)
+    columns = np.minimum(columns * UNIT, table.shape[1])
 
     # Bytes on a tile.
     held, found = rows * columns * dtype.bytes, asked * columns * dtype.bytes
@@ -151,9 +160,12 @@ def update(op: ops.Update, request: Request) -> Iterator[Builder]:
 
     Each part of the table gets all the positions, and its own columns of all the windows.
     """
-    (table, positions, windows), dtype = request.node.operands, request.node.results[0].dtype
+    table, positions, windows = request.node.operands
+    dtype = request.node.results[0].dtype
     for layout in _table_layouts(table, op.in_place, request):
-        builder, row_parts, column_parts = request.builder(), layout.rows.parts, layout.columns.parts
+        builder = request.builder()
+        row_parts = layout.rows.parts
+        column_parts = layout.columns.parts
         everywhere = Layout(DType.I32, columns=Cut(positions.size), owners=row_parts * column_parts)
         written = Cut(windows.size // table.shape[1])
         by_columns = replace(layout, rows=written, owners=row_parts, owner_stride=column_parts)

@@ -35,7 +35,9 @@ def bytes_by_tile(vector: Type, target: Target) -> Ints:
 
 
 def link(op: Link, request: Request) -> Iterator[Builder]:
-    builder, node, target = request.builder(), request.node, request.start.limits.target
+    builder = request.builder()
+    node = request.node
+    target = request.start.limits.target
     sent = [
         builder.at_fixed_address(fetch(builder, value, link_layout(value.type, target)))
         for value in node.operands

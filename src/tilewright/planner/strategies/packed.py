@@ -31,7 +31,9 @@ WIDE_PIECE = 128
 
 
 def expand(op: Expand, request: Request) -> Iterator[Builder]:
-    builder, (words, *by_group), packing = request.builder(), request.node.operands, op.packing
+    builder = request.builder()
+    words, *by_group = request.node.operands
+    packing = op.packing
     home = _home(words, packing, request.start.tiles)
     in_panels = replace(home, order=Order(PANEL // packing.per_word))
     codes = fetch(builder, words, home if op.looked_up else in_panels)

@@ -33,7 +33,8 @@ from tilewright.planner.strategies.products import add_partials
 
 
 def scatter(op: ops.Scatter, request: Request) -> Iterator[Builder]:
-    (table, positions, updates), (result,) = request.node.operands, request.node.results
+    table, positions, updates = request.node.operands
+    (result,) = request.node.results
     (height, width), dtype = table.shape, table.dtype
     for groups, row_parts, column_parts in _grids(op, request):
         builder, per_group = request.builder(), row_parts * column_parts
@@ -77,7 +78,8 @@ def _first_tables(
         return builder.move(source, view, builder.tensor(layout))
     if view.fills:  # a view has only one number to fill with
         alone = replace(layout, layers=Cut(1), rows=layout.rows._replace(size=table.shape[0]))
-        source, view = builder.move(source, view, builder.tensor(alone)), View.identity(table.size)
+        source = builder.move(source, view, builder.tensor(alone))
+        view = View.identity(table.size)
     spare = layout.size // groups - table.size
     if table.dtype.is_float or not idle:
         view = view.then(View.pad((table.size,), [(0, layout.size - table.size)], float(idle)))
@@ -96,7 +98,9 @@ def _only_fill(source_size: int, size: int, number: float) -> View:
 def _grids(op: ops.Scatter, request: Request) -> list[list[int]]:
     """The most promising numbers of groups, of parts of the table's rows and of parts of its columns."""
     (table, positions, _), start = request.node.operands, request.start
-    costs, dtype, (height, width) = start.limits.costs, table.dtype, table.shape
+    costs = start.limits.costs
+    dtype = table.dtype
+    height, width = table.shape
     grains = np.array([UNIT, UNIT, ALIGNMENT // dtype.bytes])
     units = ceil_div(np.array([positions.size, height, width]), grains)
     most_groups = 1 if (op.function, dtype) == ("prod", DType.I32) else units[0]  # nothing fills with 1
@@ -112,7 +116,8 @@ def _grids(op: ops.Scatter, request: Request) -> list[list[int]]:
     given, rows, columns = np.minimum(ceil_div(units, grids) * grains, [positions.size, height, width]).T
 
     # Bytes on a tile. A part of a row usually arrives, and leaves, as a transfer of its own.
-    held, received = rows * columns * dtype.bytes, given * (columns * dtype.bytes + POSITION_BYTES)
+    held = rows * columns * dtype.bytes
+    received = given * (columns * dtype.bytes + POSITION_BYTES)
     fragments = np.where(column_parts > 1, given + rows / groups, 0) + 2 * groups
     working = received + np.where(groups > 1, 2 * held, held)
 

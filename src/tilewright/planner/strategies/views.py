@@ -15,7 +15,8 @@ def reindex(op: ops.Reindex, request: Request) -> Iterator[Builder]:
     builder, (x,) = request.builder(), request.node.operands
     source, view = builder.find(x)
     if not view.composes_with(op.view):
-        source, view = fetch(builder, x, spread(x, request.start.tiles)), View.identity(x.size)
+        source = fetch(builder, x, spread(x, request.start.tiles))
+        view = View.identity(x.size)
     builder.define_view(request.node.results[0], Binding(source, view.then(op.view)))
     yield builder
 
@@ -29,7 +30,8 @@ def concat(op: ops.Concat, request: Request) -> Iterator[Builder]:
         for part in request.node.operands:
             tensor, view = place(builder, part)
             if view.fills:  # its own fill must be written, so it is carried out first
-                tensor, view = fetch(builder, part, spread(part, tiles)), View.identity(part.size)
+                tensor = fetch(builder, part, spread(part, tiles))
+                view = View.identity(part.size)
             widths = [(0, 0)] * len(part.shape)
             widths[op.axis] = before, result.shape[op.axis] - before - part.shape[op.axis]
             builder.move(tensor, view.then(View.pad(part.shape, widths)), joined, partial=True)

@@ -14,11 +14,15 @@ from tilewright.target import WORD
 
 
 def check_buffers(program: Executable) -> None:
-    memory, buffers, count = program.target.memory, program.buffers, program.target.tiles
+    memory = program.target.memory
+    buffers = program.buffers
+    count = program.target.tiles
     code_end = _code_end(program)
     refuse(code_end > memory.region1, np.arange(count), "code and rows do not fit in region 0")
 
-    tiles, role, low = buffers["tile"], buffers["role"], buffers["address"].astype(np.int64)
+    tiles = buffers["tile"]
+    role = buffers["role"]
+    low = buffers["address"].astype(np.int64)
     high = low + buffers["size"]
 
     def meets(start: int, stop: int | Array) -> Array:

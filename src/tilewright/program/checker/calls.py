@@ -21,7 +21,9 @@ from tilewright.target import WORD, Memory
 
 
 def check_batch(program: Executable, batch: Batch, counts: Counts) -> None:
-    kernel, calls, memory = batch.kernel, batch.calls, program.target.memory
+    kernel = batch.kernel
+    calls = batch.calls
+    memory = program.target.memory
     tiles = calls["tile"]
     refuse(
         (tiles < 0) | (tiles >= program.target.tiles),
@@ -59,7 +61,8 @@ def _broken_address_rules(batch: Batch, counts: Counts, memory: Memory) -> Itera
     kernel, sizes = batch.kernel, batch.kernel.sizes(batch.calls)
     spans = {}
     for slot, operand in enumerate(kernel.operands):
-        start, strides = column(batch.calls, "address")[:, slot], batch.strides[:, slot].astype(np.int64)
+        start = column(batch.calls, "address")[:, slot]
+        strides = batch.strides[:, slot].astype(np.int64)
         yield "has an address that moves backwards", strides.min(axis=1, initial=0) < 0
         stride_bits = np.bitwise_or.reduce(strides, axis=1)
         yield "misstates its strides", batch.calls["stride_bits"][:, slot] != stride_bits

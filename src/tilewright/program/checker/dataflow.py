@@ -136,7 +136,8 @@ class _Run:
     """One run of the selected entry point on the shadow."""
 
     def __init__(self, program: Executable, shadow: _Shadow) -> None:
-        self.program, self.shadow = program, shadow
+        self.program = program
+        self.shadow = shadow
         self.allocated = _by_point(program.entry.buffers, "first")
         self.freed = _by_point(program.entry.buffers, "last")
         self.accesses: dict[int, _Accesses] = {}  # by program point; of an exchange, its advancing sends

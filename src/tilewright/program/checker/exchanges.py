@@ -116,7 +116,8 @@ def _check_receivers(phase: Phase, target: Target, counts: Counts) -> None:
     )
     twice = _overlapping(_keyed(phase.transfer, phase.dst_tile), np.ones(len(own), np.int64))
     refuse(twice, phase.dst_tile, "a transfer has the same receiver twice")
-    first, last = memory.element(phase.src_addr), memory.element(_source_end(phase, counts) - 1)
+    first = memory.element(phase.src_addr)
+    last = memory.element(_source_end(phase, counts) - 1)
     shares = (first[phase.transfer] <= memory.element(phase.dst_addr + size - 1)) & (
         memory.element(phase.dst_addr) <= last[phase.transfer]
     )
@@ -133,7 +134,9 @@ def _check_receivers(phase: Phase, target: Target, counts: Counts) -> None:
 
 def check_phase(phase: Phase, target: Target, counts: Counts = ()) -> None:
     check_transfers(phase, target, counts)
-    src, dst, guard = phase.src_tile, phase.dst_tile, target.exchange.guard
+    src = phase.src_tile
+    dst = phase.dst_tile
+    guard = target.exchange.guard
     start, size = phase.start.astype(np.int64), WORD * phase.words[phase.transfer]
     sending = target.exchange.cycles(phase.words)
     landing = sending[phase.transfer]
@@ -157,7 +160,8 @@ def check_phase(phase: Phase, target: Target, counts: Counts = ()) -> None:
         _check_controls(phase, switch, land)
 
     by_address = np.argsort(_keyed(dst, phase.dst_addr))
-    low, ready = _keyed(dst, phase.dst_addr)[by_address], (land + landing + guard)[by_address]
+    low = _keyed(dst, phase.dst_addr)[by_address]
+    ready = (land + landing + guard)[by_address]
     first = np.searchsorted(low + size[by_address], _keyed(src, phase.src_addr), "right")
     counts = np.maximum(np.searchsorted(low, _keyed(src, _source_end(phase, counts))) - first, 0)
     forwarder = np.repeat(np.arange(len(src)), counts)
@@ -166,7 +170,9 @@ def check_phase(phase: Phase, target: Target, counts: Counts = ()) -> None:
 
 
 def _check_controls(phase: Phase, switch: Ints, land: Ints) -> None:
-    src, dst, size = phase.src_tile, phase.dst_tile, phase.words[phase.transfer]
+    src = phase.src_tile
+    dst = phase.dst_tile
+    size = phase.words[phase.transfer]
     order = np.argsort(_keyed(dst, land))
     place = _keyed(dst, phase.dst_addr)[order]
     in_place = np.concatenate([[False], place[1:] == (place + WORD * size[order])[:-1]])[: len(order)]

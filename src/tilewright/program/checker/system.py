@@ -176,7 +176,9 @@ class _Vectors:
         def key(chip: Array, tile: Array, address: Array) -> Ints:
             return (chip.astype(np.int64) * target.tiles + tile) * target.memory.end + address
 
-        chip, tile, address = transfers[end], transfers[f"{end}_tile"], transfers[f"{end}_address"]
+        chip = transfers[end]
+        tile = transfers[f"{end}_tile"]
+        address = transfers[f"{end}_address"]
         keys = key(self.chips, self.pieces["tile"], self.pieces["address"])
         order = np.argsort(keys, kind="stable")
         piece = order[np.searchsorted(keys[order], key(chip, tile, address), "right") - 1]

@@ -67,7 +67,8 @@ class Archive:
     """An open program file. Its methods raise ValueError or KeyError where it is malformed."""
 
     def __init__(self, file: BinaryIO, members: zipfile.ZipFile) -> None:
-        self._file, self._members = file, members
+        self._file = file
+        self._members = members
         with members.open(MANIFEST) as member:
             self._manifest = member.read(MOST_MANIFEST_BYTES)
 

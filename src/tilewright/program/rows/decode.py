@@ -41,7 +41,8 @@ def decode(rows: Rows) -> Phase:
     outside = (offset < 0) | (length < 1) | (offset + length > len(rows.words))
     if (no_tile | outside).any():
         raise CheckError("a row lies outside the words, or is for a tile that does not exist")
-    sends, receives = np.empty((length.sum(), 5), np.int64), np.empty((length.sum(), 5), np.int64)
+    sends = np.empty((length.sum(), 5), np.int64)
+    receives = np.empty((length.sum(), 5), np.int64)
     words = np.asarray(rows.words).astype(np.uint32).astype(np.int64)
     fault, where, sent, received = _run(
         tile, offset, length, words, fabric.landing_delay(tile), sends, receives
@@ -55,13 +56,15 @@ def decode(rows: Rows) -> Phase:
     if (source >= len(_LOGICAL_ID)).any() or (received and not sent):
         raise CheckError("a row listens to a tile that does not exist or sends nothing")
     sender = _LOGICAL_ID[source]
-    keys, wanted = (src_tile << 32) + start, (sender << 32) + switch - fabric.switch_delay(sender, dst_tile)
+    keys = (src_tile << 32) + start
+    wanted = (sender << 32) + switch - fabric.switch_delay(sender, dst_tile)
     transfer = np.minimum(np.searchsorted(keys, wanted), sent - 1)
     if (astray := (keys[transfer] != wanted) | (size[transfer] != heard)).any():
         raise CheckError(f"the row of tile {dst_tile[astray][0]} listens when no such message arrives")
     if (unheard := np.bincount(transfer, minlength=sent) == 0).any():
         raise CheckError(f"the row of tile {src_tile[unheard][0]} sends a message that no tile receives")
-    order, zeros = np.argsort((transfer << 16) + dst_tile), np.zeros(sent, np.int64)
+    order = np.argsort((transfer << 16) + dst_tile)
+    zeros = np.zeros(sent, np.int64)
     phase = Phase(
         src_tile,
         address * WORD,

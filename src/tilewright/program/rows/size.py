@@ -20,7 +20,8 @@ def sized(phase: Phase, target: Target) -> Rows:
     cycles, start = phase.durations(target), phase.start.astype(np.int64)
     waits = np.where(_abuts(phase.src_tile, start, start, cycles), 0, 1)
     sends = waits + np.where(cycles > SEND_MOST, 2, 1)
-    switch, size = start[phase.transfer] + phase.switch_delays(target), WORD * phase.words[phase.transfer]
+    switch = start[phase.transfer] + phase.switch_delays(target)
+    size = WORD * phase.words[phase.transfer]
     neutral = np.where(_abuts(phase.dst_tile, switch, switch, cycles[phase.transfer]), 0, 1)
     pointer = np.where(_abuts(phase.dst_tile, switch, phase.dst_addr, size), 0, 1)
     words = np.bincount(phase.src_tile, sends, target.tiles)
