@@ -127,6 +127,9 @@ def _wanted_cut(options: Options) -> Cut:
     cut = plan.cut or Cut()
     if key := next((key for key in plan.by_key if key not in forms_in(plan).by_key), None):
         raise plan.refusal(key, f"a plan for several chips names the chip, as in [chip.0.{str(key)[1:]}")
+    for own in plan.by_chip.values():
+        if key := next(iter(forms_in(own).by_key), None):
+            raise own.refusal(key, "a mixture's form is chosen before the cut, so its table names no chip")
     chips = options.chips_asked if isinstance(options.chips_asked, int) else None
     if chips and cut.ranks:
         if chips % cut.ranks:

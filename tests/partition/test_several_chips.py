@@ -132,6 +132,7 @@ def test_a_saved_plan_gives_the_same_cut_and_cycles_and_can_be_edited(tmp_path):
         (["--chips", 2, "--parallel", "data"], "", "parallel must be one of"),
         (["--chips", 3], "[cut]\nchips = 2", "is for 2 chips, and not for 3"),
         ([], "[cut]\nchips = 3\nranks = 2", "cannot be divided into stages of 2"),
+        ([], "[cut]\nchips = 2\n[chip.0.experts.mlp]\nevery_expert = false", "chosen before the cut"),
         (["--parallel", "pipeline"], "[cut]\nchips = 2\nranks = 2", "does not allow"),
         ([], '[cut]\nstarts = ["layers.1.norm3"]', "Did you mean layers.1.norm"),
         ([], '[cut]\nstarts = ["layers.2.norm1", "layers.1.norm1"]', "leaves the stage before it empty"),
