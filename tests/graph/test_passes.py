@@ -7,6 +7,8 @@ import tilewright as tw
 from tilewright.calibration import use_fp8
 from tilewright.graph import Op, ops
 from tilewright.graph.builder import finish
+from tilewright.graph.experts import Experts
+from tilewright.graph.packed import Packed
 from tilewright.graph.passes import merge_products, reroll, set_precision, simplify, split_softmax
 from tilewright.graph.products import fp8_share
 from tilewright.planner.strategies import STRATEGIES
@@ -115,4 +117,8 @@ def test_all_the_passes_together_keep_a_random_graphs_meaning(seed):
 
 
 def test_every_kind_of_operation_has_a_strategy():
-    assert set(Op.__subclasses__()) == {*STRATEGIES, ops.Repeat}
+    def kinds_under(kind):
+        return {x for child in kind.__subclasses__() for x in (child, *kinds_under(child))}
+
+    rewritten_before_the_search = {Experts, Packed, ops.ByteMatMul}
+    assert kinds_under(Op) == {*STRATEGIES, ops.Repeat, *rewritten_before_the_search}
