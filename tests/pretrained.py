@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import huggingface_hub
 import numpy as np
+import pytest
 import torch
 import transformers
 from skimage import data
@@ -169,3 +170,12 @@ def decoding_step(model, ids, length):
         for name in ("keys", "values")
     )
     return DecodingStep(model), (torch.tensor([ids[-1:]]), torch.tensor([len(ids) - 1]), keys, values)
+
+
+def generator_of(name, **sizes):
+    try:
+        return tw.compile_generator(f"hf:{name}", **sizes)
+    except tw.InputError as error:
+        if "cannot load" in str(error):
+            pytest.skip(str(error))
+        raise

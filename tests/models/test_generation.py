@@ -3,22 +3,11 @@
 import numpy as np
 import pytest
 import torch
-from pretrained import SMOLLM, SPEECH
-
-import tilewright as tw
+from pretrained import SMOLLM, SPEECH, generator_of
 
 PROMPTS = ["The capital of France is", "Once upon a time, there was", "def add(a, b):"]
 F16_STEPS = 4
 """Two logits are a tie if they are within this many steps of F16 at their size."""
-
-
-def generator_of(name, **sizes):
-    try:
-        return tw.compile_generator(f"hf:{name}", **sizes)
-    except tw.InputError as error:
-        if "cannot load" in str(error):
-            pytest.skip(str(error))
-        raise
 
 
 @pytest.mark.parametrize("name", [SMOLLM, "openai-community/gpt2"])
