@@ -52,6 +52,17 @@ CONFIGS = {
         decoder_start_token_id=0,
         initializer_factor=3.0,
     ),
+    "t5 with a deeper decoder": lambda: transformers.T5Config(
+        vocab_size=VOCABULARY,
+        d_model=32,
+        d_kv=8,
+        d_ff=48,
+        num_layers=1,
+        num_decoder_layers=2,
+        num_heads=4,
+        decoder_start_token_id=0,
+        initializer_factor=3.0,
+    ),
     "bart": lambda: transformers.BartConfig(
         vocab_size=VOCABULARY,
         d_model=32,

@@ -27,6 +27,8 @@ def generator_of(name):
 
 
 def expected(model, prompt, most, **settings):
+    if model.config.model_type == "t5":  # whose own cache has only as many layers as its encoder
+        settings["use_cache"] = False
     tokens = model.generate(torch.tensor([prompt]), max_new_tokens=most, do_sample=False, **settings)[
         0
     ].tolist()

@@ -17,7 +17,15 @@ from transformers.cache_utils import DynamicCache, EncoderDecoderCache
 from tilewright.errors import UnsupportedError
 from tilewright.frontends.pytorch.exporting import TRACING, first_line, inferring
 from tilewright.generation.rotary import fixed_frequencies
-from tilewright.generation.tracing import Encode, Source, Step, call_with_cache, parameters_of, tensors_of
+from tilewright.generation.tracing import (
+    Encode,
+    Source,
+    Step,
+    call_with_cache,
+    is_decoder_miscounted,
+    parameters_of,
+    tensors_of,
+)
 
 SAMPLE = (5, 3, 7, 4, 6)
 """The tokens that are tried. They are small, so that every vocabulary has them."""
@@ -103,7 +111,8 @@ class _Trial:
         with fixed_frequencies(self.model):
             ours = Step(self.model, encoded)(tokens, torch.tensor(start), self.past, self.cross, optional)[0]
 
-        cache, length = DynamicCache(config=self.model.config), max(start - padding, 0)
+        length = max(start - padding, 0)
+        cache = DynamicCache(config=None if is_decoder_miscounted(self.model) else self.model.config)
         if length:
             for layer, (keys, values) in enumerate(zip(self.past[::2], self.past[1::2], strict=True)):
                 cache.update(keys[:, :, padding:start], values[:, :, padding:start], layer)

@@ -14,7 +14,7 @@ from tilewright.frontends.hugging_face import load_pretrained, loading
 from tilewright.frontends.preprocessing import Sounds
 from tilewright.frontends.pytorch.exporting import inferring
 from tilewright.generation.settings import unfollowed_settings
-from tilewright.generation.tracing import Source
+from tilewright.generation.tracing import Source, is_decoder_miscounted
 
 
 def load(model: Any, no_weights: bool = False) -> tuple[Any, str]:
@@ -94,6 +94,8 @@ def reference_tokens(module: Any, inputs: Mapping[str, Array], most: int, prompt
     neutral = unfollowed_settings(settings, module.config.is_encoder_decoder)
     tensors = {key: torch.from_numpy(np.array(array[None])) for key, array in inputs.items()}
     tensors = {key: x.to(module.dtype) if x.is_floating_point() else x.long() for key, x in tensors.items()}
+    if is_decoder_miscounted(module):
+        neutral = {**neutral, "use_cache": False}
     with loading(module.name_or_path), torch.no_grad(), inferring(module):
         generated = module.generate(
             **tensors, **neutral, do_sample=False, max_new_tokens=most, return_dict_in_generate=True

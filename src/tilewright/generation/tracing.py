@@ -8,6 +8,7 @@ then hides what has left the window, so no entry ever has to move.
 """
 
 import inspect
+import math
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from typing import Any, NamedTuple
@@ -43,6 +44,12 @@ def call_with_cache(model: Any, cache: Any, **arguments: Any) -> Any:
     """Releases of `transformers` differ in what they call the cache."""
     keyword = "cache" if "cache" in parameters_of(model) else "past_key_values"
     return model(**arguments, **{keyword: cache}, use_cache=True, return_dict=True)
+
+
+def is_decoder_miscounted(model: Any) -> bool:
+    """Whether `transformers` makes too few layers of cache, as it does if a T5's encoder is the shallower."""
+    config = model.config
+    return bool(getattr(config, "num_decoder_layers", 0) > getattr(config, "num_layers", math.inf))
 
 
 def tensors_of(cache: Any) -> list[torch.Tensor]:
