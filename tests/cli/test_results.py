@@ -9,6 +9,8 @@ import torch
 import transformers
 from command_line import figures, tilewright
 
+from tilewright.frontends.hugging_face import load_pretrained
+
 WORDS = [
     "[PAD]",
     "[UNK]",
@@ -140,6 +142,17 @@ def test_a_transcript_needs_the_tokenizer(tmp_path):
     wanted = transformers.pipeline("automatic-speech-recognition", str(tmp_path))(sound)["text"]
     assert wanted
     assert figures(*command)["transcripts"] == [wanted]
+
+
+def test_a_weight_that_only_training_uses_may_be_missing(tmp_path, recwarn):
+    sizes = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 16}
+    model = transformers.Wav2Vec2Model(transformers.Wav2Vec2Config(conv_dim=[4] * 7, **sizes))
+    del model.masked_spec_embed, model.encoder.layer_norm.bias
+    model.save_pretrained(tmp_path)
+    load_pretrained(str(tmp_path))
+    (lacking,) = (str(x.message) for x in recwarn if "random" in str(x.message))
+    assert "layer_norm.bias" in lacking
+    assert "masked_spec_embed" not in lacking
 
 
 def test_texts_stay_text_in_the_terminal(tmp_path):

@@ -99,6 +99,10 @@ def _described(model: Model, module: Any, name: str) -> Model:
     return replace(model, classes=classes, multi_label=problem == "multi_label_classification")
 
 
+_ONLY_FOR_TRAINING = "masked_spec_embed"
+"""What a speech model puts in place of the frames that training hides. Checkpoints often leave it out."""
+
+
 def load_pretrained(name: str, no_weights: bool = False) -> Any:
     """A checkpoint's whole model. It is on the `meta` device with `no_weights`, or if there are none."""
     config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
@@ -110,7 +114,7 @@ def load_pretrained(name: str, no_weights: bool = False) -> Any:
     module, found = architecture.from_pretrained(
         name, dtype=dtype, trust_remote_code=False, output_loading_info=True
     )
-    if missing := sorted(found["missing_keys"]):
+    if missing := sorted(key for key in found["missing_keys"] if not key.endswith(_ONLY_FOR_TRAINING)):
         warnings.warn(f"hf:{name} lacks {some(missing)}, so those weights are random", stacklevel=2)
     return module
 
