@@ -29,6 +29,7 @@ def transforms(x, y):
         fft.rfft(x),
         fft.rfft2(x),
         fft.fftn(z),
+        z @ TABLE.T,
         fft.ifft(z, 5, 1),
         fft.irfft(z, 9),
         fft.irfft2(z, norm="ortho"),
@@ -53,7 +54,7 @@ def test_complex_numbers_within_a_module(function):
     [
         (jnp.fft.rfft, X, "a parameter or result of the type complex64"),
         (jnp.abs, TABLE, "complex64"),
-        (lambda x: ((x + 1j) @ TABLE.T).real, X, "the type complex64"),
+        (lambda x: jnp.tanh(x + 1j).real, X, "the type complex64"),
     ],
 )
 def test_what_else_has_complex_numbers_is_refused(function, example, message):

@@ -12,6 +12,7 @@ from typing import Any
 from tilewright.errors import UnsupportedError
 from tilewright.frontends.hlo.module import Instruction
 from tilewright.frontends.hlo.rules.control import unchanged
+from tilewright.frontends.hlo.rules.products import dot_of
 from tilewright.frontends.hlo.translator import COMPLEX_RULES, RULES, Translator, Tree
 from tilewright.graph import Value
 from tilewright.graph.composites import complex_numbers as numbers
@@ -36,6 +37,11 @@ def _by_parts(t: Translator, i: Instruction, *operands: Complex | Value) -> Comp
         for part in (0, 1)
     ]
     return Complex(*parts)
+
+
+def _dot(t: Translator, i: Instruction, *operands: Complex | Value) -> Complex:
+    x, y = (x if isinstance(x, Complex) else numbers.from_real(t.g, t.g.cast(x, "f32")) for x in operands)
+    return numbers.bilinear(t.g, partial(dot_of, t, i), x, y)
 
 
 def _convert(t: Translator, i: Instruction, x: Complex | Value) -> Complex | Value:
@@ -72,6 +78,7 @@ _OWN: dict[str, Callable[..., Any]] = {
     "subtract": lambda t, i, x, y: numbers.combine(t.g, "sub", x, y),
     "multiply": lambda t, i, x, y: numbers.multiply(t.g, x, y),
     "divide": lambda t, i, x, y: numbers.divide(t.g, x, y),
+    "dot": _dot,
     "exponential": lambda t, i, x: numbers.polar(t.g, t.g.map("exp", x.real), x.imag),
     "fft": _transform,
 }

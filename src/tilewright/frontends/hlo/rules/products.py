@@ -1,6 +1,7 @@
 """Dots and convolutions. They are computed in the widest of their operands' and result's types."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 from tilewright.errors import UnsupportedError
@@ -48,10 +49,15 @@ def _product(
 
 @rule("dot")
 def dot(t: Translator, i: Instruction, *operands: Value) -> Value:
+    return _product(t, i, operands, partial(dot_of, t, i))
+
+
+def dot_of(t: Translator, i: Instruction, x: Value, y: Value) -> Value:
+    """The product of two values along the axes that a `dot` names."""
     numbers = i.proto.dot_dimension_numbers
     contracting = numbers.lhs_contracting_dimensions, numbers.rhs_contracting_dimensions
     batch = numbers.lhs_batch_dimensions, numbers.rhs_batch_dimensions
-    return _product(t, i, operands, lambda x, y: composites.dot_general(t.g, x, y, contracting, batch))
+    return composites.dot_general(t.g, x, y, contracting, batch)
 
 
 @rule("convolution")
