@@ -2,6 +2,7 @@
 
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
 from onnx import helper
 from onnx_models import by_onnx_runtime, model_of
@@ -213,3 +214,27 @@ def test_operands_that_would_not_be_exact_are_refused():
     model = model_of("g (int16[2, 4] a, int8[4, 2] b) => (int32[2, 2] y) { y = MatMulInteger(a, b) }")
     with pytest.raises(tw.UnsupportedError, match="MatMulInteger: operands of the type int16"):
         tw.compile(model, tiles=2)
+
+
+@pytest.mark.parametrize(("directions", "per_channel"), [(1, False), (2, True)])
+def test_an_lstm_from_the_dynamic_quantiser(directions, per_channel, tmp_path):
+    rng, direction = np.random.default_rng(0), "forward" if directions == 1 else "bidirectional"
+    shapes = {"w": (directions, 32, 6), "r": (directions, 32, 8), "b": (directions, 64)}
+    model = onnx.parser.parse_model(
+        f"""<ir_version: 8, opset_import: ["" : 17]>
+        tagger (float[5, 2, 6] x) => (float[5, {directions}, 2, 8] y, float[{directions}, 2, 8] last) {{
+            y, last = LSTM <hidden_size = 8, direction = "{direction}"> (x, w, r, b)
+        }}"""
+    )
+    for name, shape in shapes.items():
+        model.graph.initializer.append(
+            onnx.numpy_helper.from_array(rng.normal(size=shape).astype("f4"), name)
+        )
+    quantization.quantize_dynamic(model, tmp_path / "q.onnx", per_channel=per_channel, reduce_range=True)
+    model, x = onnx.load(tmp_path / "q.onnx"), rng.normal(size=(5, 2, 6)).astype("f4")
+    assert model.graph.node[0].op_type == "DynamicQuantizeLSTM"
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1  # each thread would round its own share of the batch
+    wanted = onnxruntime.InferenceSession(tmp_path / "q.onnx", options).run(None, {"x": x})
+    for ours, theirs in zip(tw.compile(model, tiles=4, effort=0).run(x).outputs, wanted, strict=True):
+        np.testing.assert_allclose(ours, theirs, atol=1e-4)

@@ -3,6 +3,7 @@
 import pytest
 import torch
 from torch import nn
+from torch_models import Function, seeded
 
 import tilewright as tw
 
@@ -96,3 +97,17 @@ def test_an_int8_product_is_exact():
     torch.manual_seed(0)
     a, b = (torch.randint(100, 128, shape, dtype=torch.int8) for shape in ((24, 2048), (2048, 8)))
     assert torch.equal(tw.compile(torch._int_mm, (a, b), "f16", tiles=4)(a, b), a.int() @ b.int())
+
+
+def test_the_rounding_of_quantisation_aware_training():
+    scales, zeros = torch.tensor([0.01, 0.3, 0.07]), torch.tensor([0, 5, -3], dtype=torch.int32)
+
+    def function(x):
+        return (
+            torch.fake_quantize_per_tensor_affine(x, 0.05, 3, 0, 15),
+            torch.fake_quantize_per_tensor_affine(x, scales[0], zeros[1], -128, 127),
+            torch.fake_quantize_per_channel_affine(x, scales, zeros, 1, -8, 7),
+        )
+
+    x = seeded(4, 3, 5)
+    torch.testing.assert_close(tw.compile(Function(function), (x,), tiles=4, effort=0)(x), function(x))

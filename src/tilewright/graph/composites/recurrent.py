@@ -54,9 +54,11 @@ class LstmCell(Cell):
     peepholes: Value | None = None  # [directions, 3 × hidden], for the input, forget and output gates
     projection: Value | None = None  # [directions, outputs, hidden]
     coupled: bool = False  # whether the forget gate is 1 minus the input gate
+    recalled: Activation | None = None  # what happens to the last output before it is multiplied
 
     def step(self, x: Value, *state: Value) -> list[Value]:
         g, (hidden, memory) = self.g, state
+        hidden = self.recalled(hidden) if self.recalled else hidden
         sums = split_gates(g, g.map("add", x, _linear(g, hidden, self.weights.hidden)), 4)
         written = self._gate(sums[0], memory, 0)
         kept = g.map("sub", 1, written) if self.coupled else self._gate(sums[1], memory, 1)

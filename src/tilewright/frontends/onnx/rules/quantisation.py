@@ -70,7 +70,7 @@ def _quantise(
 
 
 @rule("DequantizeLinear com.microsoft.DequantizeLinear")
-def _dequantise(
+def _dequantise_linear(
     n: Call,
     x: Value,
     scale: Value,
@@ -98,7 +98,7 @@ def quantise_dynamically(n: Call, x: Value) -> tuple[Value, Value, Value]:
     return to_codes(g, g.map("div", x, scale), zero, "uint8"), scale, zero
 
 
-def _real(g: Graph, codes: Value, scale: Value, zero: Value | None = None) -> Value:
+def dequantise(g: Graph, codes: Value, scale: Value, zero: Value | None = None) -> Value:
     """Dequantise with one scale and one zero point."""
     steps = g.map("sub", codes, g.reshape(zero, ())) if zero else codes
     return g.map("mul", g.cast(steps, "f32"), g.reshape(scale, ()))
@@ -112,7 +112,7 @@ def _coded(n: Call, real: Value, scale: Value, zero: Value | None = None) -> Val
 
 
 def _binary(function: str, n: Call, *inputs: Any) -> Value:
-    real = n.g.map(function, _real(n.g, *inputs[:3]), _real(n.g, *inputs[3:6]))
+    real = n.g.map(function, dequantise(n.g, *inputs[:3]), dequantise(n.g, *inputs[3:6]))
     return _coded(n, real, *inputs[6:])
 
 
@@ -121,7 +121,7 @@ rule("com.microsoft.QLinearMul")(partial(_binary, "mul"))
 
 
 def _unary(n: Call, inputs: Sequence[Any], function: Callable[[Value], Value]) -> Value:
-    return _coded(n, function(_real(n.g, *inputs[:3])), *inputs[3:])
+    return _coded(n, function(dequantise(n.g, *inputs[:3])), *inputs[3:])
 
 
 @rule("com.microsoft.QLinearSigmoid")
@@ -173,11 +173,11 @@ def _average_pool(
 
 @rule("com.microsoft.QLinearConcat")
 def _concat(n: Call, scale: Value, zero: Value, *inputs: Any, axis: int) -> Value:
-    parts = [_real(n.g, *inputs[i : i + 3]) for i in range(0, len(inputs), 3)]
+    parts = [dequantise(n.g, *inputs[i : i + 3]) for i in range(0, len(inputs), 3)]
     return _coded(n, n.g.concat(parts, axis), scale, zero)
 
 
 @rule("com.microsoft.QLinearWhere")
 def _where(n: Call, condition: Value, *inputs: Any) -> Value:
-    real = n.g.map("select", condition, _real(n.g, *inputs[:3]), _real(n.g, *inputs[3:6]))
+    real = n.g.map("select", condition, dequantise(n.g, *inputs[:3]), dequantise(n.g, *inputs[3:6]))
     return _coded(n, real, *inputs[6:])

@@ -2,9 +2,10 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from tilewright.errors import UnsupportedError
+from tilewright.frontends.onnx.rules.quantisation import dequantise, quantise_dynamically
 from tilewright.frontends.onnx.rules.registry import Call, rule
 from tilewright.graph import Graph, Value, composites
 from tilewright.graph.composites.recurrent import Cell, GruCell, LstmCell, Weights, recur, split_gates
@@ -110,7 +111,10 @@ def _layer(
     input_forget: int = 0,
     layout: int = 0,
     linear_before_reset: int = 0,
+    *,
+    rounded: Callable[[Value], Value] | None = None,
 ) -> list[Value]:
+    """`rounded` is applied to the operand of each of an LSTM's products."""
     require(direction in _BACKWARDS, f"unknown direction {direction!r}")
     g, backwards, count, size = n.g, _BACKWARDS[direction], len(_USUAL[kind]), hidden.shape[-1]
     wanted = (len(backwards), len(_GATES[kind]) * size, hidden_size or size)
@@ -131,11 +135,13 @@ def _layer(
         vectors = [p and g.slice(p, 0, start, stop) for p in (biases, peepholes)]
         own = functions[start * count : (start + 1) * count]
         cell = _cell(kind, g, matrices, vectors, own, clip, bool(input_forget or linear_before_reset))
+        if rounded and isinstance(cell, LstmCell):
+            cell.recalled = rounded
         first = [g.slice(part, 0, start, stop) for part in state]
-        outputs, last = recur(cell, x, first, backwards[start:stop], lengths)
+        outputs, last = recur(cell, rounded(x) if rounded else x, first, backwards[start:stop], lengths)
         return [outputs, *last]
 
-    differ = len(backwards) == 2 and functions[:count] != functions[count : 2 * count]
+    differ = len(backwards) == 2 and (rounded or functions[:count] != functions[count : 2 * count])
     runs = [run(0, 1), run(1, 2)] if differ else [run(0, len(backwards))]
     outputs, *last = (g.concat(parts, -3) for parts in zip(*runs, strict=True))
     if lengths:  # an empty sequence ends in zeros, whatever its first state
@@ -145,3 +151,35 @@ def _layer(
 
 for _kind in _GATES:
     rule(_kind)(partial(_layer, _kind))
+
+
+@rule("com.microsoft.DynamicQuantizeLSTM")
+def _quantised_lstm(
+    n: Call,
+    x: Value,
+    *inputs: Any,
+    activation_alpha: Sequence[float] = (),
+    activation_beta: Sequence[float] = (),
+    activations: Sequence[bytes] = (),
+    clip: float | None = None,
+    direction: str = "forward",
+    hidden_size: int = 0,
+    input_forget: int = 0,
+) -> list[Value]:
+    """The sequence is rounded to 8 bits as a whole, and each direction's output again in every step."""
+    g, (input_codes, hidden_codes, *optional), grids = n.g, inputs[:7], inputs[7:]
+
+    def weights(codes: Value, *grid: Value) -> Value:
+        scale, zero = (g.reshape(part, (codes.shape[0], 1, -1)) for part in grid)
+        real = g.map("mul", g.cast(g.map("sub", codes, zero), "f32"), scale)
+        return composites.move_axis(g, real, -1, -2)
+
+    def rounded(y: Value) -> Value:
+        return dequantise(g, *quantise_dynamically(n, y))
+
+    operands = [x, weights(input_codes, *grids[:2]), weights(hidden_codes, *grids[2:]), *optional]
+    settings = [activation_alpha, activation_beta, activations, clip, direction, hidden_size, input_forget]
+    arguments: list[Any] = [*operands, *settings]
+    results = _layer("LSTM", n, *arguments, rounded=rounded)
+    n.result_type = "float32"
+    return results

@@ -6,6 +6,7 @@ import torch
 from tilewright.errors import UnsupportedError
 from tilewright.frontends.pytorch.rules.registry import Result, rule
 from tilewright.graph import Graph, Value, composites
+from tilewright.graph.builder import Operand
 from tilewright.graph.constants import values_of
 
 
@@ -33,3 +34,33 @@ def _int4_weights(g: Graph, out: Result, x: Value, packed: Value, group: int, gr
         torch.from_numpy(np.array(scales_and_zeros, np.float32)),
     )
     return g.matmul(x, g.constant(weights.numpy(), packed.name, str(x.dtype)))
+
+
+@rule("fake_quantize_per_tensor_affine")
+def _round_to_grid(
+    g: Graph, out: Result, x: Value, scale: Operand, zero_point: Operand, quant_min: int, quant_max: int
+) -> Value:
+    """What quantisation-aware training leaves in a model. Like PyTorch, it multiplies by 1 / scale."""
+    step = g.cast(scale, "f32") if isinstance(scale, Value) else g.constant(scale, dtype="f32")
+    zero = g.cast(zero_point, "f32") if isinstance(zero_point, Value) else zero_point
+    steps = g.map("mul", g.cast(x, "f32"), g.map("div", 1, step))
+    steps = g.map("max", steps, g.map("sub", g.constant(quant_min, dtype="f32"), zero))
+    steps = g.map("min", steps, g.map("sub", g.constant(quant_max, dtype="f32"), zero))
+    return g.map("mul", g.map("round", steps), step)
+
+
+@rule("fake_quantize_per_channel_affine")
+def _round_channels_to_grids(
+    g: Graph,
+    out: Result,
+    x: Value,
+    scale: Value,
+    zero_point: Value,
+    axis: int,
+    quant_min: int,
+    quant_max: int,
+) -> Value:
+    shape = (-1, *[1] * (len(x.shape) - 1 - axis % len(x.shape)))
+    return _round_to_grid(
+        g, out, x, g.reshape(scale, shape), g.reshape(zero_point, shape), quant_min, quant_max
+    )
