@@ -18,6 +18,7 @@ from tilewright.arrays import Array
 from tilewright.bounds import MOST_ITERATIONS, check_iterations
 from tilewright.errors import UnsupportedError
 from tilewright.frontends.integers import IntegerGraph
+from tilewright.frontends.onnx.bags import Bags, reduce_bags
 from tilewright.frontends.onnx.tensors import Computed, Tensor, type_of
 from tilewright.graph import Value, composites
 from tilewright.graph.ops import require
@@ -92,6 +93,15 @@ class Loops:
         if len(results) < outputs:
             raise UnsupportedError("a stacked result of no iterations")
         return results
+
+    def bags(self, bound: Tensor, found: Bags) -> Tensor:
+        """The result of a `Loop` that `bags.py` has recognised."""
+        count = self.walk.known(bound, "a bound").item()
+        require(all(count <= x.shape[0] for x in found.tensors[2:4]), "it has more bags than offsets")
+        if count < 1 or not found.tensors[1].shape[0] or not type_of(found.tensors[0]).startswith("float"):
+            raise UnsupportedError("bags that are all empty, or are not of floats")
+        value = reduce_bags(self.walk.g, found.reduction, count, [self.walk.value(x) for x in found.tensors])
+        return self._like(found.tensors[0], value, *found.tensors)
 
     def _stored_once(self, count: int, condition: Tensor | None, state: Sequence[Tensor]) -> list[Tensor]:
         def plain(index: Tensor, before: Sequence[Tensor]) -> list[Tensor]:

@@ -23,6 +23,7 @@ from tilewright.bounds import BeyondBoundsError, check_depth, check_length
 from tilewright.errors import Error, InputError, UnsupportedError
 from tilewright.frontends.integers import IntegerGraph, as_limit
 from tilewright.frontends.onnx import functions, runtime
+from tilewright.frontends.onnx.bags import find_bags
 from tilewright.frontends.onnx.loops import Loops, RefusedBodyError
 from tilewright.frontends.onnx.rules import RULES, Call
 from tilewright.frontends.onnx.tensors import Computed, Tensor, array_of, carrier, domain_of, type_of
@@ -294,6 +295,9 @@ class _Walk:
                 if node.op_type == "Scan":
                     return loops.scan([x for x in operands if x is not None], **attributes)
                 bound, condition, *state = operands
+                always_starts = isinstance(condition, np.ndarray) and condition.all()
+                if bound is not None and always_starts and (bags := find_bags(graph, scope)):
+                    return [loops.bags(bound, bags)]
                 return loops.loop(bound, condition, [x for x in state if x is not None], len(node.output))
         except RefusedBodyError:
             return []
