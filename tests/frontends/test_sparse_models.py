@@ -1,5 +1,8 @@
 """Whole models that add at positions, and rows that a mask selects, against PyTorch."""
 
+import numpy as np
+import onnx
+import onnxruntime
 import pytest
 import sparse_models
 import torch
@@ -99,3 +102,91 @@ def test_selected_rows_that_depend_on_each_other_are_refused(across):
 
     with pytest.raises(tw.UnsupportedError, match="depends on data"):
         evaluated(Function(function), X, INDEX)
+
+
+def written_twice(x, index):
+    y = torch.zeros_like(x)
+    for expert in (0, 3, 7):
+        y[index == expert] = (x[index == expert] @ W).relu_()
+        y[index.view(-1) > expert] += x[index.view(-1) > expert] * expert
+    return y
+
+
+def test_a_mask_may_be_written_twice():
+    for index in (INDEX, INDEX.flip(0), INDEX * 0):
+        torch.testing.assert_close(evaluated(Function(written_twice), X, index), written_twice(X, index))
+
+
+def with_another_number(x, index, y):
+    y[index == 0] = x[index == 5]
+
+
+def with_changed_index(x, index, y):
+    rows = x[index == 0]
+    index[:2].copy_(index[:2].flip(0))
+    y[index == 0] = rows
+
+
+def with_changed_mask(x, index, y):
+    mask = index == 0
+    rows = x[mask]
+    mask[:2].logical_not_()
+    y[mask] = rows
+
+
+@pytest.mark.parametrize("write", [with_another_number, with_changed_index, with_changed_mask])
+def test_masks_that_select_other_rows_are_refused(write):
+    def function(x, index):
+        y = torch.zeros_like(x)
+        write(x, index.clone(), y)
+        return y
+
+    with pytest.raises(tw.UnsupportedError, match="depends on data"):
+        evaluated(Function(function), X, INDEX)
+
+
+def test_a_branch_on_data_is_refused_with_its_line_and_nothing_is_printed(capfd):
+    with pytest.raises(tw.UnsupportedError, match=r"at test_sparse_models.py:\d+: a branch.*mask.any"):
+        tw.compile(Function(lambda x: x if (x > 0).any() else -x), (X,))
+    assert not capfd.readouterr().err
+
+
+def test_a_packed_sequence_is_refused_by_name():
+    def function(x, lengths):
+        return torch.nn.utils.rnn.pack_padded_sequence(x, lengths).data
+
+    with pytest.raises(tw.UnsupportedError, match="a packed sequence"):
+        tw.compile(Function(function), (X, torch.tensor([9, 4, 2, 1])))
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_module_with_quantised_tensors_is_refused_by_name():
+    model = torch.ao.quantization.quantize_dynamic(torch.nn.Sequential(torch.nn.Linear(4, 4)))
+    with pytest.raises(tw.UnsupportedError, match=r"0 was quantised by torch\.ao"):
+        tw.compile(model, (X,))
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::UserWarning")
+@pytest.mark.parametrize(
+    ("mode", "opset", "has_last", "is_weighted"),
+    [
+        ("sum", 12, False, True),
+        ("sum", 17, True, False),
+        ("mean", 18, False, False),
+        ("max", 17, True, False),
+    ],
+)
+def test_bags_that_were_exported_to_onnx(mode, opset, has_last, is_weighted, tmp_path):
+    model, path = (
+        torch.nn.EmbeddingBag(100, 4, mode=mode, include_last_offset=has_last),
+        tmp_path / "bag.onnx",
+    )
+    names = ["items", "offsets", "weights"] if is_weighted else ["items", "offsets"]
+    example = INDEX.abs(), torch.tensor([0, 2, 2, 7, 9]), X[:, 0].clone()
+    torch.onnx.export(
+        model, example[: len(names)], path, input_names=names, opset_version=opset, dynamo=False
+    )
+    program, session = tw.compile(onnx.load(path), tiles=4, effort=0), onnxruntime.InferenceSession(path)
+    for offsets in ([0, 2, 2, 7, 9], [1, 6, 3, -2, 40]):
+        inputs = dict(zip(names, (INDEX.numpy(), np.array(offsets), example[2].numpy()), strict=False))
+        np.testing.assert_allclose(program.run(**inputs).outputs[0], session.run(None, inputs)[0], atol=1e-5)

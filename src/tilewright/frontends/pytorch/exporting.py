@@ -1,6 +1,7 @@
 """Running `torch.export` on a module, and leaving the module as it was."""
 
 import threading
+import traceback
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
@@ -10,13 +11,15 @@ from unittest.mock import patch
 import numpy as np
 import torch
 from torch._dynamo.convert_frame import compile_lock
-from torch.export import ExportedProgram
+from torch.export import ExportedProgram, _trace
 from torch.fx import config
+from torch.fx.experimental import symbolic_shapes
 from torch.utils import _pytree as pytree
 
 from tilewright.errors import Error, InputError, UnsupportedError
 from tilewright.frontends.pytorch.experts import experts_without_routing
 from tilewright.frontends.pytorch.meta import lacks_values, stand_in
+from tilewright.frontends.pytorch.nodes import source_in
 from tilewright.frontends.pytorch.supervisor import Supervisor
 from tilewright.frontends.pytorch.tensors import empty_like_exactly, may_overlap_itself
 
@@ -31,6 +34,7 @@ _BUFFER_HOOKS = torch.nn.modules.module._global_buffer_registration_hooks
 
 def export(module: torch.nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> ExportedProgram:
     """The module in evaluation mode, traced on copies of the example inputs."""
+    _refuse_quantised_tensors(module)
     args, kwargs = pytree.tree_map_only(np.ndarray, lambda x: torch.from_numpy(x.copy()), (args, kwargs))
     # Export would take one tensor that is given twice for two names of one input.
     args, kwargs = pytree.tree_map_only(torch.Tensor, _copied, (args, kwargs))
@@ -42,6 +46,7 @@ def export(module: torch.nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any
                 Supervisor(),
                 _without_stack_traces(),
                 _without_false_warnings(),
+                _without_debugging_output(),
             ):
                 return torch.export.export(module, args, kwargs, strict=False)
         except Error:
@@ -53,7 +58,39 @@ def export(module: torch.nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any
                 module(*args, **kwargs)
         except Exception as error:
             raise InputError(f"the model cannot run on the example inputs: {first_line(error)}") from error
-    raise UnsupportedError(f"torch.export cannot trace the model: {first_line(failure)}") from failure
+    raise UnsupportedError(_why_not_traced(failure)) from failure
+
+
+def _refuse_quantised_tensors(model: torch.nn.Module) -> None:
+    """The modules of `torch.ao.quantization` keep their weights in a form that export cannot read."""
+    for path, part in model.named_modules():
+        if type(part).__module__.startswith("torch.ao.nn.") and hasattr(part, "_packed_params"):
+            raise UnsupportedError(
+                f"{path or 'the model'} was quantised by torch.ao.quantization, which torch.export cannot "
+                "trace. Compile the float model with --weight-format int8, or a quantised ONNX file"
+            )
+
+
+def _why_not_traced(failure: Exception) -> str:
+    reason = first_line(failure)
+    if isinstance(failure, symbolic_shapes.GuardOnDataDependentSymNode):
+        reason = (
+            "a branch, a loop or a size depends on data. Use torch.where or torch.cond for a branch, and a "
+            "fixed number for a size. A test that only skips an empty selection, such as `if mask.any()`, "
+            "can be removed"
+        )
+    source = source_in("".join(traceback.format_tb(failure.__traceback__)))
+    return f"torch.export cannot trace the model, at {source}: {reason}"
+
+
+@contextmanager
+def _without_debugging_output() -> Iterator[None]:
+    """When control depends on data, export prints all that it has traced, which would bury the refusal."""
+    with (
+        patch.object(_trace, "print", lambda *_, **__: None, create=True),
+        patch.object(symbolic_shapes.log, "disabled", True),
+    ):
+        yield
 
 
 def _without_stack_traces() -> AbstractContextManager[object]:

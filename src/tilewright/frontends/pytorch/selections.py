@@ -19,7 +19,7 @@ import torch
 from torch.fx import Node
 from torch.utils import _pytree as pytree
 
-from tilewright.frontends.pytorch.nodes import autocast_of, name_of
+from tilewright.frontends.pytorch.nodes import are_equal, autocast_of, is_written_after, name_of
 
 aten = torch.ops.aten
 
@@ -155,13 +155,14 @@ class _Rewriting:
 
     def _define(self, example: torch.Tensor, is_selected: Node, source: object) -> None:
         """Lengths that are equal must have one source, or their rows would not line up."""
-        length = _Length(is_selected.meta["val"].numel(), is_selected, source)
+        alike = (x for x in self._lengths.values() if are_equal(x.source, source))
+        length = next(alike, _Length(is_selected.meta["val"].numel(), is_selected, source))
         expression = _expression(example.shape[_axis_of(example)])
-        _require(self._lengths.setdefault(expression, length).source == source)
+        _require(self._lengths.setdefault(expression, length) is length)
 
     def _flags(self, mask: Any) -> Node:
         """A mask as a vector. One that changes in place would select other rows later."""
-        _require(not any(name_of(x.target).endswith("_") and x.args[0] is mask for x in mask.users))
+        _require(not is_written_after(mask, self._origin))
         return self._call(aten.reshape.default, self._call(aten.ne.Scalar, self.new(mask), 0), [-1])
 
     def _where_selected(self, is_selected: Node, x: Node, axis: int, otherwise: Any) -> Node:
@@ -327,7 +328,8 @@ class _Rewriting:
     def _put_by_mask(self, table: Any, indices: Sequence[Any], values: Any, accumulate: Any = False) -> Node:
         """`table[mask] = values`, where the values come from rows that the same mask selected."""
         length, rank = self._length(values.meta["val"]), indices[-1].meta["val"].ndim
-        _require(list(indices) == [length.source] and _axis_of(values.meta["val"]) == 0)
+        _require(len(indices) == 1 and are_equal(indices[0], length.source))
+        _require(_axis_of(values.meta["val"]) == 0)
         old = self._call(aten.flatten.using_ints, self.new(table), 0, rank - 1)
         _require(old.meta["val"].ndim == values.meta["val"].ndim)
         new = self._call(aten.add.Tensor, old, self.new(values)) if accumulate else self.new(values)

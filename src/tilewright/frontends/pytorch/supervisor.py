@@ -1,10 +1,8 @@
 """Watching each call of PyTorch that a model makes while it is exported."""
 
-import os
 import re
 import sys
 from collections.abc import Callable
-from pathlib import Path
 from types import FrameType
 from typing import Any, NamedTuple
 
@@ -16,9 +14,9 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import _disable_current_modes
 
 from tilewright.errors import UnsupportedError
+from tilewright.frontends.pytorch.nodes import OUR_FOLDER
 from tilewright.frontends.pytorch.rules.recurrent import stand_in
 
-_OURS = f"{Path(__file__).parents[2]}{os.sep}"
 _IN_PLACE = re.compile(r"[a-z]\w*_|__i(add|sub|mul|truediv|floordiv|div)__")
 _MASKS = (torch.bool, torch.uint8)
 
@@ -70,6 +68,8 @@ class Supervisor(TorchFunctionMode):
             args = (args[0], self._with_window_listed(args[1]), args[2])
         if getattr(function, "__self__", None) is torch.Tensor.data:
             function = self._get_data if name == "__get__" else self._set_data
+        if name == "_pack_padded_sequence":
+            raise UnsupportedError("a packed sequence has a shape that depends on data: keep it padded")
         if name == "bincount":
             function = _count_into_fixed_bins
         result: Any = stand_in(function, args, kwargs) or function(*args, **kwargs or {})
@@ -143,7 +143,7 @@ def _note_line(node: torch.fx.Node, frame: FrameType | None) -> None:
 
     A model that is made only of PyTorch's own modules has the line of one of those.
     """
-    while frame and not frame.f_code.co_filename.startswith(_OURS):
+    while frame and not frame.f_code.co_filename.startswith(OUR_FOLDER):
         line = f'File "{frame.f_code.co_filename}", line {frame.f_lineno}'
         if not frame.f_code.co_filename.startswith("<eval_with_key>"):  # which is the code of a traced graph
             if frame.f_globals.get("__name__", "torch").partition(".")[0] != "torch":
