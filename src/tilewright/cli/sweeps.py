@@ -11,7 +11,7 @@ from tilewright.sweep import sweep
 from tilewright.sweep.plot import save_plot
 from tilewright.sweep.points import FITS, SEARCHED, Row, Settings, make_points
 from tilewright.sweep.workers import Workers
-from tilewright.target.transfers import HOST_NOTE
+from tilewright.target.transfers import HOST_NOTE, LINK_NOTE
 
 
 def parse_varied(texts: Sequence[str]) -> dict[str, list[str]]:
@@ -76,6 +76,8 @@ def print_sweep(rows: Sequence[Row], varied: Sequence[str]) -> None:
     headings = ["Model", *varied, "Cycles", "ms", *(["Tokens a second"] if generates else []), ""]
     print_table(headings, map(cells, rows), "Simulated time for one run")
     if any(row["extrapolated"] == "true" for row in rows):
-        print("\nFigures for a changed chip are extrapolated: no such chip was measured.")
+        print("\nFigures for a changed chip, links or streamed weights are extrapolated: none was measured.")
+    if any(row.get("link_cycles", "") not in ("", "0") for row in rows):
+        print(f"\n{LINK_NOTE}")
     if generates or any(row.get("streamed_bytes", "") not in ("", "0") for row in rows):
         print(f"\n{HOST_NOTE}")

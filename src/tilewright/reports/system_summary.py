@@ -37,7 +37,7 @@ def summarise_system(
         "interval_cycles": timeline.interval_cycles,
         **host_figures(sum(host_times(system)), target),
         **_along_critical_path(timeline, chips),
-        "extrapolated": any(summary["extrapolated"] for summary in chips),
+        "extrapolated": True,  # as the time of links is
         "streamed_bytes": sum(summary["streamed_bytes"] for summary in chips),
         "stream_cycles": sum(stretch.stream_cycles for _, stretch in timeline.critical_path),
         "fullest_chip": fullest,

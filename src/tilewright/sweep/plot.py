@@ -65,7 +65,7 @@ def _panel(axes: Axes, rows: Sequence[Row], along: str, others: Sequence[str]) -
         axes.set_ylim(0, 1.2 * max(fitting, default=1) or 1)
     title = _printable(rows[0]["model"])
     if any(row["extrapolated"] == "true" for row in rows):
-        title += " (extrapolated where the chip is changed)"
+        title += " (changed chips, links and the host are extrapolated)"
     axes.set_title(title, loc="left")
     axes.set(xlabel=_printable(along), xlim=(-0.5, len(places) - 0.5))
     axes.set_ylabel("Simulated milliseconds" + (" for each batch item" if "batch" in rows[0] else ""))

@@ -65,9 +65,12 @@ class Results:
 
     def _row(self, point: Point) -> Row:
         fresh = point.row(FITS)
-        return fresh | {
+        row = fresh | {
             name: x for name, x in self._rows[point.key].items() if name not in fresh or name in _RESULTS
         }
+        if any(row.get(name, "") not in ("", "0") for name in ("link_cycles", "streamed_bytes")):
+            row["extrapolated"] = "true"
+        return row
 
     def save(self) -> None:
         own = {point.key for point in self._points}
