@@ -40,7 +40,7 @@ class Cluster:
         self.wait_seconds = wait_seconds
         try:
             self._client = distributed.Client(address, timeout=CONNECTING_SECONDS, set_as_default=False)
-        except (OSError, ValueError) as error:
+        except (OSError, TypeError, ValueError) as error:
             raise InputError(f"cannot reach a Dask scheduler at {address}: {error}") from error
 
     def close(self) -> None:

@@ -3,6 +3,8 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
+import numpy as np
+
 from tilewright.arrays import Array
 from tilewright.errors import InputError, UnsupportedError
 from tilewright.exchange import Scheduler
@@ -75,6 +77,8 @@ class Options:
             )
 
     def _check_chips(self) -> None:
+        if isinstance(self.chips, np.integer):
+            object.__setattr__(self, "chips", int(self.chips))
         if self.chips not in (None, AUTO) and not (type(self.chips) is int and self.chips >= 1):
             raise InputError(f"chips must be a whole number of at least 1, or auto, not {self.chips!r}")
         if isinstance(self.chips_asked, int):
