@@ -16,6 +16,7 @@ from tilewright.frontends.entries import by_entry_point, has_entry_points, with_
 from tilewright.frontends.samples import gather_samples, with_examples
 from tilewright.graph.module import MAIN, Module
 from tilewright.options import AUTO, Options
+from tilewright.partition.choosing import CannotCutError
 from tilewright.pipeline import Prepared, packing_if_need_be, prepare_for_chip, prepare_model
 from tilewright.planner.choices import Choices, read_choices
 from tilewright.program import file
@@ -216,13 +217,22 @@ def compile_models(models: Mapping[str, Model], options: Options) -> Program:
 
 
 def _on_chips(models: Mapping[str, Model], whole: Prepared, options: Options) -> Program:
-    if options.chips_asked in (1, AUTO):
+    cut = options.fixed.cut
+    on_one_chip = None  # why it does not fit one
+    if options.chips_asked == 1 or (options.chips_asked == AUTO and not (cut and (cut.ranks or 1) > 1)):
         try:
             return _on_one_chip(models, whole, options.samples)
-        except DoesNotFitError:
+        except DoesNotFitError as error:
             if options.chips_asked == 1:
                 raise
-    chips = compile_for_chips(whole)
+            on_one_chip = error.with_traceback(None)  # its frames hold the whole failed compile
+    try:
+        chips = compile_for_chips(whole)
+    except CannotCutError:
+        if on_one_chip is None:
+            raise
+        message = f"the model has too few operations and weights to cut, and on one chip {on_one_chip}"
+        raise DoesNotFitError(message, on_one_chip.report | {"chips": None}) from None
     whole = whole._replace(packed=tuple(x for chip in chips.compilations for x in chip.prepared.packed))
     return program_of_chips(
         models, whole, chips.compilations, chips.wirings, options.samples, chips.plan, chips.notes

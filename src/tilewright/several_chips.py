@@ -98,7 +98,7 @@ def _until_fitted(prepared: Prepared, pack_quantised: bool) -> CompiledChips:
             return _compile(prepared, cutter.partition(candidate), candidate.cut, pack_quantised)
         except DoesNotFitError as error:
             failures[candidate.cut] = error
-            if parallel == AUTO and candidate.ranks > 1 and not wanted.ranks:
+            if parallel == AUTO and candidate.ranks > 1 and not wanted.ranks and not cutter.needs_ranks:
                 parallel = "pipeline"  # a rank has the code of more layers than a stage has
                 continue
             room = _less_room(min(room, candidate.balance.fullest), error, options.target)
@@ -156,6 +156,13 @@ def _refuse_overfull(cutter: Cutter, candidate: Candidate, options: Options) -> 
     needed, available = candidate.balance.fullest, options.target.chip_bytes
     if needed <= available or options.stream:
         return
+    if name := cutter.indivisible(available):
+        cause = (
+            f"the weights of {name} cannot be divided among chips, and exceed a chip's {available:,} bytes"
+        )
+        error = too_large(cause, "", needed, available, [_STREAMING])
+        error.report["chips"] = None
+        raise error
     chips = max(cutter.fewest_chips(options.parallel, weight_room(options.target)), candidate.chips + 1)
     cause = (
         f"its weights and state take {cutter.resident_bytes:,} bytes. Of {candidate.chips} chips, the "

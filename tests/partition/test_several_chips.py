@@ -105,6 +105,41 @@ def test_too_few_chips_are_refused_with_how_many_would_do():
     assert tw.compile(layers(12, 320), tiles=2, chips=chips, effort=0).report("summary")["chips"] == chips
 
 
+def test_a_loop_whose_shared_weights_exceed_a_chip_is_split_by_tensors():
+    g = tw.Graph()
+    up = g.constant(normal(512, 768, scale=512**-0.5))
+    down = g.constant(normal(768, 512, scale=768**-0.5))
+    x = g.input("x", (2, 512))
+    (y,) = g.repeat(3, lambda _, x: [g.matmul(g.map("tanh", g.matmul(x, up)), down)], [x])
+    g.output(y)
+    program = tw.compile(g, precision="f16", tiles=2, chips="auto", effort=0)
+    assert program.report("summary")["chips"] == 2
+    assert_close(program(data := normal(2, 512)), g.evaluate(data)[0], "f16")
+
+
+@pytest.mark.parametrize("chips", [2, "auto"])
+def test_more_chips_are_not_advised_for_weights_that_cannot_be_divided(chips):
+    g = tw.Graph()
+    with g.named("table"):
+        rows = g.gather(g.constant(normal(400_000, 1)), g.input("i", (4,), "i32"), 0)
+    g.output(g.matmul(g.reshape(rows, (1, 4)), g.constant(normal(4, 8))))
+    with pytest.raises(tw.DoesNotFitError, match=r"weights of table\S* cannot be divided") as refusal:
+        tw.compile(g, tiles=2, chips=chips, effort=0)
+    assert refusal.value.report["chips"] is None
+
+
+def test_auto_says_that_a_model_which_cannot_be_cut_does_not_fit():
+    g = tw.Graph()
+    g.output(g.softmax(g.input("x", (1000, 1000))))
+    with pytest.raises(tw.DoesNotFitError, match="too few operations and weights to cut"):
+        tw.compile(g, tiles=2, chips="auto", effort=0)
+
+
+def test_a_plan_that_gives_only_the_ranks_is_kept(tmp_path):
+    (plan := tmp_path / "plan.toml").write_text("[cut]\nranks = 2")
+    assert tw.compile(layers(2), tiles=2, effort=0, plan=plan).report("summary")["chips"] == 2
+
+
 def test_a_saved_plan_gives_the_same_cut_and_cycles_and_can_be_edited(tmp_path):
     plan = tmp_path / "plan.toml"
     first = figures("compile", *SMALL_SIGLIP, "--chips", 2, "--parallel", "pipeline", "--save-plan", plan)
@@ -149,6 +184,13 @@ def test_what_cannot_apply_is_refused_with_the_cause(options, plan, cause, tmp_p
     assert cause in " ".join(result.output.split())
 
 
+def test_the_chips_may_be_a_numpy_integer_and_the_cluster_must_be_an_address():
+    options = {"dims": {"m": 4, "k": 32, "n": 32}, "tiles": 2, "effort": 0, "chips": np.int64(2)}
+    assert tw.compile("gemm", **options).report("summary")["chips"] == 2
+    with pytest.raises(tw.InputError, match="address must be a string"):
+        tw.compile("gemm", **options, cluster=True)
+
+
 def test_a_sweep_varies_the_chips_and_resumes(tmp_path):
     command = [
         "sweep",
@@ -160,6 +202,8 @@ def test_a_sweep_varies_the_chips_and_resumes(tmp_path):
     ]
     one, two = figures(*command, "-o", path := tmp_path / "a.csv")["rows"]
     assert (one["chips_used"], two["chips_used"], one["link_cycles"]) == ("1", "2", "0")
+    assert (one["extrapolated"], two["extrapolated"]) == ("false", "true")
+    assert "links is extrapolated" in tilewright(*command, "-o", path).stdout
     assert int(two["interval_cycles"]) < int(one["interval_cycles"])
     path.write_text(path.read_text().replace(two["row_bytes"] + ",", "123456,"))
     assert figures(*command, "-o", path)["rows"][1]["row_bytes"] == "123456"

@@ -10,12 +10,13 @@ from tilewright.errors import InputError
 from tilewright.graph.module import Module
 from tilewright.graph.passes.sharing import share_constants
 from tilewright.partition.balance import Balance, Balancer
-from tilewright.partition.layers import write_out_layers
+from tilewright.partition.capacity import weight_room
+from tilewright.partition.layers import oversized_loops, write_out_layers
 from tilewright.partition.line import Line
 from tilewright.partition.partition import Partition
 from tilewright.partition.shards import split_by_tensors
 from tilewright.partition.stages import cut_into_stages
-from tilewright.partition.weights import matrix_of
+from tilewright.partition.weights import constant_bytes, matrix_of
 from tilewright.partition.wide import divide_weights, with_weights_on_the_right
 from tilewright.planner.choices import Cut
 from tilewright.target import Target
@@ -30,6 +31,10 @@ TENSOR_CHARGE = 1.1
 """How much faster a split by tensors must be estimated to be. Its estimate is the less certain."""
 TENSOR_CROWDING = 1.08
 """A rank is taken to be this much fuller than its weights make it, since it has more code than a stage."""
+
+
+class CannotCutError(InputError):
+    """The model has too little in it for so many chips."""
 
 
 class Candidate(NamedTuple):
@@ -58,7 +63,9 @@ class Cutter:
     def __init__(self, module: Module, target: Target, packed_bytes: float | None) -> None:
         self.target = target
         self.packed_bytes = packed_bytes
-        self.module = share_constants(module.map(write_out_layers))
+        oversized = oversized_loops(module.blocks, weight_room(target), packed_bytes)
+        self.needs_ranks = bool(oversized)  # in a pipeline, each iteration would need its own copy of weights
+        self.module = share_constants(module.map(lambda block: write_out_layers(block, oversized)))
         self._undivided = Line(self.module, packed_bytes)
         self._lines: dict[tuple[bool, int | None], Line] = {(False, None): self._undivided}
 
@@ -69,10 +76,16 @@ class Cutter:
 
     def fewest_chips(self, parallel: str, room: int) -> int:
         least = max(ceil_div(self.resident_bytes, room), 1)
-        if parallel == "tensor":
+        if parallel == "tensor" or (parallel == "auto" and self.needs_ranks):
             return least
         line, _ = self._line(1, room // PIECES_IN_A_STAGE[-1])
         return Balancer(line, self.target, 1, room).fewest_stages() or least
+
+    def indivisible(self, most_bytes: int) -> str | None:
+        """The name of an operation that has more bytes of weights than this, however the model is cut."""
+        line, _ = self._line(1, most_bytes // PIECES_IN_A_STAGE[-1])
+        large = (node for node in line.items if constant_bytes(node, self.packed_bytes) > most_bytes)
+        return next((node.origin.name for node in large), None)
 
     def best(self, wanted: Cut, parallel: str, room: int) -> Candidate:
         """The fastest cut that keeps within the room, or else the one that exceeds it least."""
@@ -112,7 +125,7 @@ class Cutter:
             if balance.fullest <= room and len(balance.starts) == stages:
                 break
         if len(balance.starts) < stages:
-            raise InputError(
+            raise CannotCutError(
                 f"the model cannot be cut into a pipeline of {stages} stages, because it has operations for "
                 f"only {balancer.most_stages}. Use fewer chips, or split it by tensors"
             )
@@ -121,7 +134,7 @@ class Cutter:
     def _checked(self, candidate: Candidate) -> Candidate:
         matrices = filter(None, map(matrix_of, candidate.line.items))
         if candidate.ranks > 1 and not any(x.shape[-1] >= candidate.ranks for x in matrices):
-            raise InputError(
+            raise CannotCutError(
                 f"the model cannot be split by tensors over {candidate.ranks} chips, because no product or "
                 f"look-up has weights with {candidate.ranks} or more columns. Use fewer chips, or a pipeline"
             )

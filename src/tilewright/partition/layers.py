@@ -1,10 +1,11 @@
 """Write out the loops of layers, so that a cut may fall between any two operations.
 
 Each chip's share is rolled into a loop again afterwards. A loop that has no weights of its own for each
-iteration, such as a recurrence over time, stays one operation.
+iteration, such as a recurrence over time, stays one operation. The exception is a layer that is applied
+several times, as in ALBERT, and whose weights are too many for a chip.
 """
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import replace
 from itertools import accumulate
 
@@ -13,22 +14,49 @@ from tilewright.graph.constants import fold
 from tilewright.graph.passes.rewrite import Peephole, Rewriter
 from tilewright.graph.passes.simplify import simplify
 from tilewright.layout import View
+from tilewright.partition.weights import constant_bytes
 
 MOST_WRITTEN_OUT = 20_000
 """Operations. A loop that would give more stays a loop."""
 
 
-def write_out_layers(block: Block) -> Block:
+def write_out_layers(block: Block, oversized: Container[Node]) -> Block:
+    """The `oversized` loops are written out too, although they are not loops of layers."""
     graph = _Writer()
     for node in block.nodes:
-        graph.copy(node)
+        if isinstance(node.op, ops.Repeat) and node in oversized:
+            graph.substitute(node.results, graph.write_out(node.op, graph.operands(node), node.origin))
+        else:
+            graph.copy(node)
     return simplify(graph.finish(block))
+
+
+def oversized_loops(blocks: Sequence[Block], room: int, packed_bytes: float | None) -> set[Node]:
+    """The loops that apply one layer several times, if its weights take more than `room` bytes."""
+    return {
+        node
+        for block in blocks
+        for node in block.nodes
+        if isinstance(node.op, ops.Repeat)
+        and not _is_loop_of_layers(node.op, node.operands)
+        and not _is_over_a_sequence(node.op, node.operands)
+        and _is_short(node.op)
+        and constant_bytes(node, packed_bytes) > room
+    }
+
+
+def _is_over_a_sequence(loop: ops.Repeat, operands: Sequence[Value]) -> bool:
+    return any(loop.is_sliced(i) and x.data is None for i, x in enumerate(operands))
+
+
+def _is_short(loop: ops.Repeat) -> bool:
+    return loop.count * len(loop.body.nodes) <= MOST_WRITTEN_OUT
 
 
 def _is_loop_of_layers(loop: ops.Repeat, operands: Sequence[Value]) -> bool:
     stacks = [x for i, x in enumerate(operands) if loop.is_sliced(i)]
     has_matrices = any(x.data is not None and x.dtype.is_float and len(x.shape) > 2 for x in stacks)
-    return has_matrices and loop.count * len(loop.body.nodes) <= MOST_WRITTEN_OUT
+    return has_matrices and _is_short(loop)
 
 
 class _Writer(Peephole):
@@ -36,7 +64,7 @@ class _Writer(Peephole):
 
     def emit(self, op: Op, operands: Sequence[Value], origin: Origin) -> tuple[Value, ...]:
         if isinstance(op, ops.Repeat) and _is_loop_of_layers(op, operands):
-            return self._write_out(op, operands, origin)
+            return self.write_out(op, operands, origin)
         if isinstance(op, ops.Reindex):
             (source,) = operands
             if source.data is not None:
@@ -45,7 +73,7 @@ class _Writer(Peephole):
                 return self.emit(replace(op, view=behind[1]), [behind[0]], origin)
         return super().emit(op, operands, origin)
 
-    def _write_out(self, loop: ops.Repeat, operands: Sequence[Value], origin: Origin) -> tuple[Value, ...]:
+    def write_out(self, loop: ops.Repeat, operands: Sequence[Value], origin: Origin) -> tuple[Value, ...]:
         carried, stacked = list(operands[: loop.carried]), []
         for iteration in range(loop.count):
             layer = loop.first + iteration

@@ -81,7 +81,8 @@ def _with_advice(error: DoesNotFitError, holdings: Sequence[Holding], options: O
     tried, most = _most_chips(options), options.target.links.most_chips
     found = estimate(holdings, options)
     is_crowded = found.total_bytes >= CROWDED * tried * weight_room(options.target)
-    if options.stream or not is_crowded:  # its other tensors are the cause
+    more_chips_may_help = error.report.get("chips", most) is not None
+    if options.stream or not (is_crowded and more_chips_may_help):  # the sum of its weights is not the cause
         return DoesNotFitError(
             str(error), dict.fromkeys(("chips", "precision", "weight_format")) | error.report
         )
