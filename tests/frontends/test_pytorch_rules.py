@@ -1,5 +1,6 @@
 """Each rule, on the simulated chip, against PyTorch."""
 
+import importlib
 import operator
 
 import pytest
@@ -277,6 +278,8 @@ def test_pytorchs_own_layers(make):
 
 
 def test_every_rule_is_for_an_operation_that_exists():
-    spaces = {"aten": torch.ops.aten, "tilewright": torch.ops.tilewright, "operator": operator}
+    importlib.import_module("transformers.integrations.moe")  # which registers an operation of its own
+    spaces = {name: getattr(torch.ops, name) for name in ("aten", "tilewright", "transformers")}
+    spaces["operator"] = operator
     names = [*RULES, *COMPLEX_RULES]
     assert [name for name in names if not hasattr(spaces[name.split(".")[0]], name.split(".")[1])] == []

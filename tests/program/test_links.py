@@ -10,7 +10,7 @@ from linked import compile_chip, link, vector
 from support import assert_close, normal, with_entry
 
 import tilewright as tw
-from tilewright.cache.entry import _blank
+from tilewright.cache.entry import _empty_provenance
 from tilewright.graph.links import Link
 from tilewright.layout import segments as s
 from tilewright.machine_code import build_images
@@ -170,7 +170,7 @@ def test_the_checker_refuses_a_broken_link(layers, change, cause):
 
 def test_a_chip_with_links_is_stored_and_reported_on(layers):
     stored = io.BytesIO()
-    file.write(layers.executable, [_blank(1)], stored)
+    file.write(layers.executable, [_empty_provenance(1)], stored)
     assert b'"version":3' in stored.getvalue()
     program, (provenance,) = file.read(stored, "it")
     check(program)
