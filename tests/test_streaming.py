@@ -213,6 +213,17 @@ def test_the_chips_of_a_cut_model_stream_and_share_their_machines_rate(parallel,
     assert sharing["interval_cycles"] > 1.3 * apart["interval_cycles"]
 
 
+def test_alike_chips_stream_parts_of_one_matrix(nothing_resident):
+    g, weights = tw.Graph(), normal(64, 512, scale=1 / 8)
+    x = g.input("x", (2, 64))
+    whole = g.constant(weights)
+    hidden = g.map("tanh", g.matmul(x, whole))
+    g.output(g.matmul(hidden, g.transpose(whole, (1, 0))))
+    g.output(g.matmul(g.map("relu", x), g.slice(whole, 1, 0, 256)))
+    options = {"chips": 2, "parallel": "tensor", "stream": True, "effort": 0}
+    run_and_compare(g, [normal(2, 64)], "model", tiles=2, **options)
+
+
 def test_a_saved_program_has_the_hosts_weights(tmp_path):
     graph, inputs = embedding(20_000, 21, 7)
     for program, given in (streamed_layers(), layers()[1]), (tw.compile(graph, tiles=1, stream=True), inputs):

@@ -90,7 +90,10 @@ def _with_other_weights(compiled: Compilation, prepared: Prepared) -> Compilatio
     recipes = []
     if compiled.recipes:
         before, after = (key_of(x, with_names=False).constants for x in (compiled.prepared, prepared))
-        recipes = entry.with_other_constants(compiled.recipes, before, after)
+        try:
+            recipes = entry.with_other_constants(compiled.recipes, before, after)
+        except NotCacheableError:  # streaming has cut weights whose source cannot be told by their address
+            return compile_through_cache(prepared)
         executable = replace(executable, image=executable.image.copy())
         pack_weights(recipes, executable.image)
     return Compilation(prepared, executable, compiled.decisions, recipes, compiled.cached)
