@@ -173,6 +173,7 @@ def test_a_saved_plan_gives_the_same_cut_and_cycles_and_can_be_edited(tmp_path):
         ([], '[cut]\nstarts = ["layers.2.norm1", "layers.1.norm1"]', "leaves the stage before it empty"),
         ([], '[cut]\nchips = 3\nstarts = ["layers.2.norm1"]', "must name 2 operations"),
         ([], "[cut]\nstages = 2", "has a table [cut], with any of chips"),
+        ([], "cut = 2", "got `int`"),
         (["--chips", 2], "[chip.5.matmul.embed]\ntransposed = true", "numbered from 0 to 1"),
         (["--chips", 2], "[matmul.embed]\ntransposed = true", "[chip.0.matmul.embed]"),
         ([], "[chip.0.matmul.embed]\ntransposed = true", "say how many"),

@@ -142,10 +142,13 @@ def read_choices(path: Path) -> Choices:
 
 def parse_choices(text: str, source: str) -> Choices:
     tables = parse_toml(text, source, VERSION)
+    fields = tables.pop("cut", None)
     try:
-        cut = msgspec.convert(lowered(tables.pop("cut")), Cut, strict=False) if "cut" in tables else None
+        cut = msgspec.convert(
+            lowered(fields) if isinstance(fields, dict) else fields, Cut | None, strict=False
+        )
         chips = msgspec.convert(tables.pop("chip", {}), dict[int, dict[str, Any]], str_keys=True)
-    except (msgspec.ValidationError, AttributeError) as error:
+    except msgspec.ValidationError as error:
         raise InputError(
             f"{source}: a plan for several chips has a table [cut], with any of "
             f'{", ".join(Cut.__struct_fields__)}, and tables such as [chip.0.matmul."head"]: {error}'
