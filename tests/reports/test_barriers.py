@@ -7,6 +7,7 @@ from one_tile import call_table
 from profiled import measured_barriers
 from support import batch_of, make_phase, only_timing, random_phase, shared
 
+from tilewright.cli.findings import print_barriers
 from tilewright.exchange import schedule
 from tilewright.program import Loop, Superstep
 from tilewright.reports.barriers import (
@@ -91,6 +92,20 @@ def test_a_superstep_worked_by_hand():
     )
     assert copy.sentence.startswith("copy (next, model.py:4) on tile 7")
     assert (norm.cycles, copy.held_cycles) == (1500, 300)
+
+
+def test_even_work_that_starts_unevenly_is_no_loss_but_the_report_does_not_deny_the_wait(capsys):
+    phase = make_phase((736, 0x80000, 2000, 0, [(100, 0x90000)]))
+    even = Superstep((work("copy", range(1472), 1000),), phase)
+    program = program_of(Superstep((), phase), even)
+    _, record = simulated_barriers(program)
+    assert record.occupancy < 0.5
+    assert record.exchange.arrival_spread_cycles > 1000
+
+    print_barriers(barriers_report(program))
+    shown = capsys.readouterr().out
+    assert "No tile delays a barrier by having more work than the mean." in shown
+    assert "Tiles can still wait there" in shown
 
 
 @pytest.mark.parametrize("seed", range(5))

@@ -59,7 +59,8 @@ def _print_chip(records: Sequence[Barrier], kind: str) -> None:
     for loss in losses:
         print(plain(f"{loss.cycles:>10,}  Step {loss.superstep}: {loss.sentence}"))
     if not losses:
-        print("No tile keeps the others waiting at a barrier.")
+        print("No tile delays a barrier by having more work than the mean.")
+        print("Tiles can still wait there, because they finish the exchange before it at different times.")
 
 
 def _barrier_row(record: Barrier) -> list[object]:

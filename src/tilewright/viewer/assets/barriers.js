@@ -77,7 +77,12 @@ export function barriersView(profile) {
 export function lossesCard(profile, limit = Infinity) {
   const { losses } = profile.barriers;
   const title = "Who keeps the chip waiting";
-  if (!losses.length) return card({ title, note: "No tile keeps the others waiting at a barrier." });
+  if (!losses.length) {
+    const note =
+      "No tile delays a barrier by having more work than the mean. " +
+      "Tiles can still wait there, because they finish the exchange before it at different times.";
+    return card({ title, note });
+  }
   const listing = table(
     "losses",
     losses,
