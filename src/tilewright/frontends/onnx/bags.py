@@ -127,7 +127,7 @@ def reduce_bags(g: Graph, reduction: str, count: int, operands: Sequence[Value])
 
     def bound(offsets: Value) -> Value:
         column = g.reshape(g.slice(offsets, 0, 0, count), (count, 1))
-        return g.map("select", g.map("lt", column, 0), g.map("add", column, indices.size), column)
+        return composites.from_the_end(g, column, indices.size)
 
     positions = composites.iota(g, (1, indices.size), 1)
     is_member = g.map("and", g.map("ge", positions, bound(starts)), g.map("lt", positions, bound(ends)))

@@ -4,6 +4,7 @@ Each takes the Graph first. Axes may be negative, and all of them work in every 
 """
 
 from tilewright.graph.composites.arrays import (
+    clamp,
     cumulative,
     dtype_for,
     elu,
@@ -57,6 +58,7 @@ __all__ = [
     "batch_norm",
     "by_channel",
     "byte_matmul",
+    "clamp",
     "convolution",
     "cumulative",
     "dot_general",

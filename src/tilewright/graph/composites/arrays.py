@@ -139,6 +139,11 @@ def fold(
     return [g.reshape(x, sizes) for x in values]
 
 
+def clamp(g: Graph, x: Value, lowest: Operand, highest: Operand) -> Value:
+    """`x` moved into a range. If `highest` is below `lowest`, the result is `highest`."""
+    return g.map("min", g.map("max", x, lowest), highest)
+
+
 def is_nan(g: Graph, x: Value) -> Value:
     return g.map("ne", x, x)
 

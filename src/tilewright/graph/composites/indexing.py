@@ -8,7 +8,7 @@ import numpy as np
 
 from tilewright.arrays import Array
 from tilewright.graph.builder import Graph
-from tilewright.graph.composites.arrays import even_runs, full, iota, strided
+from tilewright.graph.composites.arrays import clamp, even_runs, full, iota, strided
 from tilewright.graph.constants import values_of
 from tilewright.graph.ir import Value
 from tilewright.graph.ops import require
@@ -86,10 +86,6 @@ def take_along_axis(g: Graph, x: Value, positions: Value, axis: int) -> Value:
     return index(g, x, along_axis(g, positions, axis))
 
 
-def _clamped(g: Graph, start: Value, last: int) -> Value:
-    return g.map("min", g.map("max", start, 0), last)
-
-
 def gather_slices(g: Graph, x: Value, starts: Sequence[Value | None], sizes: Sequence[int]) -> Value:
     """A slice of `sizes` for each element of `starts`, as XLA's gather: the shape is theirs + `sizes`.
 
@@ -106,7 +102,7 @@ def gather_slices(g: Graph, x: Value, starts: Sequence[Value | None], sizes: Seq
     lengths, window = [x.shape[axis] for axis in moving], [sizes[axis] for axis in moving]
     flat = full(g, (), 0, "i32")
     for i, (start, stride) in enumerate(zip(moving.values(), strides_of(lengths), strict=True)):
-        start = g.reshape(_clamped(g, start, lengths[i] - window[i]), start.shape + (1,) * len(window))
+        start = g.reshape(clamp(g, start, 0, lengths[i] - window[i]), start.shape + (1,) * len(window))
         flat = g.map("add", flat, g.map("mul", g.map("add", start, iota(g, window, i)), stride))
     table = g.reshape(g.transpose(x, [*moving, *still]), (math.prod(lengths), *(sizes[a] for a in still)))
     slices = g.gather(table, g.broadcast(flat, (*batch, *window)))
@@ -117,7 +113,7 @@ def dynamic_slice(g: Graph, x: Value, starts: Sequence[Value], sizes: Sequence[i
     """As XLA's: a scalar start for each axis, moved as far as it takes for the slice to fit."""
     for axis, (start, size) in enumerate(zip(starts, sizes, strict=True)):
         if size < x.shape[axis]:
-            start = _clamped(g, g.reshape(start, ()), x.shape[axis] - size)
+            start = clamp(g, g.reshape(start, ()), 0, x.shape[axis] - size)
             if (first := values_of(start)) is None:
                 x = g.gather(x, g.map("add", start, iota(g, (size,), 0)), axis)
             else:
@@ -134,7 +130,7 @@ def dynamic_update_slice(g: Graph, x: Value, window: Value, starts: Sequence[Val
     if len(partial) > 1:  # first complete the window along the other axes, with what is there now
         slab = dynamic_slice(g, x, starts, (*x.shape[:axis], size, *x.shape[axis + 1 :]))
         window = dynamic_update_slice(g, slab, window, starts)
-    start = _clamped(g, g.reshape(starts[axis], ()), x.shape[axis] - size)
+    start = clamp(g, g.reshape(starts[axis], ()), 0, x.shape[axis] - size)
     if (first := values_of(start)) is None:
         return g.update(x, start, window, axis)
     return g.concat([g.slice(x, axis, 0, int(first)), window, g.slice(x, axis, int(first) + size)], axis)

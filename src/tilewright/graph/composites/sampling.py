@@ -13,7 +13,7 @@ import numpy as np
 from tilewright.arrays import ceil_div
 from tilewright.errors import UnsupportedError
 from tilewright.graph.builder import Graph
-from tilewright.graph.composites.arrays import iota, modulo, move_axis, pad
+from tilewright.graph.composites.arrays import clamp, iota, modulo, move_axis, pad
 from tilewright.graph.composites.indexing import MOST_TERMS
 from tilewright.graph.composites.windows import Padding
 from tilewright.graph.ir import Value
@@ -90,7 +90,7 @@ def _rounded(g: Graph, place: Value, size: int, mode: str, edges: str) -> tuple[
         place = g.map("rem", place, period)
     else:
         reach = len(_TAPS[mode])
-        place = g.map("min", g.map("max", place, -reach), size - 1 + reach)
+        place = clamp(g, place, -reach, size - 1 + reach)
     whole = g.map("round" if mode == "nearest" else "floor", place)
     return g.cast(whole, "i32"), g.map("sub", place, whole)
 
@@ -102,7 +102,7 @@ def _within(g: Graph, taps: Value, size: int, edges: str) -> Value:
         return g.map("min", taps, g.map("sub", period if edges == "reflect" else period - 1, taps))
     if edges == "zeros":
         taps, size = g.map("add", taps, 1), size + 2
-    return g.map("min", g.map("max", taps, 0), size - 1)
+    return clamp(g, taps, 0, size - 1)
 
 
 def _weights(g: Graph, fraction: Value, mode: str) -> list[Value]:

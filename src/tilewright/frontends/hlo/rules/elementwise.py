@@ -14,7 +14,7 @@ from tilewright.frontends.hlo.module import Instruction
 from tilewright.frontends.hlo.translator import Translator, Tree, carried_as, carrier, nested, rule
 from tilewright.frontends.integers import IntegerGraph, signed
 from tilewright.graph import Graph, Value
-from tilewright.graph.composites import dtype_for, full, iota, is_finite, power
+from tilewright.graph.composites import clamp, dtype_for, full, iota, is_finite, power
 from tilewright.graph.constants import uniform
 from tilewright.xla.literals import read_literal
 
@@ -109,9 +109,9 @@ def extreme(t: Translator, i: Instruction, x: Value, y: Value) -> Value:
 
 
 @rule("clamp", pointwise=True)
-def clamp(t: Translator, i: Instruction, *operands: Value) -> Value:
+def _clamp(t: Translator, i: Instruction, *operands: Value) -> Value:
     low, x, high = (ordered(t.g, x, i.type) for x in operands)
-    return ordered(t.g, t.g.map("min", t.g.map("max", x, low), high), i.type)
+    return ordered(t.g, clamp(t.g, x, low, high), i.type)
 
 
 def is_total(comparison: Instruction) -> bool:
@@ -156,7 +156,7 @@ def converted(g: IntegerGraph, x: Value, source: str, result: str) -> Value:
     if x.dtype.is_float and dtype == "i32" and result not in ("int32", "int64"):  # it saturates
         limits = np.iinfo(result)
         with g.computing_in(result):
-            saturated = g.map("min", g.map("max", g.cast(x, dtype), limits.min), limits.max)
+            saturated = clamp(g, g.cast(x, dtype), limits.min, limits.max)
         return g.assume(saturated, carried_as(result))
     return x if source == result else g.convert(x, carried_as(result))
 

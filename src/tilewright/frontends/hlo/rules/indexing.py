@@ -73,7 +73,7 @@ def _write(
     for axis, stride in zip(axes, strides_of(lengths), strict=True):
         start = g.reshape(starts[axis], ())
         if fits is None:
-            start = g.map("min", g.map("max", start, 0), x.shape[axis] - window.shape[axis])
+            start = composites.clamp(g, start, 0, x.shape[axis] - window.shape[axis])
         start = start if stride == 1 else g.map("mul", start, stride)
         first = start if axis == axes[0] else g.map("add", first, start)
     if fits is not None:  # no part of a window that does not fit may land

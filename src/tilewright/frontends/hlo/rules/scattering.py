@@ -53,7 +53,7 @@ def _row_positions(
     strides = dict(zip(axes, strides_of([shape[axis] for axis in axes]), strict=True))
     for axis, given in enumerate(starts):
         start = g.reshape(given, column) if given else g.constant(0)
-        clamped = g.map("min", g.map("max", start, 0), shape[axis] - window[axis])
+        clamped = composites.clamp(g, start, 0, shape[axis] - window[axis])
         if given:
             inside = g.map("eq", clamped, start)
             fits = g.map("select", fits, inside, fits) if fits else inside

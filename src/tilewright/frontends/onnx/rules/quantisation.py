@@ -41,11 +41,11 @@ def to_codes(g: IntegerGraph, steps: Value, zero: Value | None, code_type: str) 
     """
     limits = np.iinfo(code_type)
     if limits.bits <= 8:  # so that large numbers saturate without a warning. F16 cannot hold 2^16
-        steps = g.map("min", g.map("max", steps, -256), 256)
+        steps = composites.clamp(g, steps, -256, 256)
     codes = g.cast(g.map("round", steps), "i32")
     if zero:
         codes = g.map("add", codes, zero)
-    return g.assume(g.map("min", g.map("max", codes, limits.min), limits.max), code_type)
+    return g.assume(composites.clamp(g, codes, limits.min, limits.max), code_type)
 
 
 @rule("QuantizeLinear com.microsoft.QuantizeLinear")

@@ -45,7 +45,7 @@ class _Activation(NamedTuple):
 
     def apply(self, g: Graph, clip: float | None, x: Value) -> Value:
         if clip is not None:
-            x = g.map("min", g.map("max", x, -clip), clip)
+            x = composites.clamp(g, x, -clip, clip)
         return _ACTIVATIONS[self.name][0](g, x, *self.parameters)
 
 

@@ -183,7 +183,7 @@ def _histogram(g: Graph, out: Result, x: Value, bins: int = 100, min: float = 0,
         margin = g.cast(g.map("eq", low, high), "f32")
         low, high = g.map("sub", low, margin), g.map("add", high, margin)
     inside = g.map("and", g.map("ge", x, low), g.map("le", x, high))
-    above = g.map("sub", g.map("min", g.map("max", x, low), high), low)
+    above = g.map("sub", composites.clamp(g, x, low, high), low)
     places = g.map("min", g.map("div", g.map("mul", above, bins), g.map("sub", high, low)), bins - 1)
     positions = g.map("select", inside, g.cast(places, "i32"), -1)
     return g.cast(scattering.count_at(g, positions, math.prod(out.shape), quietly=True), out.dtype)
