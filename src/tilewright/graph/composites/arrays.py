@@ -67,6 +67,13 @@ def pad(
     return x
 
 
+def pad_axis(g: Graph, x: Value, axis: int, before: int, after: int, fill: Operand = 0) -> Value:
+    """Pad one axis. A negative width crops it."""
+    widths = [(0, 0)] * len(x.shape)
+    widths[axis] = before, after
+    return pad(g, x, widths, fill)
+
+
 def pad_with(g: Graph, x: Value, widths: Sequence[tuple[int, int]], mode: str) -> Value:
     """As `numpy.pad` in the mode "edge", "reflect", "symmetric" or "wrap". A negative width crops first."""
     require(mode in ("edge", "reflect", "symmetric", "wrap"), f"unknown way to pad: {mode!r}")
@@ -106,9 +113,8 @@ def cumulative(
     size, fill = x.shape[axis], neutral(reduction, x.dtype)
 
     def shifted(x: Value, distance: int) -> Value:
-        widths = [(0, 0)] * len(x.shape)
-        widths[axis] = (-distance, distance) if reverse else (distance, -distance)
-        return pad(g, x, widths, fill)
+        before = -distance if reverse else distance
+        return pad_axis(g, x, axis, before, -before, fill)
 
     x = shifted(x, 1) if exclusive else x
     for step in range(max(size - 1, 0).bit_length()):

@@ -13,7 +13,7 @@ from tilewright.arrays import ceil_div, distinct
 from tilewright.graph import ops
 from tilewright.graph.arguments import common_shape
 from tilewright.graph.builder import Graph, apply
-from tilewright.graph.composites.arrays import move_axis
+from tilewright.graph.composites.arrays import move_axis, pad_axis
 from tilewright.graph.constants import values_of
 from tilewright.graph.ir import Value
 
@@ -69,7 +69,6 @@ def _parts(right: Value) -> int:
 def _cut(g: Graph, x: Value, axis: int, parts: int) -> Value:
     """A value in equal parts along an axis, which is padded with zeros. The parts are a new first axis."""
     axis %= len(x.shape)
-    widths = [(0, 0)] * len(x.shape)
-    widths[axis] = 0, -x.shape[axis] % parts
-    cut = g.reshape(g.pad(x, widths), (*x.shape[:axis], parts, -1, *x.shape[axis + 1 :]))
+    padded = pad_axis(g, x, axis, 0, -x.shape[axis] % parts)
+    cut = g.reshape(padded, (*x.shape[:axis], parts, -1, *x.shape[axis + 1 :]))
     return move_axis(g, cut, axis, 0)

@@ -10,7 +10,7 @@ import numpy as np
 
 from tilewright.errors import UnsupportedError
 from tilewright.graph.builder import Graph
-from tilewright.graph.composites.arrays import move_axis, pad
+from tilewright.graph.composites.arrays import move_axis, pad_axis
 from tilewright.graph.composites.complex_numbers import Complex, bilinear, multiply
 from tilewright.graph.ir import Value
 from tilewright.graph.ops import require
@@ -69,8 +69,7 @@ def _in_two_steps(g: Graph, x: Complex, height: int, width: int, inverse: bool) 
     """Cooley and Tukey's step: see each row as a matrix, and transform its columns and then its rows."""
     *outer, given = x.shape
     length = height * width
-    widths = [(0, 0)] * len(outer) + [(0, length - given)]
-    x = x.each(lambda part: g.reshape(pad(g, part, widths), (*outer, height, width)))
+    x = x.each(lambda part: g.reshape(pad_axis(g, part, -1, 0, length - given), (*outer, height, width)))
     x = fourier(g, x, -2, height, inverse)
     x = multiply(g, x, _roots(g, (height, width), length, inverse, str(x.real.dtype)))
     x = fourier(g, x, -1, width, inverse)

@@ -13,7 +13,7 @@ import numpy as np
 from tilewright.arrays import ceil_div
 from tilewright.errors import UnsupportedError
 from tilewright.graph.builder import Graph
-from tilewright.graph.composites.arrays import clamp, iota, modulo, move_axis, pad
+from tilewright.graph.composites.arrays import clamp, iota, modulo, move_axis, pad, pad_axis
 from tilewright.graph.composites.indexing import MOST_TERMS
 from tilewright.graph.composites.windows import Padding
 from tilewright.graph.ir import Value
@@ -171,5 +171,5 @@ def columns_to_image(
     for done, (length, _, stride, (before, _), dilation) in enumerate(axes):
         x = move_axis(g, move_axis(g, x, first + len(axes) - done, -1), first, -1)
         x = overlap_add(g, x, stride, dilation)
-        x = pad(g, x, [(0, 0)] * (len(x.shape) - 1) + [(-before, before + length - x.shape[-1])])
+        x = pad_axis(g, x, -1, -before, before + length - x.shape[-1])
     return x

@@ -85,7 +85,7 @@ def _in_turn(t: Translator, i: Instruction, each: Sequence[Rows]) -> list[Value]
     """Apply any function, to one row after another. A spare row at the end takes those that are dropped."""
     g, positions, height = t.g, each[0].positions, each[0].table.shape[0]
     positions = g.map("select", g.map("lt", positions, 0), height, positions)
-    tables = [g.pad(rows.table, [(0, 1)] + [(0, 0)] * (len(rows.table.shape) - 1)) for rows in each]
+    tables = [composites.pad_axis(g, rows.table, 0, 0, 1) for rows in each]
 
     def step(_: Value, *values: Value) -> list[Value]:
         tables, (at, *updates) = values[: len(each)], values[len(each) :]

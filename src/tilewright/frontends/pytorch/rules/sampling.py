@@ -47,5 +47,5 @@ def _add_windows(
     """`torch.istft` joins its frames with this."""
     dim %= len(out.shape)
     joined = overlap_add(g, composites.move_axis(g, windows, dim, -2), step)
-    widths = [(0, 0)] * (len(out.shape) - 1) + [(0, out.shape[dim] - joined.shape[-1])]
-    return composites.move_axis(g, g.pad(joined, widths), -1, dim)
+    padded = composites.pad_axis(g, joined, -1, 0, out.shape[dim] - joined.shape[-1])
+    return composites.move_axis(g, padded, -1, dim)
