@@ -176,8 +176,7 @@ class Loops:
     def _stacked(self, items: Sequence[Tensor]) -> Tensor:
         if not any(isinstance(x, Computed) for x in items):
             return np.stack([x for x in items if not isinstance(x, Computed)])
-        g = self.walk.g
-        value = g.concat([g.reshape(self.walk.value(x), (1, *x.shape)) for x in items], 0)
+        value = composites.stack(self.walk.g, [self.walk.value(x) for x in items], 0)
         return self._like(items[0], value, *items)
 
     def _like(self, tensor: Tensor, value: Value, *others: Tensor) -> Computed:

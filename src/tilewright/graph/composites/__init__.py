@@ -23,8 +23,10 @@ from tilewright.graph.composites.arrays import (
     pad_with,
     power,
     softplus,
+    stack,
     tile,
     triangle,
+    unstack,
 )
 from tilewright.graph.composites.byte_products import byte_matmul
 from tilewright.graph.composites.indexing import (
@@ -91,11 +93,13 @@ __all__ = [
     "resample",
     "softplus",
     "sort",
+    "stack",
     "take",
     "take_along_axis",
     "tile",
     "top_k",
     "transposed_convolution",
     "triangle",
+    "unstack",
     "window_view",
 ]

@@ -43,6 +43,19 @@ def move_axis(g: Graph, x: Value, source: int, destination: int) -> Value:
     return g.transpose(x, order)
 
 
+def stack(g: Graph, items: Sequence[Value], axis: int) -> Value:
+    """Join values of one shape along a new axis."""
+    axis %= len(items[0].shape) + 1
+    return g.concat([g.reshape(x, (*x.shape[:axis], 1, *x.shape[axis:])) for x in items], axis)
+
+
+def unstack(g: Graph, x: Value, axis: int) -> list[Value]:
+    """The items of an axis, without that axis."""
+    axis %= len(x.shape)
+    shape = x.shape[:axis] + x.shape[axis + 1 :]
+    return [g.reshape(g.slice(x, axis, i, i + 1), shape) for i in range(x.shape[axis])]
+
+
 def pad(
     g: Graph, x: Value, widths: Sequence[tuple[int, int]], fill: Operand = 0, interior: Sequence[int] = ()
 ) -> Value:

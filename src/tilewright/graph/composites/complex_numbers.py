@@ -6,8 +6,7 @@ from functools import partial
 from typing import NamedTuple
 
 from tilewright.graph.builder import Graph
-from tilewright.graph.composites.arrays import full
-from tilewright.graph.composites.sampling import unstack
+from tilewright.graph.composites.arrays import full, stack, unstack
 from tilewright.graph.constants import uniform
 from tilewright.graph.ir import Value
 
@@ -42,7 +41,7 @@ def from_pairs(g: Graph, x: Value) -> Complex:
 
 
 def to_pairs(g: Graph, x: Complex) -> Value:
-    return g.concat([g.reshape(part, (*x.shape, 1)) for part in x], -1)
+    return stack(g, x, -1)
 
 
 def polar(g: Graph, length: Value, angle: Value) -> Complex:

@@ -13,7 +13,7 @@ import numpy as np
 from tilewright.arrays import ceil_div
 from tilewright.errors import UnsupportedError
 from tilewright.graph.builder import Graph
-from tilewright.graph.composites.arrays import clamp, iota, modulo, move_axis, pad, pad_axis
+from tilewright.graph.composites.arrays import clamp, iota, modulo, move_axis, pad, pad_axis, unstack
 from tilewright.graph.composites.indexing import MOST_TERMS
 from tilewright.graph.composites.windows import Padding
 from tilewright.graph.ir import Value
@@ -119,13 +119,6 @@ def _weights(g: Graph, fraction: Value, mode: str) -> list[Value]:
 
     both = g.map("mul", g.map("mul", fraction, rest), CUBIC)
     return [g.map("mul", both, rest), near(fraction), near(rest), g.map("mul", both, fraction)]
-
-
-def unstack(g: Graph, x: Value, axis: int) -> list[Value]:
-    """The items of an axis, without that axis."""
-    axis %= len(x.shape)
-    shape = x.shape[:axis] + x.shape[axis + 1 :]
-    return [g.reshape(g.slice(x, axis, i, i + 1), shape) for i in range(x.shape[axis])]
 
 
 def overlap_add(g: Graph, x: Value, stride: int, dilation: int = 1) -> Value:

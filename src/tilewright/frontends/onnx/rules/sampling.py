@@ -9,7 +9,7 @@ from tilewright.arrays import Array
 from tilewright.errors import UnsupportedError
 from tilewright.frontends.onnx.rules.registry import Call, integers, rule
 from tilewright.graph import Value, composites
-from tilewright.graph.composites.sampling import columns_to_image, grid_sample, sample, unstack
+from tilewright.graph.composites.sampling import columns_to_image, grid_sample, sample
 from tilewright.graph.ops import require
 
 Sizes = Sequence[int]
@@ -64,7 +64,7 @@ def _deformable_convolution(
     """Sample every tap of every window, and then convolve those with a window of one element."""
     g, (batch, channels, *lengths), sizes, counts = n.g, x.shape, weights.shape[2:], offsets.shape[2:]
     rank, items, taps = len(sizes), batch * offset_group, math.prod(sizes)
-    shifts = unstack(g, g.reshape(g.cast(offsets, "f32"), (items, taps, rank, -1)), 2)
+    shifts = composites.unstack(g, g.reshape(g.cast(offsets, "f32"), (items, taps, rank, -1)), 2)
     within, windows = (np.indices(shape).reshape(rank, -1) for shape in (sizes, counts))
     places = []
     for axis, (stride, (before, _), step) in enumerate(
@@ -99,7 +99,9 @@ def _align_regions(
         raise UnsupportedError(f"the mode {mode}")
     g, is_centred = n.g, n.version >= 16 and coordinate_transformation_mode == "half_pixel"
     corners = g.map("mul", g.reshape(g.cast(boxes, "f32"), (-1, 1, 1, 4)), spatial_scale)
-    left, top, right, bottom = unstack(g, g.map("sub", corners, 0.5) if is_centred else corners, -1)
+    left, top, right, bottom = composites.unstack(
+        g, g.map("sub", corners, 0.5) if is_centred else corners, -1
+    )
     places, inside = [], g.constant(True)
     for axis, (start, stop, bins) in enumerate([(top, bottom, output_height), (left, right, output_width)]):
         extent, count = g.map("sub", stop, start), bins * sampling_ratio

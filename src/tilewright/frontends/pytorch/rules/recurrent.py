@@ -54,7 +54,7 @@ def _recurrent(
 def _by_direction(g: Graph, params: Sequence[Value], directions: int) -> list[Value]:
     """A layer's parameters, which PyTorch lists one direction after the other, on an axis of directions."""
     count = len(params) // directions
-    return [g.concat([g.reshape(x, (1, *x.shape)) for x in params[i::count]], 0) for i in range(count)]
+    return [composites.stack(g, params[i::count], 0) for i in range(count)]
 
 
 def _cell(kind: str, g: Graph, params: Sequence[Value], has_biases: bool) -> Cell:
