@@ -34,6 +34,12 @@ def ranks(counts: Array) -> Ints:
     return places
 
 
+def shape_along(axis: int, rank: int) -> tuple[int, ...]:
+    """The shape to give a vector so that it lies along `axis` when it is broadcast to `rank` axes."""
+    later_axes = rank - 1 - axis % rank
+    return (-1, *[1] * later_axes)
+
+
 def distinct(array: Array) -> Array:
     """The array with each axis that it is broadcast along cut to length 1."""
     return array[(..., *(slice(None) if stride else slice(1) for stride in array.strides))]

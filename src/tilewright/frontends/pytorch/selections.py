@@ -19,6 +19,7 @@ import torch
 from torch.fx import Node
 from torch.utils import _pytree as pytree
 
+from tilewright.arrays import shape_along
 from tilewright.frontends.pytorch.nodes import are_equal, autocast_of, is_written_after, name_of
 
 aten = torch.ops.aten
@@ -166,7 +167,7 @@ class _Rewriting:
         return self._call(aten.reshape.default, self._call(aten.ne.Scalar, self.new(mask), 0), [-1])
 
     def _where_selected(self, is_selected: Node, x: Node, axis: int, otherwise: Any) -> Node:
-        shape = [-1] + [1] * (x.meta["val"].ndim - 1 - axis)
+        shape = list(shape_along(axis, x.meta["val"].ndim))
         condition = self._call(aten.reshape.default, is_selected, shape)
         return self._call(
             aten.where.self if isinstance(otherwise, Node) else aten.where.ScalarOther,

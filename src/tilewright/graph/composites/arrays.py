@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from tilewright.arrays import shape_along
 from tilewright.bounds import MOST_COMPUTED, check_shape
 from tilewright.errors import UnsupportedError
 from tilewright.graph.builder import Graph, Operand
@@ -33,7 +34,7 @@ def full(g: Graph, shape: Sequence[int], number: float, dtype: str) -> Value:
 def iota(g: Graph, shape: Sequence[int], axis: int, dtype: str = "i32") -> Value:
     """Each element's position along `axis`."""
     check_shape([shape[axis]], "an iota", MOST_COMPUTED)
-    positions = np.arange(shape[axis]).reshape(-1, *[1] * (len(shape) - 1 - axis % len(shape)))
+    positions = np.arange(shape[axis]).reshape(shape_along(axis, len(shape)))
     return g.constant(np.broadcast_to(positions, shape), "iota", dtype)
 
 

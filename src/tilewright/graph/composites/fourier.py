@@ -8,6 +8,7 @@ import math
 
 import numpy as np
 
+from tilewright.arrays import shape_along
 from tilewright.errors import UnsupportedError
 from tilewright.graph.builder import Graph
 from tilewright.graph.composites.arrays import move_axis, pad_axis
@@ -36,7 +37,7 @@ def fourier(
 def real_signal(g: Graph, x: Complex, axis: int, length: int) -> Value:
     """The inverse of a one-sided transform, not scaled. Each frequency stands for its mirror image too."""
     count = min(x.shape[axis], length // 2 + 1)
-    frequencies = np.arange(count).reshape(-1, *[1] * (len(x.shape) - 1 - axis % len(x.shape)))
+    frequencies = np.arange(count).reshape(shape_along(axis, len(x.shape)))
     weights = g.constant(np.where(2 * frequencies % length == 0, 1, 2), dtype=str(x.real.dtype))
     x = x.each(lambda part: g.map("mul", g.slice(part, axis, 0, count), weights))
     return fourier(g, x, axis, length, inverse=True).real

@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tilewright.arrays import shape_along
 from tilewright.graph import ops
 from tilewright.graph.constants import make_constant
 from tilewright.graph.ir import Block, Node, Origin, Value
@@ -86,7 +87,7 @@ def _signed(graph: Peephole, table: Value, axis: int, signs: tuple[int, ...]) ->
     shape = tuple(1 if a in repeated and a != axis else size for a, size in enumerate(table.shape))
     corner = View.strided(shape, strides_of(table.shape), 0, table.size)
     part = graph.apply(ops.Reindex(corner, shape), [table], origin)
-    along_axis = np.array(signs, np.float32).reshape(-1, *[1] * (len(shape) - axis - 1))
+    along_axis = np.array(signs, np.float32).reshape(shape_along(axis, len(shape)))
     constant = make_constant(np.broadcast_to(along_axis, shape), "signs", table.dtype)
     part = graph.apply(_MUL, [part, constant], origin)
     strides = [stride if size > 1 else 0 for size, stride in zip(shape, strides_of(shape), strict=True)]

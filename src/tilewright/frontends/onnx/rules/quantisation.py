@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from tilewright.arrays import shape_along
 from tilewright.frontends.integers import IntegerGraph
 from tilewright.frontends.onnx.rules.registry import RULES, Call, rule
 from tilewright.frontends.onnx.tensors import carrier, type_name
@@ -25,7 +26,7 @@ def along(g: Graph, x: Value, parameter: Value, axis: int, block_size: int = 0) 
         return g.reshape(parameter, ())
     axis = range(len(x.shape))[axis]
     if not block_size:
-        return g.reshape(parameter, (-1, *[1] * (len(x.shape) - 1 - axis)))
+        return g.reshape(parameter, shape_along(axis, len(x.shape)))
     before, blocks, after = parameter.shape[:axis], parameter.shape[axis], parameter.shape[axis + 1 :]
     block_size = min(block_size, x.shape[axis])
     spread = g.broadcast(

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tilewright.arrays import Array
+from tilewright.arrays import Array, shape_along
 from tilewright.errors import UnsupportedError
 from tilewright.frontends.onnx.rules.registry import Call, integers, rule
 from tilewright.graph import Value, composites
@@ -45,7 +45,7 @@ def _resize(
         if crops:
             places = _cropped_places(old, new, *ends)
             beyond = (places < 0) | (places > old - 1)
-            outside = outside | beyond.reshape(-1, *[1] * (len(x.shape) - 1 - axis))
+            outside = outside | beyond.reshape(shape_along(axis, len(x.shape)))
             places = places.clip(0, old - 1)
         else:
             places = _places(coordinate_transformation_mode, old, new, scale)

@@ -3,6 +3,7 @@
 import numpy as np
 import torch
 
+from tilewright.arrays import shape_along
 from tilewright.errors import UnsupportedError
 from tilewright.frontends.pytorch.rules.registry import Result, rule
 from tilewright.graph import Graph, Value, composites
@@ -60,7 +61,7 @@ def _round_channels_to_grids(
     quant_min: int,
     quant_max: int,
 ) -> Value:
-    shape = (-1, *[1] * (len(x.shape) - 1 - axis % len(x.shape)))
+    shape = shape_along(axis, len(x.shape))
     return _round_to_grid(
         g, out, x, g.reshape(scale, shape), g.reshape(zero_point, shape), quant_min, quant_max
     )
