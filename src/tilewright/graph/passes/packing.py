@@ -4,8 +4,7 @@ In a loop of layers, a product's weights are an item of a constant stack. The st
 words and scales then enter the loops in its place.
 """
 
-import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -14,15 +13,8 @@ from tilewright.graph import ops
 from tilewright.graph.constants import fold
 from tilewright.graph.ir import Block, Node, Value
 from tilewright.graph.packed import Packed
-from tilewright.graph.passes.scopes import Scope
+from tilewright.graph.passes.scopes import Scope, Stack, stacks_in_body
 from tilewright.numerics import DType
-
-
-class Stack(NamedTuple):
-    """The constant that a value is an item of. It has a leading axis for each loop that slices it."""
-
-    constant: Value
-    levels: tuple[int, ...] = ()  # the depths of those loops; the outermost is 0
 
 
 class Use(NamedTuple):
@@ -48,9 +40,9 @@ def find_weights(block: Block, outer: Mapping[Value, Stack] | None = None, depth
     found: dict[Node, Use] = {}
     for node in block.nodes:
         op = node.op
-        stacks |= {x: Stack(x) for x in node.operands if x.data is not None and x.dtype is not DType.BOOL}
+        stacks |= {x: Stack(x, ()) for x in node.operands if x.data is not None and x.dtype is not DType.BOOL}
         if isinstance(op, ops.Repeat):
-            found |= find_weights(op.body, dict(_entering(node, op, stacks, depth)), depth + 1)
+            found |= find_weights(op.body, stacks_in_body(node, op, stacks, depth), depth + 1)
         elif isinstance(op, ops.MatMul | ops.Gather):
             for side, x in enumerate(node.operands):
                 if x in stacks and (side == 0 or isinstance(op, ops.MatMul)):
@@ -58,21 +50,10 @@ def find_weights(block: Block, outer: Mapping[Value, Stack] | None = None, depth
         elif isinstance(op, ops.Cast) and op.dtype.is_float and node.operands[0] in stacks:
             stacks[node.results[0]] = stacks[node.operands[0]]
         elif isinstance(op, ops.Reindex) and node.operands[0] in stacks:
-            constant, levels = stacks[node.operands[0]]
-            counts = constant.shape[: len(levels)]
-            of_each = ops.Reindex(op.view.for_each(math.prod(counts)), (*counts, *op.shape))
-            stacks[node.results[0]] = Stack(fold(of_each, [constant])[0], levels)
+            stack = stacks[node.operands[0]]
+            (viewed,) = fold(stack.view_of_each(op), [stack.constant])
+            stacks[node.results[0]] = Stack(viewed, stack.levels)
     return found
-
-
-def _entering(
-    node: Node, loop: ops.Repeat, stacks: Mapping[Value, Stack], depth: int
-) -> Iterator[tuple[Value, Stack]]:
-    """The inputs of a loop's body that come from constants."""
-    for i, (inner, operand) in enumerate(zip(loop.body.inputs, node.operands, strict=True)):
-        if i >= loop.carried and operand in stacks:
-            constant, levels = stacks[operand]
-            yield inner, Stack(constant, (*levels, depth) if loop.is_sliced(i) else levels)
 
 
 def _use(stack: Stack, side: int) -> Use:

@@ -4,12 +4,48 @@ A constant that differs from iteration to iteration is a stack, with a leading a
 it. It must enter each of the loops on its way as a new operand. Unused operands are dropped.
 """
 
-from dataclasses import replace
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import TypeVar
 
 from tilewright.graph import ops
 from tilewright.graph.ir import Node, Origin, Value
 from tilewright.graph.passes.rewrite import Rewriter
 from tilewright.graph.passes.simplify import without_unused_operands
+from tilewright.layout.view import Shape
+
+
+@dataclass(frozen=True)
+class Stack:
+    """The constant that a value is an item of. It has a leading axis for each loop that slices it."""
+
+    constant: Value
+    levels: tuple[int, ...]  # the depths of those loops; the outermost is 0
+
+    @property
+    def item_shape(self) -> Shape:
+        return self.constant.shape[len(self.levels) :]
+
+    def view_of_each(self, op: ops.Reindex) -> ops.Reindex:
+        """The view of the whole constant that applies `op` to each of its items."""
+        counts = self.constant.shape[: len(self.levels)]
+        return ops.Reindex(op.view.for_each(math.prod(counts)), (*counts, *op.shape))
+
+
+AnyStack = TypeVar("AnyStack", bound=Stack)
+
+
+def stacks_in_body(
+    node: Node, loop: ops.Repeat, stacks: Mapping[Value, AnyStack], level: int
+) -> dict[Value, AnyStack]:
+    """The stacks of those inputs of a loop's body that come from constants. `level` is the loop's depth."""
+    found = {}
+    for i, (inner, outer) in enumerate(zip(loop.body.inputs, node.operands, strict=True)):
+        if i >= loop.carried and outer in stacks:
+            stack = stacks[outer]
+            found[inner] = replace(stack, levels=(*stack.levels, level)) if loop.is_sliced(i) else stack
+    return found
 
 
 class Scope(Rewriter):

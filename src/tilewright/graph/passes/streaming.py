@@ -11,7 +11,7 @@ chunks' products are added in F32. Within a loop of layers, each layer's weights
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -22,7 +22,7 @@ from tilewright.graph.constants import fold
 from tilewright.graph.ir import Block, Node, Origin, Value
 from tilewright.graph.module import Module
 from tilewright.graph.packed import Packed
-from tilewright.graph.passes.scopes import Scope
+from tilewright.graph.passes.scopes import Scope, Stack, stacks_in_body
 from tilewright.kernels.matmul import PANEL_COLUMNS
 from tilewright.layout import View
 from tilewright.layout.view import Shape
@@ -50,17 +50,11 @@ def only_rearranges(node: Node) -> bool:
     return isinstance(node.op, ops.Reindex) and not node.op.view.fills and not node.op.view.repeats
 
 
-class _Stack(NamedTuple):
-    """The constant behind a value. It has a leading axis for each loop that slices it."""
+@dataclass(frozen=True)
+class _Stack(Stack):
+    """A stack that may be streamed."""
 
-    constant: Value
-    levels: tuple[int, ...]  # the depths of those loops; the outermost is 0
     kept: float  # the share of it that stays resident: 1 unless it is streamed
-
-    @property
-    def shape(self) -> Shape:
-        """That of one iteration's item."""
-        return self.constant.shape[len(self.levels) :]
 
 
 class _Product(NamedTuple):
@@ -149,24 +143,20 @@ class _Streamer:
     def _loop(
         self, node: Node, loop: ops.Repeat, scope: Scope, stacks: Mapping[Value, _Stack]
     ) -> tuple[Value, ...]:
-        inside, inner_stacks = scope.body_of(node, loop), {}
-        for i, (inner, outer) in enumerate(zip(loop.body.inputs, node.operands, strict=True)):
-            if i >= loop.carried and (stack := stacks.get(outer)):
-                levels = (*stack.levels, inside.level) if loop.is_sliced(i) else stack.levels
-                inner_stacks[inner] = stack._replace(levels=levels)
+        inside = scope.body_of(node, loop)
+        inner_stacks = stacks_in_body(node, loop, stacks, inside.level)
         return inside.close(replace(loop, body=self.rewrite(loop.body, inside, inner_stacks)), node.origin)
 
     def _viewed(self, stack: _Stack, node: Node) -> _Stack:
         assert isinstance(node.op, ops.Reindex)
-        counts = stack.constant.shape[: len(stack.levels)]
-        view = ops.Reindex(node.op.view.for_each(math.prod(counts)), (*counts, *node.op.shape))
+        view = stack.view_of_each(node.op)
 
         def viewed(_: Array) -> Array:
             (folded,) = fold(view, [stack.constant])
             assert folded.data is not None
             return folded.data
 
-        return stack._replace(constant=self._derived(stack.constant, view, viewed))
+        return replace(stack, constant=self._derived(stack.constant, view, viewed))
 
     def _derived(self, constant: Value, key: object, make: Callable[[Array], Array]) -> Value:
         assert constant.data is not None
@@ -179,13 +169,15 @@ class _Streamer:
 
     def _multiply(self, product: _Product, weights: _Stack, other: Value, scope: Scope) -> Value:
         """The product, in as many parts as its weights need."""
-        size = math.prod(weights.shape) * (1 if product.op.scales else weights.constant.dtype.bytes)
-        axes = [axis for axis in (product.outer_axis, product.inner_axis) if weights.shape[axis] > GRAIN]
+        size = math.prod(weights.item_shape) * (1 if product.op.scales else weights.constant.dtype.bytes)
+        axes = [axis for axis in (product.outer_axis, product.inner_axis) if weights.item_shape[axis] > GRAIN]
         if not axes or (size <= MOST_CHUNKS_AT_ONCE * self._chunk_bytes and not weights.kept):
             return _whole(product, weights, other, scope, on_host=True)
 
         axis, origin = axes[0], product.origin
-        runs = _runs(weights.shape[axis], weights.kept, weights.shape[axis] * self._chunk_bytes // size)
+        runs = _runs(
+            weights.item_shape[axis], weights.kept, weights.item_shape[axis] * self._chunk_bytes // size
+        )
         # FP8 scales that differ from layer to layer follow the innermost loop, which must stay the layers'.
         if any(len(scale) > 1 for scale in product.op.scales or ()):
             runs = [x._replace(start=x.start + i * x.width, parts=1) for x in runs for i in range(x.parts)]
@@ -198,7 +190,7 @@ class _Streamer:
         for part in parts:
             total = _accumulate(scope, total, part, origin)
         assert total
-        item = Value(weights.shape, weights.constant.dtype)
+        item = Value(weights.item_shape, weights.constant.dtype)
         (result,) = product.op.infer(*(x.type for x in product.ordered(item, other)))
         return _cast(scope, total, result.dtype, origin)
 
@@ -243,7 +235,7 @@ class _Streamer:
         rounds must divide the rows evenly, so the cut is at a simple fraction of them.
         """
         words, axis = arrays[0], -1 if op.side else -2
-        rows, size = words.shape[-2], op.weights.shape[axis]
+        rows, size = words.item_shape[-2], op.weights.shape[axis]
         resident = rows * int(PACKED_SHARES * words.kept) // PACKED_SHARES // PANEL_COLUMNS * PANEL_COLUMNS
         if not 0 < resident < size:
             return scope.emit(op, scope.operands(node), node.origin)[0]
