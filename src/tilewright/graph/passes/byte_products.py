@@ -36,10 +36,7 @@ def _as_float_products(block: Block) -> Block:
         if not isinstance(node.op, ops.ByteMatMul):
             graph.copy(node)
             continue
-        operands = [
-            x if x.dtype is DType.F32 else graph.emit(ops.Cast(DType.F32), [x], node.origin)[0]
-            for x in graph.operands(node)
-        ]
+        operands = [graph.cast(x, DType.F32, node.origin) for x in graph.operands(node)]
         sums = graph.emit(ops.MatMul(roundable=False), operands, node.origin)
         graph.substitute(node.results, graph.emit(ops.Cast(DType.I32), sums, node.origin))
     return graph.finish(block)

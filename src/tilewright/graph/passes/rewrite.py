@@ -13,6 +13,7 @@ from tilewright.graph.constants import fold
 from tilewright.graph.ir import Block, Node, Op, Origin, Value
 from tilewright.layout import View
 from tilewright.layout.view import strides_of
+from tilewright.numerics import DType
 
 Pass = Callable[[Block], Block]
 
@@ -50,6 +51,9 @@ class Rewriter:
 
     def reshape(self, x: Value, shape: tuple[int, ...], origin: Origin) -> Value:
         return self.emit(ops.Reindex(View.identity(math.prod(shape)), shape), [x], origin)[0]
+
+    def cast(self, x: Value, dtype: DType, origin: Origin) -> Value:
+        return x if x.dtype is dtype else self.emit(ops.Cast(dtype), [x], origin)[0]
 
     def finish(self, old: Block) -> Block:
         """The new block, without the nodes that no output and no effect depends on."""

@@ -75,13 +75,9 @@ class _Product(NamedTuple):
         return [other, weights] if self.side else [weights, other]
 
 
-def _cast(scope: Scope, x: Value, dtype: DType, origin: Origin) -> Value:
-    return x if x.dtype is dtype else scope.emit(ops.Cast(dtype), [x], origin)[0]
-
-
 def _accumulate(scope: Scope, total: Value | None, term: Value, origin: Origin) -> Value:
     """Add a term to a sum, which is in F32 if it is floating-point."""
-    term = _cast(scope, term, _sum_type(term.dtype), origin)
+    term = scope.cast(term, _sum_type(term.dtype), origin)
     return scope.emit(ops.Map("add"), [total, term], origin)[0] if total else term
 
 
@@ -192,7 +188,7 @@ class _Streamer:
         assert total
         item = Value(weights.item_shape, weights.constant.dtype)
         (result,) = product.op.infer(*(x.type for x in product.ordered(item, other)))
-        return _cast(scope, total, result.dtype, origin)
+        return scope.cast(total, result.dtype, origin)
 
     def _part(
         self, product: _Product, weights: _Stack, other: Value, scope: Scope, axis: int, run: _Run
