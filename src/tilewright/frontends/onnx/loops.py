@@ -19,7 +19,7 @@ from tilewright.bounds import MOST_ITERATIONS, check_iterations
 from tilewright.errors import UnsupportedError
 from tilewright.frontends.integers import IntegerGraph
 from tilewright.frontends.onnx.bags import Bags, reduce_bags
-from tilewright.frontends.onnx.tensors import Computed, Tensor, type_of
+from tilewright.frontends.onnx.tensors import Computed, Tensor, inputs_behind, type_of
 from tilewright.graph import Value, composites
 from tilewright.graph.ops import require
 
@@ -181,7 +181,7 @@ class Loops:
 
     def _like(self, tensor: Tensor, value: Value, *others: Tensor) -> Computed:
         """A value with the type of `tensor`, which depends on the inputs that it and `others` do."""
-        inputs = frozenset[str]().union(*(x.inputs for x in (tensor, *others) if isinstance(x, Computed)))
+        inputs = inputs_behind(tensor, *others)
         return Computed(self.walk.g.assume(value, type_of(tensor)), type_of(tensor), inputs)
 
 

@@ -38,6 +38,11 @@ def domain_of(named: onnx.NodeProto | onnx.OperatorSetIdProto) -> str:
     return "" if named.domain == "ai.onnx" else named.domain
 
 
+def inputs_behind(*tensors: Tensor) -> frozenset[str]:
+    """The model's inputs that any of some tensors depends on."""
+    return frozenset[str]().union(*(x.inputs for x in tensors if isinstance(x, Computed)))
+
+
 def type_of(tensor: Tensor) -> str:
     return tensor.type if isinstance(tensor, Computed) else tensor.dtype.name
 

@@ -26,7 +26,15 @@ from tilewright.frontends.onnx import functions, runtime
 from tilewright.frontends.onnx.bags import find_bags
 from tilewright.frontends.onnx.loops import Loops, RefusedBodyError
 from tilewright.frontends.onnx.rules import RULES, Call
-from tilewright.frontends.onnx.tensors import Computed, Tensor, array_of, carrier, domain_of, type_of
+from tilewright.frontends.onnx.tensors import (
+    Computed,
+    Tensor,
+    array_of,
+    carrier,
+    domain_of,
+    inputs_behind,
+    type_of,
+)
 from tilewright.frontends.refusals import unsupported
 from tilewright.graph import Block, Origin, Value, composites
 from tilewright.graph.builder import finish
@@ -222,7 +230,7 @@ class _Walk:
         with self.g.named(*_origin([*self._callers, node][0])), self.g.computing_in(*call.types):
             built = rule.build(call, *arguments, **attributes)
             values = [built] if isinstance(built, Value | np.ndarray) else built
-            inputs = frozenset[str]().union(*(x.inputs for x in given if isinstance(x, Computed)))
+            inputs = inputs_behind(*given)
             return [self._typed(x, call, inputs) if isinstance(x, Value) else x for x in values]
 
     def _typed(self, value: Value, call: Call, inputs: frozenset[str]) -> Tensor:
