@@ -1,7 +1,6 @@
 """The commands. Each imports the compiler only when it runs, so that `--help` is quick."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import replace
+from collections.abc import Callable
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any
@@ -10,8 +9,8 @@ import typer
 from typer import Option
 
 import tilewright
-from tilewright.cli import options
-from tilewright.cli.overwriting import check_outputs, files_read
+from tilewright.cli import options, thresholds
+from tilewright.cli.overwriting import check_outputs, check_outputs_of
 from tilewright.cli.terminal import as_json, plain, print_json, save_text, supervised
 from tilewright.files import is_stream
 
@@ -33,18 +32,6 @@ def _print_version(asked: bool) -> None:
     if asked:
         print(f"tilewright {tilewright.__version__}")
         raise typer.Exit
-
-
-def _check_outputs(
-    outputs: list[Path | None],
-    request: options.Request,
-    trial: options.Trial | None = None,
-    others: Sequence[str] = (),
-) -> None:
-    """No output may be an input, except that --save-plan may bring the file of --plan up to date."""
-    check_outputs([*outputs, request.save_plan])
-    check_outputs(outputs, files_read(request, trial, others))
-    check_outputs([request.save_plan], files_read(replace(request, plans=None), trial, others))
 
 
 def _show(figures: dict[str, Any], in_json: bool) -> None:
@@ -86,7 +73,7 @@ def run(
 ) -> None:
     """Compile, simulate, and compare with the reference."""
     with supervised():
-        _check_outputs([output, report], request, trial)
+        check_outputs_of([output, report], request, trial)
         from tilewright.cli import profiler
         from tilewright.cli.job import Job
 
@@ -95,29 +82,9 @@ def run(
         if report:
             profiler.write_run_page(job, figures, report)
     _show(figures, json)
-    _judge(trial, figures["cosine"], figures.get("eval"))
+    thresholds.check_cosine(trial, figures["cosine"], figures.get("eval"))
     if min_top1 is not None:
-        _judge_predictions(min_top1, figures)
-
-
-def _judge_predictions(least: float, figures: dict[str, Any]) -> None:
-    found = [x["top1_agreement"] for x in (figures, figures.get("eval", {})) if "kl_divergence" in x]
-    with supervised():
-        if not found:
-            raise tilewright.InputError("--min-top1 needs a reference, and an output that is named as logits")
-        if min(found) < least:
-            raise tilewright.CheckError(
-                f"the top-1 agreement is {min(found):.3f}, under {least}. `report accuracy` says why"
-            )
-
-
-def _judge(trial: options.Trial, cosine: float, evaluation: dict[str, Any] | None) -> None:
-    worst = min(cosine, evaluation["cosine"]) if evaluation else cosine
-    with supervised():
-        if trial.min_cosine is not None and worst < trial.min_cosine:
-            raise tilewright.CheckError(
-                f"the worst cosine is {worst:.6f}, under {trial.min_cosine}. `report accuracy` says why"
-            )
+        thresholds.check_top1(min_top1, figures)
 
 
 @app.command("compile")
@@ -131,7 +98,7 @@ def compile_(
 ) -> None:
     """Compile and check a model, and say how long it takes and how full it leaves the chip."""
     with supervised():
-        _check_outputs([output], request)
+        check_outputs_of([output], request)
         from tilewright.cli.job import Job
 
         job = Job(request)
@@ -192,7 +159,7 @@ def generate(
     --dim sets its context, batch, chunk and source. The precision is f16 unless another is given.
     """
     with supervised():
-        _check_outputs([output], request)
+        check_outputs_of([output], request)
         from tilewright.cli import generating
         from tilewright.generation.generator import Sampling
 
@@ -246,7 +213,7 @@ def export(
         from tilewright.cli import exports
         from tilewright.cli.job import Job
 
-        _check_outputs(
+        check_outputs_of(
             [*files, *exports.table_files(tables), *exports.image_files(image_folder)], request, trial
         )
         job = Job(request)
@@ -310,7 +277,7 @@ def report(
     if kind is not Report.ACCURACY and trial != options.Trial():
         raise typer.BadParameter("only the accuracy report runs the model, and takes inputs or samples")
     with supervised():
-        _check_outputs([output], request, trial)
+        check_outputs_of([output], request, trial)
         from tilewright.cli import accuracy, explain, findings, profiler, tables
         from tilewright.cli.job import Job
 
@@ -334,7 +301,7 @@ def report(
     if kind is Report.MEMORY and not data["fits"]:
         raise typer.Exit(1)
     if kind is Report.ACCURACY:
-        _judge(trial, next(iter(data["precisions"].values()))["cosine"], data.get("eval"))
+        thresholds.check_cosine(trial, next(iter(data["precisions"].values()))["cosine"], data.get("eval"))
 
 
 @app.command()
@@ -355,7 +322,7 @@ def view(
     opportunities, ours or ipu-stack's. Two or more are also compared.
     """
     with supervised():
-        _check_outputs([output], request, others=others or [])
+        check_outputs_of([output], request, others=others or [])
         from tilewright.cli import profiler
 
         profiler.view(request, others or [], output, quick)
@@ -399,7 +366,7 @@ def sweep(
         if not (plot or is_stream(output)):
             plot = output.parent / f"{output.stem}.svg"
         varied = sweeps.parse_varied(vary or [])
-        _check_outputs([output, plot], request, others=others or [])
+        check_outputs_of([output, plot], request, others=others or [])
         check_outputs([output, plot], map(Path, [*varied.get("plan", ()), *varied.get("target", ())]))
         rows = sweeps.run_sweep(
             request, others or [], varied, output, plot, Workers(request.cluster, workers, wait)

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from tilewright.cli.options import Request, Trial
@@ -82,3 +83,15 @@ def _identity(path: Path) -> object:
     except OSError:
         return os.path.realpath(name)
     return status.st_dev, status.st_ino
+
+
+def check_outputs_of(
+    outputs: list[Path | None],
+    request: Request,
+    trial: Trial | None = None,
+    others: Sequence[str] = (),
+) -> None:
+    """No output may be an input, except that --save-plan may bring the file of --plan up to date."""
+    check_outputs([*outputs, request.save_plan])
+    check_outputs(outputs, files_read(request, trial, others))
+    check_outputs([request.save_plan], files_read(replace(request, plans=None), trial, others))
