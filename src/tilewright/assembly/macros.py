@@ -185,7 +185,10 @@ def _block(
     body: list[Statement] = []
     depth = 1
     for statement in remaining:
-        depth += (statement.head in opening) - (statement.head in closing)
+        if statement.head in opening:
+            depth += 1
+        elif statement.head in closing:
+            depth -= 1
         if depth == 0:
             return body
         body.append(statement)

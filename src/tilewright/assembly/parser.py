@@ -136,7 +136,11 @@ class _Parser:
             key = f".:{len(self.module.text)}:{len(self.module.data)}"
             self.items.append(Label(self.line, key))
         elif name[0].isdigit():
-            key = f"{name[:-1]}:{self.local_labels[name[:-1]] + (name[-1] == 'f')}"
+            number = name[:-1]
+            definition = self.local_labels[number]
+            if name.endswith("f"):  # the next definition, and not the latest
+                definition += 1
+            key = f"{number}:{definition}"
 
         def address(addresses: Mapping[str, int]) -> int:
             try:

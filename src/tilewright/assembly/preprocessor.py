@@ -114,7 +114,10 @@ def _call(text: str, start: int, name: str, parameters: list[str]) -> tuple[dict
     """The arguments in the parentheses that follow `start`, and the position after them."""
     opening, depth = text.index("(", start), 0
     for end in range(opening, len(text)):
-        depth += (text[end] == "(") - (text[end] == ")")
+        if text[end] == "(":
+            depth += 1
+        elif text[end] == ")":
+            depth -= 1
         if depth == 0:
             break
     else:

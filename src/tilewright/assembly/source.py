@@ -55,7 +55,10 @@ def split_arguments(text: str) -> list[str]:
         if piece == "," and depth == 0:
             arguments.append("")
         else:
-            depth += (piece == "(") - (piece == ")")
+            if piece == "(":
+                depth += 1
+            elif piece == ")":
+                depth -= 1
             arguments[-1] += piece
     return [argument.strip() for argument in arguments]
 

@@ -153,7 +153,9 @@ def _(op: ops.Map, step: Step, i: int, gradient: Array) -> Any:
     if op.function == "mul":
         return gradient * step.operands[1 - i]
     if op.function == "select":
-        return gradient * (step.operands[0] == (i == 1))
+        condition = step.operands[0]
+        is_chosen = condition if i == 1 else np.logical_not(condition)
+        return gradient * is_chosen
     nudge = _nudge(step.operands[i])
     return gradient * _slope(op, step, i, nudge, nudge)
 
@@ -198,7 +200,10 @@ def _(op: ops.Scatter, step: Step, i: int, gradient: Array) -> Any:
         gradient, result = (ops.Gather().evaluate(y, step.operands[1])[0] for y in (gradient, result))
     if op.function == "prod":
         return gradient * np.nan_to_num(result / x, posinf=0, neginf=0)
-    return gradient if op.function == "sum" else gradient * (x == result)
+    if op.function == "sum":
+        return gradient
+    is_extreme = x == result
+    return gradient * is_extreme
 
 
 @_pull.register

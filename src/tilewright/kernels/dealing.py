@@ -37,7 +37,7 @@ def dealt_cycles(
     groups, left = np.divmod(size, lanes)
     slots, supervisor = share(ceil_div(groups, WORKERS)), np.asarray(_TESTING_FOR_A_REST)
     if left.any():
-        last = 16 + (left == 1) + rest + share(groups // WORKERS)
+        last = np.where(left == 1, 17, 16) + rest + share(groups // WORKERS)
         slots = np.where(left > 0, np.maximum(4 + slots, last), slots)
         supervisor = supervisor + np.where(left > 0, _JUMPING_TO_A_REST, 0)
     return call_cycles(arguments, slots) + supervisor

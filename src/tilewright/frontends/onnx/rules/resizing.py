@@ -51,7 +51,8 @@ def _resize(
             places = _places(coordinate_transformation_mode, old, new, scale)
         stretch = max(1 / float(scale or new / old or 1), 1) if antialias else 1
         taps, weights = _taps(places, mode, nearest_mode, cubic_coeff_a, stretch)
-        weights = weights * ((taps >= 0) & (taps < old) if exclude_outside and mode != "nearest" else 1)
+        if exclude_outside and mode != "nearest":
+            weights = np.where((taps >= 0) & (taps < old), weights, 0)
         matrix = np.zeros((old, new))
         np.add.at(matrix, (taps.clip(0, old - 1), np.arange(new)), weights / weights.sum(axis=0))
         reads = np.zeros((old, new), bool)
