@@ -143,4 +143,4 @@ def _busiest_context(target: Target, tiles: Array, sizes: Array, chips: Array | 
 def _even_share(target: Target, size: int) -> int:
     """The busiest context's part of bytes that are spread evenly over the tiles in use."""
     most_tiles = int(np.bincount(target.contexts.of(np.arange(target.tiles))).max())
-    return -(-size * most_tiles // target.tiles)
+    return ceil_div(size * most_tiles, target.tiles)

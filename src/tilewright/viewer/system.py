@@ -22,11 +22,9 @@ def one_chip(program: Executable, summary: Mapping[str, Any]) -> dict[str, Any]:
 
 def several_chips(timeline: SystemTimeline, summary: Mapping[str, Any]) -> dict[str, Any]:
     """Chips that are idle in the entry point are listed too, since they hold weights."""
-    system, stages, critical = (
-        timeline.system,
-        activity.stages(timeline),
-        activity.critical_positions(timeline),
-    )
+    system = timeline.system
+    stages = activity.stages(timeline)
+    critical = activity.critical_positions(timeline)
     rows = []
     for number, chip in enumerate(system.chips):
         program = system.active.get(number)

@@ -112,9 +112,8 @@ class _Stack:
         else:
             experts, rows = _arrange(chosen.flatten(), self.count, capacity)
             owners = torch.arange(tokens * k, device=x.device) // k
-            sources = rows.new_zeros(len(experts) * capacity).index_add(
-                0, rows, owners
-            )  # a spare row has token 0
+            # A spare row has token 0.
+            sources = rows.new_zeros(len(experts) * capacity).index_add(0, rows, owners)
             results = self._run_blocks(_rows_of(x, sources).view(len(experts), capacity, -1), experts)
             results = _rows_of(results.flatten(0, 1), rows)
         return (results.view(tokens, k, -1) * weights[:, :, None]).sum(1)

@@ -129,11 +129,11 @@ def overlap_add(g: Graph, x: Value, stride: int, dilation: int = 1) -> Value:
     by a piece more than the one before, and then they only have to be added.
     """
     *outer, count, size = x.shape
-    reach, still = (size - 1) * dilation + 1, [(0, 0)] * len(outer)
+    reach = (size - 1) * dilation + 1
     pieces = ceil_div(reach, stride)
-    x = pad(
-        g, x, [*still, (0, pieces), (0, pieces * stride - reach)], 0, [0] * (len(outer) + 1) + [dilation - 1]
-    )
+    widths = [(0, 0)] * len(outer) + [(0, pieces), (0, pieces * stride - reach)]
+    gaps = [0] * (len(outer) + 1) + [dilation - 1]
+    x = pad(g, x, widths, interior=gaps)
     x = move_axis(g, g.reshape(x, (*outer, count + pieces, pieces, stride)), -2, -3)
     width = (count + pieces - 1) * stride
     x = g.slice(g.reshape(x, (*outer, pieces * (width + stride))), -1, 0, pieces * width)

@@ -111,9 +111,9 @@ def _as_broadcast(g: Graph, table: Value) -> Value:
     if table.data is None or is_blank(table.data) or not table.size:
         return table
     bits = table.data.view(f"u{table.data.itemsize}")
-    return (
-        full(g, table.shape, table.data.flat[0], str(table.dtype)) if (bits == bits.flat[0]).all() else table
-    )
+    if (bits != bits.flat[0]).any():
+        return table
+    return full(g, table.shape, table.data.flat[0], str(table.dtype))
 
 
 def add_at(g: Graph, x: Value, positions: Sequence[Value], values: Value) -> Value:

@@ -171,9 +171,8 @@ class _Streamer:
             return _whole(product, weights, other, scope, on_host=True)
 
         axis, origin = axes[0], product.origin
-        runs = _runs(
-            weights.item_shape[axis], weights.kept, weights.item_shape[axis] * self._chunk_bytes // size
-        )
+        length = weights.item_shape[axis]
+        runs = _runs(length, weights.kept, length * self._chunk_bytes // size)
         # FP8 scales that differ from layer to layer follow the innermost loop, which must stay the layers'.
         if any(len(scale) > 1 for scale in product.op.scales or ()):
             runs = [x._replace(start=x.start + i * x.width, parts=1) for x in runs for i in range(x.parts)]
@@ -256,11 +255,10 @@ class _Streamer:
             data = data[(*[slice(None)] * at, slice(run.start, run.start + run.parts * run.width))]
             if run.parts == 1:
                 return data
-            order = list(range(data.ndim + 1))
+            parts = data.reshape(*data.shape[:at], run.parts, run.width, *data.shape[at + 1 :])
+            order = list(range(parts.ndim))
             order.insert(len(weights.levels), order.pop(at))
-            return data.reshape(*data.shape[:at], run.parts, run.width, *data.shape[at + 1 :]).transpose(
-                order
-            )
+            return parts.transpose(order)
 
         levels = (*weights.levels, level) if run.parts > 1 else weights.levels
         return _Stack(self._derived(weights.constant, (axis, run, len(weights.levels)), cut), levels, 0)

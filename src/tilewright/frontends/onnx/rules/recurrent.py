@@ -116,7 +116,9 @@ def _layer(
 ) -> list[Value]:
     """`rounded` is applied to the operand of each of an LSTM's products."""
     require(direction in _BACKWARDS, f"unknown direction {direction!r}")
-    g, backwards, count, size = n.g, _BACKWARDS[direction], len(_USUAL[kind]), hidden.shape[-1]
+    g, backwards = n.g, _BACKWARDS[direction]
+    count = len(_USUAL[kind])  # of activations in each direction
+    size = hidden.shape[-1]
     wanted = (len(backwards), len(_GATES[kind]) * size, hidden_size or size)
     require(hidden.shape == wanted, f"its recurrent weights are {hidden.type}, not {list(wanted)}")
     functions = _activations(activations or _USUAL[kind] * len(backwards), activation_alpha, activation_beta)
@@ -167,7 +169,9 @@ def _quantised_lstm(
     input_forget: int = 0,
 ) -> list[Value]:
     """The sequence is rounded to 8 bits as a whole, and each direction's output again in every step."""
-    g, (input_codes, hidden_codes, *optional), grids = n.g, inputs[:7], inputs[7:]
+    g = n.g
+    input_codes, hidden_codes, *optional = inputs[:7]
+    grids = inputs[7:]  # a scale and a zero point for each of the two weights
 
     def weights(codes: Value, *grid: Value) -> Value:
         scale, zero = (g.reshape(part, (codes.shape[0], 1, -1)) for part in grid)

@@ -62,7 +62,9 @@ def _deformable_convolution(
     strides: Sizes = (),
 ) -> Value:
     """Sample every tap of every window, and then convolve those with a window of one element."""
-    g, (batch, channels, *lengths), sizes, counts = n.g, x.shape, weights.shape[2:], offsets.shape[2:]
+    g = n.g
+    batch, channels, *lengths = x.shape
+    sizes, counts = weights.shape[2:], offsets.shape[2:]
     rank, items, taps = len(sizes), batch * offset_group, math.prod(sizes)
     shifts = composites.unstack(g, g.reshape(g.cast(offsets, "f32"), (items, taps, rank, -1)), 2)
     within, windows = (np.indices(shape).reshape(rank, -1) for shape in (sizes, counts))

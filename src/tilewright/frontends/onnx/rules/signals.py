@@ -31,7 +31,8 @@ def _transform(
     inverse: int = 0,
     onesided: int = 0,
 ) -> Value:
-    g, signal, (along,) = n.g, _signal(n, x), integers(axis) or [1 if n.version < 20 else -2]
+    g, signal = n.g, _signal(n, x)
+    (along,) = integers(axis) or [1 if n.version < 20 else -2]
     along = range(len(x.shape))[along]
     require(along < len(signal.shape), "the last axis holds the parts of complex numbers")
     if inverse and not onesided:
@@ -39,11 +40,10 @@ def _transform(
         raise UnsupportedError("an inverse transform that is not one-sided")
     if inverse:
         (points,) = integers(length) or [2 * (x.shape[along] - 1)]
-        result = g.reshape(real := real_signal(g, signal, along, points), (*real.shape, 1))
-    else:
-        (points,) = integers(length) or [x.shape[along]]
-        result = to_pairs(g, fourier(g, signal, along, points, onesided=bool(onesided)))
-    return g.map("div", result, points) if inverse else result
+        real = real_signal(g, signal, along, points)
+        return g.map("div", g.reshape(real, (*real.shape, 1)), points)
+    (points,) = integers(length) or [x.shape[along]]
+    return to_pairs(g, fourier(g, signal, along, points, onesided=bool(onesided)))
 
 
 @rule("STFT", static=[1, 3])

@@ -20,10 +20,8 @@ _NEVER_BY_PRODUCT = 2
 def _distances(
     g: Graph, out: Result, x1: Value, x2: Value, p: float = 2, compute_mode: int | None = None
 ) -> Value:
-    rows, columns = (
-        g.reshape(x1, (*x1.shape[:-1], 1, x1.shape[-1])),
-        g.reshape(x2, (*x2.shape[:-2], 1, *x2.shape[-2:])),
-    )
+    rows = g.reshape(x1, (*x1.shape[:-1], 1, x1.shape[-1]))
+    columns = g.reshape(x2, (*x2.shape[:-2], 1, *x2.shape[-2:]))
     if p != 2 or compute_mode == _NEVER_BY_PRODUCT or math.prod(out.shape) * x1.shape[-1] <= MOST_DIFFERENCES:
         return vector_norm(g, out, g.map("sub", rows, columns), p, -1)
     squares = [g.reduce("sum", composites.power(g, g.cast(x, "f32"), 2)) for x in (rows, columns)]

@@ -19,10 +19,8 @@ def _grid_sample(
     padding_mode: int,
     align_corners: bool,
 ) -> Value:
-    mode, padding = (
-        ("linear", "nearest", "cubic")[interpolation_mode],
-        ("zeros", "border", "reflection")[padding_mode],
-    )
+    mode = ("linear", "nearest", "cubic")[interpolation_mode]
+    padding = ("zeros", "border", "reflection")[padding_mode]
     return grid_sample(g, x, grid, mode, padding, align_corners, reflects_first=True)
 
 
