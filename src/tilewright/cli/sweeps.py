@@ -9,7 +9,7 @@ from tilewright.cli.tables import print_table
 from tilewright.errors import InputError
 from tilewright.sweep import sweep
 from tilewright.sweep.plot import save_plot
-from tilewright.sweep.points import FITS, SEARCHED, Row, Settings, make_points
+from tilewright.sweep.points import FITS, SEARCHED, Row, Settings, is_nonzero, make_points
 from tilewright.sweep.workers import Workers
 from tilewright.target.transfers import HOST_NOTE, LINK_NOTE
 
@@ -77,7 +77,7 @@ def print_sweep(rows: Sequence[Row], varied: Sequence[str]) -> None:
     print_table(headings, map(cells, rows), "Simulated time for one run")
     if any(row["extrapolated"] == "true" for row in rows):
         print("\nFigures for a changed chip, links or streamed weights are extrapolated: none was measured.")
-    if any(row.get("link_cycles", "") not in ("", "0") for row in rows):
+    if any(is_nonzero(row, "link_cycles") for row in rows):
         print(f"\n{LINK_NOTE}")
-    if generates or any(row.get("streamed_bytes", "") not in ("", "0") for row in rows):
+    if generates or any(is_nonzero(row, "streamed_bytes") for row in rows):
         print(f"\n{HOST_NOTE}")

@@ -3,19 +3,20 @@
 from dataclasses import asdict
 from typing import Any
 
-from tilewright.program import Executable, Role
+from tilewright.program import Executable
 from tilewright.program.occupancy import fullest_tile
 from tilewright.program.ports import port_cycles
 from tilewright.program.provenance import Provenance
 from tilewright.program.timeline import timing
 from tilewright.reports.evidence import compute_shares, untried_exchanges
+from tilewright.reports.memory import resident_bytes
 from tilewright.target import Target
 from tilewright.target.transfers import HOST_NOTE
 
 
 def summarise(program: Executable, provenance: Provenance) -> dict[str, Any]:
     time, fullest, target = timing(program), fullest_tile(program), program.target
-    residents, streamed = program.residents, stream_figures(program)
+    streamed = stream_figures(program)
     return {
         "model": provenance.model,
         "precision": provenance.precision,
@@ -36,7 +37,7 @@ def summarise(program: Executable, provenance: Provenance) -> dict[str, Any]:
         "peak_tile_bytes": fullest.total,
         "tile_bytes": target.memory.size,
         "fullest_tile": asdict(fullest),
-        "weight_bytes": int(residents["size"][residents["role"] == Role.CONSTANT].sum()),
+        "weight_bytes": resident_bytes(program)["weight_bytes"],
         "weight_storage": provenance.weight_storage,
         "row_bytes": int(program.code_size.row_bytes.max()),
         "fp8_share": provenance.fp8_share,

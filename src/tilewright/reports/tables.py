@@ -70,7 +70,7 @@ def export_system_tables(system: System, folder: Path, only_chip: int | None = N
         if only_chip not in (None, chip):
             continue
         export_tables(program, folder / f"chip-{chip}")
-        steps = [step for _, step in program.supersteps()]
+        steps = program.entry.supersteps
         numbers = [number for number in program.order() if steps[number].link]
         with replacing(folder / f"chip-{chip}" / "links.csv") as file:
             file.write(",".join(["superstep", "link_phase", *(TRANSFER.names or ())]).encode() + b"\n")

@@ -159,6 +159,11 @@ class Point:
         }
 
 
+def is_nonzero(row: Row, figure: str) -> bool:
+    """Whether a row has one of the `OPTIONAL_FIGURES`, and that is not 0."""
+    return row.get(figure, "") not in ("", "0")
+
+
 def _described(target: Target) -> str:
     """A target as text. Unchanged links and host are left out, so that older sweeps still resume."""
     text = repr(target)

@@ -21,6 +21,7 @@ from tilewright.sweep.points import (
     UNSUPPORTED,
     Point,
     Row,
+    is_nonzero,
 )
 
 FASTEST, LARGEST = "fastest", "largest batch"
@@ -68,7 +69,7 @@ class Results:
         row = fresh | {
             name: x for name, x in self._rows[point.key].items() if name not in fresh or name in _RESULTS
         }
-        if any(row.get(name, "") not in ("", "0") for name in ("link_cycles", "streamed_bytes")):
+        if any(is_nonzero(row, name) for name in ("link_cycles", "streamed_bytes")):
             row["extrapolated"] = "true"
         return row
 
