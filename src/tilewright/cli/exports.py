@@ -61,7 +61,8 @@ def write_timeline(job: Job, tables: Path | None, perfetto: Path | None) -> None
         program = job.program._tables
         names = [job.request.entry] if job.request.entry else job.program.entries
         for name in names:
-            folder, selected = tables / name if len(names) > 1 else tables, program.select(name)
+            folder = tables / name if len(names) > 1 else tables
+            selected = program.select(name)
             if isinstance(selected, System):
                 export_system_tables(selected, folder, job.request.chip)
             else:

@@ -83,9 +83,8 @@ class Encode(torch.nn.Module):
         """The cache after one token. The compiler drops the part of the decoder that no result needs."""
         cache = EncoderDecoderCache(DynamicCache(), DynamicCache())
         token = torch.zeros(len(next(iter(source.values()))), 1, dtype=torch.int64)
-        encoded = self.model.get_encoder()(
-            **source, return_dict=True
-        )  # as `generate` calls it, with no cache
+        # As `generate` calls it, with no cache.
+        encoded = self.model.get_encoder()(**source, return_dict=True)
         call_with_cache(self.model, cache, **source, encoder_outputs=encoded, decoder_input_ids=token)
         return cache
 

@@ -83,9 +83,8 @@ def export_system_tables(system: System, folder: Path, only_chip: int | None = N
 
 def files_replaced(folder: Path) -> list[Path]:
     """The files that an export into this folder would write over or remove."""
-    return [folder / name for name in ("calls.csv", "order.txt", "links.csv", HOST_READS)] + _exchanges_in(
-        folder
-    )
+    names = ("calls.csv", "order.txt", "links.csv", HOST_READS)
+    return [folder / name for name in names] + _exchanges_in(folder)
 
 
 def _exchanges_in(folder: Path) -> list[Path]:

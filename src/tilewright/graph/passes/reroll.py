@@ -89,7 +89,7 @@ def _candidates(block: Block) -> Iterator[tuple[int, int, int]]:
         starts, stops = edges[::2], edges[1::2] + period
         worthy = (stops - starts >= 2 * period) & (products[starts + period] > products[starts])
         runs += [(start, stop, period) for start, stop in zip(starts[worthy], stops[worthy], strict=True)]
-    for start, stop, period in sorted(runs, key=lambda s: (s[2] - (s[1] - s[0]) // s[2] * s[2], s[2])):
+    for start, stop, period in sorted(runs, key=_most_saved_first):
         # The run may begin or end with nodes that only look like part of a layer.
         most = (stop - start) // period
         for count in range(most, max(most - 3, 1), -1):
@@ -103,6 +103,13 @@ def _crossing(block: Block, boundary: int, period: int) -> int:
     made = {result for node in block.nodes[boundary - period : boundary] for result in node.results}
     used = {operand for node in block.nodes[boundary : boundary + period] for operand in node.operands}
     return sum(value.size for value in made & used)
+
+
+def _most_saved_first(run: tuple[int, int, int]) -> tuple[int, int]:
+    """A key to sort by. A loop saves the nodes of all its layers but one. Shorter layers win a tie."""
+    start, stop, period = run
+    layers = (stop - start) // period
+    return -(layers - 1) * period, period
 
 
 class _Wiring(NamedTuple):
