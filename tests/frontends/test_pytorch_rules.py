@@ -10,6 +10,7 @@ from torch.nn import functional as f
 from torch_models import Function, seeded
 
 import tilewright as tw
+from tilewright.frontends import import_model
 from tilewright.frontends.pytorch.rules import COMPLEX_RULES, RULES
 
 W, B = seeded(6, 6), seeded(6)
@@ -283,3 +284,10 @@ def test_every_rule_is_for_an_operation_that_exists():
     spaces["operator"] = operator
     names = [*RULES, *COMPLEX_RULES]
     assert [name for name in names if not hasattr(spaces[name.split(".")[0]], name.split(".")[1])] == []
+
+
+def test_an_operation_without_a_source_line_never_cites_a_front_ends_own():
+    exported = torch.export.export(Function(lambda x: x + x * x), (X,))
+    for node in exported.graph.nodes:
+        node.meta.pop("stack_trace", None)
+    assert {node.origin.source for node in import_model(exported).graph.nodes} == {""}

@@ -28,6 +28,7 @@ from tilewright.numerics import DType
 Operand = Value | float
 
 _PACKAGE = f"{Path(__file__).parent}{os.sep}"
+_FRONT_ENDS = f"{Path(__file__).parents[1] / 'frontends'}{os.sep}"
 
 
 class Graph:
@@ -530,7 +531,10 @@ def sources_of(graph: Graph, x: Value) -> Array:
 
 
 def _calling_line() -> str:
+    """The line that called the builder. That of a front end would mean nothing to the model's author."""
     frame = inspect.currentframe()
     while frame and frame.f_code.co_filename.startswith(_PACKAGE):
         frame = frame.f_back
-    return f"{Path(frame.f_code.co_filename).name}:{frame.f_lineno}" if frame else ""
+    if not frame or frame.f_code.co_filename.startswith(_FRONT_ENDS):
+        return ""
+    return f"{Path(frame.f_code.co_filename).name}:{frame.f_lineno}"
