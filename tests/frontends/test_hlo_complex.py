@@ -54,7 +54,7 @@ def test_complex_numbers_within_a_module(function):
     [
         (jnp.fft.rfft, X, "a parameter or result of the type complex64"),
         (jnp.abs, TABLE, "complex64"),
-        (lambda x: jnp.tanh(x + 1j).real, X, "the type complex64"),
+        (lambda x: jnp.tanh(x + 1j).real, X, "tanh of complex numbers"),
     ],
 )
 def test_what_else_has_complex_numbers_is_refused(function, example, message):

@@ -120,7 +120,7 @@ def test_everything_unsupported_is_listed_at_once_with_its_line():
         halved = jax.lax.while_loop(lambda y: y.sum() > 1, lambda y: y / 2, x)
         return (
             jnp.lexsort((x, -x)),
-            (x + 1j) @ (x - 1j),
+            jnp.tanh(x + 1j).real,
             halved,
             jnp.linalg.cholesky(jnp.diag(x)),
         )
@@ -129,7 +129,7 @@ def test_everything_unsupported_is_listed_at_once_with_its_line():
         tw.compile(function, (normal(8),))
     for what in (
         "sort by anything but",
-        "the type complex64",
+        "tanh of complex numbers",
         "length that is not known",
         "custom-call to",
     ):

@@ -203,13 +203,16 @@ class Translator:
     def _translate(self, instruction: Instruction, operands: list[Tree]) -> Tree:
         opcode, shape = instruction.opcode, instruction.proto.shape
         parts = [part for x in (instruction, *instruction.operands) for part in arrays_in(x.proto.shape)]
-        if opcode in COMPLEX_RULES and not self._lifted and "complex64" in map(type_of, parts):
+        is_complex = "complex64" in map(type_of, parts)
+        if is_complex and opcode in COMPLEX_RULES and not self._lifted:
             _require_fixed_sizes(parts)
             with self.naming(instruction):
                 return COMPLEX_RULES[opcode](self, instruction, *operands)
         if opcode not in RULES:
             raise UnsupportedError(opcode)
         if opcode not in TRANSPARENT and opcode != "custom-call":
+            if is_complex:
+                raise UnsupportedError(f"{opcode} of complex numbers")
             for part in parts:
                 carrier(part)
             _require_fixed_sizes(parts)
