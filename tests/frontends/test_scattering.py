@@ -160,6 +160,43 @@ def test_a_position_that_pytorch_would_not_take_gives_a_warning(function, stray)
         program(X, INDEX.masked_fill(INDEX == 2, stray), SOURCE)
 
 
+def bags(offsets):
+    return f.embedding_bag(INDEX, X, offsets)
+
+
+def segments(lengths, **options):
+    return torch.segment_reduce(SOURCE, "sum", lengths=lengths, **options)
+
+
+def repeated(counts):
+    return X[:3].repeat_interleave(counts, 0, output_size=9)
+
+
+@pytest.mark.parametrize(
+    ("function", "valid", "invalid"),
+    [
+        (bags, [0, 9, 9], [[1, 2, 3], [-1, 2, 3], [0, 5, 3], [0, 2, 10]]),
+        (segments, [0, 9, 0], [[3, 3, 2], [3, 3, 4], [5, -1, 5]]),
+        (lambda lengths: segments(lengths, unsafe=True), [3, 3, 2], [[3, 3, 4]]),
+        (lambda offsets: torch.segment_reduce(SOURCE, "sum", offsets=offsets), [1, 4, 8], [[0, 9, 4]]),
+        (repeated, [4, 0, 5], [[3, 3, 2], [3, 3, 4], [5, -1, 5]]),
+        (repeated, [3], [[2]]),
+    ],
+)
+def test_offsets_and_lengths_that_do_not_fit_their_items_give_a_warning(function, valid, invalid):
+    valid = torch.tensor(valid)
+    program = tw.compile(Function(function), (valid,), tiles=4, effort=0)
+    torch.testing.assert_close(program(valid), function(valid))
+    for bounds in invalid:
+        with pytest.warns(tw.SaturationWarning, match="invalid_offsets_or_lengths"):
+            program(torch.tensor(bounds))
+
+
+def test_constant_offsets_that_decrease_are_refused():
+    with pytest.raises(tw.UnsupportedError, match="offsets or lengths do not fit its 9 items"):
+        tw.compile(Function(lambda x: f.embedding_bag(INDEX, x, torch.tensor([0, 5, 3]))), (X,))
+
+
 def test_bincount_needs_a_length():
     with pytest.raises(tw.UnsupportedError, match="minlength"):
         tw.compile(Function(torch.bincount), (INDEX,))

@@ -3,13 +3,16 @@
 import math
 from typing import Any
 
+import numpy as np
+
 from tilewright.errors import UnsupportedError
 from tilewright.frontends.pytorch.rules.registry import Result, rule
 from tilewright.graph import Graph, Value, composites
 from tilewright.graph.builder import Operand
 from tilewright.graph.composites import scattering
 from tilewright.graph.composites.scattering import Rows
-from tilewright.graph.constants import neutral
+from tilewright.graph.constants import neutral, values_of
+from tilewright.graph.ops import require
 
 _REDUCTIONS = {"add": "sum", "multiply": "prod", "amax": "max", "amin": "min"}
 """PyTorch's names, where they differ from the Graph's."""
@@ -89,6 +92,29 @@ def _put(g: Graph, out: Result, x: Value, index: Value, source: Value, accumulat
     return g.reshape(write(g, x, [index], source), out.shape)
 
 
+def _checked(g: Graph, offsets: Value, items: int, from_first: bool = False, to_last: bool = False) -> Value:
+    """The same offsets, with a warning if they decrease, leave the items, or miss an end that they must meet.
+
+    The chip warns only of what a kernel sees. So each offset looks up a zero to add, in a table of one row,
+    and a wrong one looks outside that table.
+    """
+    if not offsets.size:
+        return offsets
+    least, most = np.zeros(offsets.size, np.int32), np.full(offsets.size, items, np.int32)
+    if from_first:
+        most[0] = 0
+    if to_last:
+        least[-1] = items
+    with g.named("invalid_offsets_or_lengths"):
+        previous = g.pad(g.slice(offsets, 0, 0, offsets.size - 1), [(1, 0)])
+        is_low = g.map("lt", offsets, g.map("max", previous, g.constant(least)))
+        is_wrong = g.map("or", is_low, g.map("gt", offsets, g.constant(most)))
+        known = values_of(is_wrong)
+        require(known is None or not known.any(), f"its offsets or lengths do not fit its {items:,} items")
+        zeros = g.gather(g.constant([0], dtype="i32"), g.cast(is_wrong, "i32"))
+    return g.map("add", offsets, zeros)
+
+
 @rule("_embedding_bag _embedding_bag_forward_only")
 def _embedding_bag(
     g: Graph,
@@ -107,7 +133,7 @@ def _embedding_bag(
     items = g.gather(weight, indices)
     if per_sample_weights:
         items = g.map("mul", items, g.reshape(per_sample_weights, (indices.size, 1)))
-    bags = scattering.segment_numbers(g, offsets, indices.size)
+    bags = scattering.segment_numbers(g, _checked(g, offsets, indices.size, from_first=True), indices.size)
     if padding_idx >= 0:
         bags = g.map("select", g.map("eq", indices, padding_idx), -1, bags)
     rows = Rows.of(g, composites.full(g, out.shape, 0, out.dtype), [0], bags, items)
@@ -136,13 +162,15 @@ def _segment_reduce(
     lengths: Value | None = None,
     offsets: Value | None = None,
     axis: int = 0,
+    unsafe: bool = False,
     initial: float | None = None,
     **_: Any,
 ) -> Value:
     bounds = offsets or lengths
     if not bounds or len(bounds.shape) != 1 or axis % len(data.shape):
         raise UnsupportedError("segments along any axis but the first")
-    offsets = offsets or _offsets_of(g, bounds)
+    must_cover = not (offsets or unsafe)
+    offsets = _checked(g, offsets or _offsets_of(g, bounds), data.shape[0], to_last=must_cover)
     reduce = _REDUCTIONS.get(reduce, reduce)
     function = "sum" if reduce == "mean" else reduce
     first = composites.full(
@@ -163,10 +191,12 @@ def _repeat_interleave(
 ) -> Value:
     """Counts that are data need `output_size`. Given only the counts, it repeats their positions."""
     if repeats is None:
-        return scattering.segment_numbers(g, g.slice(_offsets_of(g, x), 0, 0, -1), out.shape[0])
+        offsets = _checked(g, _offsets_of(g, x), out.shape[0], to_last=True)
+        return scattering.segment_numbers(g, g.slice(offsets, 0, 0, -1), out.shape[0])
     x, axis = (g.reshape(x, (x.size,)), 0) if dim is None else (x, dim % len(x.shape))
-    if isinstance(repeats, Value) and repeats.size > 1:
-        positions = _repeat_interleave(g, Result([(out.shape[axis],)], "i32"), repeats)
+    if isinstance(repeats, Value) and (repeats.size > 1 or repeats.data is None):
+        counts = g.broadcast(repeats, (x.shape[axis],))
+        positions = _repeat_interleave(g, Result([(out.shape[axis],)], "i32"), counts)
         return g.gather(x, positions, axis)
     before, after = x.shape[: axis + 1], x.shape[axis + 1 :]
     times = out.shape[axis] // max(x.shape[axis], 1)
