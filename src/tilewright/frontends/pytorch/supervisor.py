@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch._subclasses.fake_tensor import FakeTensor
 from torch.fx.experimental.proxy_tensor import get_proxy_mode
+from torch.fx.experimental.symbolic_shapes import statically_known_true
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import _disable_current_modes
 
@@ -131,7 +132,8 @@ def _is_offset(tensor: Any, number: Any, *_: Any) -> bool:
     """Whether a sum may be the end of a window: one integer, plus a number."""
     if not isinstance(tensor, torch.Tensor) or tensor.is_inference():
         return False
-    return type(number) is int and tensor.shape in ((), (1,)) and not tensor.is_floating_point()
+    is_single = tensor.ndim <= 1 and statically_known_true(tensor.numel() == 1)  # its length may be data
+    return type(number) is int and is_single and not tensor.is_floating_point()
 
 
 def _is_real(x: object) -> bool:
