@@ -7,6 +7,7 @@ import pytest
 import sparse_models
 import torch
 from support import assert_close
+from torch.nn import functional as f
 from torch_models import Function, evaluated, seeded
 
 import tilewright as tw
@@ -73,8 +74,29 @@ def listed_by_nonzero(x, index):
     return x.index_put((places[:, 0] // 2, places[:, 1]), torch.tensor(1.0), accumulate=True)
 
 
+def by_a_flattened_mask(x, index):
+    y, mask = torch.zeros(3, 3, 4), index.view(3, 3) > 2
+    y[mask] += x[mask.view(-1)] @ W
+    return y
+
+
+def through_other_layers(x, index):
+    (tokens,) = torch.where(index > 2)
+    rows = f.glu(torch.einsum("nd,de->ne", x[tokens], W).repeat(1, 2))
+    rows = f.prelu(f.hardswish(rows) - rows.max(1, keepdim=True).values, W[0]) * (rows.amax(1) + 1)[:, None]
+    return x.scatter_add(0, tokens.view(-1, 1).repeat(1, 4), f.logsigmoid(rows))
+
+
 @pytest.mark.parametrize(
-    "function", [experts_by_masks, experts_by_positions, padded_edges, listed_by_nonzero]
+    "function",
+    [
+        experts_by_masks,
+        experts_by_positions,
+        padded_edges,
+        listed_by_nonzero,
+        by_a_flattened_mask,
+        through_other_layers,
+    ],
 )
 def test_rows_that_a_mask_selects_may_end_in_a_scatter(function):
     program = tw.compile(Function(function), (X, INDEX), tiles=4, effort=0)
@@ -93,6 +115,9 @@ def test_rows_that_a_mask_selects_may_end_in_a_scatter(function):
         lambda rows: rows * torch.arange(rows.shape[0])[:, None],
         lambda rows: rows.reshape(4, rows.shape[0]).t(),
         lambda rows: rows @ rows.t() @ rows,
+        lambda rows: rows - rows.max(0).values,
+        lambda rows: torch.einsum("nd,md->nd", rows, rows),
+        lambda rows: f.glu(rows.repeat(2, 1), 0),
     ],
 )
 def test_selected_rows_that_depend_on_each_other_are_refused(across):
@@ -134,7 +159,16 @@ def with_changed_mask(x, index, y):
     y[mask] = rows
 
 
-@pytest.mark.parametrize("write", [with_another_number, with_changed_index, with_changed_mask])
+def with_mask_changed_after_a_copy(x, index, y):
+    mask = (index == 0).view(3, 3).t()
+    copy = mask.reshape(-1)
+    mask.copy_(mask.flip(0))
+    y.view(3, 3, 4)[mask] = x[copy]
+
+
+@pytest.mark.parametrize(
+    "write", [with_another_number, with_changed_index, with_changed_mask, with_mask_changed_after_a_copy]
+)
 def test_masks_that_select_other_rows_are_refused(write):
     def function(x, index):
         y = torch.zeros_like(x)
@@ -143,6 +177,16 @@ def test_masks_that_select_other_rows_are_refused(write):
 
     with pytest.raises(tw.UnsupportedError, match="depends on data"):
         evaluated(Function(function), X, INDEX)
+
+
+def test_a_refusal_names_the_operation_that_needs_the_selected_rows_together(capfd):
+    def function(x, index):
+        tokens = torch.where(index > 2)[0]
+        return x.clone().index_add_(0, tokens[:3], x[tokens[:3]])
+
+    with pytest.raises(tw.UnsupportedError, match=r"depends on data.*aten.slice at test_sparse_models.py"):
+        tw.compile(Function(function), (X, INDEX))
+    assert capfd.readouterr().err == ""
 
 
 def test_a_branch_on_data_is_refused_with_its_line_and_nothing_is_printed(capfd):

@@ -76,8 +76,8 @@ def _why_not_traced(failure: Exception) -> str:
     if isinstance(failure, symbolic_shapes.GuardOnDataDependentSymNode):
         reason = (
             "a branch, a loop or a size depends on data. Use torch.where or torch.cond for a branch, and a "
-            "fixed number for a size. A test that only skips an empty selection, such as `if mask.any()`, "
-            "can be removed"
+            "fixed number for a size. In a mixture of experts, loop over every expert, and remove a test "
+            "that only skips one without tokens, such as `if mask.any()`"
         )
     source = source_in("".join(traceback.format_tb(failure.__traceback__)))
     return f"torch.export cannot trace the model, at {source}: {reason}"

@@ -28,7 +28,7 @@ from torch.utils import _pytree as pytree
 from tilewright.frontends.pytorch.exporting import first_line
 from tilewright.frontends.pytorch.nodes import autocast_of, flattened, name_of, place_of
 from tilewright.frontends.pytorch.replay import Replay, is_composite, writes
-from tilewright.frontends.pytorch.selections import with_fixed_lengths
+from tilewright.frontends.pytorch.selections import why_ragged, with_fixed_lengths
 from tilewright.frontends.refusals import unsupported
 
 
@@ -53,7 +53,7 @@ def functionalise(module: torch.fx.GraphModule) -> Pure:
                 try:
                     known[node] = replay.call(node, *torch.fx.map_arg((node.args, node.kwargs), known.get))
                 except Exception as error:
-                    what = f"{name_of(node.target)}: {first_line(error)}"
+                    what = f"{name_of(node.target)}: {why_ragged(node) or first_line(error)}"
                     raise unsupported({what: [place_of(node)]}) from error
         results = replay.nodes_for(torch.fx.map_arg(results, known.get))
         return _finished(replay.recorder.graph, results, replay.changed())

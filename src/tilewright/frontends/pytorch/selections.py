@@ -20,7 +20,7 @@ from torch.fx import Node
 from torch.utils import _pytree as pytree
 
 from tilewright.arrays import shape_along
-from tilewright.frontends.pytorch.nodes import are_equal, autocast_of, is_written_after, name_of
+from tilewright.frontends.pytorch.nodes import are_equal, autocast_of, is_written_after, name_of, source_of
 
 aten = torch.ops.aten
 
@@ -29,7 +29,7 @@ def _names(text: str) -> frozenset[str]:
     return frozenset(f"aten.{name}" for name in text.split())
 
 
-_RESHAPES = _names("view reshape _unsafe_view flatten unflatten")
+_RESHAPES = _names("view reshape _unsafe_view flatten unflatten view_as reshape_as")
 _TEMPLATES = _names("zeros ones full empty new_zeros new_ones new_full new_empty")
 _LOOK_UPS = _names("index index_select embedding")
 _ALONG_ONE_AXIS = _names("softmax _softmax log_softmax _log_softmax")
@@ -37,7 +37,8 @@ _BY_ROWS = _names(
     "alias clone contiguous detach to _to_copy type_as dropout where masked_fill leaky_relu gelu elu "
     "softplus floor_divide zeros_like ones_like full_like fill unsqueeze squeeze expand expand_as permute "
     "transpose t numpy_T select slice unbind split split_with_sizes chunk stack cat sum mean amax amin "
-    "linalg_vector_norm linear matmul mm addmm layer_norm rms_norm"
+    "linalg_vector_norm linear matmul mm addmm layer_norm rms_norm bmm repeat max min var std glu prelu "
+    "hardswish log_sigmoid"
 )
 """These, and pointwise operations, keep rows apart whenever their result still has the rows' axis."""
 _SCATTERS = _names("index_add index_reduce index_copy scatter scatter_add scatter_reduce")
@@ -59,7 +60,10 @@ class _Length(NamedTuple):
 def with_fixed_lengths(graph: torch.fx.Graph, results: list[Any]) -> tuple[torch.fx.Graph, list[Any]]:
     """A graph and its results, with no length that depends on a mask if that can be."""
     selections = [x for x in graph.nodes if x.target in (*_SELECTIONS, aten.index.Tensor) and _is_ragged(x)]
-    if not selections or any(map(_is_ragged, results)):
+    if not selections:
+        return graph, results
+    if any(map(_is_ragged, results)):
+        _explain(graph, "the model returns them")
         return graph, results
     rewriting = _Rewriting()
     try:
@@ -68,7 +72,22 @@ def with_fixed_lengths(graph: torch.fx.Graph, results: list[Any]) -> tuple[torch
                 rewriting.add(node)
         return rewriting.graph, list(rewriting.new(results))
     except _NotByRowsError:
+        obstacle = rewriting.origin
+        _explain(graph, f"{name_of(obstacle.target)} at {source_of(obstacle)} is not known to do that")
         return graph, results
+
+
+def why_ragged(node: Node) -> str:
+    """Why a node is refused, if a shape that it gives depends on data. Otherwise nothing."""
+    return "a shape that depends on data" + node.meta.get("obstacle", "") if _is_ragged(node) else ""
+
+
+def _explain(graph: torch.fx.Graph, obstacle: str) -> None:
+    for node in filter(_is_ragged, graph.nodes):
+        node.meta["obstacle"] = (
+            " (the rows that one mask selects must each be worked on alone, and then be added or written at "
+            f"positions, but {obstacle})"
+        )
 
 
 def _examples(node: Any) -> list[Any]:
@@ -107,13 +126,23 @@ def _is_mask(node: Node | None) -> bool:
     return node is not None and node.meta["val"].dtype is torch.bool
 
 
+def _unreshaped(mask: Node) -> Node:
+    """The tensor that a mask was reshaped from, which selects the same rows in the same order."""
+    if name_of(mask.target) not in _RESHAPES:
+        return mask
+    source = mask.all_input_nodes[0]
+    if mask.target is aten.view.dtype or is_written_after(source, mask) or is_written_after(mask, mask):
+        return mask
+    return _unreshaped(source)
+
+
 class _Rewriting:
     def __init__(self) -> None:
         self.graph = torch.fx.Graph()
         self._known: dict[Node, Any] = {}
         self._counts: set[Node] = set()  # the numbers that are computed from lengths
         self._lengths: dict[Any, _Length] = {}  # by their expressions
-        self._origin: Any = None
+        self.origin: Any = None  # the node that is being rewritten
 
     def new(self, arguments: Any) -> Any:
         """What stands for some arguments."""
@@ -123,7 +152,7 @@ class _Rewriting:
         return torch.fx.map_arg(arguments, self._known.__getitem__)
 
     def add(self, node: Node) -> None:
-        self._origin = node
+        self.origin = node
         name, inputs = name_of(node.target), node.all_input_nodes
         takes_rows, takes_counts = any(map(_is_ragged, inputs)), not self._counts.isdisjoint(inputs)
         if not (takes_rows or takes_counts or _is_ragged(node)):
@@ -143,7 +172,7 @@ class _Rewriting:
 
     def _call(self, target: Any, *args: Any, **kwargs: Any) -> Node:
         node = self.graph.call_function(target, args, kwargs)
-        node.meta = {key: x for key, x in self._origin.meta.items() if key != "unbacked_bindings"}
+        node.meta = {key: x for key, x in self.origin.meta.items() if key != "unbacked_bindings"}
         examples: Any = torch.fx.map_arg((args, kwargs), lambda x: x.meta["val"])
         with autocast_of(node):
             node.meta["val"] = target(*examples[0], **examples[1])
@@ -163,7 +192,7 @@ class _Rewriting:
 
     def _flags(self, mask: Any) -> Node:
         """A mask as a vector. One that changes in place would select other rows later."""
-        _require(not is_written_after(mask, self._origin))
+        _require(not is_written_after(mask, self.origin))
         return self._call(aten.reshape.default, self._call(aten.ne.Scalar, self.new(mask), 0), [-1])
 
     def _where_selected(self, is_selected: Node, x: Node, axis: int, otherwise: Any) -> Node:
@@ -181,7 +210,7 @@ class _Rewriting:
     def _positions(self, node: Node) -> Any:
         """Of every element of the mask, as `nonzero` or `where` gives those that are true."""
         mask: Any = node.args[0]
-        self._define(_examples(node)[0], self._flags(mask), mask)
+        self._define(_examples(node)[0], self._flags(mask), _unreshaped(mask))
         shape = list(mask.meta["val"].shape)
         numbers = self._call(aten.arange.default, math.prod(shape), device=mask.meta["val"].device)
         each = [
@@ -198,7 +227,7 @@ class _Rewriting:
         *before, mask = indices
         _require(_is_mask(mask) and not any(before))
         axis, is_selected = len(before), self._flags(mask)
-        self._define(node.meta["val"], is_selected, mask)
+        self._define(node.meta["val"], is_selected, _unreshaped(mask))
         rows = self._call(aten.flatten.using_ints, self.new(x), axis, axis + mask.meta["val"].ndim - 1)
         if x.meta["val"].dtype in (torch.int32, torch.int64):  # which may be positions that are not valid
             return self._where_selected(is_selected, rows, axis, 0)
@@ -238,6 +267,8 @@ class _Rewriting:
             return bool(before[0] == before[1])
         if name in _LOOK_UPS:
             return not _is_ragged(first) and not any(map(_is_mask, node.all_input_nodes[1:]))
+        if name == "aten.einsum":  # with two operands of rows, it could sum over the rows of one
+            return sum(map(_is_ragged, pytree.tree_leaves(node.args))) == 1
         if name in _ALONG_ONE_AXIS:
             axis: Any = node.args[1]
             return bool(axis % first.meta["val"].ndim != _axis_of(first.meta["val"]))
@@ -329,7 +360,7 @@ class _Rewriting:
     def _put_by_mask(self, table: Any, indices: Sequence[Any], values: Any, accumulate: Any = False) -> Node:
         """`table[mask] = values`, where the values come from rows that the same mask selected."""
         length, rank = self._length(values.meta["val"]), indices[-1].meta["val"].ndim
-        _require(len(indices) == 1 and are_equal(indices[0], length.source))
+        _require(len(indices) == 1 and are_equal(_unreshaped(indices[0]), length.source))
         _require(_axis_of(values.meta["val"]) == 0)
         old = self._call(aten.flatten.using_ints, self.new(table), 0, rank - 1)
         _require(old.meta["val"].ndim == values.meta["val"].ndim)

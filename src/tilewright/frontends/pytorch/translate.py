@@ -26,6 +26,7 @@ from tilewright.frontends.pytorch.meta import lacks_values, name_results, stand_
 from tilewright.frontends.pytorch.nodes import autocast_of, label_of, name_of, place_of, source_of
 from tilewright.frontends.pytorch.operands import Operands, has_complex_numbers, is_only_narrowed
 from tilewright.frontends.pytorch.rules import COMPLEX_RULES, RULES
+from tilewright.frontends.pytorch.selections import why_ragged
 from tilewright.frontends.pytorch.sparse import is_sparse, sparse_product
 from tilewright.frontends.pytorch.tensors import Place, as_numpy, overlapping, type_name
 from tilewright.frontends.pytorch.user_kernels import tied_rule
@@ -200,6 +201,8 @@ class _Translation:
             return _REFUSED if is_refused else self._both_branches(node, *args[1:])
         if not is_refused and not any(isinstance(x, Value) for x in leaves) and _can_be_computed(node):
             return self._computed(node, args, kwargs)
+        if reason := why_ragged(node):
+            return _REFUSED if is_refused else self.refuse(f"{name}: {reason}", place_of(node))
         if any(map(is_sparse, leaves)):
             with self._named(node):
                 return _REFUSED if is_refused else sparse_product(self.graph, name, args)
