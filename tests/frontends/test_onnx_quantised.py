@@ -86,6 +86,12 @@ def test_a_network_from_quantize_static(form, activations, per_channel, precisio
     assert program.report("summary")["weight_storage"] == "expanded"
 
 
+def test_four_bit_weights_from_quantize_static_with_its_own_operators(tmp_path):
+    settings = {"weight_type": QuantType.QInt4, "extra_options": {"UseQDQContribOps": True}}
+    quantization.quantize_static(network(), tmp_path / "q.onnx", Samples(), per_channel=True, **settings)
+    assert_agrees(onnx.load(tmp_path / "q.onnx"), normal(1, 2, 3, 12, 12), effort=0)
+
+
 @pytest.mark.parametrize("precision", ["model", "f16"])
 def test_a_network_from_quantize_dynamic(precision, tmp_path):
     quantization.quantize_dynamic(network(), tmp_path / "q.onnx", weight_type=QuantType.QUInt8)

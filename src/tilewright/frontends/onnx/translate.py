@@ -163,7 +163,7 @@ class _Walk:
             return self._call(function, node, operands, opsets)
         if domain_of(node) and _operator(node) in RULES:  # ONNX has no schema for ONNX Runtime's own
             with self._reporting(node):
-                return [] if blocked else self._by_rule(node, operands, 1)
+                return [] if blocked else self._by_rule(node, _with_codes_as_bytes(node, operands), 1)
         schema = _schema(node, opsets)
         if node.op_type == "If":
             return [] if blocked else self._branches(node, operands[0], scope, opsets)
@@ -340,6 +340,16 @@ def _with_limits_in_range(node: onnx.NodeProto, operands: Sequence[Tensor | None
         return list(operands)
     pairs = zip(operands, uses + [""] * count, strict=False)
     return [as_limit(x, use) if use and isinstance(x, np.ndarray) else x for x, use in pairs]
+
+
+def _with_codes_as_bytes(node: onnx.NodeProto, operands: Sequence[Tensor | None]) -> list[Tensor | None]:
+    """No value has a 4-bit type, but constant codes dequantise to the same numbers from 8 bits."""
+    if node.op_type != "DequantizeLinear":
+        return list(operands)
+    return [
+        x.astype(np.int8) if isinstance(x, np.ndarray) and x.dtype.name in ("int4", "uint4") else x
+        for x in operands
+    ]
 
 
 def _require_defined(names: Iterable[str], scope: Scope, user: str) -> None:
