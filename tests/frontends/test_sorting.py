@@ -96,3 +96,19 @@ def test_padding_stays_behind_a_nan_of_any_payload(dtype, precision):
     x[0, 5] = 1
     _, positions = tw.compile(lambda x: jax.lax.top_k(x, 3), (x,), precision, tiles=4)(x)
     assert positions.tolist() == [[5, 0, 1]]
+
+
+def test_pytorch_finds_places_among_sorted_boundaries():
+    def places(x, counts, rows):
+        return (
+            torch.bucketize(x, torch.tensor([-1.0, 0.5, 0.5, 2.0])),
+            torch.bucketize(x, torch.tensor([-1, 2]), right=True, out_int32=True),
+            torch.bucketize(counts, torch.tensor([1.5, 3.0])),
+            torch.searchsorted(rows, x, side="right"),
+            torch.searchsorted(counts, counts + 1, sorter=counts.argsort()),
+            torch.searchsorted(rows[0], 0.5),
+        )
+
+    x = torch.tensor([[0.5, -torch.inf, 2.0, torch.nan], [-1.0, 0.7, torch.inf, -1.5]])
+    inputs = x, torch.tensor([3, 1, 2, 3, 7]), torch.tensor([[0.0, 0.5, 2.0], [-1.0, -1.0, 0.6]])
+    torch.testing.assert_close(tw.compile(Function(places), inputs, tiles=4)(*inputs), places(*inputs))

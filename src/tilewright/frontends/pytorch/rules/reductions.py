@@ -64,6 +64,31 @@ def _top_k(
     return composites.top_k(g, x, k, dim, Ordering.DESCENDING if largest else Ordering(0))
 
 
+@rule("searchsorted", examines=True)
+def _search_sorted(
+    g: Graph,
+    out: Result,
+    sorted_sequence: Value,
+    x: Value | float,
+    right: bool = False,
+    side: str | None = None,
+    **_: Any,
+) -> Value:
+    """It counts the boundaries before each number, so it needs no `sorter`. A NaN comes after them all."""
+    x = x if isinstance(x, Value) else g.constant(x)
+    *batch, count = sorted_sequence.shape
+    boundaries = g.reshape(sorted_sequence, (*batch, 1, count))
+    if x.dtype is not boundaries.dtype:
+        x, boundaries = g.cast(x, "f32"), g.cast(boundaries, "f32")
+    is_after = g.map("gt" if right or side == "right" else "ge", boundaries, g.reshape(x, (*x.shape, 1)))
+    return g.reshape(g.map("sub", count, g.reduce("sum", g.cast(is_after, "i32"))), out.shape)
+
+
+@rule("bucketize", examines=True)
+def _bucketise(g: Graph, out: Result, x: Value | float, boundaries: Value, **options: Any) -> Value:
+    return _search_sorted(g, out, boundaries, x, **options)
+
+
 @rule("var")
 def variance(
     g: Graph,

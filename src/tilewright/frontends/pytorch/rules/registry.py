@@ -12,7 +12,19 @@ from tilewright.layout.view import Shape
 
 Build = TypeVar("Build", bound=Callable[..., Any])
 
-KEPT = ("condition", "mask", "attn_mask", "index", "indices", "offsets", "offs", "lengths", "repeats")
+KEPT = (
+    "condition",
+    "mask",
+    "attn_mask",
+    "index",
+    "indices",
+    "offsets",
+    "offs",
+    "lengths",
+    "repeats",
+    "sorted_sequence",
+    "boundaries",
+)
 """Arguments that keep their own type."""
 
 
