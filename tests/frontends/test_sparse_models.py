@@ -46,6 +46,42 @@ def test_a_sparse_matrix_may_be_stored_but_not_given():
         tw.compile(Function(torch.mm), (adjacency, X))
 
 
+@pytest.mark.filterwarnings("ignore:Sparse")
+@pytest.mark.parametrize("layout", [torch.sparse_coo, torch.sparse_csr])
+def test_a_model_with_a_stored_sparse_matrix_may_work_in_place(layout):
+    model = Function(lambda x: torch.sparse.mm(model.adjacency, x).relu_())
+    model.register_buffer("adjacency", seeded(7, 9).relu().to_sparse(layout=layout))
+    assert_close(evaluated(model, X), model(X))
+
+
+EDGES = torch.tensor([[0, 6, 6, 2, 0], [1, 8, 8, 0, 3]])
+
+
+@pytest.mark.filterwarnings("ignore:Sparse")
+def test_a_sparse_matrix_may_be_made_from_edges_that_are_data():
+    def convolve(x, edges, weights):
+        adjacency = torch.sparse_coo_tensor(edges, weights, (7, 9))
+        return torch.sparse.mm(adjacency, x).relu_(), adjacency.coalesce() @ X, adjacency.to_dense()
+
+    program = tw.compile(Function(convolve), (X, EDGES * 0, seeded(5)), tiles=4, effort=0)
+    torch.testing.assert_close(program(-X, EDGES, seeded(5)), convolve(-X, EDGES, seeded(5)))
+
+
+@pytest.mark.filterwarnings("ignore:Sparse")
+@pytest.mark.parametrize(
+    ("use", "cause"),
+    [
+        (lambda matrix, weights: matrix, "a sparse output"),
+        (lambda matrix, weights: matrix.coalesce().values(), "a sparse tensor, other than"),
+        (lambda matrix, weights: (weights.mul_(2), matrix @ X), "changing a sparse tensor in place"),
+    ],
+)
+def test_other_uses_of_a_sparse_matrix_are_refused(use, cause):
+    model = Function(lambda edges, weights: use(torch.sparse_coo_tensor(edges, weights, (7, 9)), weights))
+    with pytest.raises(tw.UnsupportedError, match=cause):
+        tw.compile(model, (EDGES, seeded(5)))
+
+
 def experts_by_masks(x, index):
     y = torch.zeros_like(x)
     for expert in (0, 3, 7):

@@ -23,7 +23,8 @@ from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from tilewright.errors import UnsupportedError
-from tilewright.frontends.pytorch.nodes import autocast_of, name_of
+from tilewright.frontends.pytorch.nodes import autocast_of, is_written_after, name_of
+from tilewright.frontends.pytorch.sparse import is_sparse
 from tilewright.frontends.pytorch.tensors import empty_like_exactly, extent, memory_order
 from tilewright.frontends.refusals import unsupported
 
@@ -187,7 +188,7 @@ class Replay(TorchDispatchMode):
         if operation is operator.getitem:
             return args[0][args[1]]
         with autocast_of(node):
-            if _touches_its_arguments(node, args, kwargs):
+            if not _reads_or_makes_a_sparse_tensor(node) and _touches_its_arguments(node, args, kwargs):
                 with self:
                     return operation(*args, **kwargs)
         fake = pytree.tree_map_only(torch.Tensor, _fake_like, node.meta.get("val"))
@@ -346,7 +347,18 @@ class Replay(TorchDispatchMode):
         return result
 
 
+def _reads_or_makes_a_sparse_tensor(node: Node) -> bool:
+    """A sparse tensor has no strides to follow, so neither it nor what it is made of may change."""
+    is_made = is_sparse(node.meta.get("val"))
+    parts = [x for x in node.all_input_nodes if is_made or is_sparse(x.meta.get("val"))]
+    if parts and (writes(node.target) or any(is_written_after(x, node) for x in parts)):
+        raise UnsupportedError("changing a sparse tensor in place")
+    return bool(parts)
+
+
 def _fake_like(tensor: torch.Tensor) -> torch.Tensor:
+    if is_sparse(tensor):
+        return torch.empty(tensor.shape, dtype=tensor.dtype)  # only its shape and type are used
     if isinstance(offset := tensor.storage_offset(), int) and offset:
         return empty_like_exactly(tensor)
     return torch.empty_strided(tensor.shape, tensor.stride(), dtype=tensor.dtype)

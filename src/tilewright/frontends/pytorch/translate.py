@@ -27,7 +27,7 @@ from tilewright.frontends.pytorch.nodes import autocast_of, label_of, name_of, p
 from tilewright.frontends.pytorch.operands import Operands, has_complex_numbers, is_only_narrowed
 from tilewright.frontends.pytorch.rules import COMPLEX_RULES, RULES
 from tilewright.frontends.pytorch.selections import why_ragged
-from tilewright.frontends.pytorch.sparse import is_sparse, sparse_product
+from tilewright.frontends.pytorch.sparse import CONSTRUCTOR, SparseMatrix, is_sparse, sparse_operation
 from tilewright.frontends.pytorch.tensors import Place, as_numpy, overlapping, type_name
 from tilewright.frontends.pytorch.user_kernels import tied_rule
 from tilewright.frontends.refusals import unsupported
@@ -168,7 +168,9 @@ class _Translation:
         return self.graph.assume(value, type_name(tensor.dtype))
 
     def output(self, result: Any) -> None:
-        if isinstance(result, Node) and isinstance(result.meta["val"], torch.Tensor) and not self.refusals:
+        if isinstance(result, Node) and is_sparse(self._known[result]):
+            self.refuse("a sparse output", place_of(result))
+        elif isinstance(result, Node) and isinstance(result.meta["val"], torch.Tensor) and not self.refusals:
             try:
                 self.graph.output(self.operands.value(result))
             except (UnsupportedError, InputError) as error:
@@ -199,13 +201,16 @@ class _Translation:
             return _REFUSED if args[0] is _REFUSED else self._item(node, *args)
         if name == "cond":
             return _REFUSED if is_refused else self._both_branches(node, *args[1:])
-        if not is_refused and not any(isinstance(x, Value) for x in leaves) and _can_be_computed(node):
+        if (
+            not is_refused
+            and not any(isinstance(x, Value | SparseMatrix) for x in leaves)
+            and _can_be_computed(node)
+        ):
             return self._computed(node, args, kwargs)
         if reason := why_ragged(node):
             return _REFUSED if is_refused else self.refuse(f"{name}: {reason}", place_of(node))
-        if any(map(is_sparse, leaves)):
-            with self._named(node):
-                return _REFUSED if is_refused else sparse_product(self.graph, name, args)
+        if name == CONSTRUCTOR or any(map(is_sparse, leaves)):
+            return _REFUSED if is_refused else self._sparse(node, args)
         if has_complex_numbers(node):
             if name in COMPLEX_RULES:
                 with self._named(node):
@@ -250,6 +255,12 @@ class _Translation:
                 result, node.target, nesting, *pytree.tree_map_only(torch.Tensor, as_numpy, operands)
             )
         return result.zero_() if "empty" in name_of(node.target) else result
+
+    def _sparse(self, node: Node, args: Sequence[Any]) -> Value | SparseMatrix:
+        with self._named(node):
+            pairs = zip(node.args, args, strict=True)
+            operands = [x if is_sparse(x) else self.operands.value(given) for given, x in pairs]
+            return sparse_operation(self.graph, name_of(node.target), operands)
 
     def _decomposed(self, node: Node, parts: Pure) -> Any:
         for placeholder, operand in zip(parts.graph.nodes, node.all_input_nodes, strict=False):
