@@ -64,6 +64,20 @@ def test_each_layer_runs_as_one_loop(precision):
     assert_all_close(program(X), layer(X), precision)
 
 
+@pytest.mark.parametrize(("batch", "precision"), [(1, "f16"), (3, "model"), (13, "f16"), (13, "fp8")])
+def test_a_sequence_that_stays_in_the_panels_of_its_product(batch, precision):
+    layer, x = nn.GRU(16, 32, 2), seeded(9, batch, 16)
+    assert_all_close(tw.compile(layer, (x,), precision=precision, tiles=32)(x), layer(x), precision)
+
+
+def test_a_long_sequence_needs_little_more_code_than_a_short_one():
+    def row_bytes(steps):
+        program = tw.compile(nn.LSTM(64, 128), (torch.zeros(steps, 8, 64),), precision="f16", tiles=128)
+        return program.report("summary")["row_bytes"]
+
+    assert row_bytes(256) <= 1.5 * row_bytes(16)
+
+
 def test_tracing_does_not_run_the_steps():
     """They would take minutes."""
     assert len(export(nn.LSTM(4, 6), (torch.zeros(60000, 1, 4),), {}).graph.nodes) < 20

@@ -7,15 +7,20 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+from tilewright.arrays import ceil_div
 from tilewright.graph import Block, Value, ops
 from tilewright.layout import Cut, Layout, View
 from tilewright.planner.builder import Builder
-from tilewright.planner.layouts import spread, table_home, whole_rows
-from tilewright.planner.plan import Place
+from tilewright.planner.layouts import SHORTEST_SLICES, spread, table_home, whole_rows
+from tilewright.planner.partial import PartialPlan
+from tilewright.planner.plan import Place, Tensor
 from tilewright.planner.resharding import place
 
 UNEVENNESS, SMALL_PIECE = 4, 4096
 """Whole rows are a good home unless a tile would have this many times its share, and over this many bytes."""
+
+STACK_ROOM = 1 / 4
+"""The share of a tile's room that a stack may take, where it is uneven for the sake of fewer transfers."""
 
 
 class Form(NamedTuple):
@@ -65,6 +70,29 @@ def stack_form(value: Value, tiles: int) -> Form:
     """Each item of the first axis spread evenly, so that a tile's address advances by a fixed stride."""
     item = Value(value.shape[1:], value.dtype)
     return Form(spread(item, tiles), View.identity(item.size)).stacked(value.shape[0])
+
+
+def panel_stack(value: Value, start: PartialPlan) -> Layout | None:
+    """A stack that keeps small items in the panels of columns in which a product has left them, if it has.
+
+    An even spread would take a transfer for each row of each panel, and so code that grows with the number
+    of items. Here a tile has many rows of one panel, which move as one transfer.
+    """
+    source, view = start.find(value)
+    if not (isinstance(source, Tensor) and view.is_identity and len(value.shape) > 1):
+        return None
+    count, width, panel = value.shape[0], value.shape[-1], source.layout.order.panel
+    height = value.size // (count * width)
+    is_small = height * width <= SHORTEST_SLICES[0] * start.tiles
+    if not (is_small and panel and width % panel == 0 and source.layout.columns.size == width):
+        return None
+    even = stack_form(value, start.tiles).layout.largest_piece
+    allowed = max(even, min(UNEVENNESS * even, int(STACK_ROOM * start.room)))
+    rows_a_tile = max(allowed // (count * panel * value.dtype.bytes), 1)
+    columns = Cut(width, width // panel, panel, 1)
+    rows = Cut(height, ceil_div(height, rows_a_tile), 1, columns.parts)
+    layout = Layout(value.dtype, layers=Cut(count), rows=rows, columns=columns)
+    return layout if layout.last_tile < start.tiles else None
 
 
 def sliced_form(block: Block, value: Value, tiles: int) -> Form | None:

@@ -10,6 +10,7 @@ the body leaves it. Those are known only once the body is planned. So the body i
 and then again with those layouts.
 """
 
+import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 
@@ -17,7 +18,15 @@ from tilewright.graph import Block, Node, Value, ops
 from tilewright.layout import ROW_MAJOR, Cut, View
 from tilewright.planner.builder import Builder, Request
 from tilewright.planner.constants import Constant
-from tilewright.planner.homes import Form, default_form, has_form, in_place_form, return_home, stack_form
+from tilewright.planner.homes import (
+    Form,
+    default_form,
+    has_form,
+    in_place_form,
+    panel_stack,
+    return_home,
+    stack_form,
+)
 from tilewright.planner.layouts import is_dense
 from tilewright.planner.partial import Binding, PartialPlan, Scope
 from tilewright.planner.plan import Move, Place, Step, Tensor, nested
@@ -101,6 +110,18 @@ class LoopStrategy:
         return after, better
 
 
+def best_start(op: ops.Repeat, requests: Sequence[Request]) -> Request:
+    """Of requests in order of their scores, the first that can keep the most sliced values in their panels.
+
+    The scores do not yet show that a product's result which lies transposed would have to be rearranged
+    in every iteration. No request is taken that is further over the limit of memory than the first.
+    """
+    first = requests[0]
+    sliced = [x for i, x in enumerate(first.node.operands) if op.is_sliced(i) and x.data is None]
+    fitting = [x for x in requests if x.start.over_limit <= first.start.over_limit]
+    return max(fitting, key=lambda request: sum(bool(panel_stack(x, request.start)) for x in sliced))
+
+
 def _home(builder: Builder, request: Request, position: int, form: Form, keep_place: bool) -> Place:
     """A home that holds a carried operand. With `keep_place`, it is where the operand is, if it can be."""
     operands = request.node.operands
@@ -158,6 +179,8 @@ def _operand(builder: Builder, value: Value, sliced: bool) -> Binding:
     if not sliced:
         return Binding(*place(builder, value))
     shape = value.shape[1:]
+    if panels := panel_stack(value, builder.start):
+        return Binding(_layer_of(fetch(builder, value, panels), level), View.identity(math.prod(shape)))
     order = list(range(len(shape)))
     if len(shape) > 1:
         corner, next_row = view.locate([0, shape[-1]])

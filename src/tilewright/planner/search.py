@@ -31,7 +31,7 @@ from tilewright.planner.choices import GRAPH_CHOICES, OPEN, Choice, Impossible, 
 from tilewright.planner.fusions import Fusion, find_fusions
 from tilewright.planner.keys import applicable, name_fusions, name_operations
 from tilewright.planner.limits import Limits
-from tilewright.planner.loops import LoopStrategy
+from tilewright.planner.loops import LoopStrategy, best_start
 from tilewright.planner.partial import PartialPlan
 from tilewright.planner.plan import Outcome
 from tilewright.planner.strategies import STRATEGIES
@@ -154,8 +154,8 @@ class Search:
         screen.beam = beam
         requests = [Request(node, plan, self._fixed[key], last_uses, screen) for plan in starts]
         if isinstance(node.op, ops.Repeat):
-            # Searching a loop's body takes long, so it is done only from the best start.
-            self._extend(beam, key, partial(self._loops.ways, node.op), requests[:1])
+            # Searching a loop's body takes long, so it is done from only one start.
+            self._extend(beam, key, partial(self._loops.ways, node.op), [best_start(node.op, requests)])
         else:
             self._extend(beam, key, partial(STRATEGIES[type(node.op)], node.op), requests)
 
