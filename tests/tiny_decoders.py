@@ -27,6 +27,9 @@ CONFIGS = {
         layer_types=["sliding_attention", "full_attention"],
         tie_word_embeddings=False,
     ),
+    "gemma2": lambda: transformers.Gemma2Config(
+        **LLAMA_LIKE | {"num_hidden_layers": 6}, head_dim=8, sliding_window=4, tie_word_embeddings=False
+    ),
     "llama with dynamic rope": lambda: transformers.LlamaConfig(
         **LLAMA_LIKE,
         max_position_embeddings=24,

@@ -12,7 +12,7 @@ from tilewright.calibration.keeping import set_precisions
 from tilewright.errors import DoesNotFitError, InputError
 from tilewright.graph import Block, Value
 from tilewright.graph.module import Module
-from tilewright.graph.passes import SIMPLIFICATIONS, split_softmax
+from tilewright.graph.passes import SIMPLIFICATIONS, simplify, split_softmax
 from tilewright.graph.passes.attention import scale_queries
 from tilewright.graph.passes.byte_products import multiply_bytes_in_f32
 from tilewright.graph.passes.fp8_state import keep_state_in_fp8
@@ -23,6 +23,7 @@ from tilewright.graph.passes.long_scatters import widen_scatters
 from tilewright.graph.passes.long_softmax import spread_long_softmax
 from tilewright.graph.passes.masks import mark_masking_sums
 from tilewright.graph.passes.narrowing import warn_of_vanishing_weights
+from tilewright.graph.passes.reroll_together import reroll_together
 from tilewright.graph.passes.sharing import settle_state_types, share_constants
 from tilewright.graph.passes.state_stacks import stack_state
 from tilewright.lowering import form_supersteps, link, lower, pack_weights
@@ -33,9 +34,16 @@ from tilewright.lowering.probes import Probe, probes_of
 from tilewright.lowering.schedule import Schedule
 from tilewright.lowering.tasks import Lowered
 from tilewright.options import Options, Runs
+from tilewright.partition.layers import write_out_layers
 from tilewright.planner import Limits, Plan, make_plan
 from tilewright.planner.attempts import Planned, until_placed
-from tilewright.planner.capacity import first_limits, refuse_huge_tensors, refuse_long_code, with_spare_memory
+from tilewright.planner.capacity import (
+    first_limits,
+    refuse_huge_tensors,
+    refuse_long_code,
+    resident_bytes,
+    with_spare_memory,
+)
 from tilewright.planner.choices import Choices
 from tilewright.planner.expanding import expand_weights
 from tilewright.planner.experts import choose_experts, forms_in
@@ -52,6 +60,9 @@ from tilewright.progress import track
 
 Arguments = ParamSpec("Arguments")
 Form = TypeVar("Form")
+
+UNSHARED = 1.02
+"""A chip whose entry points together hold this many times what one does may hold some weights twice."""
 
 
 class Passes(list[tuple[str, float, float]]):
@@ -138,15 +149,28 @@ def prepare_model(model: Module, options: Options) -> Prepared:
     return Prepared(model, replace(options, samples={}), fixed, module, findings, passes, notes=notes)
 
 
-def prepare_for_chip(prepared: Prepared) -> Prepared:
-    """Run the passes on all that one chip holds, whether that is a whole model or its share of one."""
-    module = prepared.module
-    options = prepared.options
+def prepare_for_chip(prepared: Prepared, written_out: Module | None = None) -> Prepared:
+    """Run the passes on all that one chip holds, whether that is a whole model or its share of one.
+
+    Each entry point has rolled its layers into loops by itself. If their loops differ, so do their stacks of
+    weights, and the chip would hold both. The layers are then rolled again, for all entry points together.
+    `written_out` is the module before its layers were rolled, if the caller has that.
+    """
     passes = prepared.passes
-    module = passes.run(keep_state_in_fp8, module, options.fp8_state)
-    module = passes.run(stack_state, module)
-    module = passes.run(share_constants, module)
-    return prepared._replace(module=module)
+
+    def with_shared_memory(module: Module) -> Module:
+        module = passes.run(keep_state_in_fp8, module, prepared.options.fp8_state)
+        module = passes.run(stack_state, module)
+        return passes.run(share_constants, module)
+
+    apart = with_shared_memory(prepared.module)
+    largest_entry = max(resident_bytes(replace(apart, entries=(entry,))) for entry in apart.entries)
+    if resident_bytes(apart) <= UNSHARED * largest_entry:
+        return prepared._replace(module=apart)
+    written_out = written_out or passes.run_on_each(write_out_layers, prepared.module, ())
+    together = with_shared_memory(passes.run_on_each(simplify, passes.run(reroll_together, written_out)))
+    is_smaller = UNSHARED * resident_bytes(together) < resident_bytes(apart)
+    return prepared._replace(module=together if is_smaller else apart)
 
 
 def with_packed_weights(prepared: Prepared, pack_quantised: bool = False) -> Prepared:

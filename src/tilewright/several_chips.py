@@ -17,7 +17,6 @@ from tilewright.cache.alike import alike_groups, compile_alike, compile_on_clust
 from tilewright.errors import DoesNotFitError, InputError, UnsupportedError
 from tilewright.graph.module import Module
 from tilewright.graph.passes import reroll, simplify
-from tilewright.graph.passes.reroll_together import reroll_together
 from tilewright.numerics.packing import bytes_per_weight
 from tilewright.options import AUTO, Options
 from tilewright.partition.capacity import weight_room
@@ -36,8 +35,6 @@ from tilewright.target import Target
 ATTEMPTS = 4
 ROOM_KEPT = 0.85
 """After a chip has not fitted, the next cut gives each chip this share of what the fullest had."""
-UNSHARED = 1.02
-"""A chip whose entry points together hold this many times what one does may hold some weights twice."""
 _STREAMING = "read weights from the host with --stream"
 
 
@@ -204,15 +201,6 @@ def _prepare_chip(whole: Prepared, module: Module) -> Prepared:
     """Roll a chip's layers into loops again, and run the passes that any one chip's Module gets."""
     passes = Passes(whole.passes)
     options = replace(whole.options, chips=None, parallel=AUTO, fixed=Choices())
-
-    def prepared(rolled: Module) -> Prepared:
-        rolled = passes.run_on_each(simplify, rolled)
-        return prepare_for_chip(Prepared(rolled, options, Choices(), rolled, whole.findings, passes))
-
-    module = passes.run_on_each(simplify, module)
-    apart = prepared(passes.run_on_each(reroll, module))
-    largest_entry = max(resident_bytes(replace(apart.module, entries=(x,))) for x in apart.module.entries)
-    if resident_bytes(apart.module) <= UNSHARED * largest_entry:
-        return apart
-    together = prepared(passes.run(reroll_together, module))
-    return together if UNSHARED * resident_bytes(together.module) < resident_bytes(apart.module) else apart
+    written_out = passes.run_on_each(simplify, module)
+    rolled = passes.run_on_each(simplify, passes.run_on_each(reroll, written_out))
+    return prepare_for_chip(Prepared(rolled, options, Choices(), rolled, whole.findings, passes), written_out)

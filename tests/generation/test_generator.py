@@ -64,6 +64,12 @@ def test_a_generator_on_two_chips_is_saved_and_counts_the_caches_of_both(tmp_pat
     assert generator.report("memory", chip=1)["chip"] == 1
 
 
+def test_prefill_and_decode_share_the_weights_of_layers_that_alternate():
+    model, generator = generator_of("gemma2")
+    one_copy = sum(x.nbytes for x in model.parameters())
+    assert one_copy <= generator.report()["weight_bytes"] < 1.5 * one_copy
+
+
 def test_the_layers_are_one_loop_that_writes_its_caches_in_place():
     decode = generator_of("llama")[1].program.entry("decode")
     assert 2 in loop_counts(decode)
