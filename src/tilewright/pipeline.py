@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple, ParamSpec, TypeVar
@@ -173,7 +174,7 @@ def prepare_for_chip(prepared: Prepared, written_out: Module | None = None) -> P
     return prepared._replace(module=together if is_smaller else apart)
 
 
-def with_packed_weights(prepared: Prepared, pack_quantised: bool = False) -> Prepared:
+def with_packed_weights(prepared: Prepared, pack_quantised: bool) -> Prepared:
     """Pack the weights that the weight format or the plan asks for, and perhaps all that are quantised."""
     options, passes = prepared.options, Passes(prepared.passes)
     wanted = Wanted(options.target, options.weight_format, options.quantised, pack_quantised)
@@ -184,20 +185,21 @@ def with_packed_weights(prepared: Prepared, pack_quantised: bool = False) -> Pre
 
 
 def packing_if_need_be(prepared: Prepared, attempt: Callable[[Prepared], Form]) -> Form:
+    """Compile one chip, with the weights packed that the options ask for or that must be."""
+    return packing_before_streaming(prepared, lambda x, pack: attempt(with_packed_weights(x, pack)))
+
+
+def packing_before_streaming(prepared: Prepared, attempt: Callable[[Prepared, bool], Form]) -> Form:
     """Compile with a quantised model's weights expanded, or if that does not fit, with them packed.
 
-    Packing comes before streaming, which is far slower.
+    `attempt` is told whether to pack them. Only then may it stream, which is far slower.
     """
-    options, first = prepared.options, with_packed_weights(prepared)
+    options = prepared.options
     if options.weight_format or not options.quantised:
-        return attempt(first)
-    try:
-        return attempt(first._replace(options=replace(options, stream=False)))
-    except DoesNotFitError:
-        second = with_packed_weights(prepared, pack_quantised=True)
-        if len(second.packed) == len(first.packed) and not options.stream:
-            raise
-    return attempt(second)
+        return attempt(prepared, False)
+    with suppress(DoesNotFitError):
+        return attempt(prepared._replace(options=replace(options, stream=False)), False)
+    return attempt(prepared, True)
 
 
 def compile_prepared(prepared: Prepared) -> list[Compiled]:

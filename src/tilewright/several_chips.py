@@ -4,7 +4,6 @@ A cut is chosen from estimates of memory. If a chip then does not fit, the model
 on each chip, and with more chips if their number is ours to choose.
 """
 
-from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple, cast
 
@@ -22,7 +21,13 @@ from tilewright.options import AUTO, Options
 from tilewright.partition.capacity import weight_room
 from tilewright.partition.choosing import Candidate, Cutter
 from tilewright.partition.partition import Partition
-from tilewright.pipeline import Passes, Prepared, prepare_for_chip, with_packed_weights
+from tilewright.pipeline import (
+    Passes,
+    Prepared,
+    packing_before_streaming,
+    prepare_for_chip,
+    with_packed_weights,
+)
 from tilewright.planner.capacity import resident_bytes
 from tilewright.planner.choices import Choices, Cut, parse_choices
 from tilewright.planner.experts import forms_in
@@ -66,12 +71,7 @@ class CompiledChips(NamedTuple):
 def compile_for_chips(prepared: Prepared) -> CompiledChips:
     """Cut a whole model, as `prepare_model` gives it, and compile its chips."""
     _refuse_empty_ports(prepared.model)
-    options = prepared.options
-    if options.weight_format or not options.quantised:
-        return _until_fitted(prepared, pack_quantised=False)
-    with suppress(DoesNotFitError):  # packing comes before streaming, which is far slower
-        return _until_fitted(prepared._replace(options=replace(options, stream=False)), pack_quantised=False)
-    return _until_fitted(prepared, pack_quantised=True)
+    return packing_before_streaming(prepared, _until_fitted)
 
 
 def _until_fitted(prepared: Prepared, pack_quantised: bool) -> CompiledChips:
