@@ -1,18 +1,20 @@
 """Running our functions on the workers of a Dask cluster.
 
 A scheduler unpickles every task. Ours are only bytes to it, so it needs no Tilewright. No wait is endless:
-each one ends with an error if the workers that it needs are gone.
+each one ends with an error if the scheduler, or a worker that it needs, is gone or has stopped answering.
 """
 
+import concurrent.futures
 import io
 import operator
 import pickle
 import sys
+import threading
 import time
 import warnings
 from collections.abc import Callable, Collection, Iterator, Sequence
-from concurrent.futures import CancelledError
 from contextlib import contextmanager, suppress
+from functools import partial
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
@@ -24,6 +26,8 @@ from tilewright.extras import require_extra
 CONNECTING_SECONDS, POLLING_SECONDS = 10, 0.2
 WAIT_SECONDS = 30
 """How long a cluster may have no workers, by default."""
+SILENT_SECONDS = 60
+"""How long a scheduler or a worker may go without a sign of life. Even a busy one gives them often."""
 
 Future = Any
 """Dask's type of that name. It is not imported, since Dask is an optional dependency."""
@@ -38,41 +42,48 @@ class Cluster:
 
         self.address = address
         self.wait_seconds = wait_seconds
+        connect = partial(distributed.Client, address, timeout=CONNECTING_SECONDS, set_as_default=False)
         try:
-            self._client = distributed.Client(address, timeout=CONNECTING_SECONDS, set_as_default=False)
+            self._client = self._ask_scheduler(connect)
         except (OSError, TypeError, ValueError) as error:
             raise InputError(f"cannot reach a Dask scheduler at {address}: {error}") from error
 
     def close(self) -> None:
-        self._client.close()
+        with suppress(TimeoutError):  # a frozen scheduler does not answer
+            self._client.close(CONNECTING_SECONDS)
 
     def workers(self) -> list[str]:
-        """The workers' addresses, once there are any."""
+        """The addresses of the workers that answer, once there are any."""
         start, warned = time.monotonic(), False
-        with self._reporting_failures():
-            while not (workers := sorted(self._client.nthreads())):
-                if time.monotonic() - start > self.wait_seconds:
-                    raise LostWorkerError(
-                        f"the Dask scheduler at {self.address} has had no workers for {self.wait_seconds:g} "
-                        "seconds. Start some with `dask worker`"
-                    )
-                if not warned:
-                    message = f"the cluster has no workers: waiting up to {self.wait_seconds:g} seconds"
-                    warnings.warn(message, stacklevel=1)
-                    warned = True
-                time.sleep(POLLING_SECONDS)
+        while not (workers := sorted(x for x, answers in self._roll_call().items() if answers)):
+            if time.monotonic() - start > self.wait_seconds:
+                raise LostWorkerError(
+                    f"the Dask scheduler at {self.address} has had no workers for {self.wait_seconds:g} "
+                    "seconds. Start some with `dask worker`"
+                )
+            if not warned:
+                message = f"the cluster has no workers: waiting up to {self.wait_seconds:g} seconds"
+                warnings.warn(message, stacklevel=1)
+                warned = True
+            time.sleep(POLLING_SECONDS)
         return workers
 
     def submit(self, function: Callable[..., object], *arguments: object) -> Future:
         """Call a function on any worker. If that dies, Dask calls it again on another."""
+        roll, call = self._roll_call(), _call(_answer, function, *arguments)
+        # Dask keeps giving work to a frozen worker for minutes.
+        preferred = None if all(roll.values()) else self.workers()
         with self._reporting_failures(), warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Sending large graph")
-            return self._client.submit(pickle.loads, _call(_answer, function, *arguments), pure=False)
+            return self._client.submit(
+                pickle.loads, call, workers=preferred, allow_other_workers=bool(preferred), pure=False
+            )
 
     def keep(self, worker: str, make: Callable[..., object], *arguments: object) -> Future:
         """Make an object on one worker, where it stays for `apply`."""
+        send = partial(self._client.scatter, [_call(_Kept, make, *arguments)], workers=[worker], hash=False)
+        (call,) = self._transfer(send, [worker])
         with self._reporting_failures():
-            (call,) = self._client.scatter([_call(_Kept, make, *arguments)], workers=[worker], hash=False)
             return self._client.submit(pickle.loads, call, workers=[worker], pure=False)
 
     def apply(self, worker: str, kept: Future, function: Callable[[Any], object]) -> Future:
@@ -80,34 +91,87 @@ class Cluster:
         with self._reporting_failures():
             return self._client.submit(operator.call, kept, _pickled(function), workers=[worker], pure=False)
 
-    def finished(self, futures: Sequence[Future], needed: Collection[str] = ()) -> list[Future]:
-        """Wait until some of the futures end. `needed` are the workers that they cannot do without."""
-        import distributed
-
-        while not (done := [future for future in futures if future.done()]):
-            try:
-                with self._reporting_failures(), self._client.as_current():
-                    distributed.wait(futures, POLLING_SECONDS, "FIRST_COMPLETED")
-            except TimeoutError:
-                with self._reporting_failures():
-                    lost = set(needed) - set(self._client.nthreads())
-                if lost:
-                    raise LostWorkerError(f"the cluster's worker {min(lost)} has died") from None
-                self.workers()
+    def finished(self, futures: Sequence[Future]) -> list[Future]:
+        """Wait until some of the futures end."""
+        while not (done := self._finished_soon(futures)):
+            self.workers()
         return done
 
     def result(self, future: Future, needed: Collection[str] = ()) -> Any:
-        """What the function returned. What it raised, or warned of, is raised or warned of here."""
-        while True:
-            self.finished([future], needed)
-            with suppress(TimeoutError), self._reporting_failures():  # its worker may die after it has ended
-                answer: _Answer = pickle.loads(future.result(CONNECTING_SECONDS))
-                break
+        """What the function returned. What it raised, or warned of, is raised or warned of here.
+
+        `needed` are the workers that it cannot do without.
+        """
+        while not self._finished_soon([future]):
+            self._require([*needed, *self._frozen_with(future)])
+        pickled = self._transfer(future.result, needed)
+        answer: _Answer = pickle.loads(pickled)
         for warning in answer.warnings:
             warnings.warn(warning, stacklevel=2)
         if answer.error:
             raise answer.error
         return answer.value
+
+    def _finished_soon(self, futures: Sequence[Future]) -> list[Future]:
+        import distributed
+
+        if not any(future.done() for future in futures):
+            # A cancelled future has ended too, and fetching its result says why.
+            ignored = suppress(TimeoutError, concurrent.futures.CancelledError)
+            with self._reporting_failures(), ignored, self._client.as_current():
+                distributed.wait(futures, POLLING_SECONDS, "FIRST_COMPLETED")
+        return [future for future in futures if future.done()]
+
+    def _transfer(self, request: Callable[[], Any], needed: Collection[str]) -> Any:
+        """Send or fetch data, which may take any time while the `needed` workers answer."""
+        pending = _in_background(request)
+        while concurrent.futures.wait([pending], POLLING_SECONDS).not_done:
+            self._require(needed)
+        if pending.exception():
+            self._require(needed)  # which names the cause better than Dask does
+        with self._reporting_failures():
+            return pending.result()
+
+    def _frozen_with(self, future: Future) -> list[str]:
+        """The worker that has a future's task, if it has stopped answering."""
+        if not (frozen := [worker for worker, answers in self._roll_call().items() if not answers]):
+            return []
+        with self._reporting_failures():
+            tasks = self._ask_scheduler(partial(self._client.processing, frozen))
+        return [worker for worker, keys in tasks.items() if future.key in keys]
+
+    def _require(self, needed: Collection[str]) -> None:
+        roll = self._roll_call()
+        for worker in needed:
+            if worker not in roll:
+                raise LostWorkerError(f"the cluster's worker {worker} has died")
+            if not roll[worker]:
+                raise LostWorkerError(
+                    f"the cluster's worker {worker} has not answered for {SILENT_SECONDS} seconds"
+                )
+        if not any(roll.values()):
+            self.workers()
+
+    def _roll_call(self) -> dict[str, bool]:
+        """Whether each worker that the scheduler knows has lately given a sign of life."""
+
+        def silences(dask_scheduler: Any) -> dict[str, float]:
+            """It is nested so that it is pickled by value, since the scheduler may have no Tilewright."""
+            return {address: time.time() - x.last_seen for address, x in dask_scheduler.workers.items()}
+
+        if self._client.scheduler is None:  # the client has given up reconnecting
+            raise LostWorkerError(f"the cluster at {self.address} failed: its scheduler is gone")
+        with self._reporting_failures():
+            seconds = self._ask_scheduler(partial(self._client.run_on_scheduler, silences))
+        return {address: x < SILENT_SECONDS for address, x in seconds.items()}
+
+    def _ask_scheduler(self, request: Callable[[], Any]) -> Any:
+        pending = _in_background(request)
+        if concurrent.futures.wait([pending], SILENT_SECONDS).not_done:
+            raise LostWorkerError(
+                f"the Dask scheduler at {self.address} has not answered for {SILENT_SECONDS} seconds"
+            )
+        return pending.result()
 
     @contextmanager
     def _reporting_failures(self) -> Iterator[None]:
@@ -115,8 +179,6 @@ class Cluster:
 
         try:
             yield
-        except TimeoutError:
-            raise
         except ImportError as error:
             raise Error(
                 f"a worker of the cluster cannot do the work: {error}. "
@@ -124,12 +186,26 @@ class Cluster:
             ) from error
         except distributed.KilledWorker as error:
             raise KilledWorkersError("every worker that tried it died, perhaps for lack of memory") from error
-        except (CancelledError, OSError, distributed.client.ClosedClientError) as error:
+        except (concurrent.futures.CancelledError, OSError, distributed.client.ClosedClientError) as error:
             raise LostWorkerError(f"the cluster at {self.address} failed: {error}") from error
 
 
 class KilledWorkersError(LostWorkerError):
     """One task has killed several workers in turn."""
+
+
+def _in_background(request: Callable[[], Any]) -> concurrent.futures.Future[Any]:
+    """Dask's client waits for a frozen process without end, so it is called in a thread that we can leave."""
+    pending: concurrent.futures.Future[Any] = concurrent.futures.Future()
+
+    def run() -> None:
+        try:
+            pending.set_result(request())
+        except BaseException as error:
+            pending.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    return pending
 
 
 # What runs on a worker

@@ -1,8 +1,9 @@
 """Several chips on a real Dask scheduler, with workers on loopback."""
 
+import signal
 import threading
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 
 import numpy as np
 import pytest
@@ -113,6 +114,35 @@ def test_a_worker_that_dies_while_it_compiles_is_replaced(cluster):
         killer.join()
     assert len(cluster.workers) == 1
     assert_close(program(x), small_network().evaluate(x)[0], "f16")
+
+
+@contextmanager
+def frozen(process, monkeypatch):
+    monkeypatch.setattr("tilewright.cluster.SILENT_SECONDS", 5)
+    process.send_signal(signal.SIGSTOP)
+    try:
+        yield
+    finally:
+        process.send_signal(signal.SIGCONT)
+
+
+def test_a_frozen_worker_ends_the_run_and_gets_no_more_work(cluster, monkeypatch):
+    options = {"chips": 2, "parallel": "pipeline", "cluster": cluster.with_workers(2), **OPTIONS}
+    program = tw.compile(counter(), **options)
+    first = program()
+    with frozen(cluster.workers[min(cluster.workers)], monkeypatch):
+        with pytest.raises(tw.Error, match=r"worker \S+ has not answered"):
+            program()
+        np.testing.assert_array_equal(tw.compile(counter(), **options)(), first)
+
+
+def test_a_frozen_scheduler_ends_the_run(cluster, monkeypatch):
+    program = tw.compile(counter(), chips=2, cluster=cluster.with_workers(2), **OPTIONS)
+    program()
+    with frozen(cluster.scheduler, monkeypatch):
+        for work in (program, lambda: tw.compile(counter(), chips=2, cluster=cluster.address, **OPTIONS)):
+            with pytest.raises(tw.Error, match=r"scheduler at \S+ has not answered"):
+                work()
 
 
 def test_one_chip_stays_on_this_computer(cluster):
