@@ -10,8 +10,10 @@ from support import batch_of, make_phase, only_timing, random_phase, shared
 from tilewright.cli.findings import print_barriers
 from tilewright.exchange import schedule
 from tilewright.program import Loop, Superstep
+from tilewright.program.timeline import timing
 from tilewright.reports.barriers import (
     Parts,
+    along_critical_path,
     as_report,
     barriers_report,
     largest_losses,
@@ -140,9 +142,27 @@ def test_the_parts_and_the_shares_add_up_to_the_programs_cycles(small_program):
     records = simulated_barriers(small_program._executable)
     assert Counter(record.iterations for record in records)[3] > 3
     assert split(records).cycles == small_program.cycles
-    assert split(records).barrier == small_program.report("summary")["sync_cycles"]
+    summary = small_program.report("summary")
+    parts = (summary[f"{part}_cycles"] for part in ("compute", "exchange", "sync"))
+    assert along_critical_path(records) == Parts(*parts)
     for record in records:
         assert sum((share.parts for share in shares(record)), Parts()) == record.total
+
+
+def test_the_overlap_is_the_last_tiles_work_during_the_exchange_before(capsys):
+    phase = make_phase((736, 0x80000, 2000, 0, [(100, 0x90000)]))
+    exits = phase.row_ends(load_target())
+    head_start = int(exits.max() - exits[7])
+    tail = Superstep((work("copy", [100], 50),))  # its tile is the last until the loop's work is added
+    body = Superstep((work("copy", [7], 5000),), phase)
+    program = only_timing([Superstep((), phase), tail, Loop(3, (body,))], (("norm", ""),))
+    records = simulated_barriers(program)
+    assert head_start > 1000
+    assert [record.overlap_cycles for record in records] == [head_start, 0, 2 * head_start]
+    assert along_critical_path(records).compute == timing(program).compute_cycles == 15_000
+
+    print_barriers(as_report(records))
+    assert "so it has 15,000 compute" in capsys.readouterr().out
 
 
 def test_work_at_the_end_of_a_section_is_counted_once():

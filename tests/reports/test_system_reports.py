@@ -1,19 +1,23 @@
 """Reports on several chips, and on weights that are read from the host."""
 
+import re
+
 from command_line import profiles_of, tilewright
 from profiled import on_several_chips, streamed
 
-from tilewright.reports.barriers import by_chip, split
+from tilewright.reports.barriers import Parts, along_critical_path, by_chip, split
 from tilewright.reports.report_files import barrier_records
+
+
+def parts_of(summary):
+    return Parts(*(summary[f"{part}_cycles"] for part in ("compute", "exchange", "sync", "link")))
 
 
 def test_the_barrier_records_of_all_chips_add_up_to_the_run():
     program = on_several_chips()
     summary, records = program.report("summary"), barrier_records(program.report("barriers"))
-    parts = split(records)
-    assert (parts.cycles, parts.link, parts.barrier) == tuple(
-        summary[key] for key in ("cycles", "link_cycles", "sync_cycles")
-    )
+    assert along_critical_path(records) == parts_of(summary) != split(records)
+    assert split(records).cycles == summary["cycles"]
     assert list(by_chip(records)) == [0, 1, 2, 3]
     for chip, own in by_chip(records).items():
         assert own == by_chip(barrier_records(program.report("barriers", chip=chip)))[chip]
@@ -36,7 +40,7 @@ def test_the_commands_print_all_chips_and_read_their_own_report(tmp_path):
     program.save(saved)
     printed = tilewright("report", "barriers", saved, "-o", report).stdout
     assert "Chip 3" in printed
-    assert printed.split()[-1] == f"{program.cycles:,}"
+    assert re.search(rf"All .* {program.cycles:,}\s", printed)
     assert tilewright("report", "barriers", report).stdout == printed
     assert f"{program.cycles:,} simulated cycles" in tilewright("report", "costs", saved).stdout
     assert "The fullest tile is on chip" in tilewright("report", "memory", saved).stdout
@@ -48,4 +52,4 @@ def test_reads_from_the_host_are_supersteps_of_the_barrier_report():
     summary, records = streamed().report("summary"), barrier_records(streamed().report("barriers"))
     reads = [record for record in records if record.exchange and record.exchange.peer == "host"]
     assert split(reads).exchange == summary["stream_cycles"] > 0
-    assert (split(records).cycles, split(records).barrier) == (summary["cycles"], summary["sync_cycles"])
+    assert along_critical_path(records) == parts_of(summary)

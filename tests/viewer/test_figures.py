@@ -32,6 +32,13 @@ from tilewright.target import load_target
 from tilewright.viewer import program_profile, report_profiles
 
 
+def assert_overlap(page, summary, compute, exchange):
+    """The page's compute and exchange differ from the summary's by the overlap that it states."""
+    notes = page.locator("#overlap").all_inner_texts()
+    overlap = numbers_in(notes[0])[0] if notes else 0
+    assert (compute + overlap, exchange - overlap) == (summary["compute_cycles"], summary["exchange_cycles"])
+
+
 def assert_totals(page, summary):
     """Every view that adds up the run comes to the summary's figures."""
     cycles = summary["cycles"]
@@ -50,6 +57,9 @@ def assert_totals(page, summary):
     repeats = "Runs" in page.inner_text("#barrier-table thead")
     runs = column(page, "barrier-table", "Runs") if repeats else np.ones(len(compute))
     assert np.dot(runs, compute) == pytest.approx(parts[0], abs=0.05 * sum(runs))  # a mean has one decimal
+
+    go(page, "Summary")
+    assert_overlap(page, summary, *parts[:2])
 
     go(page, "Chip")
     assert totals(page, "tile-time") == [cycles]
@@ -114,12 +124,14 @@ def test_totals_of_several_chips_and_of_each_one(opened):
     assert list(every_view(page)) == ["System", "Operations", "Costs", "Compare"]
     go(page, "Operations")
     keys = ("sync_cycles", "link_cycles", "cycles")
-    assert totals(page, "operation-table")[2:] == [summary[key] for key in keys]
+    compute, exchange, *others = totals(page, "operation-table")
+    assert others == [summary[key] for key in keys]
     go(page, "Costs")
     assert totals(page, "cost-table")[::2] == [summary["estimated_cycles"], cycles]
 
     go(page, "System")
     expect(page.locator(".figures b").first).to_have_text(f"{cycles:,}")
+    assert_overlap(page, summary, compute, exchange)
     times = [column(page, "chip-table", x) for x in ("Own work", "Waiting", "Links", "Finished early")]
     assert np.sum(times, axis=0).tolist() == [cycles] * 4
     for found, key in zip(times, ("busy_cycles", "waiting_cycles", "link_cycles"), strict=False):

@@ -8,7 +8,7 @@ from msgspec.structs import astuple
 
 from tilewright.cli.tables import print_table
 from tilewright.cli.terminal import plain
-from tilewright.reports.barriers import Barrier, by_chip, largest_losses, split
+from tilewright.reports.barriers import Barrier, along_critical_path, by_chip, largest_losses, split
 from tilewright.reports.report_files import barrier_records
 
 Row = Mapping[str, Any]
@@ -38,8 +38,9 @@ def _print_system(records: Sequence[Barrier]) -> None:
         (chip, *astuple(parts), parts.cycles) for chip, parts in (*on_path.items(), ("All", split(records)))
     ]
     print()
-    headings = ["Chip", "Compute", "Exchange", "Barrier", "Link phases", "Cycles"]
+    headings = ["Chip", "Exposed compute", "Exchange", "Barrier", "Link phases", "Cycles"]
     print_table(headings, rows, "The critical path through the chips")
+    _print_overlap(records)
 
 
 def _print_chip(records: Sequence[Barrier], kind: str) -> None:
@@ -54,6 +55,7 @@ def _print_chip(records: Sequence[Barrier], kind: str) -> None:
         f"\n{parts.cycles:,} {kind} cycles = {parts.compute:,} exposed compute "
         f"+ {parts.exchange:,} scheduled exchange + {parts.barrier:,} barrier"
     )
+    _print_overlap(records)
     losses = largest_losses(records)
     print("\nThe largest losses, with the cycles that an even spread would save:" if losses else "")
     for loss in losses:
@@ -61,6 +63,17 @@ def _print_chip(records: Sequence[Barrier], kind: str) -> None:
     if not losses:
         print("No tile delays a barrier by having more work than the mean.")
         print("Tiles can still wait there, because they finish the exchange before it at different times.")
+
+
+def _print_overlap(records: Sequence[Barrier]) -> None:
+    """Say how the report's parts become the summary's, if they differ."""
+    path = along_critical_path(records)
+    if overlap := path.compute - split(records).compute:
+        print(
+            f"For {overlap:,} cycles of exchange, the next barrier's last tile is already computing.\n"
+            f"The summary counts those as compute, so it has {path.compute:,} compute "
+            f"and {path.exchange:,} exchange."
+        )
 
 
 def _barrier_row(record: Barrier) -> list[object]:

@@ -6,7 +6,14 @@ import msgspec
 
 from tilewright.program import Executable
 from tilewright.reports.barriers.losses import Loss, largest_losses
-from tilewright.reports.barriers.records import Barrier, Parts, by_chip, in_time_order, split
+from tilewright.reports.barriers.records import (
+    Barrier,
+    Parts,
+    along_critical_path,
+    by_chip,
+    in_time_order,
+    split,
+)
 from tilewright.reports.barriers.simulated import simulated_barriers
 from tilewright.reports.barriers.system import system_barriers
 
@@ -14,6 +21,7 @@ __all__ = [
     "Barrier",
     "Loss",
     "Parts",
+    "along_critical_path",
     "as_report",
     "barriers_report",
     "by_chip",

@@ -8,6 +8,9 @@ Those three lengths tile the run. A loop's body has one record for each superste
 first iteration. Work at the end of a section has no barrier of its own, so it lies within the next record's
 exposed preparation. `total_cycles` counts that work once, in its own record, and every sum is made from it.
 
+The critical path follows the last tile to arrive, which may have left the previous exchange before it ended.
+That *overlap* is exchange here and compute in the summary, and it is the only difference between the two.
+
 The fields with defaults are ours alone, so a file from ipu-stack reads as well.
 """
 
@@ -114,6 +117,9 @@ class Barrier(Struct, rename="camel"):
     iterations: Positive = 1
     outer_loop: OuterLoop | None = None
     total_cycles: Parts | None = None  # over all the iterations; in a system, those on its critical path
+    overlap_cycles: Count | None = (
+        None  # the part of that total's exchange that the summary counts as compute
+    )
     chip: Count | None = None  # one of several
     own_cycles: Parts | None = None  # in a system, the `total_cycles` of the chip by itself
 
@@ -179,12 +185,17 @@ def split(records: Sequence[Barrier]) -> Parts:
     return sum((record.total for record in records), Parts())
 
 
+def along_critical_path(records: Sequence[Barrier]) -> Parts:
+    """The records' cycles as the summary divides them, with all the work of the last tiles as compute."""
+    overlap = sum(record.overlap_cycles or 0 for record in records)
+    return split(records) + Parts(compute=overlap, exchange=-overlap)
+
+
 def by_chip(records: Iterable[Barrier]) -> dict[int, list[Barrier]]:
     """Each chip's records, with the totals that it has by itself."""
     chips: dict[int, list[Barrier]] = {}
     for record in records:
-        own = replace(
-            record, chip=None, own_cycles=None, total_cycles=record.own_cycles or record.total_cycles
-        )
+        total = record.own_cycles or record.total_cycles
+        own = replace(record, chip=None, own_cycles=None, total_cycles=total, overlap_cycles=None)
         chips.setdefault(record.chip or 0, []).append(own)
     return chips

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from typing import NamedTuple
 
 import numpy as np
 
@@ -32,8 +33,10 @@ def simulated_barriers(program: Executable) -> list[Barrier]:
         if places[lap.number][1].has_barrier:
             last_exit = int(lap.leaves.max())
     totals = [Parts() for _ in places]
-    for number, parts in lap_parts(program):
+    overlaps = [0] * len(places)
+    for number, parts, overlap in lap_cycles(program):
         totals[number] += parts
+        overlaps[number] += overlap
     loops = [item for item in program.numbering.tree if isinstance(item, LoopSite)]
     outer_loops = {
         site.number: OuterLoop(number, loop.iterations)
@@ -48,16 +51,33 @@ def simulated_barriers(program: Executable) -> list[Barrier]:
         record.iterations = site.runs
         record.outer_loop = outer_loops.get(number)
         record.total_cycles = totals[number]
+        record.overlap_cycles = overlaps[number]
         records.append(derive(record, previous_exit))
     return records
 
 
-def lap_parts(program: Executable) -> Iterator[tuple[int, Parts]]:
-    """Each run of a superstep, as its number and its cycles. A loop's own cycles count as compute."""
-    barriers = [program.target.barrier if step.has_barrier else 0 for _, step in program.supersteps()]
+class LapCycles(NamedTuple):
+    """One run of a superstep."""
+
+    number: int
+    parts: Parts
+    overlap: int  # the end of its exchange, in which the next tile to be last is already computing
+
+
+def lap_cycles(program: Executable) -> list[LapCycles]:
+    """Each run of a superstep, in time order. A loop's own cycles count as compute."""
+    steps = program.entry.supersteps
+    runs: list[LapCycles] = []
+    latest, exits = 0, np.zeros(program.target.tiles, np.int64)  # the run with the latest exchange
     for lap in laps(program):
         began, entry, done = (int(times.max()) for times in (lap.begins, lap.arrives, lap.leaves))
-        yield lap.number, Parts(entry - began, done - entry - barriers[lap.number], barriers[lap.number])
+        barrier = program.target.barrier if steps[lap.number].has_barrier else 0
+        runs.append(LapCycles(lap.number, Parts(entry - began, done - entry - barrier, barrier), 0))
+        # Several supersteps may pass before the next barrier, and the last of them decides who is late.
+        runs[latest] = runs[latest]._replace(overlap=int(exits.max() - exits[lap.arrives.argmax()]))
+        if steps[lap.number].has_barrier:
+            latest, exits = len(runs) - 1, lap.leaves
+    return runs
 
 
 def _record(program: Executable, step: Superstep, lap: Lap, epoch: int, phase: int) -> Barrier:

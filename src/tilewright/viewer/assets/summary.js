@@ -57,25 +57,25 @@ export function cosineFigure({ cosine, reference, random_inputs: random }) {
   );
 }
 
+/** Says how a run's parts become those that the command line prints, if they differ. */
+export function overlapNote(summary, parts) {
+  const overlap = summary ? summary.compute_cycles - parts.compute : 0;
+  if (!overlap) return null;
+  const text =
+    `For ${plural(overlap, "cycle")} of exchange, the next barrier's last tile is already computing. ` +
+    `The command line's summary counts those as compute, so it has ${count(summary.compute_cycles)} compute ` +
+    `and ${count(summary.exchange_cycles)} exchange.`;
+  return h("p", { id: "overlap", class: "note" }, text);
+}
+
 function timeCard({ summary }, parts) {
-  const path = summary && {
-    compute: summary.compute_cycles,
-    exchange: summary.exchange_cycles,
-    barrier: summary.sync_cycles,
-  };
   return card(
     {
       title: "Where the time goes",
       note: "Compute is exposed when no exchange is still running anywhere on the chip.",
     },
     split(parts),
-    path &&
-      path.compute !== parts.compute &&
-      h(
-        "p",
-        { class: "note" },
-        `Along the critical path, which follows the last tile to reach each barrier, compute is ${count(path.compute)} and exchange ${count(path.exchange)}.`,
-      ),
+    overlapNote(summary, parts),
   );
 }
 

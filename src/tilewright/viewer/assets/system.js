@@ -8,7 +8,7 @@ import { bytes, clamp, count, duration, groupBy, percent, plural, significant, s
 import { followGestures, movingKeys, within, zoomed } from "gestures";
 import { largestOperations } from "operations";
 import { showing, state } from "state";
-import { cosineFigure } from "summary";
+import { cosineFigure, overlapNote } from "summary";
 import { amount, number, picture, table, text, word } from "table";
 
 /** For each kind of interval, its colour and its name. */
@@ -28,14 +28,7 @@ export function systemView(profile) {
     headline(system),
     timeCard(system),
     profile.path &&
-      columns(
-        card(
-          { title: "The critical path", note: "It follows the last chip to arrive at each link phase." },
-          split(addParts(profile.path, (chip) => chip.total)),
-          system.summary.notes.map((note) => h("p", { class: "note" }, note)),
-        ),
-        card({ title: "Its longest operations" }, largestOperations(profile, 6)),
-      ),
+      columns(pathCard(profile), card({ title: "Its longest operations" }, largestOperations(profile, 6))),
     stack(chipsCard(system), several && meetingsCard(system)),
   ];
 }
@@ -60,6 +53,16 @@ function headline({ summary, chips }) {
     ],
     ["Inputs and outputs", count(summary.host_cycles), "cycles of the host's, apart from the run"],
     several && cosineFigure(summary),
+  );
+}
+
+function pathCard({ path, summary }) {
+  const parts = addParts(path, (chip) => chip.total);
+  return card(
+    { title: "The critical path", note: "It follows the last chip to arrive at each link phase." },
+    split(parts),
+    overlapNote(summary, parts),
+    summary.notes.map((note) => h("p", { class: "note" }, note)),
   );
 }
 
