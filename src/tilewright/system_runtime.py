@@ -228,7 +228,7 @@ def program_of_chips(
     for entry in prepared.module.entries:
         model, selected = models[entry.name], system.select(entry.name)
         decisions = {number: chips[number].decisions[x.selected] for number, x in selected.active.items()}
-        together = joined_decisions(entry.block, list(decisions.values()), plan, notes)
+        together = joined_decisions(list(decisions.values()), plan, notes)
         whole = provenance_of(model, prepared, entry, together, calibrated=entry.name in calibrated)
         own = {}
         for number, executable in selected.active.items():

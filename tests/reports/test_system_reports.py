@@ -1,9 +1,11 @@
 """Reports on several chips, and on weights that are read from the host."""
 
 import re
+from fnmatch import fnmatch
 
+import pytest
 from command_line import profiles_of, tilewright
-from profiled import on_several_chips, streamed
+from profiled import on_several_chips, small_siglip, streamed
 
 from tilewright.reports.barriers import Parts, along_critical_path, by_chip, split
 from tilewright.reports.report_files import barrier_records
@@ -33,6 +35,26 @@ def test_costs_and_memory_cover_all_chips():
     chips = program.report("memory")["per_chip"]
     assert sum(chip["weight_bytes"] for chip in chips) == summary["weight_bytes"]
     assert max(chip["peak_tile_bytes"] for chip in chips) == summary["peak_tile_bytes"]
+
+
+def test_products_that_the_chips_plans_keep_in_f16_are_not_said_to_run_in_fp8(tmp_path):
+    kept = [(0, "layers.0.qkv"), (0, "layers.0.up"), (1, "layers.1.up"), (1, "layers.2.up")]
+    choices = "".join(f'[chip.{chip}.matmul."{name}"]\nprecision = "f16"\n' for chip, name in kept)
+    (tmp_path / "plan.toml").write_text(f'[cut]\nranks = 1\nstarts = ["layers.1.norm2"]\n{choices}')
+    program = small_siglip(plan=tmp_path / "plan.toml")
+
+    groups = [calls for record in program.report("barriers") for calls in record["kernels"]]
+    rows = {row["name"]: row for row in program._model_provenance.fp8}
+    for name, row in rows.items():
+        kernels = [calls["kernel"] for calls in groups if fnmatch(calls["operation"], name)]
+        assert row["in_fp8"] == any(kernel.startswith("matmul_fp8") for kernel in kernels), name
+        assert bool(row["kept"]) == any(kernel.startswith("matmul_f16") for kernel in kernels), name
+    assert (rows["layers.*.up"]["in_fp8"], rows["layers.*.qkv"]["kept"]) == (False, "by the plan, in part")
+
+    qkv, out, up = (16 * 32 * columns for columns in (96, 32, 64))  # multiplications in one layer
+    pooling = 16 * 32 * 64 + 16 * 32 + 32 * 32 + 2 * 32 * 64
+    in_all = 16 * 588 * 32 + 3 * (qkv + out + 2 * up) + pooling
+    assert program.report("summary")["fp8_share"] == pytest.approx(1 - (qkv + 3 * up) / in_all)
 
 
 def test_the_commands_print_all_chips_and_read_their_own_report(tmp_path):

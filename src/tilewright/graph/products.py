@@ -31,6 +31,11 @@ class Site(NamedTuple):
         return math.prod(self.counts)
 
     @property
+    def multiplications(self) -> int:
+        """Those of all its runs."""
+        return self.runs * self.node.results[0].size * self.node.operands[0].shape[-1]
+
+    @property
     def iterations(self) -> int:
         """Those of the innermost loop, each of which may have FP8 scales of its own."""
         return self.counts[-1] if self.counts else 1
@@ -84,6 +89,6 @@ def rounded_values(block: Block, in_f16: Container[Node] = ()) -> Iterator[tuple
 def fp8_share(block: Block, in_f16: frozenset[Node] = frozenset()) -> float:
     """Of the FLOPs in products with weights, the share that runs in FP8. A plan may keep some `in_f16`."""
     sites = [site for site in products(block) if any(site.weights)]
-    flops = {x.node: x.runs * x.node.results[0].size * x.node.operands[0].shape[-1] for x in sites}
+    flops = {x.node: x.multiplications for x in sites}
     rounded = [node for node in flops.keys() - in_f16 if isinstance(node.op, ops.MatMul) and node.op.scales]
     return sum(flops[node] for node in rounded) / max(sum(flops.values()), 1)

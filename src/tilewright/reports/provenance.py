@@ -1,5 +1,6 @@
 """What a Program keeps of its model and its plan, so that a saved one can still report on itself."""
 
+import re
 from collections.abc import Iterator, Sequence
 
 import msgspec
@@ -20,13 +21,21 @@ from tilewright.reports.drawing import draw
 DOUBTFUL_COSINE = 0.99
 
 
+class Offered(msgspec.Struct, frozen=True):
+    """A product that a plan could run in FP8, and whether it does."""
+
+    name: str
+    source: str
+    in_fp8: bool
+
+
 class Decisions(msgspec.Struct, frozen=True):
     """The part of an entry point's provenance that comes from its Plan. The cache keeps it."""
 
     notes: tuple[str, ...]
-    uses_fp8: bool
+    offered: frozenset[Offered]
     fp8_share: float
-    kept_in_f16: frozenset[tuple[str, str]]  # the name and source of each product that could have used FP8
+    multiplications: int  # in products with weights, which are what `fp8_share` is a share of
     estimated_cycles: int
     estimates: Estimates
     plan: str
@@ -38,12 +47,11 @@ def decisions_of(compiled: Compiled) -> Decisions:
     keys = name_operations(graph)
     offered = [x.node for x in products(graph) if isinstance(x.node.op, ops.MatMul) and x.node.op.scales]
     declined = frozenset(node for node in offered if plan.choices[keys[node]].precision == "f16")
-    in_f16 = {x.origin[:2] for x in declined} - {x.origin[:2] for x in offered if x not in declined}
     return Decisions(
         tuple(plan.notes),
-        len(offered) > len(declined),
+        frozenset(Offered(x.origin.name, x.origin.source, x not in declined) for x in offered),
         fp8_share(graph, declined),
-        frozenset(in_f16),
+        sum(site.multiplications for site in products(graph) if any(site.weights)),
         plan.estimated_cycles,
         compiled.estimates,
         f"{plan.choices}\n\n# {plan.outcome}",
@@ -51,15 +59,15 @@ def decisions_of(compiled: Compiled) -> Decisions:
     )
 
 
-def joined_decisions(graph: Block, chips: Sequence[Decisions], plan: str, notes: Sequence[str]) -> Decisions:
-    """Those of an entry point on several chips, whose whole Graph this is. Each chip keeps its estimates."""
-    kept_in_f16 = frozenset(key for chip in chips for key in chip.kept_in_f16)
-    declined = frozenset(x.node for x in products(graph) if x.node.origin[:2] in kept_in_f16)
+def joined_decisions(chips: Sequence[Decisions], plan: str, notes: Sequence[str]) -> Decisions:
+    """Those of an entry point on several chips. Each chip keeps its own estimates."""
+    multiplications = sum(chip.multiplications for chip in chips)
+    in_fp8 = sum(chip.fp8_share * chip.multiplications for chip in chips)
     return Decisions(
         tuple(dict.fromkeys([*notes, *(note for chip in chips for note in chip.notes)])),
-        any(chip.uses_fp8 for chip in chips),
-        fp8_share(graph, declined),
-        kept_in_f16,
+        frozenset(product for chip in chips for product in chip.offered),
+        in_fp8 / max(multiplications, 1),
+        multiplications,
         0,
         Estimates({}, {}),
         plan,
@@ -71,12 +79,8 @@ def provenance_of(
     model: Model, prepared: Prepared, entry: Entry, decisions: Decisions, calibrated: bool
 ) -> Provenance:
     """The provenance of one of the prepared entry points, which came from `model`."""
-    findings = [
-        row | {"in_fp8": False, "kept": "by the plan"}
-        if row["in_fp8"] and (row["name"], row["source"]) in decisions.kept_in_f16
-        else row
-        for row in prepared.findings[entry.name]
-    ]
+    findings = [_as_planned(row, decisions.offered) for row in prepared.findings[entry.name]]
+    uses_fp8 = any(product.in_fp8 for product in decisions.offered)
     return Provenance(
         model.name,
         prepared.options.precision or "model",
@@ -86,7 +90,7 @@ def provenance_of(
             *model.notices,
             *prepared.notes.get(entry.name, ()),
             *decisions.notes,
-            *_notes(entry.block, model.graph, decisions.uses_fp8 and not calibrated),
+            *_notes(entry.block, model.graph, uses_fp8 and not calibrated),
             *_doubts(findings),
             *_packing_notes(prepared),
         ),
@@ -101,6 +105,27 @@ def provenance_of(
         weight_storage=_weight_storage(prepared),
         packed_weights=prepared.packed,
         kept_in_f32=_kept_in_f32(entry, prepared.options),
+    )
+
+
+def _as_planned(row: Finding, offered: frozenset[Offered]) -> Finding:
+    """A product's row from calibration, corrected if the plans keep all or part of it in F16."""
+    if not row["in_fp8"]:
+        return row
+    planned = {x.in_fp8 for x in offered if x.source == row["source"] and _same_product(x.name, row["name"])}
+    if planned == {False}:
+        return row | {"in_fp8": False, "kept": "by the plan"}
+    return row | {"kept": "by the plan, in part"} if False in planned else row
+
+
+def _same_product(on_chip: str, in_model: str) -> bool:
+    """A chip may have only some of a loop's layers, or only a piece of a wide product.
+
+    So `layers.2.up` and `layers.*.up.piece0` on a chip are both part of the model's `layers.*.up`.
+    """
+    ours, theirs = (re.split(r"(\d+|\*)", x) for x in (re.sub(r"\.piece(\d+|\*)$", "", on_chip), in_model))
+    return len(ours) == len(theirs) and all(
+        a == b or "*" in (a, b) for a, b in zip(ours, theirs, strict=True)
     )
 
 

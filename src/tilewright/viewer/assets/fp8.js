@@ -12,8 +12,14 @@ const most = (value) => (value == null ? null : Math.max(...[value].flat()));
 const REASONS = {
   "by name": "--keep-f16 names it",
   "by measurement": "FP8 did too much harm on the samples",
-  "by the plan": "the plan chose F16, as faster or as a plan file says",
+  "by the plan": "the plan chose it, for speed or as a plan file asks",
 };
+
+/** A product's type. One in FP8 that is also `kept` runs in F16 in some layers or on some chips. */
+function typeOf({ in_fp8: inFp8, kept }) {
+  if (!inFp8) return ["F16 ", soft(`because ${REASONS[kept] ?? kept}`)];
+  return kept ? ["FP8 ", soft("in part, since the plan chose F16 for the rest")] : "FP8";
+}
 
 /** An operand's scale, what the operand is, and where the scale comes from. Old programs lack `operands`. */
 function scaleOf(product, side) {
@@ -42,11 +48,7 @@ export function fp8View({ fp8: products, summary }) {
       (x) => [x.name, " ", soft(x.source)],
     ),
     has("iteration") && number("Iteration", (x) => x.iteration),
-    text(
-      "Runs in",
-      (x) => (x.in_fp8 ? "FP8" : "F16"),
-      (x) => (x.in_fp8 ? "FP8" : ["F16 ", soft(`because ${REASONS[x.kept] ?? x.kept}`)]),
-    ),
+    text("Runs in", (x) => (x.in_fp8 ? "FP8" : "F16"), typeOf),
     ...["Left operand's scale", "Right operand's scale"].map((title, side) =>
       text(
         title,
