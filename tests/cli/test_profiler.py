@@ -88,3 +88,10 @@ def test_the_page_shows_the_entry_point_that_is_asked_for(tmp_path):
     tilewright("view", tmp_path / "a.twp", "--entry=tanh", "--quick", "-o", tmp_path / "a.html")
     assert "tanh1" in str(profiles_of(tmp_path / "a.html"))
     assert "neg1" not in str(profiles_of(tmp_path / "a.html"))
+
+    tilewright("view", tmp_path / "a.twp", "--chip=0", "--quick", "-o", tmp_path / "a.html")
+    assert [profile["entry"] for profile in profiles_of(tmp_path / "a.html")] == ["neg", "tanh"]
+    for command in (["report", "memory"], ["export", "--perfetto", tmp_path / "trace"]):
+        note = "This is the entry point neg. --entry chooses one of the others: tanh."
+        assert note in tilewright(*command, tmp_path / "a.twp").stderr
+        assert "entry point" not in tilewright(*command, tmp_path / "a.twp", "--entry=tanh").stderr

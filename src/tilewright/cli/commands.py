@@ -313,7 +313,7 @@ def view(
         Path, Option("-o", "--output", metavar="REPORT.html", help="Write the page here.")
     ] = Path("tilewright-report.html"),
     quick: Annotated[
-        bool, Option("--quick", help="Leave out staging and opportunities, which compile again.")
+        bool, Option("--quick", help="Leave out staging and opportunities, which schedule and plan again.")
     ] = False,
 ) -> None:
     """Write the profiler's page: one HTML file that needs no network.

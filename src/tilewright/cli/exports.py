@@ -68,6 +68,7 @@ def write_timeline(job: Job, tables: Path | None, perfetto: Path | None) -> None
             else:
                 export_tables(selected, folder)
     if perfetto:
+        job.say_which_entry()
         _write_trace(job.program, perfetto)
 
 

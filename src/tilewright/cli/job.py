@@ -1,6 +1,7 @@
 """One command's work on one model, timed. What can be refused quickly is refused before compiling."""
 
 import itertools
+import sys
 import time
 import warnings
 import zipfile
@@ -16,6 +17,7 @@ import numpy as np
 from tilewright import api
 from tilewright.arrays import Array
 from tilewright.cli.options import Request, Trial
+from tilewright.cli.terminal import plain
 from tilewright.errors import InputError
 from tilewright.files import replacing
 from tilewright.frontends import import_model
@@ -73,6 +75,13 @@ class Job:
         if self.request.save_plan:
             program.save_plan(self.request.save_plan)
         return program
+
+    def say_which_entry(self) -> None:
+        """Tell a user who has not chosen among several entry points which one the result is about."""
+        first, *others = self.program.entries
+        if others and not self.request.entry:
+            note = f"This is the entry point {first}. --entry chooses one of the others: {', '.join(others)}."
+            print(plain(note), file=sys.stderr)
 
     def figures(self) -> dict[str, Any]:
         return dict(self.program.report("summary"), cached=self.program.cached, **self.seconds)

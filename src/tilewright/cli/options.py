@@ -66,14 +66,17 @@ Stream = Annotated[
     bool, Option("--stream", help="Read the weights that do not fit the chip from the host, in each run.")
 ]
 Entry = Annotated[
-    str | None, Option(metavar="NAME", help="Which entry point of a saved program. By default: the first.")
+    str | None,
+    Option(
+        metavar="NAME", help="Which entry point of a saved program. By default: the first, or all for `view`."
+    ),
 ]
 Chip = Annotated[
     int | None,
     Option(
         metavar="N",
         min=0,
-        help="Which of several chips to report on or export. By default, a report picks the busiest.",
+        help="Which of several chips to report on or export by itself.",
     ),
 ]
 Inputs = Annotated[list[str] | None, Option("--input", metavar="NAME=FILE", help="An input, as a .npy file.")]
@@ -133,7 +136,7 @@ MinCosine = Annotated[
     float | None, Option(metavar="X", min=-1, max=1, help="The least cosine that counts as success.")
 ]
 Fp8Cache = Annotated[bool, Option("--fp8-cache", help="Keep the keys and values in FP8.")]
-Json = Annotated[bool, Option("--json", help="Print the result as one JSON object.")]
+Json = Annotated[bool, Option("--json", help="Print the result as JSON.")]
 
 
 @dataclass(frozen=True)

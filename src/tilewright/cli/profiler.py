@@ -25,6 +25,10 @@ from tilewright.viewer import (
 
 def report_of(kind: str, request: Request) -> Any:
     """The report of a model or a phase file, or the content of a report file."""
+    if api.is_saved(request.model) and not request.plans:
+        job = Job(request)
+        job.say_which_entry()
+        return job.program.report(kind)
     if not (is_report_file(request.model) or phases.is_phase_file(request.model)):
         special = {"costs": explain.costs_of, "memory": explain.memory_of}.get(kind)
         return special(request) if special else Job(request).program.report(kind)
@@ -68,14 +72,18 @@ def _profiles(name: str, title: str, request: Request, quick: bool) -> list[Prof
     if phases.is_phase_file(name):
         return report_profiles(title, "staging", phases.staging_of_file(Path(name), request.target))
     job = Job(
-        Request(name, entry=request.entry, chip=request.chip)
-        if api.is_saved(name)
-        else replace(request, model=name)
+        Request(name, entry=request.entry) if api.is_saved(name) else replace(request, model=name, chip=None)
     )
-    program, kinds = job.program, _report_kinds(job, quick)
-    if request.entry or request.chip is not None:
-        return entry_profiles(program, title, kinds)
-    return [each for entry in program.entries for each in entry_profiles(program.entry(entry), title, kinds)]
+    entries = [job.program] if request.entry else [job.program.entry(x) for x in job.program.entries]
+    if request.chip is not None:
+        entries = _on_chip(entries, request.chip)
+    return [each for entry in entries for each in entry_profiles(entry, title, _report_kinds(job, quick))]
+
+
+def _on_chip(entries: Sequence[api.Program], chip: int) -> list[api.Program]:
+    """The entry points in which a chip works. If there are none, choosing the chip raises the error."""
+    working = [x for x in entries if not isinstance(x, SystemProgram) or chip in x._tables.active]
+    return [entry._on_chip(chip) for entry in working or entries]
 
 
 def _report_kinds(job: Job, quick: bool) -> list[str]:
