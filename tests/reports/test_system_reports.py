@@ -32,6 +32,10 @@ def test_costs_and_memory_cover_all_chips():
     summary, costs = program.report("summary"), program.report("costs")
     for key, plans in (("estimated_cycles", costs["mid"]), ("cycles", costs["simulated"]["mid"])):
         assert sum(cycles for cycles, _ in plans[summary["model"]].values()) == summary[key]
+    (estimated,), (simulated,) = costs["mid"].values(), costs["simulated"]["mid"].values()
+    assert simulated["receive"][0] == pytest.approx(
+        estimated.get("receive", [0])[0], abs=100
+    )  # under a barrier
     chips = program.report("memory")["per_chip"]
     assert sum(chip["weight_bytes"] for chip in chips) == summary["weight_bytes"]
     assert max(chip["peak_tile_bytes"] for chip in chips) == summary["peak_tile_bytes"]

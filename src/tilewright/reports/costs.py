@@ -50,8 +50,8 @@ def system_costs_report(
     for chip, own in by_chip(records).items():
         on_path = split([record for record in records if record.chip == chip])
         share_of_chip = (on_path.cycles - on_path.link) / max(split(own).cycles, 1)
-        for operation, cycles in provenances[chip].estimates.operations.items():
-            weights[operation] += share_of_chip * np.array(cycles)
+        for operation, cycles in _without_links(provenances[chip], own).items():
+            weights[operation] += share_of_chip * cycles
     totals = apportion(
         summary["estimated_cycles"] - summary["link_cycles"], [round(x) for x, _ in weights.values()]
     )
@@ -68,6 +68,16 @@ def system_costs_report(
         "simulated": {"mid": {name: _operations(records)}, "phases": {name: {}}},
         "totals": {name: {key: summary[key] for key in ("estimated_cycles", "cycles")}},
     }
+
+
+def _without_links(provenance: Provenance, own: list[Barrier]) -> dict[str, Array]:
+    """A chip's estimates without the barriers of its link phases, which are part of the links' cycles."""
+    estimates = {name: np.array(cycles) for name, cycles in provenance.estimates.operations.items()}
+    links = [record for record in own if record.exchange and record.exchange.peer == "chips"]
+    for share in (share for record in links for share in shares(record)):
+        if share.operation in estimates:
+            estimates[share.operation] = np.maximum(estimates[share.operation] - share.parts.barrier, 0)
+    return {name: cycles for name, cycles in estimates.items() if cycles.any()}
 
 
 def side_by_side(reports: Mapping[str, Report]) -> Report:
