@@ -75,7 +75,7 @@ def test_several_chips_and_the_host_have_a_track_each(tmp_path):
     slices, summary = slices_of(on_several_chips(), tmp_path / "trace"), on_several_chips().report("summary")
     inputs, outputs = slices["model: the host (extrapolated)"]
     assert inputs[3]["cycles"] + outputs[3]["cycles"] == summary["host_cycles"]
-    tracks = [slices[f"Chip {chip} (simulated)"] for chip in range(4)]
+    tracks = [slices[f"Chip {chip}, stage {chip // 2} (simulated)"] for chip in range(4)]
     for pieces, chip in zip(tracks, summary["per_chip"], strict=True):
         assert [start for _, start, _, _ in pieces] == [inputs[2]] + [end for _, _, end, _ in pieces[:-1]]
         assert cycles_named(pieces, "link phase") == chip["link_cycles"]

@@ -23,7 +23,7 @@ from tilewright.program.regions import Iteration, Site
 from tilewright.program.system_timeline import Span, SystemTimeline
 from tilewright.program.timeline import Lap, call_spans
 from tilewright.progress import busy
-from tilewright.reports.activity import alone, system_laps
+from tilewright.reports.activity import alone, stages, system_laps
 from tilewright.reports.system_summary import host_times
 
 SLICES = 500_000
@@ -66,7 +66,10 @@ def export_system_perfetto(timeline: SystemTimeline, detailed: int, model: str, 
     before, after = host_times(system)
     tracks = [
         _track(HOST, f"{model}: the host (extrapolated)", 0),
-        *(_track(FIRST_CHIP + chip, f"Chip {chip} (simulated)", 1 + chip) for chip in system.active),
+        *(
+            _track(FIRST_CHIP + chip, f"Chip {chip}, stage {stage} (simulated)", 1 + chip)
+            for chip, stage in stages(timeline).items()
+        ),
         *_tile_tracks(
             system.active[detailed], f"Tiles of chip {detailed} (simulated)", 1 + len(system.chips)
         ),
