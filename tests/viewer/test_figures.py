@@ -227,6 +227,14 @@ def test_fp8_says_whose_each_scale_is_and_why_a_product_is_in_f16(opened, split_
     expect(page.locator("#fp8-table tr", has_text="F16 because --keep-f16")).to_contain_text("layers.*.up")
 
 
+def test_barriers_gives_each_kernel_with_its_own_operation(opened, siglip):
+    page = opened(siglip, at="barriers")
+    cells = page.locator("#barrier-table tbody td:nth-child(2)").all_inner_texts()
+    for cell, step in zip(cells, siglip.parts["barriers"]["steps"], strict=True):
+        for calls in step["record"].late_tile_kernels[:1]:
+            assert cell.split() == [calls.operation, calls.kernel]
+
+
 def test_a_built_in_models_products_cite_lines_of_their_own(siglip):
     sources = {row["name"]: row["source"] for row in siglip.parts["fp8"]}
     assert len({sources[f"layers.*.{name}"] for name in ("qkv", "out", "up", "down")}) == 4

@@ -18,9 +18,10 @@ from browsing import (
     totals,
     window_of,
 )
-from profiled import COSTS
+from profiled import COSTS, on_several_chips
 
 import tilewright as tw
+from tilewright.cli.profiler import entry_profiles
 
 
 def saved(page, setting):
@@ -223,6 +224,30 @@ def test_a_tile_is_reached_by_its_number_and_the_fullest_by_a_click(opened):
     fullest, chart = program.report("memory")["tile"], page.locator("#memory-by-tile")
     chart.click(position={"x": int(58 + (chart.bounding_box()["width"] - 56) * fullest / 1472), "y": 80})
     assert selection(page) == [f"Tile {fullest}"]
+
+
+def test_going_to_a_tile_picks_no_call_and_the_keys_stay_on_one(opened, small):
+    lap = runs_of_a_loops_superstep(small)[0]
+    page = opened(small, at="timeline")
+    click_timeline(page, lap["entry"] + 100, 3)
+    reading = page.locator("#timeline-reading")
+    expect(reading).to_contain_text("Barrier")
+    page.keyboard.press("Shift+ArrowDown")
+    expect(reading).to_contain_text("Barrier, 266 cycles. Tile 4")
+    page.get_by_label("Go to tile").fill(str(lap["lateTile"]))
+    page.keyboard.press("Enter")
+    expect(reading).to_be_empty()
+
+
+def test_compare_opens_on_the_chip_that_is_shown(opened):
+    page = opened(*entry_profiles(on_several_chips(), "model", []), at="summary?chip=2")
+    go(page, "Compare")
+    expect(page.get_by_label("File A")).to_have_value("model, chip 0")
+    expect(page.get_by_label("File B")).to_have_value("model, chip 2")
+    choose(page, "File A", "model, chip 3")
+    page.locator("#strip-A").click()
+    expect(page.get_by_label("Chip", exact=True)).to_have_value("Chip 3")
+    expect(page.get_by_label("File B")).to_have_value("model, chip 2")
 
 
 def test_a_loss_names_its_superstep(opened, small):

@@ -46,17 +46,16 @@ def several_chips(timeline: SystemTimeline, summary: Mapping[str, Any]) -> dict[
 def _meetings(timeline: SystemTimeline) -> list[dict[str, Any]]:
     """Each run of a link phase, by its number."""
     entry, found = timeline.system.entry, {}
+    operations = defaultdict(list)  # its chips may name it differently, as "send" and "receive"
     for chip, program in timeline.system.active.items():
         for span, link in zip(activity.link_spans(timeline, chip), program.entry.link_runs, strict=True):
-            found[span.meeting] = {
-                "start": span.start,
-                "end": span.end,
-                "operation": program.labels[link.label][0],
-            }
+            found[span.meeting] = {"start": span.start, "end": span.end}
+            operations[span.meeting].append(program.labels[link.label][0])
     crossing = [x.messages[x.messages["source"] != x.messages["destination"]] for x in entry.phases]
     return [
         found[number]
         | {
+            "operation": ", ".join(dict.fromkeys(operations[number])),
             "chips": entry.members[number],
             "bytes": int(crossing[phase]["size"].sum()),
             "hops": timeline.loads[phase].hops,

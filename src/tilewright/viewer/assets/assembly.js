@@ -68,7 +68,9 @@ function listingCard(call, source) {
   return card(
     {
       title: call.kernel,
-      note: "Emulated cycles, on random inputs. Executions are those of all six workers.",
+      note:
+        "These are emulated cycles, on random inputs. Executions are those of all six workers. " +
+        "A cycle that no worker uses counts for the supervisor, so “sync” has the time of idle workers.",
       controls: source && choice([RUN, WHOLE], extent, setter("lines")),
     },
     about,

@@ -23,12 +23,18 @@ const PEERS = {
 /** A superstep's runs differ a little, by what came before each. */
 const meanParts = ({ record, total }) => dividedBy(total, record.iterations);
 
+const longestCalls = ({ record }) => record.lateTileKernels[0] ?? record.kernels[0];
+
+/** The last tile's longest kernel with its own operation, and any transfer with other chips or the host. */
+function workOf(step) {
+  const calls = longestCalls(step);
+  const kernels = [calls && familyOf(calls.kernel), step.record.exchange?.peer && step.moves[0].kernel];
+  return [nameOf(calls?.operation ?? step.operation), " ", soft(kernels.filter(Boolean).join(" "))];
+}
+
 export function barriersView(profile) {
   const { steps } = profile.barriers;
   const longest = largest(steps, (step) => cyclesOf(meanParts(step)));
-  const blamed = ({ record }) => record.lateTileKernels[0] ?? record.kernels[0];
-  const kernelsOf = (step) =>
-    [familyOf(blamed(step)?.kernel ?? ""), step.record.exchange?.peer ? step.moves[0].kernel : ""].join(" ");
   const repeats = steps.some((step) => step.record.iterations > 1);
   const partColumn = (part) =>
     amount(
@@ -42,11 +48,7 @@ export function barriersView(profile) {
     steps,
     [
       number("Step", (step) => step.number),
-      text(
-        "Operation and kernel",
-        (step) => step.operation,
-        (step) => [nameOf(step.operation), " ", soft(kernelsOf(step))],
-      ),
+      text("Operation and kernel", (step) => longestCalls(step)?.operation ?? step.operation, workOf),
       repeats && number("Runs", (step) => step.record.iterations),
       ...partsOf(profile).map(partColumn),
       amount(repeats ? "All runs" : "Cycles", (step) => cyclesOf(step.total)),
@@ -66,8 +68,8 @@ export function barriersView(profile) {
     },
   );
   const note =
-    `In time order, with the ${timingOf(profile)} cycles of ${repeats ? "its mean run" : "each"}. ` +
-    "Busy is the share of the tiles' time that its calls fill.";
+    `Each row has a superstep's ${timingOf(profile)} cycles${repeats ? " in its mean run" : ""}, ` +
+    "and its last tile's longest kernel. Busy is the share of the tiles' time that goes to calls.";
   return withAside(
     card({ title: "Supersteps", note, controls: partsLegend(profile) }, listing),
     stack(selectedStep() && stepCard(profile, selectedStep()), lossesCard(profile)),

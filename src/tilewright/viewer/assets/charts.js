@@ -31,9 +31,12 @@ export const partsBar = (parts, whole, size) =>
 export const partsLegend = (profile) => legend(partsOf(profile).map((part) => [part, PART_NAMES[part]]));
 
 /** A large bar of a run's parts, with their figures beneath it. */
-export function split(parts, names = PART_NAMES) {
+export function split(parts) {
   const whole = cyclesOf(parts);
-  const entry = (part) => [part, `${names[part]} ${count(parts[part])} (${percent(parts[part] / whole)})`];
+  const entry = (part) => [
+    part,
+    `${PART_NAMES[part]} ${count(parts[part])} (${percent(parts[part] / whole)})`,
+  ];
   return [
     partsBar(parts, whole, "large"),
     legend(PARTS.filter((part) => part !== "link" || parts.link).map(entry)),

@@ -35,22 +35,33 @@ import { amount, number, table, text } from "table";
 
 const [WHOLE, ONCE] = ["Whole run", "One iteration"];
 
-/** The two profiles that the address names. By default they are of the first two files, entry points or chips. */
-export function comparedProfiles() {
+/**
+ * The two profiles that the address names. By default they are the one that the header shows, and the one most
+ * like it in another file, or else in another entry point, or else on another chip.
+ */
+export function comparedProfiles(present) {
   const { profiles } = state;
-  const [first] = profiles;
   const names = profiles.map((profile) => profile.name);
-  const otherFiles = profiles.filter((profile) => profile.file !== first.file);
-  const rival =
-    otherFiles.find((profile) => profile.entry === first.entry) ??
-    otherFiles[0] ??
-    profiles.find((profile) => profile.entry !== first.entry) ??
-    profiles[1];
-  return [option("a", names), option("b", names, rival.name)].map((name) => profiles[names.indexOf(name)]);
+  const differing = (key) => profiles.filter((profile) => profile[key] !== present[key]);
+  const others = ["file", "entry", "chip"].map(differing).find((some) => some.length) ?? [present];
+  const preferences = [
+    (profile) => profile.entry === present.entry && profile.chip === present.chip,
+    (profile) => profile.chip === present.chip,
+    (profile) => profile.entry === present.entry && (profile.chip === null) === (present.chip === null),
+    (profile) => profile.entry === present.entry,
+  ];
+  const rival = preferences.map((suits) => others.find(suits)).find(Boolean) ?? others[0];
+  const [a, b] = [present, rival].sort((x, y) => profiles.indexOf(x) - profiles.indexOf(y));
+  return [option("a", names, a.name), option("b", names, b.name)].map(
+    (name) => profiles[names.indexOf(name)],
+  );
 }
 
-export function compareView() {
-  const pair = comparedProfiles();
+/** The settings that keep a pair, whatever the header shows next. */
+const bothOf = ([a, b]) => ({ a: a.name, b: b.name });
+
+export function compareView(present) {
+  const pair = comparedProfiles(present);
   const names = state.profiles.map((profile) => profile.name);
   const timed = pair.every((profile) => profile.charged);
   const hasLoop = timed && pair.some(loopOf);
@@ -61,7 +72,7 @@ export function compareView() {
   const chooser = (letter, i) => [
     soft(letter),
     menu(`File ${letter}`, names, names.indexOf(pair[i].name), (index) =>
-      go({ [letter.toLowerCase()]: names[index] }),
+      go({ ...bothOf(pair), [letter.toLowerCase()]: names[index] }),
     ),
   ];
   const controls = [["A", "B"].map(chooser), hasLoop && choice([WHOLE, ONCE], scope, setter("scope"))];
@@ -73,7 +84,7 @@ export function compareView() {
   return [
     card(
       { title: "The two runs, on one scale", note, controls },
-      sides.map((side, i) => strip("AB"[i], side, longest)),
+      sides.map((side, i) => strip("AB"[i], side, longest, pair)),
       partsLegend(pair.find((profile) => profile.path) ?? pair[0]),
     ),
     columns(
@@ -107,7 +118,7 @@ function sideOf(profile, scope) {
   return { profile, steps, extent };
 }
 
-function strip(letter, { profile, steps, extent }, longest) {
+function strip(letter, { profile, steps, extent }, longest, pair) {
   let clock = 0;
   const placed = steps.map((step) => ({ step, start: clock, end: (clock += cyclesOf(step.parts)) }));
   const lit = (step) =>
@@ -132,9 +143,9 @@ function strip(letter, { profile, steps, extent }, longest) {
       profile.path ? `Chip ${step.chip}` : `Superstep ${step.number}: ${nameOf(step.operation)}`,
       ...partsOf(profile).map((part) => `${PART_NAMES[part]}: ${count(step.parts[part])}`),
     ];
-    return (
-      step && { lines, choose: () => go({ ...NO_SELECTION, ...showing(profile), superstep: step.number }) }
-    );
+    const choose = () =>
+      go({ ...NO_SELECTION, ...showing(profile), ...bothOf(pair), superstep: step.number });
+    return step && { lines, choose };
   }
   const heading = h(
     "h3",
@@ -171,7 +182,10 @@ const WHOLES = [
     "Estimated cycles",
     ({ profile }) => profile.costs && estimateOf(Object.values(profile.costs.mid)[0] ?? {}),
   ],
-  ["Transfers", ({ profile }) => profile.staging && sum(phasesOf(profile), (phase) => phase.transfers)],
+  [
+    "Transfers, counting a loop once",
+    ({ profile }) => profile.staging && sum(phasesOf(profile), (phase) => phase.transfers),
+  ],
   [
     "Most fragments on a tile",
     ({ profile }) =>

@@ -32,7 +32,7 @@ export function costsView({ costs, timeline }) {
   return [
     figures(...plans.flatMap(totals)),
     Object.values(costs.phases ?? {}).some((phases) => Object.keys(phases).length)
-      ? withAside(operationsCard(plans, simulated), phasesCard(costs.phases, timeline ? byStep : byOperation))
+      ? withAside(operationsCard(plans, simulated), phasesCard(costs.phases, Boolean(timeline)))
       : operationsCard(plans, simulated),
   ];
 }
@@ -98,7 +98,7 @@ const byStep = {
   choose: (row) => selectStep(Number(row.phase)),
 };
 
-function phasesCard(plans, selection) {
+function phasesCard(plans, ofProgram) {
   const names = Object.keys(plans);
   const plan = option("plan", names);
   const rows = Object.entries(plans[plan] ?? {}).map(([phase, [key, ...sizes]]) => ({
@@ -107,16 +107,16 @@ function phasesCard(plans, selection) {
     sizes,
   }));
   const columns = [
-    number("No.", (row) => Number(row.phase)),
-    { ...text("Operation", (row) => (row.name === "None" ? "(several)" : row.name)), kind: "" },
+    number(ofProgram ? "Step" : "Phase", (row) => Number(row.phase)),
+    text("Operation", (row) => (row.name === "None" ? "(several)" : row.name)),
     ...["Bytes", "Pieces", "Cycles"].map((title, i) => number(title, (row) => row.sizes[i])),
   ];
   return card(
     {
       title: "Estimates by exchange",
-      note: "One iteration, on the busiest tile.",
+      note: "Each row is for one run. Bytes and pieces are those of the busiest tile.",
       controls: names.length > 1 && choice(names, plan, setter("plan")),
     },
-    table("phase-table", rows, columns, { ...selection, height: "tall" }),
+    table("phase-table", rows, columns, { ...(ofProgram ? byStep : byOperation), height: "tall" }),
   );
 }

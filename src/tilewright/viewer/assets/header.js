@@ -44,13 +44,14 @@ function profileMenus() {
 
 function badges() {
   const { summary, barriers } = state.profile;
+  const tiles = summary
+    ? plural(summary.tiles, `${summary.target.toUpperCase()} tile`)
+    : barriers && plural(barriers.tiles, "tile");
   return present([
     state.profile.charged && timingOf(state.profile),
     summary?.extrapolated && "extrapolated",
     summary && (summary.precision === "model" ? "its own types" : summary.precision.toUpperCase()),
-    summary?.chips > 1 && plural(summary.chips, "chip"),
-    (summary ?? barriers) &&
-      plural((summary ?? barriers).tiles, summary ? `${summary.target.toUpperCase()} tile` : "tile"),
+    summary?.chips > 1 ? `${summary.chips} chips of ${tiles}` : tiles,
   ]).map((badge) => h("span", { class: "badge" }, badge));
 }
 

@@ -56,7 +56,7 @@ async function redraw() {
   if (state.profiles.length > 1) views.push(COMPARE);
   const view = views.find((view) => view.name.toLowerCase() === setting("view")) ?? views[0];
 
-  const needed = [profile, ...(view === COMPARE ? comparedProfiles() : [])];
+  const needed = [profile, ...(view === COMPARE ? comparedProfiles(profile) : [])];
   if (needed.some((each) => !each.steps)) {
     main.setAttribute("aria-busy", "true");
     await Promise.all(needed.map(load));

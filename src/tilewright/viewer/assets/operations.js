@@ -96,8 +96,10 @@ export function selectionCard(profile) {
     amount("Cycles", (row) => row.cycles),
   ];
   const lines = someOf("sources", [...new Set(rows.flatMap((row) => distinct(row, "source")))]);
+  const title =
+    selected("missing") === null ? selectionLabel() : `The operations that would use ${selected("missing")}`;
   return card(
-    { title: selectionLabel(), note: rows.length ? lines : "It adds no time to this run." },
+    { title, note: rows.length ? lines : "It adds no time to this run." },
     rows.length &&
       table("operation-steps", rows, columns, {
         choose: !profile.path && ((row) => selectStep(row.step.number)),

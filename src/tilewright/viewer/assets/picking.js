@@ -1,14 +1,17 @@
 // Picking a tile and one of its calls in the timeline, with the keyboard.
 
-import { go, integer, spanText } from "address";
+import { go, integer, setting, spanText } from "address";
 import { intervalsOf } from "calls";
 import { clamp } from "format";
 import { NO_SELECTION, isStepSelected, selectedLap, state } from "state";
 
+/** The address has this in place of a call's number if the picked tile is waiting. */
+export const WAITING = "waiting";
+
 /** The picked lap, and the picked tile's interval in it, which is undefined while it waits. Null if none is picked. */
 export function pickedCall(profile) {
   const lap = selectedLap();
-  if (!lap || state.tile === null || !profile.calls) return null;
+  if (!lap || state.tile === null || setting("call") === null || !profile.calls) return null;
   return { lap, interval: intervalsOf(profile, lap, state.tile)[integer("call")] };
 }
 
@@ -26,13 +29,21 @@ export function pickingKeys(profile, view) {
     const interval = intervalsOf(profile, lap, tile)[call];
     const cycles = interval ? including(view.cycles, interval.start, interval.end) : view.cycles;
     const frame = { cycles: spanText(cycles), tiles: spanText(including(view.rows, tile, tile + 1)) };
-    go({ ...NO_SELECTION, superstep: lap.superstep, run: lap.run, tile, call: interval && call, ...frame });
+    go({
+      ...NO_SELECTION,
+      superstep: lap.superstep,
+      run: lap.run,
+      tile,
+      call: interval ? call : WAITING,
+      ...frame,
+    });
   }
 
-  /** Goes to the next tile, and to what it does when the picked call begins. */
+  /** Goes to the next tile, and to what it does in the middle of the picked call. */
   function moveTile(direction) {
     const tile = clamp(presentTile() + (state.tile === null ? 0 : direction), 0, profile.barriers.tiles - 1);
-    const [lap, cycle] = [presentLap(), pickedCall(profile)?.interval?.start ?? view.cycles[0]];
+    const [lap, picked] = [presentLap(), pickedCall(profile)?.interval];
+    const cycle = picked ? (picked.start + picked.end) / 2 : view.cycles[0];
     pick(
       lap,
       tile,

@@ -30,7 +30,8 @@ export function planView(profile) {
     },
   );
   const note =
-    "Square boxes are tensors with their layouts. Round ones are steps, with the planner's estimates.";
+    "Round boxes are steps, with the planner's estimates for one run. Square ones are tensors: “v7 / high 3” is " +
+    "tensor 7, which is a copy of value 3. Its owners are the tiles that hold it, and replicas is how many hold each block.";
   return withAside(
     card({ title: "The plan", note, controls }, picture),
     card({ title: "Its operations", note: "Click one to go to it." }, listing),
@@ -101,8 +102,8 @@ export function opportunitiesView(profile) {
   return [
     figures(
       real && ["The best real plan", count(real), "estimated cycles"],
-      ["Optimistic", count(optimistic), "estimated cycles"],
-      ["Conservative", count(conservative), "estimated cycles"],
+      ["Optimistic", count(optimistic), "with the missing kernels at their best"],
+      ["Conservative", count(conservative), "for that same plan, with them at their worst"],
       [
         "Missing kernels",
         count(assumed.length),

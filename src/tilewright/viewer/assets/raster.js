@@ -6,7 +6,7 @@
 import { ACTIVITIES, EXCHANGE, HOST, OTHER, PRODUCT, describe, intervalsOf, startOf, walk } from "calls";
 import { box, palette, rgb, write } from "charts";
 import { clamp, count, ticks } from "format";
-import { pickedCall } from "picking";
+import { WAITING, pickedCall } from "picking";
 import { isExchangeLit, isLit, selectStep, state } from "state";
 
 const DIMMED = 0.22; // the strength of what lies outside the selection
@@ -185,6 +185,6 @@ function find(profile, frame, cycle, tile) {
   const call = intervals.findIndex(({ start, end }) => start <= cycle && cycle < end);
   return {
     lines: describe(profile, lap, tile, intervals[call]),
-    choose: () => selectStep(lap.superstep, { run: lap.run, tile, call: call < 0 ? null : call }),
+    choose: () => selectStep(lap.superstep, { run: lap.run, tile, call: call < 0 ? WAITING : call }),
   };
 }

@@ -51,7 +51,7 @@ function headline({ summary, chips }) {
       count(summary.stream_cycles),
       `cycles, for ${bytes(summary.streamed_bytes)}`,
     ],
-    ["Inputs and outputs", count(summary.host_cycles), "cycles of the host's, apart from the run"],
+    ["Inputs and outputs", count(summary.host_cycles), "more cycles, before and after the run"],
     several && cosineFigure(summary),
   );
 }
