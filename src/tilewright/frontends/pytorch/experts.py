@@ -23,7 +23,12 @@ ROWS_PER_BLOCK = 135
 """Looking up a block's weights, moving them and loading them takes about as long as this many rows do."""
 
 
-@torch.library.custom_op("tilewright::experts", mutates_args=())
+@torch.library.custom_op(
+    "tilewright::experts",
+    mutates_args=(),
+    # PyTorch 2.6 cannot infer a schema from `list[Tensor]`.
+    schema="(Tensor[] forms, SymInt experts, SymInt tokens, SymInt capacity, SymInt blocks) -> Tensor",
+)
 def either_form(forms: list[Tensor], experts: int, tokens: int, capacity: int, blocks: int) -> Tensor:
     """Stands for `graph.experts.Experts`."""
     return forms[0].clone()

@@ -76,7 +76,13 @@ def _own(g: Graph, out: Result, kind: str, *arguments: Any) -> list[Value]:
     return _recurrent(kind, g, out, *arguments)
 
 
-@torch.library.custom_op("tilewright::recurrent", mutates_args=())
+@torch.library.custom_op(
+    "tilewright::recurrent",
+    mutates_args=(),
+    # PyTorch 2.6 cannot infer a schema from `list[Tensor]`.
+    schema="(str kind, Tensor x, Tensor[] hx, Tensor[] params, bool has_biases, SymInt num_layers, "
+    "float dropout, bool train, bool bidirectional, bool batch_first) -> Tensor[]",
+)
 def _operation(
     kind: str,
     x: torch.Tensor,
