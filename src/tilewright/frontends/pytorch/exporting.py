@@ -2,9 +2,9 @@
 
 import threading
 import traceback
-import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from functools import wraps
 from typing import Any
 from unittest.mock import patch
 
@@ -45,7 +45,7 @@ def export(module: torch.nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any
                 experts_without_routing(module),
                 Supervisor(),
                 _without_stack_traces(),
-                _without_false_warnings(),
+                _keeping_lists_of_weights(),
                 _without_debugging_output(),
             ):
                 return torch.export.export(module, args, kwargs, strict=False)
@@ -99,12 +99,26 @@ def _without_stack_traces() -> AbstractContextManager[object]:
 
 
 @contextmanager
-def _without_false_warnings() -> Iterator[None]:
-    """A recurrent layer lists its own weights again when it is traced, which export takes for new state."""
-    with warnings.catch_warnings():
-        warnings.filterwarnings(
-            "ignore", r"The tensor attributes? (\S+\._flat_weights\[\d+\],? )+(was|were) "
-        )
+def _keeping_lists_of_weights() -> Iterator[None]:
+    """A recurrent layer lists its own weights again when it is traced, which export takes for new state.
+
+    So each layer gets its old list back after a call.
+    """
+
+    def restoring_the_list(forward: Callable[..., object]) -> Callable[..., object]:
+        @wraps(forward)
+        def call(layer: Any, *args: object, **kwargs: object) -> object:
+            before = layer._flat_weights, layer._flat_weight_refs
+            try:
+                return forward(layer, *args, **kwargs)
+            finally:
+                layer._flat_weights, layer._flat_weight_refs = before
+
+        return call
+
+    with ExitStack() as stack:
+        for kind in (torch.nn.LSTM, torch.nn.GRU, torch.nn.RNN):
+            stack.enter_context(patch.object(kind, "forward", restoring_the_list(kind.forward)))
         yield
 
 
