@@ -177,6 +177,7 @@ class Cluster:
     def _reporting_failures(self) -> Iterator[None]:
         import distributed
 
+        closed = getattr(distributed.client, "ClosedClientError", OSError)  # which Dask 2024.8 lacks
         try:
             yield
         except ImportError as error:
@@ -186,7 +187,7 @@ class Cluster:
             ) from error
         except distributed.KilledWorker as error:
             raise KilledWorkersError("every worker that tried it died, perhaps for lack of memory") from error
-        except (concurrent.futures.CancelledError, OSError, distributed.client.ClosedClientError) as error:
+        except (concurrent.futures.CancelledError, OSError, closed) as error:
             raise LostWorkerError(f"the cluster at {self.address} failed: {error}") from error
 
 
