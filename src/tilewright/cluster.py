@@ -12,6 +12,7 @@ import sys
 import threading
 import time
 import warnings
+import weakref
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
@@ -51,6 +52,13 @@ class Cluster:
     def close(self) -> None:
         with suppress(TimeoutError):  # a frozen scheduler does not answer
             self._client.close(CONNECTING_SECONDS)
+
+    def close_with(self, owner: object) -> None:
+        """Close the connection once `owner` has been collected.
+
+        Python may collect it in any thread, even one that Dask is waiting for, so another thread closes it.
+        """
+        weakref.finalize(owner, _in_background, self.close).atexit = False
 
     def workers(self) -> list[str]:
         """The addresses of the workers that answer, once there are any."""

@@ -1,5 +1,6 @@
 """Several chips on a real Dask scheduler, with workers on loopback."""
 
+import gc
 import signal
 import threading
 import time
@@ -143,6 +144,23 @@ def test_a_frozen_scheduler_ends_the_run(cluster, monkeypatch):
         for work in (program, lambda: tw.compile(counter(), chips=2, cluster=cluster.address, **OPTIONS)):
             with pytest.raises(tw.Error, match=r"scheduler at \S+ has not answered"):
                 work()
+
+
+def test_an_old_program_may_be_collected_while_dask_starts_another_client(cluster, monkeypatch):
+    options = {"chips": 2, "parallel": "pipeline", "cluster": cluster.with_workers(2), **OPTIONS}
+    programs = [tw.compile(counter(), **options)]
+    first = programs[0]()
+    run = threading.Thread.run
+
+    def collect_and_run(thread):
+        if thread.name == "IO loop":
+            programs.clear()
+            gc.collect()
+        run(thread)
+
+    monkeypatch.setattr(threading.Thread, "run", collect_and_run)
+    np.testing.assert_array_equal(tw.compile(counter(), **options)(), first)
+    assert not programs
 
 
 def test_one_chip_stays_on_this_computer(cluster):

@@ -1,6 +1,5 @@
 """Simulated chips that live on the workers of a Dask cluster. Only a link phase's bytes travel in a run."""
 
-import weakref
 from collections.abc import Callable, Mapping, Sequence
 
 from tilewright.cluster import Cluster
@@ -15,7 +14,7 @@ class ClusterSteppers:
 
     def __init__(self, chips: Sequence[Executable], address: str) -> None:
         self._cluster = Cluster(address)
-        weakref.finalize(self, self._cluster.close)
+        self._cluster.close_with(self)
         workers = self._cluster.workers()
         self._workers = [workers[number % len(workers)] for number in range(len(chips))]
         self._kept = [
