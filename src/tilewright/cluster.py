@@ -43,6 +43,7 @@ class Cluster:
 
         self.address = address
         self.wait_seconds = wait_seconds
+        self._allowed: dict[str, list[str]] = {}  # for each task that must avoid a frozen worker, the others
         connect = partial(distributed.Client, address, timeout=CONNECTING_SECONDS, set_as_default=False)
         try:
             self._client = self._ask_scheduler(connect)
@@ -79,13 +80,14 @@ class Cluster:
     def submit(self, function: Callable[..., object], *arguments: object) -> Future:
         """Call a function on any worker. If that dies, Dask calls it again on another."""
         roll, call = self._roll_call(), _call(_answer, function, *arguments)
-        # Dask keeps giving work to a frozen worker for minutes.
-        preferred = None if all(roll.values()) else self.workers()
+        # Dask keeps giving work to a frozen worker for minutes, even if it is told to prefer the others.
+        allowed = None if all(roll.values()) else self.workers()
         with self._reporting_failures(), warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Sending large graph")
-            return self._client.submit(
-                pickle.loads, call, workers=preferred, allow_other_workers=bool(preferred), pure=False
-            )
+            future = self._client.submit(pickle.loads, call, workers=allowed, pure=False)
+        if allowed:
+            self._allowed[future.key] = allowed
+        return future
 
     def keep(self, worker: str, make: Callable[..., object], *arguments: object) -> Future:
         """Make an object on one worker, where it stays for `apply`."""
@@ -128,6 +130,7 @@ class Cluster:
             ignored = suppress(TimeoutError, concurrent.futures.CancelledError)
             with self._reporting_failures(), ignored, self._client.as_current():
                 distributed.wait(futures, POLLING_SECONDS, "FIRST_COMPLETED")
+            self._require_allowed(futures)
         return [future for future in futures if future.done()]
 
     def _transfer(self, request: Callable[[], Any], needed: Collection[str]) -> Any:
@@ -159,6 +162,13 @@ class Cluster:
                 )
         if not any(roll.values()):
             self.workers()
+
+    def _require_allowed(self, futures: Sequence[Future]) -> None:
+        """A task that only some workers may run would wait for ever once those are gone."""
+        if limited := [self._allowed[x.key] for x in futures if x.key in self._allowed and not x.done()]:
+            roll = self._roll_call()
+            if not all(any(roll.get(worker) for worker in allowed) for allowed in limited):
+                raise LostWorkerError("every worker that could take the work has died or stopped answering")
 
     def _roll_call(self) -> dict[str, bool]:
         """Whether each worker that the scheduler knows has lately given a sign of life."""

@@ -4,7 +4,7 @@ import gc
 import signal
 import threading
 import time
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 
 import numpy as np
 import pytest
@@ -13,6 +13,7 @@ from distributed import Client
 from support import assert_close, normal, small_network
 
 import tilewright as tw
+from tilewright.cluster import Cluster
 
 OPTIONS = {"tiles": 6, "effort": 0, "precision": "f16"}
 
@@ -135,6 +136,18 @@ def test_a_frozen_worker_ends_the_run_and_gets_no_more_work(cluster, monkeypatch
         with pytest.raises(tw.Error, match=r"worker \S+ has not answered"):
             program()
         np.testing.assert_array_equal(tw.compile(counter(), **options)(), first)
+
+
+def test_work_that_avoids_a_frozen_worker_ends_when_the_others_die(cluster, monkeypatch):
+    with closing(Cluster(cluster.with_workers(2))) as ours:
+        silent, other = sorted(cluster.workers)
+        with frozen(cluster.workers[silent], monkeypatch):
+            while len(ours.workers()) > 1:
+                time.sleep(0.1)
+            future = ours.submit(time.sleep, 60)
+            cluster.kill(other)
+        with pytest.raises(tw.Error, match="every worker that could take the work has died"):
+            ours.result(future)
 
 
 def test_a_frozen_scheduler_ends_the_run(cluster, monkeypatch):
