@@ -13,6 +13,7 @@ TESTS = {
         "test_failures_have_a_cause_and_an_exit_status",
         "test_help_does_not_import_the_compiler",
     ],
+    "frontends/test_experts.py": ["test_a_model_in_its_default_form_runs_every_expert_and_says_so"],
     "frontends/test_hlo.py": ["test_each_kind_of_message_is_told_by_its_content"],
     "frontends/test_hugging_face.py": [
         "test_a_batch_of_pictures_matches_pytorch",
@@ -27,6 +28,7 @@ TESTS = {
         "test_shape_arithmetic_folds_and_a_written_out_norm_is_recognised",
         "test_external_data_is_found_beside_the_model_and_named_when_it_is_gone",
     ],
+    "frontends/test_onnx_quantised.py": ["test_a_network_from_quantize_static"],
     "frontends/test_pytorch.py": [
         "test_nested_keyword_and_fixed_arguments_and_nested_results",
         "test_everything_unsupported_is_listed_at_once_with_its_line",
@@ -34,9 +36,11 @@ TESTS = {
     ],
     "frontends/test_pytorch_state.py": [],
     "frontends/test_pytorch_writes.py": [],
+    "frontends/test_recurrent.py": ["test_pytorchs_layers"],
     "frontends/test_torch_backend.py": [],
     "generation/test_generator.py": ["test_prompts_end_at_different_times_and_may_outnumber_the_batch"],
     "generation/test_speech.py": [],
+    "partition/test_cluster.py": [],
     "test_diagram.py": [],
     "test_sweep.py": ["test_a_cluster_gives_the_same_rows_though_a_worker_is_killed"],
 }
