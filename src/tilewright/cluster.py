@@ -13,7 +13,7 @@ import threading
 import time
 import warnings
 import weakref
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any, NamedTuple, NoReturn
@@ -113,7 +113,8 @@ class Cluster:
         `needed` are the workers that it cannot do without.
         """
         while not self._finished_soon([future]):
-            self._require([*needed, *self._frozen_with(future)])
+            roll = self._roll_call()
+            self._require([*needed, *self._frozen_with(future, roll)], roll)
         pickled = self._transfer(future.result, needed)
         answer: _Answer = pickle.loads(pickled)
         for warning in answer.warnings:
@@ -137,22 +138,21 @@ class Cluster:
         """Send or fetch data, which may take any time while the `needed` workers answer."""
         pending = _in_background(request)
         while concurrent.futures.wait([pending], POLLING_SECONDS).not_done:
-            self._require(needed)
+            self._require(needed, self._roll_call())
         if pending.exception():
-            self._require(needed)  # which names the cause better than Dask does
+            self._require(needed, self._roll_call())  # which names the cause better than Dask does
         with self._reporting_failures():
             return pending.result()
 
-    def _frozen_with(self, future: Future) -> list[str]:
+    def _frozen_with(self, future: Future, roll: Mapping[str, bool]) -> list[str]:
         """The worker that has a future's task, if it has stopped answering."""
-        if not (frozen := [worker for worker, answers in self._roll_call().items() if not answers]):
+        if not (frozen := [worker for worker, answers in roll.items() if not answers]):
             return []
         with self._reporting_failures():
             tasks = self._ask_scheduler(partial(self._client.processing, frozen))
         return [worker for worker, keys in tasks.items() if future.key in keys]
 
-    def _require(self, needed: Collection[str]) -> None:
-        roll = self._roll_call()
+    def _require(self, needed: Collection[str], roll: Mapping[str, bool]) -> None:
         for worker in needed:
             if worker not in roll:
                 raise LostWorkerError(f"the cluster's worker {worker} has died")
